@@ -1,0 +1,200 @@
+"""A machine function: its blocks, registers, frame and header."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, TypeVar
+
+from mirtool.errors import MirError
+from mirtool.machine import Machine
+
+from .block import Block
+from .frame import Frame
+from .header import Header
+from .instruction import Instruction
+from .operands import Reg
+from .registers import Registers
+from .types import Pointer, Type, Vector
+
+Result = TypeVar("Result")
+
+
+class Property(Enum):
+    """What holds for a whole function. The value is the header's key."""
+
+    SSA = "isSSA"
+    NO_PHIS = "noPhis"
+    NO_VIRTUAL_REGISTERS = "noVRegs"
+    LEGALIZED = "legalized"
+    BANKS_SELECTED = "regBankSelected"
+    SELECTED = "selected"
+    FAILED_SELECTION = "failedISel"
+    TRACKS_LIVENESS = "tracksRegLiveness"
+    FAILS_VERIFICATION = "failsVerification"
+
+
+@dataclass(frozen=True, slots=True)
+class IrFunction:
+    """What the embedded module says about a function. An attribute with no value maps to ""."""
+
+    calling_convention: str = ""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+
+class Function:
+    def __init__(self, name: str, header: Header, machine: Machine, ir: IrFunction) -> None:
+        self.name = name
+        self.header = header
+        self.machine = machine
+        self.ir = ir
+        self.blocks: list[Block] = []  # in layout order
+        self.registers = Registers(self)
+        self.frame = Frame(header)
+        self.version = 0  # grows with every change to the body
+        self.cfg_version = 0
+        self.indent = "  "  # of a block's label; instructions get twice that
+        self.line_end = header.line_end  # "\r" in a CRLF file
+        self.preamble: tuple[str, ...] = ()  # the comment and blank lines before the first block
+        self.call_sites: dict[tuple[int, int], Instruction] = {}  # by the place that the header gives them
+        self._by_number: dict[int, Block] = {}
+        self._highest_number = -1
+        self._following: dict[Block, Block] = {}
+        self._analyses: dict[object, tuple[int, Any]] = {}
+
+    def __repr__(self) -> str:
+        return f"<function {self.name}>"
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The header's `machineFunctionInfo`."""
+        return self.header.mapping("machineFunctionInfo")
+
+    def error(self, message: str) -> MirError:
+        return MirError(message, self.header.line_of("name"))
+
+    def instructions(self) -> Iterator[Instruction]:
+        for block in list(self.blocks):
+            yield from block
+
+    def bits(self, type: Type) -> int:
+        """The width of a type; for a scalable vector, the least."""
+        if isinstance(type, Vector):
+            return type.count * self.bits(type.element)
+        return self.machine.pointer_bits(type.address_space) if isinstance(type, Pointer) else type.bits
+
+    def analysis(self, compute: Callable[[Function], Result]) -> Result:
+        """`compute(self)`, kept until the body changes, or only its edges if `compute.cfg_only` is set."""
+        version = self.cfg_version if getattr(compute, "cfg_only", False) else self.version
+        if compute not in self._analyses or self._analyses[compute][0] != version:
+            self._analyses[compute] = version, compute(self)
+        result: Result = self._analyses[compute][1]
+        return result
+
+    def has(self, wanted: Property) -> bool:
+        """As LLVM decides it: the header may deny what the body shows, but cannot claim what it contradicts."""
+        stated = self.header.flag(wanted.value)
+        if stated is False:
+            return False
+        if wanted is Property.SSA:
+            return self.ssa_violation() is None
+        if wanted is Property.NO_PHIS:
+            return not any(block.phis for block in self.blocks)
+        if wanted is Property.NO_VIRTUAL_REGISTERS:
+            return not self.registers.names()
+        return bool(stated)
+
+    def set(self, changed: Property, holds: bool) -> None:
+        self.header.set(changed.value, "true" if holds else "false")
+
+    def ssa_violation(self) -> Instruction | None:
+        """An instruction that writes a register for a second time, or only a part of it."""
+        written = set()
+        for inst in self.instructions():
+            for operand in inst.operands:
+                if type(operand) is Reg and operand.is_def and operand.name[0] == "%":
+                    if operand.sub or operand.name in written:
+                        return inst
+                    written.add(operand.name)
+        return None
+
+    def block(self, number: int) -> Block:
+        return self._by_number[number]
+
+    def has_block(self, number: int) -> bool:
+        return number in self._by_number
+
+    def block_after(self, block: Block) -> Block | None:
+        """The next block in layout order."""
+        return self._following.get(block)
+
+    def add_block(self, block: Block, after: Block | None = None) -> Block:
+        """Lay out a block after another, or last."""
+        position = len(self.blocks) if after is None else self.blocks.index(after) + 1
+        self.blocks.insert(position, block)
+        self._by_number[block.number] = block
+        self._highest_number = max(self._highest_number, block.number)
+        self._relink(position - 1)
+        self._relink(position)
+        return block
+
+    def new_block(self, after: Block | None = None) -> Block:
+        """An empty block with a fresh number and no edges. Whatever fell through `after` now falls into it."""
+        block = Block(self, self._highest_number + 1)
+        previous = after or self.blocks[-1]
+        block.line = previous.line
+        blank = (self.indent + self.line_end,)
+        if previous is self.blocks[-1]:
+            block.below, previous.below = previous.below, blank
+        else:
+            block.below = blank
+        self.cfg_changed()
+        return self.add_block(block, after)
+
+    def remove_block(self, block: Block) -> None:
+        """Remove a block that nothing else branches to. Its comments stay."""
+        for successor in list(dict.fromkeys(block.successors)):
+            block.remove_successor(successor)
+        for inst in block:
+            inst.erase()
+        position = self.blocks.index(block)
+        del self.blocks[position], self._by_number[block.number]
+        self._following.pop(block, None)
+        self._relink(position - 1)
+        lines = [(line.comment if line.kind else line.text) or "" for line in block.heading] + list(block.below)
+        comments = tuple(self.indent * 2 + line.strip() + self.line_end for line in lines if line.strip())
+        if position:
+            self.blocks[position - 1].below += comments
+        else:
+            self.preamble += comments
+        self.cfg_changed()
+
+    def _relink(self, position: int) -> None:
+        if position >= 0:
+            self._following.pop(self.blocks[position], None)
+            if position + 1 < len(self.blocks):
+                self._following[self.blocks[position]] = self.blocks[position + 1]
+
+    def cfg_changed(self) -> None:
+        self.version += 1
+        self.cfg_version += 1
+
+    def jump_tables(self) -> dict[int, list[int]]:
+        """The block numbers in each jump table."""
+        try:
+            return {
+                int(entry["id"]): [int(ref.split(".")[1]) for ref in entry.get("blocks") or []]
+                for entry in self.header.mapping("jumpTable").get("entries") or []
+            }
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+            raise MirError("a jump table needs an id and a list of blocks", self.header.line_of("jumpTable")) from None
+
+    def retarget_jump_table(self, index: int, old: Block, new: Block) -> None:
+        def retarget(entry: re.Match[str]) -> str:
+            return re.sub(rf"%bb\.{old.number}\b[\w.$-]*", str(new.ref), entry[0])
+
+        raw = self.header.raw("jumpTable")
+        if raw is not None:
+            self.header.set_raw("jumpTable", re.sub(rf"(?s)\bid:\s*{index}\b.*?(?=\bid:|\Z)", retarget, raw))

@@ -1,0 +1,179 @@
+"""An instruction. Change it only through its methods: they keep the def-use index and the saved text right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from mirtool.errors import MirError
+from mirtool.machine import Machine, Opcode, unknown_opcode
+
+from .memory import MemoryOperand
+from .operands import BlockRef, McSymbol, MetadataRef, Operand, Reg, RegisterMask, without_target_flags
+
+if TYPE_CHECKING:
+    from .block import Block
+
+PHI_OPCODES = frozenset({"PHI", "G_PHI"})
+DEBUG_OPCODES = frozenset({"DBG_VALUE", "DBG_VALUE_LIST", "DBG_INSTR_REF", "DBG_PHI", "DBG_LABEL"})
+
+
+class Instruction:
+    """`operands` holds the definitions first, then the other explicit operands, then the implicit ones."""
+
+    # What few instructions have is a class-level default, which makes the rest cheap to create.
+    flags: tuple[str, ...] = ()  # nsw, frame-setup and so on
+    attributes: tuple[tuple[str, Operand], ...] = ()  # debug-location, pre-instr-symbol and so on
+    memory: tuple[MemoryOperand, ...] = ()
+    bundled: bool = False  # belongs to the bundle that an earlier instruction opens
+    operand_comments: tuple[tuple[int, str], ...] = ()  # each /* comment */ with the operand that it follows
+    comment: str = ""  # at the end of the line
+    above: tuple[str, ...] = ()  # the comment and blank lines before it
+    bundle_end: tuple[str, ...] = ()  # on a bundle's first instruction: the lines that closed it
+
+    block: Block  # once placed; after `erase`, where it was
+
+    def __init__(self, opcode: str, operands: tuple[Operand, ...], info: Opcode) -> None:
+        self.opcode = opcode
+        self.operands = operands
+        self.info = info  # opaque where the tables do not describe this instruction
+        self.text: str | None = None  # the line as it was read, until something changes
+        self.line = 0
+        self.prev: Instruction | None = None
+        self.next: Instruction | None = None
+        self.placed = False
+
+    def __repr__(self) -> str:
+        return f"<{self.opcode} {', '.join(map(str, self.operands))}>"
+
+    @property
+    def is_phi(self) -> bool:
+        return self.opcode in PHI_OPCODES
+
+    @property
+    def is_debug(self) -> bool:
+        return self.opcode in DEBUG_OPCODES
+
+    @property
+    def in_bundle(self) -> bool:
+        return self.bundled or (self.next is not None and self.next.bundled)
+
+    @property
+    def defs(self) -> list[Reg]:
+        """Every register operand that is written, implicit ones too."""
+        return [operand for operand in self.operands if isinstance(operand, Reg) and operand.is_def]
+
+    @property
+    def uses(self) -> list[Reg]:
+        """Every register operand that is not a definition, implicit and `undef` ones too."""
+        return [operand for operand in self.operands if isinstance(operand, Reg) and not operand.is_def]
+
+    @property
+    def explicit_operands(self) -> list[Operand]:
+        return [operand for operand in self.operands if not (isinstance(operand, Reg) and operand.implicit)]
+
+    @property
+    def targets(self) -> list[Block]:
+        """The blocks that the operands name, in order."""
+        bare = map(without_target_flags, self.operands)
+        return [self.block.function.block(operand.number) for operand in bare if isinstance(operand, BlockRef)]
+
+    @property
+    def incoming(self) -> list[tuple[Reg, Block]]:
+        """A PHI's values, each with the predecessor that it comes from."""
+        return list(zip(map(self.reg, range(1, len(self.operands), 2)), self.targets, strict=True))
+
+    def reg(self, position: int) -> Reg:
+        """The operand at `position`, which must be a register."""
+        operand = self.operands[position]
+        if not isinstance(operand, Reg):
+            raise self.error(f"operand {position} of {self.opcode} must be a register")
+        return operand
+
+    def named(self, name: str) -> Operand | None:
+        """The operand that the target's tables call `name`, such as `src0`."""
+        position = self.info.index.get(name)
+        return None if position is None else self.operands[position]
+
+    def tied_def(self, position: int) -> int | None:
+        """The position of the definition that must share a register with the use at `position`."""
+        operand = self.operands[position]
+        if isinstance(operand, Reg) and operand.tied_def is not None:
+            return operand.tied_def
+        return self.info.operands[position].tied_to if position < len(self.info.operands) else None
+
+    def error(self, message: str) -> MirError:
+        indent = len(self.text) - len(self.text.lstrip()) if self.text else 0
+        return MirError(message, self.line, indent + 1)
+
+    def set_operand(self, position: int, operand: Operand) -> None:
+        self.rewrite(operands=(*self.operands[:position], operand, *self.operands[position + 1 :]))
+
+    def rewrite(
+        self,
+        opcode: str | None = None,
+        operands: Iterable[Operand] | None = None,
+        *,
+        flags: Iterable[str] | None = None,
+        memory: Iterable[MemoryOperand] | None = None,
+        attributes: Iterable[tuple[str, Operand]] | None = None,
+    ) -> None:
+        """Change the given parts in place. A register newly read here loses its kill flags elsewhere."""
+        function, old_operands = self.block.function, self.operands
+        if opcode is not None:
+            self.opcode = opcode
+        if operands is not None:
+            self.operands = tuple(operands)
+        if flags is not None:
+            self.flags = tuple(flags)
+        if memory is not None:
+            self.memory = tuple(memory)
+        if attributes is not None:
+            self.attributes = tuple(attributes)
+        self.info = describe(function.machine, self.opcode, self.operands)
+        self.text = None
+        function.version += 1
+        if self.placed:
+            function.registers.reindex(self, old_operands, self.operands)
+
+    def erase(self) -> None:
+        """Take the instruction out of its block. Its comments stay there."""
+        self.block.remove(self)
+
+    def copy(self) -> Instruction:
+        """A twin that is in no block yet. Labels and debug numbers, which must be unique, stay behind."""
+        twin = Instruction(self.opcode, self.operands, self.info)
+        twin.flags, twin.memory, twin.operand_comments = self.flags, self.memory, self.operand_comments
+        unique = ("pre-instr-symbol", "post-instr-symbol", "debug-instr-number")
+        twin.attributes = tuple(attribute for attribute in self.attributes if attribute[0] not in unique)
+        twin.line = self.line
+        return twin
+
+
+def describe(machine: Machine, opcode: str, operands: Sequence[Operand]) -> Opcode:
+    """The tables' entry for an instruction; an opaque one if they lack it or the operands do not fit."""
+    info = machine.opcode(opcode)
+    if info is None:
+        return unknown_opcode(opcode)
+    return info if _fits(info, operands) else info.as_opaque()
+
+
+def _fits(info: Opcode, operands: Sequence[Operand]) -> bool:
+    if len(operands) < len(info.operands):
+        return False
+    for position, spec in enumerate(info.operands):
+        operand = operands[position]
+        if isinstance(operand, Reg):
+            misplaced = operand.is_def != (position < info.def_count) and not (spec.is_optional_def or info.is_variadic)
+            if misplaced or operand.implicit or spec.kind == "immediate":
+                return False
+        elif position < info.def_count:
+            return False
+    if not info.is_variadic:
+        for operand in operands[len(info.operands) :]:
+            if not (operand.implicit if isinstance(operand, Reg) else isinstance(operand, _EXCESS_OPERANDS)):
+                return False
+    return True
+
+
+_EXCESS_OPERANDS = (RegisterMask, McSymbol, MetadataRef)

@@ -1,0 +1,352 @@
+"""Every kind of operand. They are immutable and shared, and `str` gives MIR's spelling.
+
+Names of globals, symbols and IR values are kept as written, with their quotes and escapes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+NO_REGISTER = "$noreg"
+
+
+class Reg(NamedTuple):
+    """One mention of a register. The name, `%5` or `$exec`, is the register's identity everywhere.
+
+    A tuple, because a large file makes a hundred thousand of them.
+    """
+
+    name: str
+    sub: str | None = None
+    is_def: bool = False
+    implicit: bool = False
+    kill: bool = False
+    dead: bool = False
+    undef: bool = False
+    early_clobber: bool = False
+    internal: bool = False
+    debug: bool = False
+    renamable: bool = False
+    tied_def: int | None = None  # only ties that the opcode does not imply are written
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.name[0] == "%"
+
+    @property
+    def is_physical(self) -> bool:
+        return self.name[0] == "$" and self.name != NO_REGISTER
+
+    @property
+    def reads(self) -> bool:
+        """Whether the old value matters. Writing a sub-register keeps, and so reads, the rest."""
+        return not (self.undef or self.internal) and (not self.is_def or self.sub is not None)
+
+    def as_use(self) -> Reg:
+        """The same value, to be read somewhere else: without the flags that belong to this place."""
+        return Reg(self.name, self.sub, undef=self.undef and not self.is_def)
+
+    def spell(self, annotation: str = "", leading: bool = False) -> str:
+        """`annotation` is the class and type; a `leading` definition stands before the `=`."""
+        role = "def " if self.is_def and not leading else ""
+        if self.implicit:
+            role = "implicit-def " if self.is_def else "implicit "
+        flags = (
+            "internal " * self.internal
+            + "dead " * self.dead
+            + "killed " * self.kill
+            + "undef " * self.undef
+            + "early-clobber " * self.early_clobber
+            + "renamable " * self.renamable
+            + "debug-use " * self.debug
+        )
+        sub = f".{self.sub}" if self.sub else ""
+        tie = "" if self.tied_def is None else f"(tied-def {self.tied_def})"
+        return f"{role}{flags}{self.name}{sub}{annotation}{tie}"
+
+    def __str__(self) -> str:
+        return self.spell()
+
+
+def spell_offset(offset: int) -> str:
+    if not offset:
+        return ""
+    return f" + {offset}" if offset > 0 else f" - {-offset}"
+
+
+def _dotted(name: str) -> str:
+    return f".{name}" if name else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Imm:
+    value: int
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class TypedInt:
+    """`i32 5`, as in G_CONSTANT."""
+
+    bits: int
+    value: int
+
+    def __str__(self) -> str:
+        if self.bits == 1 and self.value in (-1, 0, 1):
+            return "i1 true" if self.value else "i1 false"
+        return f"i{self.bits} {self.value}"
+
+
+@dataclass(frozen=True, slots=True)
+class TypedFloat:
+    """`float 1.0` or `half 0xH3C00`. The literal stays text, so that no digit is rounded away."""
+
+    type: str
+    literal: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.literal}"
+
+
+@dataclass(frozen=True, slots=True)
+class Mnemonic:
+    """An immediate in a target's own spelling, such as `.id0_VALU_DEP_1`."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f".{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class BlockRef:
+    number: int
+
+    def __str__(self) -> str:
+        return f"%bb.{self.number}"
+
+
+@dataclass(frozen=True, slots=True)
+class StackRef:
+    index: int
+    name: str = ""
+    fixed: bool = False
+
+    def __str__(self) -> str:
+        return f"%{'fixed-' * self.fixed}stack.{self.index}{_dotted(self.name)}"
+
+
+@dataclass(frozen=True, slots=True)
+class ConstantRef:
+    index: int
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return f"%const.{self.index}{spell_offset(self.offset)}"
+
+
+@dataclass(frozen=True, slots=True)
+class JumpTableRef:
+    index: int
+
+    def __str__(self) -> str:
+        return f"%jump-table.{self.index}"
+
+
+@dataclass(frozen=True, slots=True)
+class SubRegisterIndex:
+    name: str
+
+    def __str__(self) -> str:
+        return f"%subreg.{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Global:
+    name: str
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return f"@{self.name}{spell_offset(self.offset)}"
+
+
+@dataclass(frozen=True, slots=True)
+class ExternalSymbol:
+    """`&memcpy`; also the text of inline assembly."""
+
+    name: str
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return f"&{self.name}{spell_offset(self.offset)}"
+
+
+@dataclass(frozen=True, slots=True)
+class McSymbol:
+    name: str
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return f"<mcsymbol {self.name}>{spell_offset(self.offset)}"
+
+
+@dataclass(frozen=True, slots=True)
+class BlockAddress:
+    function: str
+    ir_block: str
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return f"blockaddress(@{self.function}, %ir-block.{self.ir_block}){spell_offset(self.offset)}"
+
+
+@dataclass(frozen=True, slots=True)
+class TargetIndex:
+    name: str
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return f"target-index({self.name}){spell_offset(self.offset)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Intrinsic:
+    name: str
+
+    def __str__(self) -> str:
+        return f"intrinsic(@{self.name})"
+
+
+@dataclass(frozen=True, slots=True)
+class Predicate:
+    name: str
+    is_float: bool = False
+
+    def __str__(self) -> str:
+        return f"{'float' if self.is_float else 'int'}pred({self.name})"
+
+
+@dataclass(frozen=True, slots=True)
+class ShuffleMask:
+    elements: tuple[int | None, ...]
+
+    def __str__(self) -> str:
+        return f"shufflemask({', '.join('undef' if element is None else str(element) for element in self.elements)})"
+
+
+@dataclass(frozen=True, slots=True)
+class LaneMask:
+    mask: int
+
+    def __str__(self) -> str:
+        return f"lanemask(0x{self.mask:016X})"
+
+
+@dataclass(frozen=True, slots=True)
+class RegisterMask:
+    """The registers that a call preserves: a target's named set such as `csr_64`, or a list."""
+
+    name: str | None
+    preserved: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.name or f"CustomRegMask({','.join(self.preserved)})"
+
+
+@dataclass(frozen=True, slots=True)
+class LiveOut:
+    registers: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"liveout({', '.join(self.registers)})"
+
+
+@dataclass(frozen=True, slots=True)
+class MetadataRef:
+    """`!5`, or `<0x55d0c8>` where llc found no number for the node."""
+
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True, slots=True)
+class MetadataNode:
+    """`!DIExpression(DW_OP_deref)` or `!DILocation(line: 1, scope: !3)`. A field's key may be empty."""
+
+    kind: str
+    fields: tuple[tuple[str, int | str | MetadataRef | MetadataNode], ...]
+
+    def __str__(self) -> str:
+        fields = (f"{key}: {value}" if key else str(value) for key, value in self.fields)
+        return f"!{self.kind}({', '.join(fields)})"
+
+
+@dataclass(frozen=True, slots=True)
+class DebugInstructionRef:
+    instruction: int
+    operand: int
+
+    def __str__(self) -> str:
+        return f"dbg-instr-ref({self.instruction}, {self.operand})"
+
+
+@dataclass(frozen=True, slots=True)
+class Cfi:
+    """A call-frame directive. Its registers are DWARF numbers, not uses, so they are plain names."""
+
+    directive: str
+    arguments: tuple[int | str, ...] = ()
+
+    def __str__(self) -> str:
+        spelling = "0x{:02x}" if self.directive == "escape" else "{}"
+        return f"{self.directive} {', '.join(map(spelling.format, self.arguments))}".rstrip()
+
+
+@dataclass(frozen=True, slots=True)
+class TargetFlagged:
+    """`target-flags(x86-plt) @f`. A wrapper, so that no pass takes it for the bare operand by accident."""
+
+    flags: tuple[str, ...]
+    operand: Operand
+
+    def __str__(self) -> str:
+        return f"target-flags({', '.join(self.flags)}) {self.operand}"
+
+
+Operand = (
+    Reg
+    | Imm
+    | TypedInt
+    | TypedFloat
+    | Mnemonic
+    | BlockRef
+    | StackRef
+    | ConstantRef
+    | JumpTableRef
+    | SubRegisterIndex
+    | Global
+    | ExternalSymbol
+    | McSymbol
+    | BlockAddress
+    | TargetIndex
+    | Intrinsic
+    | Predicate
+    | ShuffleMask
+    | LaneMask
+    | RegisterMask
+    | LiveOut
+    | MetadataRef
+    | MetadataNode
+    | DebugInstructionRef
+    | Cfi
+    | TargetFlagged
+)
+
+
+def without_target_flags(operand: Operand) -> Operand:
+    return operand.operand if isinstance(operand, TargetFlagged) else operand

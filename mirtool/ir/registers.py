@@ -1,0 +1,190 @@
+"""A function's virtual registers: classes, banks, types, and the index of definitions and uses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from mirtool.machine import RegisterClass
+
+from .declarations import Declarations
+from .instruction import DEBUG_OPCODES, Instruction
+from .operands import NO_REGISTER, Operand, Reg
+from .types import Type
+
+if TYPE_CHECKING:
+    from .function import Function
+
+NO_BANK = "_"  # the class of a generic register that has no bank yet
+
+Index = dict[str, dict[Instruction, None]]  # ordered sets, so that no result depends on addresses
+_NONE: dict[Instruction, None] = {}
+
+
+class Registers:
+    """`defs`, `uses` and `debug_uses` are live views: copy one with `list` before changing the code."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self.declarations = Declarations(function.header)
+        self.classes: dict[str, str] = {}  # a class or a bank; change it with `set_class`
+        self.types: dict[str, Type] = {}
+        self._defs: Index = {}
+        self._uses: Index = {}
+        self._debug_uses: Index = {}
+        self._flagged: set[str] = set()  # may have a kill or a dead flag somewhere
+        self._next_number: int | None = None
+        self._added: dict[str, None] = {}
+        self._reclassed: dict[str, None] = {}
+        self.lost_mention: dict[str, None] = {}  # a line that named them was changed or erased
+
+    def defs(self, name: str) -> Collection[Instruction]:
+        return self._defs.get(name, _NONE)
+
+    def uses(self, name: str) -> Collection[Instruction]:
+        """The instructions that have the register as a use, each once. Debug instructions are not among them."""
+        return self._uses.get(name, _NONE)
+
+    def debug_uses(self, name: str) -> Collection[Instruction]:
+        return self._debug_uses.get(name, _NONE)
+
+    def definition(self, name: str) -> Instruction | None:
+        """The only instruction that writes a virtual register, if there is exactly one."""
+        found = self._defs.get(name, _NONE)
+        return next(iter(found)) if len(found) == 1 else None
+
+    def mentions(self, name: str) -> list[Instruction]:
+        return list({**self._defs.get(name, _NONE), **self._uses.get(name, _NONE), **self._debug_uses.get(name, _NONE)})
+
+    def names(self) -> list[str]:
+        """Every virtual register that the body mentions."""
+        indexes = (self._defs, self._uses, self._debug_uses)
+        return list({name: None for index in indexes for name, mentions in index.items() if mentions})
+
+    def undefined(self) -> list[str]:
+        """The registers that are used but never written."""
+        return [name for name, uses in self._uses.items() if uses and not self._defs.get(name)]
+
+    def register_class(self, name: str) -> RegisterClass | None:
+        """The tables' class of a virtual register; None for a bank, a physical register or an unknown class."""
+        return self._function.machine.registers.register_class(self.classes.get(name, NO_BANK))
+
+    def new(self, register_class: str = NO_BANK, type: Type | None = None) -> str:
+        if self._next_number is None:
+            numbers = [int(name[1:]) for name in self.classes if name[1:].isdecimal()]
+            self._next_number = max([self.declarations.highest_number(), *numbers]) + 1
+        name = f"%{self._next_number}"
+        self._next_number += 1
+        self.classes[name] = register_class
+        if type is not None:
+            self.types[name] = type
+        self._added[name] = None
+        return name
+
+    def new_like(self, name: str) -> str:
+        return self.new(self.classes[name], self.types.get(name))
+
+    def set_class(self, name: str, register_class: str) -> None:
+        if self.classes[name] != register_class:
+            self.classes[name] = register_class
+            self._reclassed[name] = None
+            self._respell(name, ":")
+
+    def set_type(self, name: str, type: Type) -> None:
+        if self.types.get(name) != type:
+            self.types[name] = type
+            self._respell(name, "(")
+
+    def _respell(self, name: str, mark: str) -> None:
+        """Drop the saved text of each line that may spell the register's old class or type."""
+        self._function.version += 1
+        for inst in self.mentions(name):
+            if inst.text and mark in inst.text.partition(name)[2]:
+                inst.text = None
+
+    def constrain(self, name: str, register_class: str) -> bool:
+        """Narrow a register's class so that it lies within `register_class`. False, with no change, if none does."""
+        common = self._function.machine.registers.common_subclass(self.classes[name], register_class)
+        if common is not None:
+            self.set_class(name, common)
+        return common is not None
+
+    def replace_uses(self, old: str, new: str, sub: str | None = None) -> None:
+        """Read `new`, or its part `sub`, wherever `old` is read. The caller sees to it that the classes fit."""
+        table = self._function.machine.registers
+
+        def replaced(operand: Operand) -> Operand:
+            if not isinstance(operand, Reg) or operand.name != old or operand.is_def:
+                return operand
+            part = table.compose(sub, operand.sub) if sub and operand.sub else sub or operand.sub
+            return operand._replace(name=new, sub=part, kill=False)
+
+        for inst in [*self.uses(old), *self.debug_uses(old)]:
+            inst.rewrite(operands=map(replaced, inst.operands))
+        self.clear_flags(new)
+
+    def clear_flags(self, name: str, but: Instruction | None = None) -> None:
+        """Drop a register's kill and dead flags, as is due whenever its life grows longer."""
+        if name not in self._flagged:
+            return
+        self._flagged.remove(name)
+        for inst in self.mentions(name):
+            for position, operand in enumerate(inst.operands):
+                if isinstance(operand, Reg) and operand.name == name and (operand.kill or operand.dead):
+                    if inst is but:
+                        self._flagged.add(name)
+                    else:
+                        inst.set_operand(position, operand._replace(kill=False, dead=False))
+
+    def release_debug_uses(self) -> None:
+        """Tell the debugger that a register whose last definition was erased has no value."""
+        for name in [name for name in self._debug_uses if name in self.lost_mention and not self.defs(name)]:
+            for inst in list(self.debug_uses(name)):
+                gone = [isinstance(operand, Reg) and operand.name == name for operand in inst.operands]
+                pairs = zip(inst.operands, gone, strict=True)
+                inst.rewrite(operands=[Reg(NO_REGISTER) if is_gone else operand for operand, is_gone in pairs])
+
+    def index(self, instructions: Iterable[Instruction]) -> None:
+        """Enter instructions that were just read."""
+        defs, flagged = self._defs, self._flagged
+        for inst in instructions:
+            uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
+            for operand in inst.operands:
+                if type(operand) is Reg and (name := operand.name)[0] == "%":
+                    index = defs if operand.is_def else uses
+                    if name in index:
+                        index[name][inst] = None
+                    else:
+                        index[name] = {inst: None}
+                    if operand.kill or operand.dead:
+                        flagged.add(name)
+
+    def reindex(self, inst: Instruction, old: Sequence[Operand], new: Sequence[Operand]) -> None:
+        """Follow a change of operands. `Instruction` and `Block` call this; passes do not."""
+        uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
+        read_before = []
+        for operand in old:
+            if type(operand) is Reg and (name := operand.name)[0] == "%":
+                self.lost_mention[name] = None
+                if operand.is_def:
+                    self._defs[name].pop(inst, None)
+                else:
+                    uses[name].pop(inst, None)
+                    read_before.append(name)
+        if not new:
+            return
+        if uses is self._uses:
+            for operand in new:
+                if type(operand) is Reg and not operand.is_def and operand.name not in read_before:
+                    self.clear_flags(operand.name, but=inst)
+        self.index((inst,))
+
+    def write_declarations(self) -> None:
+        """Bring the header's `registers:` up to date."""
+        changed = {name: self.classes[name] for name in self._reclassed}
+        added = {name: self.classes[name] for name in self._added if self.defs(name) or self.uses(name)}
+        if changed or added:
+            self.declarations.write(changed, added)
+        self._reclassed.clear()
+        for name in added:
+            del self._added[name]

@@ -1,0 +1,52 @@
+"""What a pass is, and what it may tell the pipeline."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from mirtool.ir import Function, Property
+
+ALL_TABLES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
+
+
+class Note(NamedTuple):
+    line: int
+    message: str
+
+
+@dataclass
+class Log:
+    """What one pass did to one function."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    notes: list[Note] = field(default_factory=list)
+
+    def count(self, rule: str, times: int = 1) -> None:
+        """Record that a named rewrite fired, for `--stats`."""
+        self.counts[rule] += times
+
+    def note(self, line: int, message: str) -> None:
+        """Tell the user, on standard error, about something that the pass left alone."""
+        self.notes.append(Note(line, message))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A subclass is a frozen dataclass. Its fields are its options, and its docstring's first line describes it.
+
+    A field `skip_threshold: int` is set by `name<skip-threshold=4>`, and `fast: bool` by `fast` or `no-fast`.
+    `no-RULE` puts one of `rules` into `disabled`.
+    """
+
+    name: ClassVar[str]
+    targets: ClassVar[tuple[str, ...] | None] = None  # None: any back end, with tables or without
+    needs: ClassVar[tuple[Property, ...]] = ()
+    rules: ClassVar[tuple[str, ...]] = ()
+
+    disabled: frozenset[str] = frozenset()
+
+    def run(self, function: Function, log: Log) -> None:
+        """Rewrite `function` in place, and set the properties that this changes."""
+        raise NotImplementedError
