@@ -241,5 +241,5 @@ class _Register(NamedTuple):
     number: int
     units: Runs
     minimal_class: str | None
-    size_class: str | None  # the narrowest class that holds it
+    size_class: str | None  # the widest class that holds it: narrower ones see only a part
     parts: int  # which shared record gives the distances to the numbers of its sub-registers

@@ -1,0 +1,124 @@
+// AMDGPU's operand names, opcode maps, and what each GPU can run.
+#include "probe.h"
+
+#include "llvm/MC/MCCodeEmitter.h"
+#include "llvm/MC/MCContext.h"
+#include "llvm/MC/MCDisassembler/MCDisassembler.h"
+#include "llvm/MC/MCFixup.h"
+#include "llvm/MC/MCInstPrinter.h"
+#include "llvm/MC/TargetRegistry.h"
+
+// The static libraries define these, but no installed header declares them.
+namespace llvm {
+struct SIInstrInfo {
+  int pseudoToMCOpcode(int Opcode) const;
+};
+namespace AMDGPU {
+enum class OpName : uint8_t;
+OpName getOperandIdxName(uint16_t Opcode, int16_t Position);
+MCRegister getMCReg(MCRegister Register, const MCSubtargetInfo &Subtarget);
+using OpcodeMap = int(uint16_t);
+OpcodeMap getVOPe32, getVOPe64, getCommuteRev, getCommuteOrig, getSDWAOp, getBasicFromSDWAOp, getDPPOp32, getDPPOp64,
+    getSOPKOp, getGlobalSaddrOp, getGlobalVaddrOp, getFlatScratchInstSSfromSV, getFlatScratchInstSTfromSS,
+    getFlatScratchInstSVfromSS, getFlatScratchInstSVfromSVS, getMFMAEarlyClobberOp;
+} // namespace AMDGPU
+} // namespace llvm
+
+static Probe AmdgpuOpcodesProbe("amdgpu-opcodes", [](const Subject &S) -> json::Value {
+  using namespace AMDGPU;
+  const std::pair<const char *, OpcodeMap *> Maps[] = {
+      {"e32", getVOPe32},
+      {"e64", getVOPe64},
+      {"commuted", getCommuteOrig},
+      {"commuted", getCommuteRev},
+      {"sdwa", getSDWAOp},
+      {"without_sdwa", getBasicFromSDWAOp},
+      {"dpp32", getDPPOp32},
+      {"dpp64", getDPPOp64},
+      {"sopk", getSOPKOp},
+      {"global_saddr", getGlobalSaddrOp},
+      {"global_vaddr", getGlobalVaddrOp},
+      {"scratch_ss", getFlatScratchInstSSfromSV},
+      {"scratch_st", getFlatScratchInstSTfromSS},
+      {"scratch_sv", getFlatScratchInstSVfromSS},
+      {"scratch_sv", getFlatScratchInstSVfromSVS},
+      {"early_clobber", getMFMAEarlyClobberOp},
+  };
+  json::Array Opcodes;
+  const unsigned Count = S.Instructions.getNumOpcodes();
+  for (unsigned Number = 0; Number < Count; ++Number) {
+    json::Array Names;
+    for (unsigned Position = 0; Position < S.Instructions.get(Number).getNumOperands(); ++Position)
+      Names.push_back(unsigned(getOperandIdxName(Number, Position)));
+    json::Object Related;
+    for (auto [Relation, Map] : Maps)
+      if (unsigned Other = Map(Number); Other < Count)
+        Related[Relation] = S.Instructions.getName(Other);
+    Opcodes.push_back(json::Object{{"operand_names", std::move(Names)}, {"related", std::move(Related)}});
+  }
+  return Opcodes;
+});
+
+// GPUs of one family share encodings, so having an encoding proves little. The disassembler checks features:
+// a GPU has an instruction if what the encoder writes is read back as the same mnemonic.
+class RoundTrip {
+public:
+  explicit RoundTrip(const Subject &S)
+      : S(S), Emitter(S.Machine.getTarget().createMCCodeEmitter(S.Instructions, S.Function.getContext())),
+        Disassembler(S.Machine.getTarget().createMCDisassembler(S.Subtarget, S.Function.getContext())),
+        Printer(S.Machine.getTarget().createMCInstPrinter(S.Machine.getTargetTriple(), 0, *S.Machine.getMCAsmInfo(),
+                                                          S.Instructions, S.Registers)) {}
+
+  bool survives(unsigned Opcode) {
+    MCInst Written = example(Opcode), Read;
+    SmallVector<char> Bytes;
+    SmallVector<MCFixup> Fixups;
+    Emitter->encodeInstruction(Written, Bytes, Fixups, S.Subtarget);
+    uint64_t Size = 0;
+    ArrayRef<uint8_t> Code(reinterpret_cast<uint8_t *>(Bytes.data()), Bytes.size());
+    if (Disassembler->getInstruction(Read, Size, Code, 0, nulls()) == MCDisassembler::Fail)
+      return false;
+    return mnemonic(Read) == mnemonic(Written);
+  }
+
+private:
+  MCInst example(unsigned Opcode) {
+    MCInst Inst;
+    Inst.setOpcode(Opcode);
+    const MCInstrDesc &Desc = S.Instructions.get(Opcode);
+    for (unsigned Position = 0; Position < Desc.getNumOperands(); ++Position) {
+      const TargetRegisterClass *Class = S.Instructions.getRegClass(Desc, Position);
+      if (Class && Class->getNumRegs())
+        Inst.addOperand(MCOperand::createReg(AMDGPU::getMCReg(Class->getRegister(0), S.Subtarget)));
+      else
+        Inst.addOperand(MCOperand::createImm(0));
+    }
+    return Inst;
+  }
+
+  StringRef mnemonic(const MCInst &Inst) {
+    StringRef Text = Printer->getMnemonic(Inst).first;
+    return Text.take_until(isSpace);
+  }
+
+  const Subject &S;
+  std::unique_ptr<MCCodeEmitter> Emitter;
+  std::unique_ptr<MCDisassembler> Disassembler;
+  std::unique_ptr<MCInstPrinter> Printer;
+};
+
+// A character per opcode: '1' if the GPU has it, '0' if it has no encoding there, '-' if the round trip failed.
+static Probe AmdgpuSupportProbe("amdgpu-support", [](const Subject &S) -> json::Value {
+  RoundTrip Trip(S);
+  std::string Answers;
+  for (unsigned Number = 0; Number < S.Instructions.getNumOpcodes(); ++Number) {
+    int Encoded = reinterpret_cast<const SIInstrInfo &>(S.Instructions).pseudoToMCOpcode(Number);
+    if (Encoded < 0)
+      Answers += '0';
+    else if (S.Instructions.get(Encoded).isPseudo()) // expanded before it is encoded
+      Answers += '1';
+    else
+      Answers += Trip.survives(Encoded) ? '1' : '-';
+  }
+  return Answers;
+});
