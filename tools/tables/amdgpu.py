@@ -31,7 +31,7 @@ NAME_WITNESSES = {
     "EXP": "tgt src0 src1 src2 src3 vm compr en",
     "IMAGE_SAMPLE_V1_V1": "vdata vaddr srsrc ssamp dmask unorm cpol r128 tfe lwe da d16",
     "IMAGE_LOAD_V1_V2_nsa_gfx10": "vdata vaddr0 vaddr1 srsrc dmask dim unorm cpol r128 a16 tfe lwe d16",
-    "IMAGE_SAMPLE_V1_V4_gfx12": "vdata vaddr0 vaddr1 vaddr2 vaddr3 rsrc samp dmask dim unorm cpol r128 a16 tfe lwe d16",
+    "IMAGE_SAMPLE_D_V1_V4_gfx12": "vdata vaddr0 vaddr1 vaddr2 vaddr3 rsrc samp dmask dim unorm cpol r128 a16 tfe lwe d16",
 }
 
 # "reg_imm" takes a register, an inline constant or a literal; "reg_inline" no literal; "kimm" only a literal.

@@ -42,7 +42,7 @@ class Dumper:
         unit = self._directory / "all.cpp"
         unit.write_text("".join(f'#include "{path}"\n' for path in sorted(SOURCE_DIRECTORY.resolve().glob("*.cpp"))))
         libraries = [*_llvm_config("--link-static", "--ldflags", "--libs", *COMPONENTS), "-lz", "-l:libzstd.so.1"]
-        command = [COMPILER, *_llvm_config("--cxxflags"), "-fuse-ld=lld", str(unit), *libraries]
+        command = [COMPILER, *_llvm_config("--cxxflags"), "-DNDEBUG", "-fuse-ld=lld", str(unit), *libraries]
         subprocess.run([*command, "-o", self._program], check=True)
 
 

@@ -117,13 +117,19 @@ static Probe RegistersProbe("registers", [](const Subject &S) -> json::Value {
                       {"frame_pointer", Registers.getFrameRegister(S.Function).id()}};
 });
 
+// A class aligned to less than a byte has the logarithm of zero for its alignment.
+static uint64_t spillAlignment(const TargetRegisterInfo &Registers, const TargetRegisterClass &Class) {
+  Align Alignment = Registers.getSpillAlign(Class);
+  return Log2(Alignment) < 64 ? Alignment.value() : 1;
+}
+
 // What depends on the hardware mode.
 static Probe SizesProbe("sizes", [](const Subject &S) -> json::Value {
   const TargetRegisterInfo &Registers = S.Registers;
   json::Array Classes, Indices{nullptr};
   for (const TargetRegisterClass *Class : Registers.regclasses())
     Classes.push_back(json::Array{Registers.getRegSizeInBits(*Class).getKnownMinValue(), Registers.getSpillSize(*Class),
-                                  Registers.getSpillAlign(*Class).value()});
+                                  spillAlignment(Registers, *Class)});
   for (unsigned Index = 1; Index < Registers.getNumSubRegIndices(); ++Index)
     Indices.push_back(json::Array{int16_t(Registers.getSubRegIdxOffset(Index)), int16_t(Registers.getSubRegIdxSize(Index)),
                                   Registers.getSubRegIndexLaneMask(Index).getAsInteger()});
