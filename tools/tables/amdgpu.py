@@ -5,6 +5,7 @@ operands the ISA manuals and llc's output make plain.
 """
 
 import re
+import subprocess
 from collections.abc import Iterable
 from typing import Any
 
@@ -75,6 +76,11 @@ FILE_WITNESSES = {"sgpr": "sgpr_32", "vgpr": "vgpr_32", "agpr": "agpr_32"}
 # How many of these a function may use depends on the function, so none counts as always reserved.
 GENERAL_REGISTER = re.compile(r"\$[sva]gpr\d")
 
+ASSEMBLER = "llvm-mc-22"
+GENERIC_GPUS = {"": "gfx600", "generic": "gfx600", "generic-hsa": "gfx700"}  # the assembler needs a real one
+UNSUPPORTED_ERROR = re.compile(r":(\d+):\d+: error: (?:instruction not supported|invalid instruction)")
+LATER_ENCODING = re.compile(r"_(vi|gfx(8|9|1\d)\w*)$")
+
 
 def name_numbers(witnessed: Iterable[tuple[int, str]]) -> dict[int, str]:
     """The name of each number. Witnesses must agree, and no two numbers may share a name."""
@@ -115,7 +121,7 @@ def annotate_opcodes(dumper: Dumper, opcodes: dict[str, Any], cpus: list[str]) -
         facts["related"] = _related(name, facts, extras[name]["related"])
         facts["cpus"] = 0
     for bit, cpu in enumerate(cpus):
-        for facts, supported in zip(opcodes.values(), _support(dumper, cpu), strict=True):
+        for facts, supported in zip(opcodes.values(), _support(dumper, cpu, opcodes), strict=True):
             facts["cpus"] |= supported << bit
 
 
@@ -126,9 +132,27 @@ def _related(name: str, facts: dict[str, Any], related: dict[str, str]) -> dict[
     return related
 
 
-def _support(dumper: Dumper, cpu: str) -> list[bool]:
+def _support(dumper: Dumper, cpu: str, names: Iterable[str]) -> list[bool]:
     """Whether the GPU has each opcode, in either of its wave sizes."""
+    features = dumper.probe("subtarget", AMDGPU.triple, cpu)["features"]
+    if "gfx8-insts" not in features:
+        return _support_by_assembler(dumper, cpu, names)
     answers = [dumper.probe("amdgpu-support", AMDGPU.triple, cpu)]
-    if "wavefrontsize32" in dumper.probe("subtarget", AMDGPU.triple, cpu)["features"]:
+    if "wavefrontsize32" in features:
         answers.append(dumper.probe("amdgpu-support", AMDGPU.triple, cpu, "+wavefrontsize64"))
     return ["1" in answer for answer in zip(*answers, strict=True)]
+
+
+def _support_by_assembler(dumper: Dumper, cpu: str, names: Iterable[str]) -> list[bool]:
+    """LLVM cannot disassemble GFX6 and GFX7, but its assembler says which mnemonics they lack."""
+    mnemonics = dumper.probe("amdgpu-mnemonics", AMDGPU.triple, cpu)
+    lines = sorted({mnemonic for mnemonic in mnemonics if mnemonic})
+    command = [ASSEMBLER, f"-triple={AMDGPU.triple}", f"-mcpu={GENERIC_GPUS.get(cpu, cpu)}"]
+    errors = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True).stderr
+    lacking = {lines[int(line) - 1] for line in UNSUPPORTED_ERROR.findall(errors)}
+    if not lacking:
+        raise SystemExit(f"{ASSEMBLER} accepts every mnemonic on {cpu}:\n{errors[:1000]}")
+    return [
+        mnemonic is not None and mnemonic not in lacking and not (mnemonic and LATER_ENCODING.search(name))
+        for name, mnemonic in zip(names, mnemonics, strict=True)
+    ]

@@ -59,15 +59,29 @@ static Probe AmdgpuOpcodesProbe("amdgpu-opcodes", [](const Subject &S) -> json::
   return Opcodes;
 });
 
+class Mnemonics {
+public:
+  explicit Mnemonics(const Subject &S)
+      : Printer(S.Machine.getTarget().createMCInstPrinter(S.Machine.getTargetTriple(), 0, *S.Machine.getMCAsmInfo(),
+                                                          S.Instructions, S.Registers)) {}
+
+  StringRef of(unsigned Opcode) const {
+    MCInst Inst;
+    Inst.setOpcode(Opcode);
+    return StringRef(Printer->getMnemonic(Inst).first).take_until(isSpace);
+  }
+
+private:
+  std::unique_ptr<MCInstPrinter> Printer;
+};
+
 // GPUs of one family share encodings, so having an encoding proves little. The disassembler checks features:
 // a GPU has an instruction if what the encoder writes is read back as the same mnemonic.
 class RoundTrip {
 public:
   explicit RoundTrip(const Subject &S)
       : S(S), Emitter(S.Machine.getTarget().createMCCodeEmitter(S.Instructions, S.Function.getContext())),
-        Disassembler(S.Machine.getTarget().createMCDisassembler(S.Subtarget, S.Function.getContext())),
-        Printer(S.Machine.getTarget().createMCInstPrinter(S.Machine.getTargetTriple(), 0, *S.Machine.getMCAsmInfo(),
-                                                          S.Instructions, S.Registers)) {}
+        Disassembler(S.Machine.getTarget().createMCDisassembler(S.Subtarget, S.Function.getContext())), Names(S) {}
 
   bool survives(unsigned Opcode) {
     MCInst Written = example(Opcode), Read;
@@ -78,7 +92,7 @@ public:
     ArrayRef<uint8_t> Code(reinterpret_cast<uint8_t *>(Bytes.data()), Bytes.size());
     if (Disassembler->getInstruction(Read, Size, Code, 0, nulls()) == MCDisassembler::Fail)
       return false;
-    return mnemonic(Read) == mnemonic(Written);
+    return Names.of(Read.getOpcode()) == Names.of(Opcode);
   }
 
 private:
@@ -96,29 +110,42 @@ private:
     return Inst;
   }
 
-  StringRef mnemonic(const MCInst &Inst) {
-    StringRef Text = Printer->getMnemonic(Inst).first;
-    return Text.take_until(isSpace);
-  }
-
   const Subject &S;
   std::unique_ptr<MCCodeEmitter> Emitter;
   std::unique_ptr<MCDisassembler> Disassembler;
-  std::unique_ptr<MCInstPrinter> Printer;
+  Mnemonics Names;
 };
+
+static int encodedOpcode(const Subject &S, unsigned Opcode) {
+  return reinterpret_cast<const SIInstrInfo &>(S.Instructions).pseudoToMCOpcode(Opcode);
+}
 
 // A character per opcode: '1' if the GPU has it, '0' if it has no encoding there, '-' if the round trip failed.
 static Probe AmdgpuSupportProbe("amdgpu-support", [](const Subject &S) -> json::Value {
   RoundTrip Trip(S);
   std::string Answers;
   for (unsigned Number = 0; Number < S.Instructions.getNumOpcodes(); ++Number) {
-    int Encoded = reinterpret_cast<const SIInstrInfo &>(S.Instructions).pseudoToMCOpcode(Number);
+    int Encoded = encodedOpcode(S, Number);
     if (Encoded < 0)
       Answers += '0';
     else if (S.Instructions.get(Encoded).isPseudo()) // expanded before it is encoded
       Answers += '1';
     else
       Answers += Trip.survives(Encoded) ? '1' : '-';
+  }
+  return Answers;
+});
+
+// Per opcode: its mnemonic on this GPU, null if it has no encoding there, or "" if it needs none.
+static Probe AmdgpuMnemonicsProbe("amdgpu-mnemonics", [](const Subject &S) -> json::Value {
+  Mnemonics Names(S);
+  json::Array Answers;
+  for (unsigned Number = 0; Number < S.Instructions.getNumOpcodes(); ++Number) {
+    int Encoded = encodedOpcode(S, Number);
+    if (Encoded < 0)
+      Answers.push_back(nullptr);
+    else
+      Answers.push_back(S.Instructions.get(Encoded).isPseudo() ? "" : Names.of(Encoded));
   }
   return Answers;
 });
