@@ -128,8 +128,11 @@ class Block:
     def error(self, message: str) -> MirError:
         return MirError(message, self.line)
 
-    def insert(self, inst: Instruction, before: Instruction | None = None) -> Instruction:
-        """Place `inst` before an instruction of this block, or at the end."""
+    def insert(self, inst: Instruction, before: Instruction | None = None, *, reads_live: bool = False) -> Instruction:
+        """Place `inst` before an instruction of this block, or at the end.
+
+        `reads_live` promises that all it reads is live there already, so that kill flags elsewhere may stay.
+        """
         previous = self.last if before is None else before.prev
         self._link(previous, inst)
         self._link(inst, before)
@@ -138,7 +141,10 @@ class Block:
             inst.bundled, inst.text = before is not None and before.bundled, None
         inst.line = inst.line or (before or previous or self).line
         self.function.version += 1
-        self.function.registers.reindex(inst, (), inst.operands)
+        if reads_live:
+            self.function.registers.index((inst,))
+        else:
+            self.function.registers.reindex(inst, (), inst.operands)
         return inst
 
     def remove(self, inst: Instruction) -> None:
