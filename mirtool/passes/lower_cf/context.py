@@ -1,0 +1,56 @@
+"""What the parts of `lower-cf` share while they work on one function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from mirtool.ir import Block, Builder, Function, Instruction, OperandLike, Reg
+
+from ..base import Log
+
+SCC = "$scc"
+
+
+class Lowering:
+    def __init__(self, function: Function, log: Log, disabled: frozenset[str]) -> None:
+        self.function = function
+        self.log = log
+        self.disabled = disabled
+        self.lanes = function.machine.wave_size
+        self.exec = "$exec" if self.lanes == 64 else "$exec_lo"
+        self.whole_masks: set[str] = set()  # each holds every lane that was active at its SI_IF
+        self.restores: dict[Instruction, Reg] = {}  # what each SI_END_CF became, with its mask
+
+    def allows(self, rule: str) -> bool:
+        return rule not in self.disabled
+
+    def new_mask(self) -> str:
+        return self.function.registers.new(f"sreg_{self.lanes}")
+
+    def emit(self, at: Builder, operation: str, *operands: OperandLike, term: bool = False) -> Instruction:
+        """Emit an operation such as `S_AND` at the width of a lane mask. Nobody reads the `$scc` that it sets."""
+        return at.emit(f"{operation}_B{self.lanes}{'_term' * term}", *operands, dead=(SCC,))
+
+    def is_exec(self, operand: object) -> bool:
+        return isinstance(operand, Reg) and operand.name == self.exec
+
+    @cached_property
+    def killing_blocks(self) -> set[Block]:
+        """The blocks that switch lanes off for good."""
+        kills = ("SI_KILL", "SI_DEMOTE")
+        return {block for block in self.function.blocks for inst in block if inst.opcode.startswith(kills)}
+
+
+def before(inst: Instruction) -> Iterator[Instruction]:
+    """The instructions above `inst` in its block, nearest first."""
+    earlier = inst.prev
+    while earlier is not None:
+        yield earlier
+        earlier = earlier.prev
+
+
+def starting_at(inst: Instruction | None) -> Iterator[Instruction]:
+    while inst is not None:
+        yield inst
+        inst = inst.next

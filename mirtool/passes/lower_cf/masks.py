@@ -1,0 +1,89 @@
+"""Facts about lane masks that allow a cheaper lowering."""
+
+from __future__ import annotations
+
+from mirtool.ir import Block, Instruction, Reg
+from mirtool.targets.amdgpu.hooks import writes_exec
+
+from .context import Lowering, before
+
+
+def only_ends_region(lowering: Lowering, branch: Instruction) -> bool:
+    """Whether an SI_IF's result may hold all the active lanes, and not just those that skip the region.
+
+    It may if it is only ever ORed back into exec, and no lane is killed on the way: that lane would come back.
+    """
+    registers = lowering.function.registers
+    saved = branch.reg(0)
+    users = list(registers.uses(saved.name))
+    if len(users) != 1 or users[0].opcode != "SI_END_CF" or registers.definition(saved.name) is not branch:
+        return False
+    return saved.sub is None and not _may_kill_between(lowering, branch.block, users[0].block)
+
+
+def _may_kill_between(lowering: Lowering, start: Block, end: Block) -> bool:
+    if not lowering.killing_blocks:
+        return False
+    seen = {end}
+    pending = list(start.successors)
+    while pending:
+        block = pending.pop()
+        if block not in seen:
+            if block in lowering.killing_blocks:
+                return True
+            seen.add(block)
+            pending += block.successors
+    # A kill in the last block counts only if it comes before the SI_END_CF.
+    opcodes = [inst.opcode for inst in end if inst.opcode.startswith(("SI_KILL", "SI_DEMOTE", "SI_END_CF"))]
+    return any(opcode != "SI_END_CF" for opcode in opcodes[: opcodes.count("SI_END_CF")])
+
+
+def without_exec(lowering: Lowering, branch: Instruction) -> tuple[Reg, Instruction] | None:
+    """For an SI_IF on `exec & x`, which ANDs with exec anyway: `x`, and the AND that it need not read."""
+    condition = branch.reg(1)
+    masking = lowering.function.registers.definition(condition.name)
+    if masking is None or masking.opcode != f"S_AND_B{lowering.lanes}" or masking.info.is_opaque:
+        return None
+    others = [operand for operand in masking.operands[1:3] if not lowering.is_exec(operand)]
+    if condition.sub or len(others) != 1 or not isinstance(others[0], Reg) or not others[0].is_virtual:
+        return None
+    writers = lowering.function.registers.defs(others[0].name)
+    for inst in before(branch):
+        if inst in writers or writes_exec(inst):
+            break
+        if inst is masking:
+            return others[0].as_use(), masking
+    return None
+
+
+def masked_breaks(lowering: Lowering, block: Block) -> list[Instruction]:
+    """The SI_IF_BREAKs of a block whose condition is sure to be zero in every inactive lane."""
+    found = []
+    masked = {lowering.exec}
+    for inst in block:
+        if inst.opcode == "SI_IF_BREAK" and _is_among(inst.operands[1], masked):
+            found.append(inst)
+        keeps_inactive_zero = _keeps_inactive_zero(lowering, inst, masked)
+        masked.difference_update(written.name for written in inst.defs)
+        if inst.info.is_opaque or writes_exec(inst):
+            masked = {lowering.exec}
+        elif keeps_inactive_zero and inst.reg(0).is_virtual and inst.reg(0).sub is None:
+            masked.add(inst.reg(0).name)
+    return found
+
+
+def _keeps_inactive_zero(lowering: Lowering, inst: Instruction, masked: set[str]) -> bool:
+    if inst.info.is_opaque or not inst.info.def_count:
+        return False
+    if inst.opcode.startswith("V_CMP_"):
+        return True
+    operation = inst.opcode.removesuffix(f"_B{lowering.lanes}")
+    if operation in ("COPY", "S_ANDN2"):
+        return _is_among(inst.operands[1], masked)
+    if operation == "S_AND":
+        return any(_is_among(operand, masked) for operand in inst.operands[1:3])
+    return operation in ("S_OR", "S_XOR") and all(_is_among(operand, masked) for operand in inst.operands[1:3])
+
+
+def _is_among(operand: object, names: set[str]) -> bool:
+    return isinstance(operand, Reg) and operand.name in names and operand.sub is None and not operand.undef

@@ -1,0 +1,54 @@
+"""Where in a block exec-mask code may stand."""
+
+from __future__ import annotations
+
+from mirtool.analysis.physical_liveness import needed_liveins
+from mirtool.ir import Builder, Instruction, Property, Reg
+from mirtool.targets.amdgpu.hooks import writes_exec
+
+from .context import SCC, before, starting_at
+
+
+def earliest_place(pseudo: Instruction, mask: Reg) -> Instruction:
+    """The first instruction before which lanes of `mask` can be switched on in the place of `pseudo`.
+
+    That is below the mask's definition and any other change of exec, and where `$scc` may be overwritten.
+    """
+    overlap = pseudo.block.function.machine.registers.overlap
+    place = pseudo
+    scc_is_live = False
+    for inst in before(pseudo):
+        written = [operand.name for operand in inst.defs]
+        if mask.name in written or writes_exec(inst):
+            break
+        if mask.is_physical and (inst.info.is_call or any(overlap(mask.name, name) for name in written)):
+            break
+        reads_scc = not inst.is_debug and any(operand.name == SCC and operand.reads for operand in inst.uses)
+        scc_is_live = reads_scc or (scc_is_live and SCC not in written)
+        if not scc_is_live and not inst.bundled:
+            place = inst
+    return place
+
+
+def branch_place(pseudo: Instruction) -> Builder:
+    """After the terminators that follow `pseudo` and do not branch: they copy masks that both successors may need."""
+    branch = next((inst for inst in starting_at(pseudo.next) if inst.info.is_branch or inst.info.is_return), None)
+    return Builder(pseudo.block, branch, pseudo)
+
+
+def make_first_terminator(pseudo: Instruction) -> None:
+    """Start a new block at `pseudo` if terminators precede it, because its ordinary instructions cannot follow them."""
+    earlier = pseudo.block.terminators
+    earlier = earlier[: earlier.index(pseudo)] if pseudo in earlier else []
+    if any(inst.info.is_branch for inst in earlier):
+        raise pseudo.error(f"cannot lower {pseudo.opcode} after another branch in its block")
+    if earlier:
+        split_after(earlier[-1])
+
+
+def split_after(inst: Instruction) -> None:
+    """Make `inst` the last instruction of its block."""
+    if inst.next is not None:
+        tail = inst.block.split_before(inst.next)
+        if tail.function.has(Property.TRACKS_LIVENESS):
+            tail.set_liveins(needed_liveins(tail))
