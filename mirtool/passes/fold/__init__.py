@@ -1,0 +1,26 @@
+"""The `fold` pass. `driver` walks the function, and the other modules register what it tries; see `registry`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mirtool.ir import Function, Property
+from mirtool.passes.base import Log, Pass
+
+from . import arithmetic, copies, forms, immediates
+from .driver import fold_function
+from .registry import rule_names
+
+FAMILIES = (immediates, copies, forms, arithmetic)  # importing a family registers its rules
+
+
+@dataclass(frozen=True)
+class Fold(Pass):
+    """Fold constants and copies into the instructions that use them."""
+
+    name: ClassVar[str] = "fold"
+    targets: ClassVar[tuple[str, ...] | None] = ("amdgpu",)
+    needs: ClassVar[tuple[Property, ...]] = (Property.SSA,)
+    rules: ClassVar[tuple[str, ...]] = rule_names()
+
+    def run(self, function: Function, log: Log) -> None:
+        fold_function(function, log, self.disabled)

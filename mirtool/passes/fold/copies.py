@@ -1,0 +1,102 @@
+"""Copies: a use of the copy reads the original."""
+
+from mirtool.ir import Instruction, Operand, Reg
+from mirtool.targets.amdgpu.encoding import encoding_of
+from mirtool.targets.amdgpu.legality import SCALAR, VECTOR, class_for_slot, register_files
+
+from .lanes import reads_other_lanes
+from .registry import Use, fact, offer
+from .state import Folder, is_plain
+from .substitution import FREE
+from .values import Copy
+
+TAKE_ANY_CLASS = frozenset({"COPY", "REG_SEQUENCE"})
+VECTOR_ENCODINGS = frozenset({"VOP1", "VOP2", "VOPC", "VOP3"})
+RESTRICTED_ENCODINGS = frozenset({"SDWA", "DPP", "VOP3P", "VINTERP"})
+LANE_MASK_CLASS = "vreg_1"  # stands for a bit in each lane until a later pass lowers it
+REGISTER_BITS = 32
+BUS_COST = 1
+
+
+@fact(r"COPY|S_MOV_B(32|64)|V_MOV_B32_e32|V_MOV_B64_PSEUDO")
+def copied_register(folder: Folder, inst: Instruction) -> Copy | None:
+    source = inst.operands[1]
+    if type(source) is not Reg or source.name[0] != "%" or source.undef or not is_plain(inst):
+        return None
+    result, classes = inst.reg(0), folder.registers.classes
+    if LANE_MASK_CLASS in (classes[source.name], classes[result.name]):
+        return None
+    if folder.registers.register_class(source.name) is None or not 0 < folder.bits(source) == folder.bits(result):
+        return None
+    return Copy(source, inst)
+
+
+@offer(Copy, FREE)
+def copy(folder: Folder, use: Use) -> Operand | None:
+    """A copy within one register file is its source."""
+    known, source = _source_of(folder, use)
+    if source is None:
+        return None
+    files = register_files(folder.function, use.register.name)
+    if _files_in_slot(folder, use, source) != files:
+        return None
+    return source if files == SCALAR or _has_same_value_in_lanes(folder, known, use.inst) else None
+
+
+@offer(Copy, BUS_COST)
+def scalar_copy(folder: Folder, use: Use) -> Operand | None:
+    """A vector instruction can read an SGPR in place of its copy in a VGPR.
+
+    Only under the same exec: a lane that has left a loop keeps its copy, while the SGPR moves on.
+    """
+    known, source = _source_of(folder, use)
+    if source is None or register_files(folder.function, source.name) != SCALAR:
+        return None
+    if register_files(folder.function, use.register.name) != VECTOR or folder.bits(source) < REGISTER_BITS:
+        return None
+    return source if _takes_sgpr(folder, use) and folder.lanes.same(known.inst, use.inst) else None
+
+
+def _source_of(folder: Folder, use: Use) -> tuple[Copy, Reg | None]:
+    """The copy behind a use, and the part of its source that the use reads, if the slot is one to fold into."""
+    known = folder.known[use.register.name]
+    assert isinstance(known, Copy)
+    if _slot_class(use) is None and use.inst.opcode not in TAKE_ANY_CLASS:
+        return known, None
+    outer, inner = known.source.sub, use.register.sub
+    if not (outer and inner):
+        return known, Reg(known.source.name, outer or inner)
+    part = folder.machine.registers.compose(outer, inner)
+    return known, Reg(known.source.name, part) if part else None
+
+
+def _slot_class(use: Use) -> str | None:
+    specs = use.draft.info.operands
+    return specs[use.position].register_class if use.position < len(specs) else None
+
+
+def _files_in_slot(folder: Folder, use: Use, source: Reg) -> frozenset[str]:
+    """The files that `source` may lie in once its class suits the slot."""
+    needed = class_for_slot(folder.machine, folder.registers.classes[source.name], source.sub, _slot_class(use))
+    found = folder.machine.registers.register_class(needed) if needed else None
+    return found.files if found else frozenset({"none"})
+
+
+def _has_same_value_in_lanes(folder: Folder, known: Copy, user: Instruction) -> bool:
+    """A lane's own VGPRs change only while it is active, unless code writes or reads across lanes."""
+    if folder.lanes.same(known.inst, user):
+        return True
+    definition = folder.registers.definition(known.source.name)
+    if definition is None or reads_other_lanes(definition) or reads_other_lanes(user):
+        return False
+    return folder.lanes.are_threads
+
+
+def _takes_sgpr(folder: Folder, use: Use) -> bool:
+    info = use.draft.info
+    if info.name == "COPY":
+        return register_files(folder.function, use.inst.reg(0).name) == VECTOR
+    if info.traits.isdisjoint(VECTOR_ENCODINGS) or not info.traits.isdisjoint(RESTRICTED_ENCODINGS):
+        return False
+    is_source = use.position in encoding_of(folder.machine, info).sources
+    return is_source and info.operands[use.position].tied_to is None and not reads_other_lanes(use.inst)

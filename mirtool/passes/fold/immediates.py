@@ -1,0 +1,141 @@
+"""Constants: where they come from, and how they go into their uses."""
+
+from mirtool.ir import Imm, Instruction, Operand, Reg, SubRegisterIndex
+from mirtool.targets.amdgpu.constants import OperandType, fits, is_exact_literal, is_inline, signed
+from mirtool.targets.amdgpu.encoding import Slot, encoding_of
+
+from .registry import Use, fact, offer, rule
+from .state import Folder, is_plain
+from .substitution import FREE
+from .values import Constant
+
+MOVE = r"S_MOV_B(32|64)|S_MOV_B64_IMM_PSEUDO|V_MOV_B(16_t16|32|64)_e(32|64)|V_MOV_B64_PSEUDO"
+MOVES = {  # by width, each with the class that it writes
+    16: (("V_MOV_B16_t16_e64", "vgpr_16"),),
+    32: (("V_MOV_B32_e32", "vgpr_32"), ("S_MOV_B32", "sreg_32")),
+    64: (("V_MOV_B64_PSEUDO", "vreg_64"), ("S_MOV_B64", "sreg_64")),
+}
+GENERAL_REGISTERS = ("$vgpr", "$sgpr")
+PLAIN_ENCODINGS = frozenset({"SOP1", "SOP2", "SOPC", "VOP1", "VOP2", "VOPC", "VOP3", "MUBUF", "MTBUF"})
+SELECTING_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP"})
+SELECTS_HIGH_HALF = 4  # op_sel, among a source's modifiers
+LITERAL_COST = 2
+
+
+@fact(MOVE)
+def moved_constant(folder: Folder, inst: Instruction) -> Constant | None:
+    info = inst.info
+    source = info.index.get("src0", 1)
+    for position in range(1, len(info.operands)):
+        if position != source and inst.operands[position] != Imm(0):  # a modifier
+            return None
+    bits = folder.bits(inst.reg(0))
+    value = folder.number(inst.operands[source], inst, bits) if bits and is_plain(inst) else None
+    return None if value is None else Constant(value, bits)
+
+
+@fact("COPY")
+def copied_constant(folder: Folder, inst: Instruction) -> Constant | None:
+    constant = folder.constant(inst.operands[1], inst)
+    return constant if constant and constant.bits == folder.bits(inst.reg(0)) and is_plain(inst) else None
+
+
+@fact("REG_SEQUENCE")
+def assembled_constant(folder: Folder, inst: Instruction) -> Constant | None:
+    value = known = 0
+    for operand, place in zip(inst.operands[1::2], inst.operands[2::2], strict=False):
+        part = folder.constant(operand, inst)
+        if part and isinstance(place, SubRegisterIndex):
+            index = folder.machine.registers.sub_index(place.name)
+            if index and index.offset >= 0 and index.size == part.bits:
+                value |= part.value << index.offset
+                known |= ((1 << part.bits) - 1) << index.offset
+    if not known:
+        return None
+    bits = folder.bits(inst.reg(0))
+    return Constant(value, bits, ~known & ((1 << bits) - 1))
+
+
+@offer(Constant, FREE)
+def inline_constant(folder: Folder, use: Use) -> Operand | None:
+    """A small integer or a common float costs nothing in any slot that takes constants."""
+    slot = _constant_slot(folder, use)
+    if slot is None or slot.type is None or not slot.takes_inline:
+        return None
+    value = _value_for(folder, use, slot, slot.type)
+    return Imm(value) if value is not None and is_inline(folder.machine, value, slot.type) else None
+
+
+@offer(Constant, LITERAL_COST)
+def literal(folder: Folder, use: Use) -> Operand | None:
+    """Any other constant needs the word after the instruction."""
+    slot = _constant_slot(folder, use)
+    if slot is None or slot.type is None or not slot.takes_literal:
+        return None
+    value = _value_for(folder, use, slot, slot.type)
+    if value is None or is_inline(folder.machine, value, slot.type):
+        return None
+    return Imm(value) if is_exact_literal(value, slot.type) else None
+
+
+@rule("COPY")
+def copy_of_constant(folder: Folder, inst: Instruction) -> bool:
+    """A copy of a constant is a move of that constant."""
+    constant = copied_constant(folder, inst)
+    if not isinstance(constant, Constant):
+        return False
+    # Two literals are longer than a copy, and pay only if the source goes away.
+    is_shared = len(folder.registers.uses(inst.reg(1).name)) > 1
+    if constant.bits == 64 and is_shared and not is_inline(folder.machine, constant.value, OperandType("int", 64)):
+        return False
+    return become_move(folder, inst, constant)
+
+
+def become_move(folder: Folder, inst: Instruction, constant: Constant) -> bool:
+    """Make `inst` a move of `constant` to its result, if there is one for that kind of register."""
+    result, value = inst.reg(0), signed(constant.value, constant.bits)
+    for opcode, register_class in MOVES.get(constant.bits, ()):
+        if _lies_in(folder, result, register_class) and folder.machine.supports(opcode):
+            if opcode == "S_MOV_B64" and not is_inline(folder.machine, value, OperandType("int", 64)):
+                opcode = "S_MOV_B64_IMM_PSEUDO"
+            sources = (0, value, 0) if constant.bits == 16 else (value,)
+            folder.replace(inst, opcode, result, *sources)
+            return True
+    return False
+
+
+def _lies_in(folder: Folder, register: Reg, class_name: str) -> bool:
+    table = folder.machine.registers
+    if register.is_virtual:
+        return table.is_subclass(folder.registers.classes[register.name], class_name)
+    found = table.register_class(class_name)
+    return register.name.startswith(GENERAL_REGISTERS) and found is not None and found.contains(register.name)
+
+
+def _constant_slot(folder: Folder, use: Use) -> Slot | None:
+    info = use.draft.info
+    if use.position >= len(info.operands) or info.operands[use.position].tied_to is not None:
+        return None
+    if "VOP3P" in info.traits:
+        if info.is_convergent:  # matrix instructions repeat a constant over their tile
+            return None
+    elif info.traits.isdisjoint(PLAIN_ENCODINGS) or not info.traits.isdisjoint(SELECTING_ENCODINGS):
+        return None
+    return encoding_of(folder.machine, info).slots[use.position]
+
+
+def _value_for(folder: Folder, use: Use, slot: Slot, type: OperandType) -> int | None:
+    """The immediate that the slot reads as it reads the register."""
+    constant = folder.constant(use.register, use.inst)
+    if constant is None:
+        return None
+    if type.is_packed or type.element == "bf" or "VOP3P" in use.draft.info.traits:
+        # Which half of these sees a constant, and in which format, depends on op_sel and the GPU. Zero is zero.
+        return 0 if constant.value == 0 else None
+    if slot.modifiers is not None:
+        modifiers = use.draft.operands[slot.modifiers]
+        if not isinstance(modifiers, Imm) or modifiers.value & SELECTS_HIGH_HALF:
+            return None
+    value = signed(constant.value, constant.bits)
+    is_half_in_word = (type.bits, constant.bits) == (16, 32) and fits(value, 16)
+    return signed(value, type.bits) if type.bits == constant.bits or is_half_in_word else None

@@ -1,0 +1,75 @@
+"""What rules may ask and do while one function is folded."""
+
+from collections.abc import Collection
+
+from mirtool.ir import Function, Imm, Instruction, Operand, OperandLike, Reg, complete_operands
+from mirtool.passes.base import Log
+from mirtool.targets.amdgpu.legality import is_scalar
+
+from .lanes import Lanes, reads_other_lanes
+from .values import Constant, Value
+
+
+class Folder:
+    def __init__(self, function: Function, log: Log) -> None:
+        self.function = function
+        self.machine = function.machine
+        self.registers = function.registers
+        self.log = log
+        self.lanes = Lanes(function)
+        self.known: dict[str, Value] = {}
+        self.released: dict[str, None] = {}  # registers that lost a use, and so may be dead
+
+    def constant(self, operand: Operand, user: Instruction) -> Constant | None:
+        """The constant that `user` reads from a register, or from the part of it that the operand names."""
+        if type(operand) is not Reg or operand.undef:
+            return None
+        known = self.known.get(operand.name)
+        if type(known) is not Constant:
+            return None
+        if reads_other_lanes(user) and not self._set_in_same_lanes(operand, user):
+            return None
+        if operand.sub is None:
+            return None if known.unknown else known
+        index = self.machine.registers.sub_index(operand.sub)
+        return known.part(index.offset, index.size) if index else None
+
+    def number(self, operand: Operand, user: Instruction, bits: int) -> int | None:
+        """The unsigned value of an immediate, or of a constant register of this width."""
+        constant = Constant.of(operand.value, bits) if type(operand) is Imm else self.constant(operand, user)
+        return constant.value if constant and constant.bits == bits else None
+
+    def bits(self, register: Reg) -> int:
+        """The width of what an operand names; 0 if it is not known."""
+        table = self.machine.registers
+        if register.sub:
+            index = table.sub_index(register.sub)
+            return index.size if index else 0
+        if register.name[0] == "$":
+            return table.size(register.name)
+        found = self.registers.register_class(register.name)
+        return found.bits if found else 0
+
+    def replace(self, inst: Instruction, opcode: str, *operands: OperandLike, dead: Collection[str] = ()) -> None:
+        """Make `inst` another instruction, with that opcode's implicit operands and no flags."""
+        self.released.update((use.name, None) for use in inst.uses if use.is_virtual)
+        inst.operand_comments = ()
+        inst.rewrite(opcode, complete_operands(self.machine, opcode, operands, dead), flags=())
+
+    def _set_in_same_lanes(self, register: Reg, user: Instruction) -> bool:
+        if is_scalar(self.function, register):
+            return True
+        definition = self.registers.definition(register.name)
+        return definition is not None and self.lanes.same(definition, user)
+
+
+def is_plain(inst: Instruction) -> bool:
+    """Whether the instruction has no operand beyond its opcode's, except a read of exec."""
+    info = inst.info
+    for operand in inst.operands[len(info.operands) :]:
+        if type(operand) is not Reg:
+            return False
+        listed = info.implicit_defs if operand.is_def else ("$exec", *info.implicit_uses)
+        if operand.name not in listed:
+            return False
+    return True

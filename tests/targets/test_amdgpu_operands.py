@@ -1,0 +1,53 @@
+import shutil
+import subprocess
+
+import pytest
+
+from mirtool.machine import select_machine
+from mirtool.targets.amdgpu.constants import OperandType, is_inline
+
+TRIPLE = "amdgcn-amd-amdhsa"
+PATTERNS = {
+    16: [0, 64, 65, 0xFFF0, 0xFFEF, 0x3800, 0xBC00, 0x4400, 0x4800, 0x3118, 0xB118, 0x8000],
+    32: [0, 64, 65, 0xFFFFFFF0, 0xFFFFFFEF, 0x3F000000, 0xC0800000, 0x41000000, 0x3E22F983, 0x3C00, 0x80000000],
+    64: [0, 64, 65, 2**64 - 16, 0x3F800000, 0xFFFFFFF0],
+}
+
+
+@pytest.mark.parametrize(
+    ("value", "type", "inline"),
+    [
+        (0x3FF << 52, OperandType("int", 64), True),
+        (0x3F800000, OperandType("fp", 64), False),
+        (0xFFFFFFFF, OperandType("int", 32), True),
+        (0xFFFFFFFF, OperandType("int", 64), False),
+        (0x3F80, OperandType("bf", 16), True),
+        (0x3C00, OperandType("bf", 16), False),
+        (0x3C00, OperandType("int", 16), False),
+        (0x3C00, OperandType("fp", 16, is_packed=True), True),
+        (0x3C003C00, OperandType("fp", 16, is_packed=True), False),
+        (0xFFFF, OperandType("fp", 16, is_packed=True), False),
+    ],
+)
+def test_inline_constants_depend_on_the_operand_type(value, type, inline):
+    assert is_inline(select_machine(TRIPLE, "gfx950"), value, type) == inline
+
+
+@pytest.mark.skipif(shutil.which("llvm-mc-22") is None, reason="needs llvm-mc-22")
+@pytest.mark.parametrize(
+    ("cpu", "template", "type"),
+    [
+        ("gfx700", "v_mov_b32 v0, {}", OperandType("int", 32)),
+        ("gfx900", "v_add_f32 v0, {}, v1", OperandType("fp", 32)),
+        ("gfx900", "v_add_f16 v0, {}, v1", OperandType("fp", 16)),
+        ("gfx1030", "s_mov_b64 s[0:1], {}", OperandType("int", 64)),
+    ],
+)
+def test_assembler_agrees_on_which_constants_are_inline(cpu, template, type):
+    values = PATTERNS[type.bits]
+    source = "".join(template.format(hex(value)) + "\n" for value in values)
+    command = ["llvm-mc-22", f"-triple={TRIPLE}", f"-mcpu={cpu}", "-show-encoding"]
+    listing = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    sizes = [line.partition("encoding:")[2].count("0x") for line in listing.splitlines() if "encoding:" in line]
+    machine = select_machine(TRIPLE, cpu)
+    assert [is_inline(machine, value, type) for value in values] == [size == 4 for size in sizes]
