@@ -12,10 +12,12 @@ GENERATION_FEATURES = {
     "gfx9": 9,
     "volcanic-islands": 8,
     "sea-islands": 7,
+    "southern-islands": 6,
 }
 FIRST_GENERATION = 6
+FIRST_HSA_GENERATION = 7
 HSA_DEFAULT_CPU = "generic-hsa"
-HSA_FEATURES = "+flat-for-global,+unaligned-access-mode,+trap-handler"
+HSA_FEATURES = frozenset({"unaligned-access-mode", "trap-handler"})
 
 
 class Subtarget(NamedTuple):
@@ -33,11 +35,16 @@ def resolve_subtarget(store: Store, arch: str, triple: str, cpu: str, requested:
     unknown_cpu = record is None
     record = record or store.get("unknown-cpu")
     features = set(record["features"])
-    apply_features(store, features, f"{HSA_FEATURES},{requested}" if is_hsa else requested)
+    if is_hsa:
+        features |= HSA_FEATURES | ({"flat-for-global"} if "flat-address-space" in features else set())
+    apply_features(store, features, requested)
     wave_size = generation = 0
     if arch == "amdgpu":
         wave_size = _settle_wave_size(features, requested)
-        generation = max((GENERATION_FEATURES.get(name, 0) for name in features), default=0) or FIRST_GENERATION
+        oldest = FIRST_HSA_GENERATION if is_hsa else FIRST_GENERATION
+        generation = next((number for name, number in GENERATION_FEATURES.items() if name in features), oldest)
+    elif arch == "hexagon":
+        _settle_hvx_version(store, features, requested)
     mode = next((mode for feature, mode in record["modes"].items() if feature in features), record["mode"])
     return Subtarget(frozenset(features), unknown_cpu, mode, record["support_bits"], wave_size, generation)
 
@@ -63,3 +70,11 @@ def _settle_wave_size(features: set[str], requested: str) -> int:
     elif WAVE64 not in features:
         features.add(WAVE32 if "gfx10-insts" in features or WAVE32 in features else WAVE64)
     return 64 if WAVE64 in features else 32
+
+
+def _settle_hvx_version(store: Store, features: set[str], requested: str) -> None:
+    """HVX with no version has the version of the CPU, and from v68 on it brings qfloat."""
+    if "hvx" in features and "hvxv60" not in features:
+        apply_features(store, features, ",".join(f"+hvx{name}" for name in features if name.startswith("v")))
+    if "hvxv68" in features and "-hvx-qfloat" not in requested:
+        features.add("hvx-qfloat")

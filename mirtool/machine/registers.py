@@ -69,6 +69,7 @@ class RegisterTable:
         self._mode = mode
         self._units: dict[str, frozenset[int]] = {}
         self._classes: dict[str, RegisterClass | None] = {}
+        self._index_classes: dict[tuple[str, str], str | None] = {}
 
     # Physical registers
 
@@ -174,7 +175,10 @@ class RegisterTable:
 
     def sub_index(self, index: str) -> SubIndex | None:
         record = self._store.get(f"index/{index}")
-        return SubIndex(*record[self._mode]) if record else None
+        if record is None:
+            return None
+        _, by_mode = record
+        return SubIndex(*by_mode[self._mode])
 
     def compose(self, outer: str, inner: str) -> str | None:
         """The index of part `inner` of part `outer`."""
@@ -204,11 +208,11 @@ class RegisterTable:
 
     def sub_register_class(self, name: str, index: str) -> str | None:
         """The class of part `index` of the registers of a class."""
-        return self._look_up(f"class-parts/{name}", index)
+        return self._class_for_index(f"class-parts/{name}", index)
 
     def subclass_with_sub_register(self, name: str, index: str) -> str | None:
         """The largest subclass whose registers all have part `index`."""
-        return self._look_up(f"class-with-part/{name}", index)
+        return self._class_for_index(f"class-with-part/{name}", index)
 
     def matching_super_class(self, name: str, index: str, part_class: str) -> str | None:
         """The largest subclass whose registers all have their part `index` in `part_class`."""
@@ -231,6 +235,14 @@ class RegisterTable:
     def _largest(self, class_bits: int) -> str | None:
         lowest_bit = class_bits & -class_bits
         return self.class_names()[lowest_bit.bit_length() - 1] if class_bits else None
+
+    def _class_for_index(self, key: str, index: str) -> str | None:
+        if (key, index) not in self._index_classes:
+            number, _ = self._store.get(f"index/{index}") or (0, None)
+            candidates = (self._store.get(key) or {}).items()
+            matches = (name for name, index_bits in candidates if int(index_bits, 16) >> number & 1)
+            self._index_classes[key, index] = next(matches, None)
+        return self._index_classes[key, index]
 
     def _look_up(self, key: str, entry: str) -> str | None:
         record = self._store.get(key)

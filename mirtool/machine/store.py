@@ -1,7 +1,7 @@
 """The file format of the tables: JSON records sorted by key, in blocks that are inflated only when read.
 
-A file starts with one line of JSON: the first key of each block and the offsets of the blocks. An inflated block
-is a newline followed by lines of `key<TAB>value`.
+A file starts with one line of JSON: a lower bound for the keys of each block, and the blocks' offsets. An inflated
+block is a newline followed by lines of `key<TAB>value`.
 """
 
 import json
@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 TABLE_DIRECTORY = os.path.join(os.path.dirname(__file__), "tables")
-BLOCK_BYTES = 6000
+BLOCK_BYTES = 4000
 
 
 class Store:
@@ -21,7 +21,7 @@ class Store:
 
     def __init__(self, data: bytes) -> None:
         self._start = data.index(b"\n") + 1
-        self._first_keys, self._offsets = json.loads(data[: self._start])
+        self._bounds, self._offsets = json.loads(data[: self._start])
         self._data = data
         self._blocks: dict[int, str] = {}
         self._values: dict[str, Any] = {}
@@ -34,7 +34,7 @@ class Store:
 
     def keys_under(self, prefix: str) -> Iterator[str]:
         """What follows `prefix` in every key that starts with it, in sorted order."""
-        for number in range(self._block_number(prefix), len(self._first_keys)):
+        for number in range(self._block_number(prefix), len(self._bounds)):
             for line in self._block(number).strip("\n").split("\n"):
                 if line.startswith(prefix):
                     yield line[len(prefix) : line.index("\t")]
@@ -51,7 +51,7 @@ class Store:
         return json.loads(block[start : block.index("\n", start)])
 
     def _block_number(self, key: str) -> int:
-        return max(bisect_right(self._first_keys, key) - 1, 0)
+        return bisect_right(self._bounds, key) - 1
 
     def _block(self, number: int) -> str:
         if number not in self._blocks:
@@ -72,13 +72,14 @@ def open_store(arch: str) -> Store:
 
 def pack(records: Mapping[str, object]) -> bytes:
     """The bytes from which a `Store` reads `records` back."""
-    blocks: dict[str, str] = {}
-    first_key = None
+    blocks = {"": "\n"}
+    bound = previous = ""
     for key in sorted(records):
-        if first_key is None or len(blocks[first_key]) >= BLOCK_BYTES:
-            first_key = key
-            blocks[key] = "\n"
-        blocks[first_key] += f"{key}\t{json.dumps(records[key], separators=(',', ':'))}\n"
+        if len(blocks[bound]) >= BLOCK_BYTES:
+            bound = key[: len(os.path.commonprefix([previous, key])) + 1]
+            blocks[bound] = "\n"
+        blocks[bound] += f"{key}\t{json.dumps(records[key], separators=(',', ':'))}\n"
+        previous = key
     body = bytearray()
     offsets = [0]
     for block in blocks.values():
