@@ -207,7 +207,7 @@ class RegisterTable:
         return self._largest(self._subclass_bits(first) & self._subclass_bits(second))
 
     def sub_register_class(self, name: str, index: str) -> str | None:
-        """The class of part `index` of the registers of a class."""
+        """LLVM's class for part `index` of a class. It may omit the parts of special members, such as `$rip`."""
         return self._class_for_index(f"class-parts/{name}", index)
 
     def subclass_with_sub_register(self, name: str, index: str) -> str | None:

@@ -76,7 +76,7 @@ def pack(records: Mapping[str, object]) -> bytes:
     bound = previous = ""
     for key in sorted(records):
         if len(blocks[bound]) >= BLOCK_BYTES:
-            bound = key[: len(os.path.commonprefix([previous, key])) + 1]
+            bound = _shortest_prefix_above(previous, key)
             blocks[bound] = "\n"
         blocks[bound] += f"{key}\t{json.dumps(records[key], separators=(',', ':'))}\n"
         previous = key
@@ -86,3 +86,8 @@ def pack(records: Mapping[str, object]) -> bytes:
         body += zlib.compress(block.encode(), zlib.Z_BEST_COMPRESSION)
         offsets.append(len(body))
     return json.dumps([list(blocks), offsets]).encode() + b"\n" + body
+
+
+def _shortest_prefix_above(previous: str, key: str) -> str:
+    """Keys can be hundreds of characters long, and every start of the program reads all the bounds."""
+    return next(key[:length] for length in range(1, len(key) + 1) if key[:length] > previous)

@@ -32,7 +32,9 @@ NAME_WITNESSES = {
     "EXP": "tgt src0 src1 src2 src3 vm compr en",
     "IMAGE_SAMPLE_V1_V1": "vdata vaddr srsrc ssamp dmask unorm cpol r128 tfe lwe da d16",
     "IMAGE_LOAD_V1_V2_nsa_gfx10": "vdata vaddr0 vaddr1 srsrc dmask dim unorm cpol r128 a16 tfe lwe d16",
-    "IMAGE_SAMPLE_D_V1_V4_gfx12": "vdata vaddr0 vaddr1 vaddr2 vaddr3 rsrc samp dmask dim unorm cpol r128 a16 tfe lwe d16",
+    "IMAGE_SAMPLE_D_V1_V4_gfx12": (
+        "vdata vaddr0 vaddr1 vaddr2 vaddr3 rsrc samp dmask dim unorm cpol r128 a16 tfe lwe d16"
+    ),
 }
 
 # "reg_imm" takes a register, an inline constant or a literal; "reg_inline" no literal; "kimm" only a literal.
@@ -76,10 +78,12 @@ FILE_WITNESSES = {"sgpr": "sgpr_32", "vgpr": "vgpr_32", "agpr": "agpr_32"}
 # How many of these a function may use depends on the function, so none counts as always reserved.
 GENERAL_REGISTER = re.compile(r"\$[sva]gpr\d")
 
+WRONGLY_COMMUTABLE = {"V_PK_MOV_B32"}  # src0 gives the low half of the result and src1 the high half
+
 ASSEMBLER = "llvm-mc-22"
 GENERIC_GPUS = {"": "gfx600", "generic": "gfx600", "generic-hsa": "gfx700"}  # the assembler needs a real one
 UNSUPPORTED_ERROR = re.compile(r":(\d+):\d+: error: (?:instruction not supported|invalid instruction)")
-LATER_ENCODING = re.compile(r"_(vi|gfx(8|9|1\d)\w*)$")
+LATER_ENCODING = re.compile(r"_(sdwa|dpp|vi$|gfx(8|9|1\d))")
 
 
 def name_numbers(witnessed: Iterable[tuple[int, str]]) -> dict[int, str]:
@@ -127,9 +131,17 @@ def annotate_opcodes(dumper: Dumper, opcodes: dict[str, Any], cpus: list[str]) -
 
 def _related(name: str, facts: dict[str, Any], related: dict[str, str]) -> dict[str, str]:
     commuted = related.pop("commuted", name)
-    if "is_commutable" in facts["flags"] and {"src0", "src1"} <= facts["index"].keys():
-        related["commuted"] = commuted
-    return related
+    return {**related, "commuted": commuted} if _can_commute(name, facts) else related
+
+
+def _can_commute(name: str, facts: dict[str, Any]) -> bool:
+    """LLVM's flag alone claims too much: encoded opcodes lack their reversed twins, and DPP permutes only src0."""
+    return (
+        {"is_commutable", "is_pseudo"} <= set(facts["flags"])
+        and {"src0", "src1"} <= facts["index"].keys()
+        and "DPP" not in facts["traits"]
+        and name not in WRONGLY_COMMUTABLE
+    )
 
 
 def _support(dumper: Dumper, cpu: str, names: Iterable[str]) -> list[bool]:

@@ -31,7 +31,9 @@ def back_end_records(dumper: Dumper, back_end: BackEnd) -> Records:
         amdgpu.annotate_opcodes(dumper, opcodes, survey.cpus)
         files = amdgpu.class_files({found["name"]: found for found in registers["classes"]})
         kinds = amdgpu.operand_kinds(opcodes)
-        reserved = [each for each in reserved if not amdgpu.GENERAL_REGISTER.match(registers["registers"][each]["name"])]
+        reserved = [
+            each for each in reserved if not amdgpu.GENERAL_REGISTER.match(registers["registers"][each]["name"])
+        ]
     records["reserved"] = runs(reserved)
     add_registers(records, registers, sizes, files)
     add_opcodes(records, opcodes, kinds)

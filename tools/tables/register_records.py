@@ -51,7 +51,7 @@ def _minimal_class(classes: list[Any], holders: list[int]) -> int:
 def _add_indices(records: Records, facts: Any, sizes: dict[str, Any]) -> None:
     names = records["index-names"] = facts["index_names"]
     for number, name in list(enumerate(names))[1:]:
-        records[f"index/{name}"] = {mode: found["indices"][number] for mode, found in sizes.items()}
+        records[f"index/{name}"] = [number, {mode: found["indices"][number] for mode, found in sizes.items()}]
     composed: dict[str, dict[str, str]] = {}
     for outer, inner, result in facts["compositions"]:
         if result:
@@ -75,7 +75,15 @@ def _add_classes(records: Records, facts: Any, sizes: dict[str, Any], files: dic
             "members": runs(found["members"]),
             "order": runs(found["order"]),
         }
-        records[f"class-parts/{name}"] = {indices[index]: names[part] for index, part in found["parts"]}
-        records[f"class-with-part/{name}"] = {indices[index]: names[sub] for index, sub in found["with_part"]}
+        records[f"class-parts/{name}"] = _indices_by_class(found["parts"], names)
+        records[f"class-with-part/{name}"] = _indices_by_class(found["with_part"], names)
         records[f"class-wholes/{name}"] = {indices[index]: hex_bit_set(wholes) for index, wholes in found["wholes"]}
     records["banks"] = {bank: [names[number] for number in covered] for bank, covered in facts["banks"].items()}
+
+
+def _indices_by_class(answers: list[list[int]], class_names: list[str]) -> dict[str, str]:
+    """Many indices give the same class, so (index, class) pairs are stored as a set of indices for each class."""
+    indices: dict[str, list[int]] = {}
+    for index, number in answers:
+        indices.setdefault(class_names[number], []).append(index)
+    return {name: hex_bit_set(numbers) for name, numbers in indices.items()}

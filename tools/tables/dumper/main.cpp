@@ -37,7 +37,6 @@ int main(int Count, char **Arguments) {
   Empty.setDataLayout(Machine->createDataLayout());
   auto *Signature = FunctionType::get(Type::getVoidTy(Context), false);
   Function *Dummy = Function::Create(Signature, Function::ExternalLinkage, "probe", Empty);
-  Dummy->addFnAttr("frame-pointer", "all");
   MachineModuleInfo ModuleInfo(Machine);
   MachineFunction &Body = ModuleInfo.getOrCreateMachineFunction(*Dummy);
   const TargetSubtargetInfo &Subtarget = Body.getSubtarget();

@@ -12,7 +12,7 @@
 
 using namespace llvm;
 
-// An empty function with a frame pointer, and the subtarget that compiles it.
+// An empty function, and the subtarget that compiles it.
 struct Subject {
   const TargetMachine &Machine;
   MachineFunction &Function;

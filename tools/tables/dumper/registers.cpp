@@ -1,6 +1,7 @@
 // Registers, sub-register indices, classes and banks. All are referred to by LLVM's numbers.
 #include "probe.h"
 
+#include "llvm/CodeGen/MachineFrameInfo.h"
 #include "llvm/CodeGen/RegisterBank.h"
 #include "llvm/CodeGen/RegisterBankInfo.h"
 #include "llvm/CodeGen/TargetLowering.h"
@@ -94,6 +95,12 @@ static json::Object banks(const Subject &S) {
   return All;
 }
 
+// A frame of varying size forces one.
+static unsigned framePointer(const Subject &S) {
+  S.Function.getFrameInfo().CreateVariableSizedObject(Align(1), nullptr);
+  return S.Registers.getFrameRegister(S.Function).id();
+}
+
 static Probe RegistersProbe("registers", [](const Subject &S) -> json::Value {
   const TargetRegisterInfo &Registers = S.Registers;
   json::Array IndexNames{""}, Classes, CalleeSaved;
@@ -114,7 +121,7 @@ static Probe RegistersProbe("registers", [](const Subject &S) -> json::Value {
                       {"masks", std::move(Masks)},
                       {"callee_saved", std::move(CalleeSaved)},
                       {"stack_pointer", S.Subtarget.getTargetLowering()->getStackPointerRegisterToSaveRestore().id()},
-                      {"frame_pointer", Registers.getFrameRegister(S.Function).id()}};
+                      {"frame_pointer", framePointer(S)}};
 });
 
 // A class aligned to less than a byte has the logarithm of zero for its alignment.

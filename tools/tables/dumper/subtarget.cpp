@@ -1,6 +1,8 @@
 // CPUs and features.
 #include "probe.h"
 
+#include "llvm/CodeGen/MachineFrameInfo.h"
+
 static json::Array featureNames(const Subject &S, const FeatureBitset &Bits) {
   json::Array Names;
   for (const SubtargetFeatureKV &Feature : S.Subtarget.getAllProcessorFeatures())
@@ -23,6 +25,8 @@ static Probe BackEndProbe("back-end", [](const Subject &S) -> json::Value {
 });
 
 static Probe SubtargetProbe("subtarget", [](const Subject &S) -> json::Value {
+  // AArch64 reserves its frame pointer until this is known.
+  S.Function.getFrameInfo().setMaxCallFrameSize(0);
   json::Array Reserved;
   BitVector ReservedBits = S.Registers.getReservedRegs(S.Function);
   for (unsigned Number : ReservedBits.set_bits())
