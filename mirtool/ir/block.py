@@ -171,7 +171,7 @@ class Block:
             later.prev = earlier
 
     def _keep_comments(self, inst: Instruction) -> None:
-        own_line = (self.function.indent * 2 + inst.comment + self.function.line_end,) if inst.comment else ()
+        own_line = (self.function.code_indent + inst.comment + self.function.line_end,) if inst.comment else ()
         in_bundle_end = (line.replace("}", "", 1) if line.lstrip()[:1] == "}" else line for line in inst.bundle_end)
         kept = (*inst.above, *own_line, *(line for line in in_bundle_end if line.strip()))
         if inst.next is None:

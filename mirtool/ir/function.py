@@ -55,7 +55,9 @@ class Function:
         self.frame = Frame(header)
         self.version = 0  # grows with every change to the body
         self.cfg_version = 0
-        self.indent = "  "  # of a block's label; instructions get twice that
+        self.indent = "  "  # of a block's label
+        self.code_indent = "    "
+        self.body_as_read = ""
         self.line_end = header.line_end  # "\r" in a CRLF file
         self.preamble: tuple[str, ...] = ()  # the comment and blank lines before the first block
         self.call_sites: dict[tuple[int, int], Instruction] = {}  # by the place that the header gives them
@@ -164,7 +166,7 @@ class Function:
         self._following.pop(block, None)
         self._relink(position - 1)
         lines = [(line.comment if line.kind else line.text) or "" for line in block.heading] + list(block.below)
-        comments = tuple(self.indent * 2 + line.strip() + self.line_end for line in lines if line.strip())
+        comments = tuple(self.code_indent + line.strip() + self.line_end for line in lines if line.strip())
         if position:
             self.blocks[position - 1].below += comments
         else:

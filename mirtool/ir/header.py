@@ -18,6 +18,12 @@ def _key_pattern(indent: str, key: str) -> re.Pattern[str]:
     return re.compile(rf"\n{indent}{key}[ \t]*:[ \t]*(?P<value>[^\n]*{own_lines})")
 
 
+@lru_cache(maxsize=16)
+def body_key(indent: str) -> re.Pattern[str]:
+    """The `body:` line, with the line break before it."""
+    return re.compile(rf"\n{indent}body[ \t]*:[ \t]*(?P<value>[^\n]*)")
+
+
 _WORD = re.compile(r"(\w[\w.$-]*)\s*")
 _TRAILING_COMMENTS = re.compile(r"(?:\r?\n[ \t]*(?:#[^\r\n]*)?)*\r?\Z")
 
@@ -25,7 +31,9 @@ _TRAILING_COMMENTS = re.compile(r"(?:\r?\n[ \t]*(?:#[^\r\n]*)?)*\r?\Z")
 class Header:
     """Scalars decode to strings, as LLVM's reader sees them. Decoded values are shared: do not change them."""
 
-    def __init__(self, text: str, line: int, indent: str = "", line_end: str = "") -> None:
+    def __init__(self, text: str, line: int, indent: str = "", line_end: str = "", body_lines: int = 0) -> None:
+        """`text` is the function's document, which starts at `line`, without the `body_lines` after `body: |`."""
+        self._body_lines = body_lines
         self._text = "\n" + text  # so that the first key is found like any other
         self._original = self._text
         self.line = line
@@ -43,7 +51,10 @@ class Header:
     def line_of(self, key: str) -> int:
         """The key's line in the file; the function's first line if it has no such key."""
         found = _key_pattern(self.indent, key).search(self._original)
-        return self.line + (self._original.count("\n", 0, found.start()) if found else 0)
+        if found is None:
+            return self.line
+        follows_body = body_key(self.indent).search(self._original, 0, found.start())
+        return self.line + self._original.count("\n", 0, found.start()) + (self._body_lines if follows_body else 0)
 
     def raw(self, key: str) -> str | None:
         """The text after `key:`, up to the next key."""
@@ -91,11 +102,8 @@ class Header:
         elif self.get(key) != value:
             self.set_raw(key, re.sub(r"[^\s#]*", value, raw, count=1))
 
-    def append_entry(self, key: str, entry: str) -> None:
-        """Add an item, such as `{ id: 0 }`, to a list."""
-        self.append_entries(key, [entry])
-
     def append_entries(self, key: str, entries: list[str]) -> None:
+        """Add items, such as `{ id: 0 }`, to a list."""
         if self.raw(key) is None:
             self._add(key, f"[]{self.line_end}")
         raw = self.raw(key) or ""
@@ -129,7 +137,7 @@ class Header:
             self.set_raw(key, f"{first_line}\n{line}{newline}{rest}")
 
     def _add(self, key: str, raw: str) -> None:
-        body = re.search(rf"\n{self.indent}body[ \t]*:", self._text)
+        body = body_key(self.indent).search(self._text)
         position = body.start() if body else len(self._text.rstrip("\n"))
         self._replace(position, position, f"\n{self.indent}{key + ':':<16} {raw}")
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from mirtool.errors import MirError
 from mirtool.machine import RegisterClass
 
 from .declarations import Declarations
@@ -64,6 +66,17 @@ class Registers:
     def undefined(self) -> list[str]:
         """The registers that are used but never written."""
         return [name for name, uses in self._uses.items() if uses and not self._defs.get(name)]
+
+    def unclassified(self) -> list[str]:
+        """The registers whose class no line of the body spells."""
+        missing = {*self._defs, *self._uses, *self._debug_uses} - self.classes.keys()
+        return [name for name in self.names() if name in missing] if missing else []
+
+    def error(self, name: str, message: str) -> MirError:
+        """An error that points at a register's first mention."""
+        inst = min(self.mentions(name), key=lambda inst: inst.line)
+        found = re.search(rf"{re.escape(name)}(?![\w$-])", inst.text or "")
+        return MirError(message, inst.line, found.start() + 1 if found else 1)
 
     def register_class(self, name: str) -> RegisterClass | None:
         """The tables' class of a virtual register; None for a bank, a physical register or an unknown class."""

@@ -1,0 +1,4 @@
+from mirtool.cli import main
+
+if __name__ == "__main__":
+    main()

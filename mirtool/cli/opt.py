@@ -1,0 +1,98 @@
+"""`mirtool opt`."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import click
+
+from mirtool.pipeline.files import FileRun
+from mirtool.pipeline.registry import parse_passes
+from mirtool.pipeline.runner import Pipeline, Step
+from mirtool.targets.selection import TargetFlags
+
+from . import options
+from .rewriting import rewrite_files, write_rewritten
+from .streams import STANDARD_STREAM
+from .terminal import show_diff, show_table
+
+
+@click.command(epilog="Example: mirtool opt kernel.mir --passes=fold,lower-cf -o out.mir")
+@options.files_argument
+@click.option("--passes", "-passes", default="", metavar="A,B<OPTION>", help="The passes to run, in order.")
+@options.output_option
+@options.in_place_option
+@options.function_option
+@options.jobs_option
+@click.option("--diff", is_flag=True, help="Print what changed instead of the result.")
+@click.option("--diff-each", is_flag=True, help="Print what each pass changed.")
+@click.option("--stats", is_flag=True, help="Count the rewrites of each pass.")
+@click.option("--time-passes", is_flag=True, help="Time each pass.")
+@options.target_options
+def command(
+    files: tuple[str, ...],
+    passes: str,
+    output: str | None,
+    in_place: bool,
+    patterns: tuple[str, ...],
+    jobs: int | None,
+    diff: bool,
+    diff_each: bool,
+    stats: bool,
+    time_passes: bool,
+    target: TargetFlags,
+) -> None:
+    """Run passes on MIR files. What no pass touches is written back byte for byte."""
+    files = files or (STANDARD_STREAM,)
+    options.check_destination(files, output, in_place)
+    pipeline = Pipeline(parse_passes(passes), keep_each=diff_each)
+    rewritten = rewrite_files(files, pipeline, target if pipeline.passes else None, patterns, jobs)
+    for source, run in rewritten:
+        if in_place or output is not None or not (diff or diff_each):
+            write_rewritten(source, "".join(run.pieces()), output, in_place)
+    for source, run in rewritten:
+        if diff or diff_each:
+            _show_diffs(source.name, run, diff_each)
+    steps = [step for _, run in rewritten for outcome in run.outcomes.values() for step in outcome.steps]
+    if stats:
+        _show_counts(steps)
+    if time_passes:
+        _show_times(steps)
+
+
+def _show_diffs(name: str, run: FileRun, each: bool) -> None:
+    from mirtool.compare.unified import unified_diff
+
+    before = run.pieces({})
+    for label, after in _stages(run) if each else [("", run.pieces())]:
+        show_diff(unified_diff(before, after, name, f"{name}\tafter {label}" if label else name))
+        before = after
+
+
+def _stages(run: FileRun) -> Iterator[tuple[str, list[str]]]:
+    """The whole file after each pass. A prerequisite that only some functions needed is a stage of its own."""
+    stages: defaultdict[tuple[int, bool, str], dict[str, str]] = defaultdict(dict)
+    for function, outcome in run.outcomes.items():
+        for step in outcome.steps:
+            stages[step.position, not step.is_prerequisite, step.name][function] = step.text or ""
+    texts: dict[str, str] = {}
+    for key in sorted(stages, key=lambda key: key[:2]):
+        texts.update(stages[key])
+        yield key[2], run.pieces(texts)
+
+
+def _show_counts(steps: list[Step]) -> None:
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for step in steps:
+        counts[step.name].update(step.counts)
+    rows = [(name, rule, count) for name, rules in counts.items() for rule, count in sorted(rules.items()) if count]
+    show_table(sys.stderr, ["pass", "rule", ">count"], rows)
+
+
+def _show_times(steps: list[Step]) -> None:
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for step in steps:
+        seconds[step.name] += step.seconds
+    show_table(sys.stderr, ["pass", ">seconds"], [(name, f"{total:.3f}") for name, total in seconds.items()])

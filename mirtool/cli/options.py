@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import click
+
+from mirtool.targets.selection import TargetFlags
+
+from .streams import STANDARD_STREAM
+
+Callback = Callable[..., None]
+
+INPUT_PATH = click.Path(allow_dash=True, readable=False)  # reading it reports the errors
+
+files_argument = click.argument("files", nargs=-1, type=INPUT_PATH, metavar="[FILE]...")
+function_option = click.option(
+    "--function", "patterns", multiple=True, metavar="GLOB", help="Only the functions whose names match."
+)
+output_option = click.option("-o", "--output", type=INPUT_PATH, metavar="OUT", help="Write the result to this file.")
+in_place_option = click.option("-i", "--in-place", is_flag=True, help="Replace each input file with its result.")
+jobs_option = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Worker processes. Default: every core, for large input.",
+)
+
+
+def target_options(callback: Callback) -> Callback:
+    """Adds llc's target flags, and passes them on as one argument, `target`."""
+
+    @click.option(
+        "--mtriple", "-mtriple", default="", metavar="TRIPLE", help="Target triple, such as amdgcn-amd-amdhsa."
+    )
+    @click.option("--mcpu", "-mcpu", default="", metavar="CPU", help="Target CPU, such as gfx90a.")
+    @click.option("--mattr", "-mattr", multiple=True, metavar="+A,-B", help="Target features to add or remove.")
+    @wraps(callback)
+    def with_target(mtriple: str, mcpu: str, mattr: tuple[str, ...], **arguments: Any) -> None:
+        callback(target=TargetFlags(mtriple, mcpu, ",".join(mattr)), **arguments)
+
+    return with_target
+
+
+def check_destination(files: Sequence[str], output: str | None, in_place: bool) -> None:
+    if in_place and output is not None:
+        raise click.UsageError("give either -o or --in-place, not both")
+    if in_place and STANDARD_STREAM in files:
+        raise click.UsageError("--in-place needs a file, not standard input")
+    if output is not None and len(files) > 1:
+        raise click.UsageError("-o takes one input file; use --in-place for several")

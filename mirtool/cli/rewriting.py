@@ -1,0 +1,47 @@
+"""What `opt` and `fmt` share: run a pipeline on every file, and only then write anything."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from mirtool.pipeline.files import FileRun, require_matches, run_files, select_tasks, target_warnings
+from mirtool.pipeline.runner import Pipeline
+from mirtool.targets.selection import TargetFlags
+
+from .messages import BAD_INPUT, SourceError, report, report_error
+from .streams import Source, read_source, write_result
+from .terminal import with_progress
+
+Rewritten = list[tuple[Source, FileRun]]
+
+
+def rewrite_files(
+    paths: Sequence[str], pipeline: Pipeline, target: TargetFlags | None, patterns: Sequence[str], jobs: int | None
+) -> Rewritten:
+    """Reports the first error of each file and exits if there is any."""
+    sources = [read_source(path) for path in paths]
+    modules = [source.module() for source in sources]
+    require_matches(modules, patterns)
+    runs = [FileRun(module, select_tasks(module, target, patterns)) for module in modules]
+    for warning in target_warnings(task for run in runs for task in run.tasks):
+        report("warning", warning)
+    run_files(pipeline, runs, jobs, with_progress)
+    rewritten = list(zip(sources, runs, strict=True))
+    errors = [SourceError(source.name, source.text, run.error) for source, run in rewritten if run.error]
+    for error in errors:
+        report_error(error)
+    if errors:
+        raise click.exceptions.Exit(BAD_INPUT)
+    for source, run in rewritten:
+        for note in run.notes:
+            report("note", note.message, f"{source.name}:{note.line}" if note.line else source.name)
+    return rewritten
+
+
+def write_rewritten(source: Source, text: str, output: str | None, in_place: bool) -> None:
+    if not in_place:
+        write_result(output, text)
+    elif text != source.text:
+        write_result(source.path, text)

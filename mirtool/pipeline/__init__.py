@@ -1,0 +1,1 @@
+"""Runs a list of passes over a file."""

@@ -1,0 +1,91 @@
+"""Runs a pipeline over whole files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import partial
+
+from mirtool.errors import MirError, suggestion
+from mirtool.ir import IrFunction
+from mirtool.machine import generic_machine
+from mirtool.passes.base import Note
+from mirtool.syntax import Module
+from mirtool.targets.selection import TargetChooser, TargetFlags
+
+from .runner import Outcome, Pipeline, Task, run_task
+from .workers import available_cores, map_in_workers
+
+_WORTH_WORKERS = 300_000  # characters; below this, starting workers costs more than they save
+
+Progress = Callable[[Iterable[Outcome], int], Iterable[Outcome]]
+
+
+@dataclass
+class FileRun:
+    """One file's share of a run."""
+
+    module: Module
+    tasks: list[Task]
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by function
+
+    @property
+    def error(self) -> MirError | None:
+        return next((outcome.error for outcome in self.outcomes.values() if outcome.error), None)
+
+    @property
+    def notes(self) -> list[Note]:
+        return list(dict.fromkeys(note for outcome in self.outcomes.values() for note in outcome.notes))
+
+    def pieces(self, texts: Mapping[str, str] | None = None) -> list[str]:
+        """The file, cut as the input was, with the functions' final texts or with the given ones."""
+        if texts is None:
+            texts = {name: outcome.text for name, outcome in self.outcomes.items()}
+        return [piece if isinstance(piece, str) else texts.get(piece.name, piece.text) for piece in self.module.pieces]
+
+
+def select_tasks(module: Module, flags: TargetFlags | None, patterns: Sequence[str] = ()) -> list[Task]:
+    """The functions whose names match a pattern, or all. With `flags` None, no target is looked for."""
+    documents = [document for document in module.documents if not patterns or _matches(document.name, patterns)]
+    if flags is None:
+        return [Task(document, generic_machine(), IrFunction()) for document in documents]
+    chooser = TargetChooser(module, flags)
+    facts = [module.embedded.function(document.name) for document in documents]
+    return [Task(document, chooser.machine(ir), ir) for document, ir in zip(documents, facts, strict=True)]
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def require_matches(modules: Iterable[Module], patterns: Sequence[str]) -> None:
+    names = [document.name for module in modules for document in module.documents] if patterns else []
+    for pattern in patterns:
+        if not any(_matches(name, [pattern]) for name in names):
+            raise MirError(f"no function matches '{pattern}'{suggestion(pattern, names)}")
+
+
+def target_warnings(tasks: Iterable[Task]) -> list[str]:
+    return [
+        f"unknown CPU '{machine.cpu}' is treated conservatively{suggestion(machine.cpu, machine.known_cpus)}"
+        for machine in dict.fromkeys(task.machine for task in tasks)
+        if machine.unknown_cpu
+    ]
+
+
+def default_jobs(tasks: Iterable[Task]) -> int:
+    return available_cores() if sum(len(task.document.text) for task in tasks) >= _WORTH_WORKERS else 1
+
+
+def run_files(
+    pipeline: Pipeline, runs: list[FileRun], jobs: int | None = None, progress: Progress | None = None
+) -> None:
+    """Fill in each run's outcomes. The functions of all the files share one set of workers."""
+    owners = [run for run in runs for _ in run.tasks]
+    tasks = [task for run in runs for task in run.tasks]
+    outcomes: Iterable[Outcome] = map_in_workers(partial(run_task, pipeline), tasks, jobs or default_jobs(tasks))
+    if progress is not None:
+        outcomes = progress(outcomes, len(tasks))
+    for outcome, run, task in zip(outcomes, owners, tasks, strict=True):
+        run.outcomes[task.document.name] = outcome

@@ -1,0 +1,129 @@
+"""Runs the passes on one function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import NamedTuple
+
+from mirtool.errors import MirError
+from mirtool.ir import Function, IrFunction, Property
+from mirtool.machine import Machine
+from mirtool.passes.base import Log, Note, Pass
+from mirtool.syntax import Document, print_function, read_function
+
+from .registry import PROVIDERS, pass_class
+
+_DESCRIPTIONS = {
+    Property.SSA: "SSA form",
+    Property.NO_PHIS: "code without PHIs",
+    Property.NO_VIRTUAL_REGISTERS: "allocated registers",
+    Property.LEGALIZED: "legalized code",
+    Property.TRACKS_LIVENESS: "`tracksRegLiveness: true`",
+}
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    passes: tuple[Pass, ...] = ()
+    keep_each: bool = False  # keep the function's text after every pass
+    afresh: bool = False  # print every line from the IR
+
+
+class Task(NamedTuple):
+    """All that a worker needs to know about one function."""
+
+    document: Document
+    machine: Machine
+    ir: IrFunction
+
+
+class Step(NamedTuple):
+    """One pass on one function."""
+
+    name: str
+    position: int  # in the pipeline; a prerequisite has that of the pass that needed it
+    is_prerequisite: bool
+    seconds: float
+    counts: dict[str, int]
+    text: str | None
+
+
+@dataclass
+class Outcome:
+    text: str = ""
+    steps: list[Step] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    error: MirError | None = None
+
+
+def run_task(pipeline: Pipeline, task: Task) -> Outcome:
+    """An error comes back in the outcome, so that it reaches the user in the file's order."""
+    outcome = Outcome()
+    try:
+        function = read_function(*task)
+        if pipeline.passes:
+            _require_definitions(function)
+        for position, wanted in enumerate(pipeline.passes):
+            for step in _with_prerequisites(wanted, function, outcome):
+                log, start = Log(), perf_counter()
+                step.run(function, log)
+                function.registers.release_debug_uses()
+                seconds = perf_counter() - start
+                text = print_function(function) if pipeline.keep_each else None
+                outcome.steps.append(Step(step.name, position, step is not wanted, seconds, dict(log.counts), text))
+                outcome.notes += log.notes
+        outcome.text = print_function(function, pipeline.afresh)
+    except MirError as error:
+        outcome.error = error
+    return outcome
+
+
+def _with_prerequisites(wanted: Pass, function: Function, outcome: Outcome) -> Iterator[Pass]:
+    """Lazily, because what is still missing depends on what the passes before it did."""
+    _require_target(wanted, function)
+    if not function.blocks:
+        return
+    for need in wanted.needs:
+        if function.has(need):
+            continue
+        if need not in PROVIDERS:
+            raise _unmet(wanted, need, function, [step.name for step in outcome.steps])
+        provider = pass_class(PROVIDERS[need])()
+        outcome.notes.append(Note(0, f"running {provider.name} first: {wanted.name} needs {_described(need)}"))
+        yield from _with_prerequisites(provider, function, outcome)
+    yield wanted
+
+
+def _described(need: Property) -> str:
+    return _DESCRIPTIONS.get(need, f"`{need.value}: true`")
+
+
+def _require_target(wanted: Pass, function: Function) -> None:
+    machine = function.machine
+    if wanted.targets is None or machine.arch in wanted.targets:
+        return
+    if not machine.triple:
+        example = "--mtriple=amdgcn-amd-amdhsa --mcpu=gfx90a" if "amdgpu" in wanted.targets else "--mtriple=x86_64"
+        raise function.error(f"{wanted.name} needs a target, and the file names none; give one, as in {example}")
+    raise function.error(f"{wanted.name} works on {', '.join(wanted.targets)}, not on '{machine.triple}'")
+
+
+def _unmet(wanted: Pass, need: Property, function: Function, earlier: list[str]) -> MirError:
+    message = f"{wanted.name} needs {_described(need)}"
+    if need is Property.SSA:
+        if "phi-elim" in earlier:
+            return function.error(f"{message}, which phi-elim has ended; put {wanted.name} earlier in the list")
+        if inst := function.ssa_violation():
+            return inst.error(f"{message}, but this writes a register for a second time, or only a part of one")
+    return MirError(f"{message}, which '{function.name}' does not have", function.header.line_of(need.value))
+
+
+def _require_definitions(function: Function) -> None:
+    """Where liveness is tracked, LLVM too refuses to read a register that nothing writes."""
+    for name in function.registers.undefined():
+        readers = function.registers.uses(name)
+        is_read = any(use.name == name and use.reads for inst in readers for use in inst.uses)
+        if is_read and function.has(Property.TRACKS_LIVENESS) and not function.has(Property.FAILS_VERIFICATION):
+            raise function.registers.error(name, f"virtual register {name} is never defined")

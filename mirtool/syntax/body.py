@@ -1,0 +1,190 @@
+"""Builds a function's blocks and instructions from its document."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mirtool.errors import MirError
+from mirtool.ir import NO_BANK, Block, BlockRef, Function, Instruction, IrFunction, without_target_flags
+from mirtool.ir.block import HeadingLine
+from mirtool.machine import Machine, generic_machine
+
+from .call_sites import anchor_call_sites
+from .envelope import Document
+from .shapes import Template, cut_values, shape_cache
+from .statements import Statement
+
+
+def read_function(document: Document, machine: Machine | None = None, ir: IrFunction | None = None) -> Function:
+    """Without a machine, only target-independent opcodes are understood; that is enough for printing."""
+    header, body, line = document.sections()
+    function = Function(document.name, header, machine or generic_machine(), ir or IrFunction())
+    function.body_as_read = body
+    if body:
+        _BodyReader(function).read(body.removesuffix("\n"), line)
+    anchor_call_sites(function)
+    return function
+
+
+class _BodyReader:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._block: Block | None = None
+        self._trivia: list[str] = []  # comment and blank lines that wait for what follows them
+        self._bundle: Instruction | None = None  # the first instruction of the open bundle
+        self._instructions: list[Instruction] = []
+        self._successors: dict[Block, list[tuple[BlockRef, int | None]]] = {}
+        self._block_uses: list[tuple[BlockRef, int, str]] = []
+
+    def read(self, body: str, first_line: int) -> None:
+        """The loop runs once for every line of a file, so the common instruction takes no detour."""
+        cache = shape_cache(self._function.machine)
+        shapes, classes, instructions = cache.shapes, self._function.registers.classes, self._instructions
+        keys, values = cut_values(body)
+        first = 0
+        for line, (text, key) in enumerate(zip(body.split("\n"), keys, strict=True), first_line):
+            shape = shapes.get(key)
+            if shape is None or shape.pinned:
+                shape, templates = cache.templates(key, text, line, values, first)
+            else:
+                templates = shape.templates
+            if not templates:
+                self._trivia.append(text)
+            for template in templates:
+                statement, items = template.statement, template.items.copy()
+                for position, index, fill in template.slots:
+                    items[position] = fill(values[first + index])
+                own_text = text if len(templates) == 1 else None
+                block = self._block
+                if template.kind != "instruction" or block is None:
+                    self._read_structure(statement, items, own_text, line)
+                    continue
+                inst = Instruction(statement.opcode, tuple(items), template.info)
+                inst.text, inst.line, inst.block, inst.placed = own_text, line, block, True
+                if statement.flags:
+                    inst.flags = statement.flags
+                for position, register_class in statement.classes:
+                    if classes.setdefault(items[position].name, register_class) != register_class:
+                        raise _class_conflict(inst, items[position].name, register_class)
+                if template.has_extras or self._trivia or self._bundle:
+                    self._read_extras(inst, template)
+                if block.last is None:
+                    block.first = inst
+                else:
+                    block.last.next, inst.prev = inst, block.last
+                block.last = inst
+                instructions.append(inst)
+            first += shape.value_count
+        self._finish(body)
+
+    def _read_extras(self, inst: Instruction, template: Template) -> None:
+        statement, items = template.statement, inst.operands
+        if len(items) > statement.operand_count:
+            memory_start = statement.operand_count + len(statement.attribute_names)
+            inst.operands = items[: statement.operand_count]
+            inst.attributes = tuple(zip(statement.attribute_names, items[statement.operand_count :], strict=False))
+            inst.memory = items[memory_start:]  # type: ignore[assignment]
+        for position, type in statement.types:
+            name = inst.reg(position).name
+            if self._function.registers.types.setdefault(name, type) != type:
+                raise inst.error(f"{name} has the type {self._function.registers.types[name]} elsewhere, not {type}")
+        if template.names_blocks:
+            bare = map(without_target_flags, inst.operands)
+            self._block_uses += [(ref, inst.line, inst.text or "") for ref in bare if isinstance(ref, BlockRef)]
+        if statement.comment or statement.operand_comments:
+            inst.comment, inst.operand_comments = statement.comment, statement.operand_comments
+        if self._trivia and inst.block.first is None:
+            inst.block.heading += [HeadingLine("", text) for text in self._take_trivia()]
+        elif self._trivia:
+            inst.above = self._take_trivia()
+        if self._bundle is not None:
+            if statement.opens_bundle:
+                raise inst.error("bundles cannot be nested")
+            inst.bundled = True
+        elif statement.opens_bundle:
+            self._bundle = inst
+
+    def _take_trivia(self) -> tuple[str, ...]:
+        taken = tuple(self._trivia)
+        self._trivia.clear()
+        return taken
+
+    def _read_structure(self, statement: Statement, items: list[Any], text: str | None, line: int) -> None:
+        if statement.kind == "label":
+            self._start_block(items, line)
+        block = self._block
+        if block is None:
+            raise MirError("expected a block's label, such as `bb.0:`, before this line", line)
+        if statement.kind == "bundle-end":
+            if self._bundle is None:
+                raise MirError("this '}' closes no bundle", line)
+            closing = text or f"{self._function.code_indent}}} {statement.comment}".rstrip() + self._function.line_end
+            self._bundle.bundle_end, self._bundle = (*self._take_trivia(), closing), None
+            return
+        if block.first is not None:
+            raise MirError(f"'{statement.kind}:' must come before the block's instructions", line)
+        if self._trivia:
+            block.heading += [HeadingLine("", trivia) for trivia in self._take_trivia()]
+        block.heading.append(HeadingLine(statement.kind, text, statement.comment))
+        if statement.kind == "liveins":
+            block.liveins += tuple(items)
+        elif statement.kind == "successors":
+            self._successors.setdefault(block, []).extend(zip(items, statement.probabilities, strict=True))
+            self._block_uses += [(ref, line, text or "") for ref in items]
+
+    def _start_block(self, items: list[Any], line: int) -> None:
+        (number, name), *attributes = items
+        if self._function.has_block(number):
+            raise MirError(f"bb.{number} is defined twice", line)
+        self._end_block()
+        self._block = self._function.add_block(Block(self._function, number, name, tuple(attributes)))
+        self._block.line = line
+
+    def _end_block(self) -> None:
+        if self._bundle is not None:
+            raise self._bundle.error("this bundle has no closing '}'")
+        if self._block is None:
+            self._function.preamble = self._take_trivia()
+        else:
+            self._block.below = self._take_trivia()
+
+    def _finish(self, body: str) -> None:
+        self._end_block()
+        function = self._function
+        first_line = body.lstrip(" \r\n")
+        function.indent = body[: len(body) - len(first_line)].rpartition("\n")[2]
+        sample = self._instructions[0].text if self._instructions else None
+        function.code_indent = sample[: len(sample) - len(sample.lstrip())] if sample else function.indent + "  "
+        function.registers.index(self._instructions)
+        self._connect_blocks()
+        self._complete_classes()
+
+    def _connect_blocks(self) -> None:
+        function = self._function
+        for ref, line, text in self._block_uses:
+            if not function.has_block(ref.number):
+                raise MirError(f"there is no block bb.{ref.number}", line, max(text.find(str(ref)), 0) + 1)
+        for block in function.blocks:
+            if block in self._successors:
+                block.successors = [function.block(ref.number) for ref, _ in self._successors[block]]
+                block.probabilities = [share for _, share in self._successors[block]]
+            else:
+                block.successors = block.implied_successors()
+                block.probabilities = [None] * len(block.successors)
+            for successor in dict.fromkeys(block.successors):
+                successor.predecessors.append(block)
+
+    def _complete_classes(self) -> None:
+        """A register whose class no line spells has it from the header, or is generic."""
+        registers = self._function.registers
+        for name in registers.unclassified():
+            declared = registers.declarations.classes.get(name)
+            if declared is None and name not in registers.types:
+                problem = "has no class" if registers.defs(name) else "is never defined"
+                raise registers.error(name, f"virtual register {name} {problem}")
+            registers.classes[name] = declared or NO_BANK
+
+
+def _class_conflict(inst: Instruction, name: str, register_class: str) -> MirError:
+    earlier = inst.block.function.registers.classes[name]
+    return inst.error(f"{name} has the class '{earlier}' elsewhere, not '{register_class}'")

@@ -1,0 +1,47 @@
+"""Keeps the header's `callSites:` and `calledGlobals:`, which name a call by its position, on their calls."""
+
+from __future__ import annotations
+
+import re
+
+from mirtool.ir import Function
+
+_KEYS = ("callSites", "calledGlobals")
+_ENTRY = re.compile(r"\n[ \t]*- +(?=\{?\s*bb:)(?:(?!\n[ \t]*- +\{?\s*bb:).)*", re.S)
+_PLACE = re.compile(r"(\bbb:\s*)(\d{1,9})(,?\s*offset:\s*)(\d{1,9})")
+
+
+def anchor_call_sites(function: Function) -> None:
+    lists = "".join(function.header.raw(key) or "" for key in _KEYS)
+    wanted = {(int(place[2]), int(place[4])) for place in _PLACE.finditer(lists)}
+    if wanted:
+        for position, block in enumerate(function.blocks):
+            for offset, inst in enumerate(block):
+                if (position, offset) in wanted:
+                    function.call_sites[position, offset] = inst
+
+
+def write_call_sites(function: Function) -> None:
+    """Move each entry to where its call is now, and drop it if the call is gone."""
+    if not function.call_sites:
+        return
+    places = {
+        inst: (position, offset) for position, block in enumerate(function.blocks) for offset, inst in enumerate(block)
+    }
+
+    def moved(place: re.Match[str]) -> str:
+        call = function.call_sites.get((int(place[2]), int(place[4])))
+        if call not in places:
+            return place[0]
+        position, offset = places[call]
+        return f"{place[1]}{position}{place[3]}{offset}"
+
+    def kept(entry: re.Match[str]) -> str:
+        place = _PLACE.search(entry[0])
+        call = function.call_sites.get((int(place[2]), int(place[4]))) if place else None
+        return entry[0] if call is None or call in places else ""
+
+    for key in _KEYS:
+        if raw := function.header.raw(key):
+            function.header.set_raw(key, _PLACE.sub(moved, _ENTRY.sub(kept, raw)) or "[]")
+    function.call_sites = {places[call]: call for call in function.call_sites.values() if call in places}
