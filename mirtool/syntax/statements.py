@@ -116,7 +116,7 @@ class StatementBuilder:
 
     def label(self, children: Children) -> Statement:
         label = self._made_from(children[0], Label(*_indexed(children[0])))
-        return Statement("label", (label, *filter(None, children[1:])))
+        return Statement("label", (label, *children[1:]))
 
     def block_attribute(self, children: Children) -> str:
         if not children[0].startswith("%") and children[0] not in _BLOCK_ATTRIBUTES:
