@@ -29,7 +29,6 @@ class Dce(Pass):
             inst.erase()
         if dead:
             log.count("dead-instruction", len(dead))
-            function.registers.release_debug_uses()
 
 
 def is_removable(inst: Instruction) -> bool:

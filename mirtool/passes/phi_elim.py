@@ -59,9 +59,11 @@ class _Elimination:
         self._copy = describe(function.machine, "COPY", (Reg("%0", is_def=True), Reg("%0")))
 
     def run(self, phis: dict[Block, list[Instruction]]) -> None:
-        for found in phis.values():
-            for phi in found:
-                _check_shape(phi)
+        every_phi = [phi for found in phis.values() for phi in found]
+        for phi in every_phi:
+            _check_shape(phi)
+        if "unused-phi" not in self._disabled and self._erase_unused(every_phi):
+            phis = {block: found for block in phis if (found := block.phis)}
         # With lanes, a block on an edge would run under the wrong mask, and no two-address choice hangs on a kill.
         if not self._hooks.has_lanes:
             names = {value.name: None for found in phis.values() for phi in found for value in phi.uses}
@@ -72,7 +74,20 @@ class _Elimination:
             self._receive(block, found)
         for block, transfers in self._transfers.items():
             self._send(block, transfers)
-        self._registers.release_debug_uses()
+
+    def _erase_unused(self, phis: list[Instruction]) -> bool:
+        """Erase the PHIs that nothing reads, and those that only they read. True if there were any."""
+        erased = 0
+        pending = list(phis)
+        while pending:
+            phi = pending.pop()
+            if phi.placed and not self._registers.uses(phi.reg(0).name):
+                phi.erase()
+                erased += 1
+                pending += [maker for value in phi.uses for maker in self._registers.defs(value.name) if maker.is_phi]
+        if erased:
+            self._log.count("unused-phi", erased)
+        return bool(erased)
 
     def _split_edges(self, phis: dict[Block, list[Instruction]], liveness: VirtualLiveness) -> None:
         """Give a copy a block of its own where its source lives on along another edge, so that the two can merge."""
@@ -104,10 +119,6 @@ class _Elimination:
         masks = {operand.name for inst in block.terminators for operand in inst.uses} if self._hooks.has_lanes else ()
         for phi in sorted(phis, key=lambda phi: phi.reg(0).name not in masks) if masks else phis:
             result = phi.reg(0).name
-            if not self._registers.uses(result) and "unused-phi" not in self._disabled:
-                self._log.count("unused-phi")
-                continue
-            self._log.count("phi")
             carrier = self._carry(phi)
             is_early = result in early_reads
             # An early copy misses the lanes that the prologue switches on, so a vector is copied again.
@@ -118,6 +129,7 @@ class _Elimination:
                 self._place(phi, result, Reg(carrier, kill=True) if carrier else None, block, after_prologue)
         for phi in phis:
             phi.erase()
+        self._log.count("phi", len(phis))
 
     def _carry(self, phi: Instruction) -> str | None:
         """Make the PHI's carrier; None if no edge brings a value."""
