@@ -5,7 +5,7 @@ from mirtool.ir import Function, Instruction, Reg
 from mirtool.passes.base import Log
 from mirtool.passes.dead_code import erase_if_dead
 
-from .registry import Plans, enabled_offers, plans_without
+from .registry import Plan, enabled_offers, plans_without
 from .state import Folder
 from .substitution import fold_operands
 
@@ -21,24 +21,26 @@ def fold_function(function: Function, log: Log, disabled: frozenset[str]) -> Non
                 continue
             if inst in readers:
                 fold_operands(folder, inst, offers, plans)
-            while _apply_rule(folder, inst, plans) and inst.placed:
+                plan = plans[inst.info]
+            while plan.rules and _apply_rule(folder, inst, plan) and inst.placed:
                 fold_operands(folder, inst, offers, plans)
-            if inst.placed and (name := _learn(folder, inst, plans)):
+                plan = plans[inst.info]
+            if plan.facts and inst.placed and (name := _learn(folder, inst, plan)):
                 readers.update(function.registers.uses(name))
     _erase_dead(folder)
 
 
-def _apply_rule(folder: Folder, inst: Instruction, plans: Plans) -> bool:
-    for name, _, action in plans[inst.info].rules:
+def _apply_rule(folder: Folder, inst: Instruction, plan: Plan) -> bool:
+    for name, _, action in plan.rules:
         if action(folder, inst):
             folder.log.count(name)
             return True
     return False
 
 
-def _learn(folder: Folder, inst: Instruction, plans: Plans) -> str | None:
+def _learn(folder: Folder, inst: Instruction, plan: Plan) -> str | None:
     """Record what `inst` puts in its register, and answer that register."""
-    for _, _, action in plans[inst.info].facts:
+    for _, _, action in plan.facts:
         result = inst.operands[0]
         if type(result) is Reg and result.name[0] == "%" and (value := action(folder, inst)):
             folder.known[result.name] = value

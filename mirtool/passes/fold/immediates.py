@@ -1,6 +1,10 @@
 """Constants: where they come from, and how they go into their uses."""
 
+from functools import cache, lru_cache
+from typing import NamedTuple
+
 from mirtool.ir import Imm, Instruction, Operand, Reg, SubRegisterIndex
+from mirtool.machine import Machine, Opcode
 from mirtool.targets.amdgpu.constants import OperandType, fits, is_exact_literal, is_inline, signed
 from mirtool.targets.amdgpu.encoding import Slot, encoding_of
 
@@ -19,19 +23,33 @@ GENERAL_REGISTERS = ("$vgpr", "$sgpr")
 PLAIN_ENCODINGS = frozenset({"SOP1", "SOP2", "SOPC", "VOP1", "VOP2", "VOPC", "VOP3", "MUBUF", "MTBUF"})
 SELECTING_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP"})
 SELECTS_HIGH_HALF = 4  # op_sel, among a source's modifiers
+MATRIX_TRAITS = frozenset({"IsMAI", "IsWMMA", "IsSWMMAC"})
 LITERAL_COST = 2
+REMEMBERED_SPELLINGS = 4096
+
+
+class Spelling(NamedTuple):
+    """How one slot can hold one constant."""
+
+    inline: Imm | None = None
+    literal: Imm | None = None
+
+
+NO_SPELLING = Spelling()
 
 
 @fact(MOVE)
 def moved_constant(folder: Folder, inst: Instruction) -> Constant | None:
     info = inst.info
     source = info.index.get("src0", 1)
+    operand = inst.operands[source]
+    if type(operand) is not Imm or not is_plain(inst):
+        return None
     for position in range(1, len(info.operands)):
         if position != source and inst.operands[position] != Imm(0):  # a modifier
             return None
     bits = folder.bits(inst.reg(0))
-    value = folder.number(inst.operands[source], inst, bits) if bits and is_plain(inst) else None
-    return None if value is None else Constant(value, bits)
+    return Constant.of(operand.value, bits) if bits else None
 
 
 @fact("COPY")
@@ -59,23 +77,13 @@ def assembled_constant(folder: Folder, inst: Instruction) -> Constant | None:
 @offer(Constant, FREE)
 def inline_constant(folder: Folder, use: Use) -> Operand | None:
     """A small integer or a common float costs nothing in any slot that takes constants."""
-    slot = _constant_slot(folder, use)
-    if slot is None or slot.type is None or not slot.takes_inline:
-        return None
-    value = _value_for(folder, use, slot, slot.type)
-    return Imm(value) if value is not None and is_inline(folder.machine, value, slot.type) else None
+    return _spelling(folder, use).inline
 
 
 @offer(Constant, LITERAL_COST)
 def literal(folder: Folder, use: Use) -> Operand | None:
     """Any other constant needs the word after the instruction."""
-    slot = _constant_slot(folder, use)
-    if slot is None or slot.type is None or not slot.takes_literal:
-        return None
-    value = _value_for(folder, use, slot, slot.type)
-    if value is None or is_inline(folder.machine, value, slot.type):
-        return None
-    return Imm(value) if is_exact_literal(value, slot.type) else None
+    return _spelling(folder, use).literal
 
 
 @rule("COPY")
@@ -112,30 +120,46 @@ def _lies_in(folder: Folder, register: Reg, class_name: str) -> bool:
     return register.name.startswith(GENERAL_REGISTERS) and found is not None and found.contains(register.name)
 
 
-def _constant_slot(folder: Folder, use: Use) -> Slot | None:
-    info = use.draft.info
-    if use.position >= len(info.operands) or info.operands[use.position].tied_to is not None:
+def _spelling(folder: Folder, use: Use) -> Spelling:
+    slot = _constant_slot(folder.machine, use.draft.info, use.position)
+    constant = folder.constant(use.register, use.inst) if slot else None
+    if slot is None or constant is None:
+        return NO_SPELLING
+    if slot.modifiers is not None and constant.value:
+        modifiers = use.draft.operands[slot.modifiers]
+        if type(modifiers) is not Imm or modifiers.value & SELECTS_HIGH_HALF:
+            return NO_SPELLING
+    return _spell(folder.machine, use.draft.info, use.position, constant)
+
+
+@cache
+def _constant_slot(machine: Machine, info: Opcode, position: int) -> Slot | None:
+    if position >= len(info.operands) or info.operands[position].tied_to is not None:
         return None
     if "VOP3P" in info.traits:
-        if info.is_convergent:  # matrix instructions repeat a constant over their tile
+        if not info.traits.isdisjoint(MATRIX_TRAITS):  # they repeat a constant over their tile
             return None
-    elif info.traits.isdisjoint(PLAIN_ENCODINGS) or not info.traits.isdisjoint(SELECTING_ENCODINGS):
+    elif info.traits.isdisjoint(PLAIN_ENCODINGS):
         return None
-    return encoding_of(folder.machine, info).slots[use.position]
+    return encoding_of(machine, info).slots[position] if info.traits.isdisjoint(SELECTING_ENCODINGS) else None
 
 
-def _value_for(folder: Folder, use: Use, slot: Slot, type: OperandType) -> int | None:
-    """The immediate that the slot reads as it reads the register."""
-    constant = folder.constant(use.register, use.inst)
-    if constant is None:
-        return None
-    if type.is_packed or type.element == "bf" or "VOP3P" in use.draft.info.traits:
+@lru_cache(REMEMBERED_SPELLINGS)
+def _spell(machine: Machine, info: Opcode, position: int, constant: Constant) -> Spelling:
+    slot = encoding_of(machine, info).slots[position]
+    value = None if slot.type is None else _immediate(info, slot.type, constant)
+    if slot.type is None or value is None:
+        return NO_SPELLING
+    if is_inline(machine, value, slot.type):
+        return Spelling(inline=Imm(value)) if slot.takes_inline else NO_SPELLING
+    return Spelling(literal=Imm(value)) if slot.takes_literal and is_exact_literal(value, slot.type) else NO_SPELLING
+
+
+def _immediate(info: Opcode, type: OperandType, constant: Constant) -> int | None:
+    """The immediate that an operand of this type reads as it reads the register."""
+    if type.is_packed or type.element == "bf" or "VOP3P" in info.traits:
         # Which half of these sees a constant, and in which format, depends on op_sel and the GPU. Zero is zero.
         return 0 if constant.value == 0 else None
-    if slot.modifiers is not None:
-        modifiers = use.draft.operands[slot.modifiers]
-        if not isinstance(modifiers, Imm) or modifiers.value & SELECTS_HIGH_HALF:
-            return None
     value = signed(constant.value, constant.bits)
     is_half_in_word = (type.bits, constant.bits) == (16, 32) and fits(value, 16)
     return signed(value, type.bits) if type.bits == constant.bits or is_half_in_word else None

@@ -69,7 +69,9 @@ def is_plain(inst: Instruction) -> bool:
     for operand in inst.operands[len(info.operands) :]:
         if type(operand) is not Reg:
             return False
-        listed = info.implicit_defs if operand.is_def else ("$exec", *info.implicit_uses)
-        if operand.name not in listed:
+        if operand.is_def:
+            if operand.name not in info.implicit_defs:
+                return False
+        elif operand.name != "$exec" and operand.name not in info.implicit_uses:
             return False
     return True

@@ -8,8 +8,10 @@ from mirtool.targets.amdgpu.legality import class_for_slot, operands_problem, sh
 
 from .registry import Draft, OfferEntry, Plans, Use
 from .state import Folder
+from .values import Value
 
 FREE = 0  # the cost of an offer that takes neither the literal nor the constant bus
+Part = tuple[str, str | None]  # a register and a sub-register index
 Classes = dict[str, str]  # the narrower classes that registers need in their new places
 
 
@@ -18,45 +20,48 @@ def fold_operands(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry
     waiting = _known_uses(folder, inst)
     draft = original = Draft(inst.info, inst.operands)
     for entry in offers:
-        for register in waiting:
-            if type(folder.known[register.name]) is not entry.kind:
+        if not waiting:
+            break
+        for register, kind in list(waiting.items()):
+            if kind is not entry.kind:
                 continue
             folded = _substitute(folder, inst, draft, register, entry)
             if folded is None and plans[draft.info].forms:
                 folded = _substitute_in_other_form(folder, inst, draft, register, entry, plans)
             if folded is not None:
                 draft = folded
-                folder.released[register.name] = None
+                folder.released[register[0]] = None
                 folder.log.count(entry.name)
-                waiting = [other for other in waiting if other is not register]
+                del waiting[register]
     if draft is not original:
         inst.rewrite(draft.info.name, draft.operands)
 
 
-def _known_uses(folder: Folder, inst: Instruction) -> list[Reg]:
-    """The different registers that there is a fact about; none if the instruction is to be left alone."""
+def _known_uses(folder: Folder, inst: Instruction) -> dict[Part, type[Value]]:
+    """The registers that there is a fact about, with its kind; none if the instruction is to be left alone."""
     info = inst.info
     if info.is_opaque or info.is_call or info.is_return or info.is_meta:
-        return []
+        return {}
     known = folder.known
-    found: dict[tuple[str, str | None], Reg] = {}
+    found: dict[Part, type[Value]] = {}
     for operand in inst.operands:
         if type(operand) is Reg and not operand.is_def:
             if operand.implicit:
                 if operand.name[0] == "%":  # as in indexed access, where a source stands for its neighbours too
-                    return []
+                    return {}
             elif operand.name in known:
-                found[operand.name, operand.sub] = operand
-    return list(found.values())
+                found[operand.name, operand.sub] = type(known[operand.name])
+    return found
 
 
-def _substitute(folder: Folder, inst: Instruction, draft: Draft, register: Reg, entry: OfferEntry) -> Draft | None:
+def _substitute(folder: Folder, inst: Instruction, draft: Draft, register: Part, entry: OfferEntry) -> Draft | None:
     """Replace all reads of `register` or none: half of them saves nothing, and V_DIV_SCALE needs equal sources."""
+    name, sub = register
     operands = list(draft.operands)
     classes: Classes = {}
     replacement: Operand | None = None
     for position, operand in enumerate(draft.operands):
-        if type(operand) is not Reg or operand.name != register.name or operand.sub != register.sub:
+        if type(operand) is not Reg or operand.name != name or operand.sub != sub:
             continue
         if operand.undef or operand.is_def or operand.tied_def is not None:
             return None
@@ -68,13 +73,13 @@ def _substitute(folder: Folder, inst: Instruction, draft: Draft, register: Reg, 
         operands[position] = replacement
     if replacement is None or (entry.cost != FREE and not _has_room(folder, Draft(draft.info, operands))):
         return None
-    for name, register_class in classes.items():
-        folder.registers.set_class(name, register_class)
+    for narrowed, register_class in classes.items():
+        folder.registers.set_class(narrowed, register_class)
     return Draft(draft.info, operands)
 
 
 def _substitute_in_other_form(
-    folder: Folder, inst: Instruction, draft: Draft, register: Reg, entry: OfferEntry, plans: Plans
+    folder: Folder, inst: Instruction, draft: Draft, register: Part, entry: OfferEntry, plans: Plans
 ) -> Draft | None:
     for name, _, action in plans[draft.info].forms:
         other = action(folder, draft)

@@ -20,6 +20,9 @@ class OperandType(NamedTuple):
     is_packed: bool = False
 
 
+HALF = OperandType("fp", 16)
+
+
 def signed(value: int, bits: int) -> int:
     """The low `bits` of `value` as a signed number, which is how MIR spells an immediate."""
     sign = 1 << (bits - 1)
@@ -33,6 +36,8 @@ def fits(value: int, bits: int) -> bool:
 
 def is_inline(machine: Machine, value: int, type: OperandType) -> bool:
     """Whether an operand of this type encodes `value` with no literal."""
+    if type == HALF and not machine.has("16-bit-insts"):
+        return False
     if value in INLINE_INTEGERS:
         return True
     if type.bits != 16:
