@@ -20,9 +20,6 @@ class OperandType(NamedTuple):
     is_packed: bool = False
 
 
-HALF = OperandType("fp", 16)
-
-
 def signed(value: int, bits: int) -> int:
     """The low `bits` of `value` as a signed number, which is how MIR spells an immediate."""
     sign = 1 << (bits - 1)
@@ -36,7 +33,7 @@ def fits(value: int, bits: int) -> bool:
 
 def is_inline(machine: Machine, value: int, type: OperandType) -> bool:
     """Whether an operand of this type encodes `value` with no literal."""
-    if type == HALF and not machine.has("16-bit-insts"):
+    if type.bits == 16 and type.element != "int" and not machine.has("16-bit-insts"):
         return False
     if value in INLINE_INTEGERS:
         return True
