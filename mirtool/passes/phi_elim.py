@@ -18,6 +18,7 @@ from mirtool.targets import hooks_for
 
 from .base import ALL_TABLES, Log, Pass
 from .edges import can_split_edge, split_edge
+from .leave_ssa import leave_ssa
 
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
 _LABELS = ("EH_LABEL", "GC_LABEL", "ANNOTATION_LABEL", "CFI_INSTRUCTION")
@@ -35,7 +36,7 @@ class PhiElim(Pass):
         phis = {block: found for block in function.blocks if (found := block.phis)}
         if phis:
             _Elimination(function, log, self.disabled).run(phis)
-        function.set(Property.SSA, False)
+        leave_ssa(function)
         function.set(Property.NO_PHIS, True)
 
 
@@ -74,6 +75,8 @@ class _Elimination:
             self._receive(block, found)
         for block, transfers in self._transfers.items():
             self._send(block, transfers)
+        for block in {phi.block: None for phi in every_phi if phi.opcode == "G_PHI"}:
+            _drop_false_edges(block)
 
     def _erase_unused(self, phis: list[Instruction]) -> bool:
         """Erase the PHIs that nothing reads, and those that only they read. True if there were any."""
@@ -218,6 +221,12 @@ def _check_shape(phi: Instruction) -> None:
     for value, source in zip(values, sources, strict=True):
         if type(value) is not Reg or value.is_def or type(source) is not BlockRef:
             raise phi.error("a PHI must list pairs of a register and a block")
+
+
+def _drop_false_edges(block: Block) -> None:
+    """Where a block lists no successors, LLVM takes those that its G_PHIs name for some."""
+    if "successors" not in block.stale and not any(line.kind == "successors" for line in block.heading):
+        block.set_successors(block.implied_successors())
 
 
 def _is_entered_midway(block: Block) -> bool:

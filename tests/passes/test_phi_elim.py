@@ -166,3 +166,19 @@ def test_random_phis_act_at_once():
         text = eliminate(*lines, **X86)
         assert "PHI" not in text
         assert values_read(text[text.index("bb.0:") :].splitlines(), seed) == values_read(lines, seed), seed
+
+
+@pytest.mark.parametrize("source", ["$vgpr0", "%0"])
+def test_a_copy_that_only_ssa_form_allows_is_an_error(source):
+    with pytest.raises(MirError, match="vector to a scalar"):
+        eliminate("%0:vgpr_32 = COPY $sgpr0", f"%1:sreg_32 = COPY {source}")
+
+
+def test_a_call_frame_is_declared():
+    assert "adjustsStack: true" in eliminate("ADJCALLSTACKUP 0, 0, implicit-def $scc")
+    assert "adjustsStack" not in eliminate("S_ENDPGM 0")
+
+
+def test_the_blocks_that_a_generic_phi_names_do_not_stay_as_successors():
+    text = eliminate("bb.0:", "%0:_(s32) = COPY $vgpr0", "bb.1:", "%1:_(s32) = G_PHI %0, %bb.0", "$vgpr0 = COPY %1")
+    assert "%bb.0" not in text
