@@ -1,0 +1,17 @@
+"""`pytest --no-skips`, for machines that are meant to have every tool."""
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped for a missing tool")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if item.config.getoption("--no-skips") and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        if "../shared" not in reason:  # the one thing that cannot be installed
+            report.outcome, report.longrepr = "failed", f"--no-skips: {reason}"
+    return report
