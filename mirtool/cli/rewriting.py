@@ -8,6 +8,7 @@ import click
 
 from mirtool.pipeline.files import FileRun, require_matches, run_files, select_tasks, target_warnings
 from mirtool.pipeline.runner import Pipeline
+from mirtool.syntax import Module
 from mirtool.targets.selection import TargetFlags
 
 from .messages import BAD_INPUT, SourceError, report, report_error
@@ -21,23 +22,37 @@ def rewrite_files(
     paths: Sequence[str], pipeline: Pipeline, target: TargetFlags | None, patterns: Sequence[str], jobs: int | None
 ) -> Rewritten:
     """Reports the first error of each file and exits if there is any."""
-    sources = [read_source(path) for path in paths]
-    modules = [source.module() for source in sources]
+    sources, modules = _read_all(paths)
     require_matches(modules, patterns)
     runs = [FileRun(module, select_tasks(module, target, patterns)) for module in modules]
     for warning in target_warnings(task for run in runs for task in run.tasks):
         report("warning", warning)
     run_files(pipeline, runs, jobs, with_progress)
     rewritten = list(zip(sources, runs, strict=True))
-    errors = [SourceError(source.name, source.text, run.error) for source, run in rewritten if run.error]
-    for error in errors:
-        report_error(error)
-    if errors:
-        raise click.exceptions.Exit(BAD_INPUT)
+    _stop_on([SourceError(source.name, source.text, run.error) for source, run in rewritten if run.error])
     for source, run in rewritten:
         for note in run.notes:
             report("note", note.message, f"{source.name}:{note.line}" if note.line else source.name)
     return rewritten
+
+
+def _read_all(paths: Sequence[str]) -> tuple[list[Source], list[Module]]:
+    sources, modules, errors = [], [], []
+    for path in paths:
+        try:
+            sources.append(read_source(path))
+            modules.append(sources[-1].module())
+        except SourceError as error:
+            errors.append(error)
+    _stop_on(errors)
+    return sources, modules
+
+
+def _stop_on(errors: list[SourceError]) -> None:
+    for error in errors:
+        report_error(error)
+    if errors:
+        raise click.exceptions.Exit(BAD_INPUT)
 
 
 def write_rewritten(source: Source, text: str, output: str | None, in_place: bool) -> None:

@@ -24,7 +24,12 @@ def unified_diff(before: Sequence[str], after: Sequence[str], old_name: str, new
         old += old_lines
         new += new_lines
     hunks = "".join(_hunks(old, new, matches))
-    return f"--- {old_name}\n+++ {new_name}\n{hunks}" if hunks else ""
+    return f"--- {_ended(old_name)}\n+++ {_ended(new_name)}\n{hunks}" if hunks else ""
+
+
+def _ended(name: str) -> str:
+    """`patch` ends a file name at its first space, unless a tab follows it."""
+    return f"{name}\t" if " " in name and "\t" not in name else name
 
 
 def _lines(text: str) -> list[str]:

@@ -6,19 +6,19 @@ from random import Random
 
 import pytest
 from cli_support import FOLD, foldable, write
-from support import cli
+from support import ROOT, cli, function_text
 
 GOOD = foldable()
 BAD_FILES = {  # the text, then the error's line and a part of its message
     "syntax": (GOOD.replace("%0, %1", "%0, , %1"), 9, ""),
-    "cut-off": (GOOD[: GOOD.index(" %1, implicit")], 9, ""),
+    "cut-off": (GOOD[: GOOD.index(" V_AND")], 9, ""),
     "missing-block": (GOOD.replace("$vgpr0 = COPY %2", "S_BRANCH %bb.7"), 10, "bb.7"),
     "missing-register": (GOOD.replace("COPY %2", "COPY %9"), 10, "%9"),
     "not-ssa": (GOOD.replace("$vgpr0 = COPY %2", "%2 = COPY %0"), 10, "SSA"),
     "same-name": (GOOD + GOOD, 14, "twice"),
     "second-function": (foldable("g") + GOOD.replace("%0, %1", "%0, , %1"), 21, ""),
     "crlf": (GOOD.replace("%0, %1", "%0, , %1").replace("\n", "\r\n"), 9, ""),
-    "yaml": (GOOD.replace("tracks", "registers: [ { id: 0 ]\ntracks"), 3, ""),
+    "yaml": (GOOD.replace("name: f", "name: [ f }"), 2, ""),
     "llvm-ir": ("define void @f() {\n  ret void\n}\n", 1, "LLVM IR"),
     "assembly": ("\t.text\nf:\n\ts_endpgm\n", 1, "assembly"),
     "dump": ("# *** IR Dump After X ***:\n# Machine code for function f: IsSSA\nbb.0:\n", 3, "dump"),
@@ -65,8 +65,6 @@ def test_every_bad_file_is_reported_and_no_good_one_is_written(kind, jobs, tmp_p
         (["--passes=fold<"], "cannot read the pass list"),
         (["--passes=fold,,dce"], "cannot read the pass list"),
         (["--passes=fold"], "--mtriple="),
-        (["--passes=fold", "--mtriple=x86_64"], "works on amdgpu"),
-        (["--passes=lower-cf,fold", "--mcpu=gfx90a"], "put fold earlier"),
         (["--function=ff"], "did you mean 'f'?"),
         (["--in-place"], "not both"),
         (["in.mir"], "one input file"),
@@ -96,6 +94,18 @@ def test_an_unusable_path_is_named(arguments, words, tmp_path, monkeypatch):
     result = cli("opt", *arguments, input=GOOD)
     assert (result.exit_code, os.listdir()) == (2, [])
     assert words in result.stderr
+
+
+def test_a_pass_refuses_another_target():
+    result = cli("opt", "--passes=fold", "--mtriple=x86_64", input=function_text("RET64"))
+    assert result.exit_code == 2
+    assert "fold works on amdgpu" in result.stderr
+
+
+def test_a_pass_that_comes_too_late_is_told_to_move():
+    result = cli("opt", ROOT / "examples" / "collatz-gfx90a.mir", "--passes=lower-cf,fold")
+    assert result.exit_code == 2
+    assert "put fold earlier" in result.stderr
 
 
 def test_control_characters_in_the_input_stay_out_of_messages():
