@@ -25,7 +25,7 @@ SELECTING_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP"})
 SELECTS_HIGH_HALF = 4  # op_sel, among a source's modifiers
 MATRIX_TRAITS = frozenset({"IsMAI", "IsWMMA", "IsSWMMAC"})
 LITERAL_COST = 2
-REMEMBERED_SPELLINGS = 4096
+REMEMBERED_CONSTANTS = 4096
 
 
 class Spelling(NamedTuple):
@@ -36,6 +36,7 @@ class Spelling(NamedTuple):
 
 
 NO_SPELLING = Spelling()
+_constant = lru_cache(REMEMBERED_CONSTANTS)(Constant.of)
 
 
 @fact(MOVE)
@@ -49,7 +50,7 @@ def moved_constant(folder: Folder, inst: Instruction) -> Constant | None:
         if position != source and inst.operands[position] != Imm(0):  # a modifier
             return None
     bits = folder.bits(inst.reg(0))
-    return Constant.of(operand.value, bits) if bits else None
+    return _constant(operand.value, bits) if bits else None
 
 
 @fact("COPY")
@@ -144,7 +145,7 @@ def _constant_slot(machine: Machine, info: Opcode, position: int) -> Slot | None
     return encoding_of(machine, info).slots[position] if info.traits.isdisjoint(SELECTING_ENCODINGS) else None
 
 
-@lru_cache(REMEMBERED_SPELLINGS)
+@lru_cache(REMEMBERED_CONSTANTS)
 def _spell(machine: Machine, info: Opcode, position: int, constant: Constant) -> Spelling:
     slot = encoding_of(machine, info).slots[position]
     value = None if slot.type is None else _immediate(info, slot.type, constant)

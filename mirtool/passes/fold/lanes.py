@@ -3,7 +3,8 @@
 import re
 from functools import cached_property
 
-from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.ir import Block, Function, Instruction
+from mirtool.targets.amdgpu.hooks import writes_exec
 
 EXEC = frozenset({"$exec", "$exec_lo", "$exec_hi"})
 STRUCTURED_CONTROL_FLOW = frozenset({"SI_IF", "SI_ELSE", "SI_LOOP", "SI_END_CF"})
@@ -52,7 +53,4 @@ def _number_stretches(block: Block) -> dict[Instruction, int]:
 
 
 def _may_write_exec(inst: Instruction) -> bool:
-    for operand in inst.operands:
-        if type(operand) is Reg and operand.is_def and operand.name in EXEC:
-            return True
-    return inst.info.is_opaque or not EXEC.isdisjoint(inst.info.implicit_defs)
+    return inst.info.is_opaque or writes_exec(inst) or not EXEC.isdisjoint(inst.info.implicit_defs)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -25,14 +26,16 @@ if TYPE_CHECKING:
     from .state import Folder
 
 
-class Draft(NamedTuple):
+@dataclass(slots=True)
+class Draft:
     """An instruction as it would be."""
 
     info: Opcode
     operands: Sequence[Operand]
 
 
-class Use(NamedTuple):
+@dataclass(slots=True)
+class Use:
     """A register at `position` of a draft of `inst`."""
 
     inst: Instruction

@@ -47,7 +47,7 @@ class Folder:
             return index.size if index else 0
         if register.name[0] == "$":
             return table.size(register.name)
-        found = self.registers.register_class(register.name)
+        found = table.register_class(self.registers.classes[register.name])
         return found.bits if found else 0
 
     def replace(self, inst: Instruction, opcode: str, *operands: OperandLike, dead: Collection[str] = ()) -> None:

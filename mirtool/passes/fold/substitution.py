@@ -1,8 +1,8 @@
 """Puts offered operands into an instruction, where the GPU can encode the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
+from mirtool.ir import Imm, Instruction, Reg, StackRef
 from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.legality import class_for_slot, operands_problem, sharing_problem
 
@@ -17,53 +17,57 @@ Classes = dict[str, str]  # the narrower classes that registers need in their ne
 
 def fold_operands(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry], plans: Plans) -> None:
     """Replace every register that can be, and rewrite the instruction once."""
-    waiting = _known_uses(folder, inst)
-    draft = original = Draft(inst.info, inst.operands)
+    info = inst.info
+    if info.is_opaque or info.is_call or info.is_return or info.is_meta:
+        return
+    known = folder.known
+    draft = original = Draft(info, inst.operands)
+    waiting = _known_uses(known, draft)
     for entry in offers:
-        if not waiting:
-            break
-        for register, kind in list(waiting.items()):
-            if kind is not entry.kind:
+        for part in tuple(waiting):
+            if type(known[part[0]]) is not entry.kind:
                 continue
-            folded = _substitute(folder, inst, draft, register, entry)
+            folded = _substitute(folder, inst, draft, waiting[part], entry)
             if folded is None and plans[draft.info].forms:
-                folded = _substitute_in_other_form(folder, inst, draft, register, entry, plans)
+                folded = _substitute_in_other_form(folder, inst, draft, part, entry, plans)
+                if folded is not None:
+                    moved = _known_uses(known, folded)
+                    waiting = {other: moved.get(other, []) for other in waiting}
             if folded is not None:
                 draft = folded
-                folder.released[register[0]] = None
+                folder.released[part[0]] = None
                 folder.log.count(entry.name)
-                del waiting[register]
+                del waiting[part]
+        if not waiting:
+            break
     if draft is not original:
         inst.rewrite(draft.info.name, draft.operands)
 
 
-def _known_uses(folder: Folder, inst: Instruction) -> dict[Part, type[Value]]:
-    """The registers that there is a fact about, with its kind; none if the instruction is to be left alone."""
-    info = inst.info
-    if info.is_opaque or info.is_call or info.is_return or info.is_meta:
-        return {}
-    known = folder.known
-    found: dict[Part, type[Value]] = {}
-    for operand in inst.operands:
-        if type(operand) is Reg and not operand.is_def:
+def _known_uses(known: Mapping[str, Value], draft: Draft) -> dict[Part, list[int]]:
+    """Where each register is read that there is a fact about; nowhere if the instruction is to be left alone."""
+    found: dict[Part, list[int]] = {}
+    for position, operand in enumerate(draft.operands):
+        if type(operand) is Reg:
+            name = operand.name
             if operand.implicit:
-                if operand.name[0] == "%":  # as in indexed access, where a source stands for its neighbours too
+                # As in indexed access, where a source stands for its neighbours too.
+                if name[0] == "%" and not operand.is_def:
                     return {}
-            elif operand.name in known:
-                found[operand.name, operand.sub] = type(known[operand.name])
+            elif name in known:
+                found.setdefault((name, operand.sub), []).append(position)
     return found
 
 
-def _substitute(folder: Folder, inst: Instruction, draft: Draft, register: Part, entry: OfferEntry) -> Draft | None:
-    """Replace all reads of `register` or none: half of them saves nothing, and V_DIV_SCALE needs equal sources."""
-    name, sub = register
+def _substitute(
+    folder: Folder, inst: Instruction, draft: Draft, positions: list[int], entry: OfferEntry
+) -> Draft | None:
+    """Replace all reads of a register or none: half of them saves nothing, and V_DIV_SCALE needs equal sources."""
     operands = list(draft.operands)
     classes: Classes = {}
-    replacement: Operand | None = None
-    for position, operand in enumerate(draft.operands):
-        if type(operand) is not Reg or operand.name != name or operand.sub != sub:
-            continue
-        if operand.undef or operand.is_def or operand.tied_def is not None:
+    for position in positions:
+        operand = operands[position]
+        if type(operand) is not Reg or operand.undef or operand.is_def or operand.tied_def is not None:
             return None
         replacement = entry.action(folder, Use(inst, draft, position, operand))
         if replacement is None:
@@ -71,20 +75,21 @@ def _substitute(folder: Folder, inst: Instruction, draft: Draft, register: Part,
         if type(replacement) is Reg and not _narrow(folder, draft, position, replacement, classes):
             return None
         operands[position] = replacement
-    if replacement is None or (entry.cost != FREE and not _has_room(folder, Draft(draft.info, operands))):
+    folded = Draft(draft.info, operands)
+    if not positions or (entry.cost != FREE and not _has_room(folder, folded)):
         return None
-    for narrowed, register_class in classes.items():
-        folder.registers.set_class(narrowed, register_class)
-    return Draft(draft.info, operands)
+    for name in classes:
+        folder.registers.set_class(name, classes[name])
+    return folded
 
 
 def _substitute_in_other_form(
-    folder: Folder, inst: Instruction, draft: Draft, register: Part, entry: OfferEntry, plans: Plans
+    folder: Folder, inst: Instruction, draft: Draft, part: Part, entry: OfferEntry, plans: Plans
 ) -> Draft | None:
     for name, _, action in plans[draft.info].forms:
         other = action(folder, draft)
         if other is not None and _is_legal(folder, other):
-            folded = _substitute(folder, inst, other, register, entry)
+            folded = _substitute(folder, inst, other, _known_uses(folder.known, other).get(part, []), entry)
             if folded is not None:
                 folder.log.count(name)
                 return folded
