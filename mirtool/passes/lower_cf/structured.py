@@ -1,7 +1,7 @@
 """The five structured pseudos.
 
-Every new write of exec is either a terminator or stands at the top of its block. The register allocator puts
-spills and copies between those two places, so they run with the lanes that own the values.
+A new write of exec is a terminator, or stands as near as it can to the top of its block. The register allocator
+puts spills and copies between those two places, so they run with the lanes that own the values.
 """
 
 from __future__ import annotations
