@@ -341,7 +341,7 @@ class StatementBuilder:
     def memory_operand(self, children: Children) -> ir.MemoryOperand:
         access, size, pointer, *attributes = children
         source, offset = pointer or (None, 0)
-        numbers = {_MEMORY_NUMBERS[key]: value for key, value in attributes if isinstance(value, int)}
+        numbers: dict[str, Any] = {_MEMORY_NUMBERS[key]: value for key, value in attributes if isinstance(value, int)}
         metadata = tuple((key, value) for key, value in attributes if not isinstance(value, int))
         return ir.MemoryOperand(type=size, source=source, offset=offset, metadata=metadata, **access, **numbers)
 
@@ -361,9 +361,10 @@ class StatementBuilder:
         return str(children[0])
 
     def size(self, children: Children) -> ir.Type | None:
-        if children and isinstance(children[0], str):  # older files count bytes
-            return ir.Scalar(8 * _number(children[0]))
         return children[0] if children else None
+
+    def size_in_bytes(self, children: Children) -> ir.Scalar:
+        return ir.Scalar(8 * _number(children[0]))
 
     def pointer(self, children: Children) -> tuple[object, int]:
         _one_of(children[0], "from", "into", "on")

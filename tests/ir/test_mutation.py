@@ -1,0 +1,112 @@
+"""Every change keeps the def-use index, the flags and the edges right."""
+
+import random
+
+from support import body, function_text, parse_function
+
+from mirtool.ir import Builder, Property, Reg
+from mirtool.syntax import print_function
+
+DIAMOND = """
+    bb.0:
+      successors: %bb.1(0x20000000), %bb.2(0x60000000)
+      %0:sreg_32 = S_MOV_B32 1
+      dead %1:sreg_32 = S_MOV_B32 2
+      %2:sreg_32 = COPY killed %0
+      DBG_VALUE %2, $noreg
+      S_CBRANCH_SCC1 %bb.2, implicit undef $scc
+    bb.1:
+    bb.2:
+      %3:sreg_32 = PHI %2, %bb.0, %2, %bb.1
+      S_ENDPGM 0, implicit %3
+"""
+
+
+def diamond():
+    return parse_function(function_text(DIAMOND), cpu="gfx90a")
+
+
+def test_a_longer_life_clears_kill_and_dead_flags():
+    function = diamond()
+    Builder(function.blocks[1]).emit("S_CMP_EQ_U32", "%0", "%1", dead=["$scc"])
+    lines = body(print_function(function))
+    assert lines[1:3] == ["%1:sreg_32 = S_MOV_B32 2", "%2:sreg_32 = COPY %0"]
+    assert "S_CMP_EQ_U32 %0, %1, implicit-def dead $scc" in lines
+
+
+def test_replacing_uses_reaches_debug_values_but_they_keep_nothing_alive():
+    registers = diamond().registers
+    registers.replace_uses("%2", "%1")
+    assert [inst.opcode for inst in registers.uses("%1")] == ["PHI"]
+    assert [inst.opcode for inst in registers.debug_uses("%1")] == ["DBG_VALUE"]
+    assert not registers.uses("%2")
+
+
+def test_a_debug_value_of_an_erased_definition_is_emptied():
+    function = diamond()
+    function.registers.definition("%2").erase()
+    function.registers.release_debug_uses()
+    assert "DBG_VALUE $noreg, $noreg" in body(print_function(function))
+
+
+def test_constraining_narrows_or_refuses():
+    function = diamond()
+    assert not function.registers.constrain("%0", "vgpr_32")
+    assert function.registers.constrain("%0", "sreg_32_xm0")
+    assert body(print_function(function))[0] == "%0:sreg_32_xm0 = S_MOV_B32 1"
+
+
+def test_instructions_that_do_not_fit_the_tables_are_opaque():
+    lines = ["%0:sreg_32 = S_MOV_B32 1", "%1:sreg_32 = S_MOV_B32 1, 2", "S_MOV_B32 %0, 1", "%2:sreg_32 = S_FUTURE 1"]
+    function = parse_function(function_text(lines), cpu="gfx90a")
+    assert [inst.info.is_opaque for inst in function.instructions()] == [False, True, True, True]
+
+
+def test_splitting_moves_edges_and_phi_inputs():
+    function = diamond()
+    entry, left, join = function.blocks
+    tail = entry.split_before(entry.first_terminator)
+    assert (entry.successors, tail.successors, tail.probabilities) == ([tail], [left, join], [0x20000000, 0x60000000])
+    assert [block for _, block in join.first.incoming] == [tail, left]
+    again = parse_function(print_function(function), cpu="gfx90a")
+    assert [str(block.successors) for block in again.blocks] == [str(block.successors) for block in function.blocks]
+
+
+def test_removing_an_edge_removes_its_phi_input():
+    entry, left, join = diamond().blocks
+    entry.remove_successor(join)
+    assert (join.predecessors, join.first.incoming) == ([left], [(Reg("%2"), left)])
+    assert entry.probabilities == [0x80000000]
+
+
+def test_properties_follow_the_body():
+    function = diamond()
+    assert function.has(Property.SSA)
+    assert not function.has(Property.NO_PHIS)
+    Builder(function.blocks[1]).emit("S_MOV_B32", "%0", 3)
+    assert not function.has(Property.SSA)
+
+
+def test_the_index_matches_the_code_after_random_edits():
+    rng = random.Random(7)
+    function = diamond()
+    registers, names = function.registers, ["%0", "%1", "%2"]
+    for _ in range(400):
+        movable = [inst for inst in function.instructions() if inst.opcode == "S_AND_B32"]
+        roll = rng.random()
+        if roll < 0.4 or not movable:
+            names.append(registers.new("sreg_32"))
+            sources = (Reg(rng.choice(names), kill=rng.random() < 0.5) for _ in range(2))
+            Builder(function.blocks[1], rng.choice([*movable, None])).emit("S_AND_B32", rng.choice(names), *sources)
+        elif roll < 0.6:
+            rng.choice(movable).erase()
+        elif roll < 0.9:
+            rng.choice(movable).set_operand(rng.choice([1, 2]), Reg(rng.choice(names)))
+        else:
+            registers.replace_uses(rng.choice(names), rng.choice(names))
+    code = [inst for inst in function.instructions() if not inst.is_debug]
+    for name in names:
+        assert set(registers.defs(name)) == {inst for inst in code if any(reg.name == name for reg in inst.defs)}
+        assert set(registers.uses(name)) == {inst for inst in code if any(reg.name == name for reg in inst.uses)}
+    again = parse_function(print_function(function), cpu="gfx90a")
+    assert [inst.operands for inst in again.instructions()] == [inst.operands for inst in function.instructions()]
