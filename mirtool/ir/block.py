@@ -28,6 +28,7 @@ class HeadingLine(NamedTuple):
     kind: str  # "label", "successors", "liveins", or "" for a comment or a blank line
     text: str | None  # None where the line holds more than that
     comment: str = ""
+    item_count: int = 0
 
 
 class Block:

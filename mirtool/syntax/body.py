@@ -125,7 +125,7 @@ class _BodyReader:
             raise MirError(f"'{statement.kind}:' must come before the block's instructions", line)
         if self._trivia:
             block.heading += [HeadingLine("", trivia) for trivia in self._take_trivia()]
-        block.heading.append(HeadingLine(statement.kind, text, statement.comment))
+        block.heading.append(HeadingLine(statement.kind, text, statement.comment, len(items)))
         if statement.kind == "liveins":
             block.liveins += tuple(items)
         elif statement.kind == "successors":

@@ -98,15 +98,19 @@ class _BodyPrinter:
         self._lines.append((f"{text} {comment}" if comment else text) + self._function.line_end)
 
     def _heading(self, block: Block) -> None:
-        done = set()
-        for kind, text, comment in self._with_missing_lines(block):
+        """A list keeps its division into lines until it changes: LLVM rescales probabilities after each line."""
+        written: dict[str, int] = {}
+        as_read = [line.kind for line in block.heading]
+        for kind, text, comment, count in self._with_missing_lines(block):
+            start = written.get(kind, 0)
+            is_whole = kind in block.stale or kind not in as_read
             if text is not None and (not kind or not (self._afresh or kind in block.stale)):
                 self._lines.append(text)
-            elif kind not in done:
-                done.add(kind)
-                self._add(self._spell_heading(block, kind), comment)
+            elif not (is_whole and kind in written):
+                self._add(self._spell_heading(block, kind, slice(start, None if is_whole else start + count)), comment)
             elif comment:
                 self._add(self._code_indent + comment)
+            written[kind] = start + count
 
     def _with_missing_lines(self, block: Block) -> list[HeadingLine]:
         heading = block.heading or [HeadingLine("label", None)]
@@ -125,7 +129,7 @@ class _BodyPrinter:
                 heading.insert(position, line)
         return heading
 
-    def _spell_heading(self, block: Block, kind: str) -> str:
+    def _spell_heading(self, block: Block, kind: str, part: slice) -> str:
         if kind == "label":
             attributes = f" ({', '.join(block.attributes)})" if block.attributes else ""
             return f"{self._function.indent}bb.{block.number}{'.' * bool(block.name)}{block.name}{attributes}:"
@@ -134,7 +138,7 @@ class _BodyPrinter:
         else:
             edges = zip(block.successors, block.probabilities, strict=True)
             items = [f"{to.ref}" if share is None else f"{to.ref}(0x{share:08x})" for to, share in edges]
-        return f"{self._code_indent}{kind}: {', '.join(items)}".rstrip()
+        return f"{self._code_indent}{kind}: {', '.join(items[part])}".rstrip()
 
     def _instructions(self, block: Block) -> None:
         lines, afresh = self._lines, self._afresh

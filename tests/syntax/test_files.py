@@ -162,3 +162,11 @@ def test_printing_afresh_is_stable_on_llvms_own_tests():
                 inst.operands for inst in function.instructions()
             ], path
             assert print_function(again, afresh=True) == printed, path
+
+
+def test_lists_over_several_lines_stay_divided_until_they_change():
+    lists = "    liveins: $a\n    successors: %bb.0\n    liveins: $b, $c\n    successors: %bb.1\n"
+    function = parse_function(f"name: f\nbody: |\n  bb.0:\n{lists}  bb.1:\n")
+    assert lists in print_function(function, afresh=True)
+    function.blocks[0].set_successors(function.blocks[::-1])
+    assert "successors: %bb.1, %bb.0\n    liveins: $b, $c\n  bb.1" in print_function(function)
