@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .function import Function
 
 CERTAIN = 0x80000000  # a branch probability of one
+_BLOCK_OPERANDS = frozenset({BlockRef, TargetFlagged})
 
 
 class LiveIn(NamedTuple):
@@ -120,7 +121,12 @@ class Block:
 
     def implied_successors(self) -> list[Block]:
         """The successors that LLVM assumes for a block with no `successors:` line."""
-        found = [target for inst in self if inst.opcode != "PHI" and not inst.bundled for target in inst.targets]
+        found = [
+            target
+            for inst in self
+            if not _BLOCK_OPERANDS.isdisjoint(map(type, inst.operands)) and inst.opcode != "PHI" and not inst.bundled
+            for target in inst.targets
+        ]
         following = self.function.block_after(self)
         if following is not None and self.can_fall_through:
             found.append(following)
