@@ -13,6 +13,7 @@ from mirtool.cli import mirtool
 from mirtool.pipeline.files import FileRun, run_files, select_tasks
 from mirtool.pipeline.registry import parse_passes
 from mirtool.pipeline.runner import Pipeline
+from mirtool.semantics.interpreter import Interpreter
 from mirtool.syntax import read_function, read_module
 from mirtool.targets.selection import TargetFlags
 
@@ -84,3 +85,11 @@ def llc(text, *flags, **target):
     done = subprocess.run(command, input=text, capture_output=True, text=True, errors="surrogateescape")
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def interpret(text, inputs=None, seed=0, **target):
+    """The finished `Interpreter` of the first function. `inputs` maps "$vgpr0" to a number or to a list of them."""
+    lists = {name: value if isinstance(value, list) else [value] for name, value in (inputs or {}).items()}
+    run = Interpreter(parse_function(text, **target), lists, seed)
+    run.run()
+    return run

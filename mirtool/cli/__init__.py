@@ -13,7 +13,7 @@ from mirtool.errors import MirError
 
 from .messages import BAD_INPUT, SourceError, report_error
 
-_COMMANDS = ("opt", "passes", "fmt")
+_COMMANDS = ("opt", "passes", "fmt", "verify", "run", "equiv")
 
 
 class _Commands(click.Group):

@@ -1,0 +1,1 @@
+"""Checks of form and of meaning."""

@@ -1,0 +1,1 @@
+"""What each opcode computes, written once, and the interpreter that runs it."""

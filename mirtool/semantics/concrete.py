@@ -1,0 +1,161 @@
+"""The domain of plain integers. One value holds a whole wave, so an operation costs one Python call, not 64."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from typing import cast
+
+from .value import Binary, Comparison, Value, ones, signed
+
+Lanes = Sequence[int]
+
+_WRAPPING: dict[str, Callable[[int, int], int]] = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_EXACT: dict[str, Callable[[int, int], int]] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+
+
+def _across(function: Callable[..., int], *inputs: Lanes) -> list[int]:
+    """A single lane stands for the same number in every lane."""
+    count = max(map(len, inputs))
+    spread: list[Iterable[int]] = [lanes if len(lanes) == count else repeat(lanes[0]) for lanes in inputs]
+    return list(map(function, *spread))
+
+
+class Concrete(Value):
+    """`lanes` has one unsigned number for a scalar, or one for each lane. `poison` has the poison bits, if any."""
+
+    __slots__ = ("bits", "lanes", "poison")
+
+    def __init__(self, bits: int, lanes: Lanes, poison: Lanes | None = None) -> None:
+        self.bits = bits
+        self.lanes = lanes
+        self.poison = poison if poison is not None and any(poison) else None
+
+    @classmethod
+    def of(cls, value: int, bits: int) -> Concrete:
+        return cls(bits, (value & ones(bits),))
+
+    def __repr__(self) -> str:
+        return f"Concrete({self.bits}, {self.numbers()})"
+
+    def lane(self, index: int) -> int:
+        return self.lanes[index if len(self.lanes) > 1 else 0]
+
+    def poison_bits(self, index: int) -> int:
+        return 0 if self.poison is None else self.poison[index if len(self.poison) > 1 else 0]
+
+    def numbers(self, lane_count: int = 1) -> list[int | None]:
+        """Each lane's number, or None where any bit is poison."""
+        count = max(lane_count, len(self.lanes), len(self.poison or ()))
+        return [None if self.poison_bits(index) else self.lane(index) for index in range(count)]
+
+    def _result(self, bits: int, lanes: Lanes, *others: Value) -> Concrete:
+        sources = [poison for value in (self, *others) if (poison := cast(Concrete, value).poison)]
+        return Concrete(bits, lanes, _across(lambda *each: ones(bits) * any(each), *sources) if sources else None)
+
+    def constant(self, value: int, bits: int | None = None) -> Concrete:
+        return Concrete.of(value, self.bits if bits is None else bits)
+
+    def binary(self, operation: Binary, other: Value) -> Concrete:
+        left, right, bits, mask = self.lanes, cast(Concrete, other).lanes, self.bits, ones(self.bits)
+        if operation in _EXACT:
+            lanes = _across(_EXACT[operation], left, right)
+        elif operation in _WRAPPING:
+            lanes = [lane & mask for lane in _across(_WRAPPING[operation], left, right)]
+        elif operation == "shl":
+            lanes = _across(lambda value, amount: value << amount & mask if amount < bits else 0, left, right)
+        elif operation == "lshr":
+            lanes = _across(lambda value, amount: value >> amount if amount < bits else 0, left, right)
+        elif operation == "ashr":
+            lanes = _across(lambda value, amount: signed(value, bits) >> min(amount, bits) & mask, left, right)
+        elif operation == "udiv":
+            lanes = _across(lambda value, divisor: value // divisor if divisor else mask, left, right)
+        else:
+            lanes = _across(lambda value, divisor: value % divisor if divisor else value, left, right)
+        return self._result(bits, lanes, other)
+
+    def compare(self, comparison: Comparison, other: Value) -> Concrete:
+        left, right = self.lanes, cast(Concrete, other).lanes
+        if comparison == "slt":
+            sign = 1 << (self.bits - 1)
+            left, right = [lane ^ sign for lane in left], [lane ^ sign for lane in right]
+        holds = _across(operator.eq if comparison == "eq" else operator.lt, left, right)
+        return self._result(1, list(map(int, holds)), other)
+
+    def choose(self, if_set: Value, if_clear: Value) -> Value:
+        first, second = cast(Concrete, if_set), cast(Concrete, if_clear)
+        if all(self.lanes) or not any(self.lanes):
+            chosen = first if self.lanes[0] else second
+        else:
+            poison = None
+            if first.poison or second.poison:
+                poison = _across(_pick, self.lanes, first.poison or (0,), second.poison or (0,))
+            chosen = Concrete(first.bits, _across(_pick, self.lanes, first.lanes, second.lanes), poison)
+        return chosen.poison_if(self.is_poison()) if self.poison else chosen
+
+    def extract(self, low: int, bits: int) -> Concrete:
+        assert low >= 0 and bits > 0 and low + bits <= self.bits, f"bits {low} to {low + bits} of {self.bits}"
+        if bits == self.bits:
+            return self
+        mask = ones(bits)
+        poison = self.poison and [lane >> low & mask for lane in self.poison]
+        return Concrete(bits, [lane >> low & mask for lane in self.lanes], poison)
+
+    def concat(self, high: Value) -> Concrete:
+        above, shift = cast(Concrete, high), self.bits
+
+        def side_by_side(low_lanes: Lanes, high_lanes: Lanes) -> Lanes:
+            return _across(operator.or_, low_lanes, [lane << shift for lane in high_lanes])
+
+        poison = side_by_side(self.poison or (0,), above.poison or (0,)) if self.poison or above.poison else None
+        return Concrete(shift + above.bits, side_by_side(self.lanes, above.lanes), poison)
+
+    def call(self, function: Callable[..., int], bits: int, *others: Value) -> Concrete:
+        mask = ones(bits)
+        lanes = _across(function, self.lanes, *(cast(Concrete, other).lanes for other in others))
+        return self._result(bits, [lane & mask for lane in lanes], *others)
+
+    def poison_if(self, condition: Value) -> Concrete:
+        flag, mask = cast(Concrete, condition), ones(self.bits)
+        if not (flag.poison or any(flag.lanes)):
+            return self
+        inputs = self.poison or (0,), flag.lanes, flag.poison or (0,)
+        return Concrete(self.bits, self.lanes, _across(lambda own, *flags: mask if any(flags) else own, *inputs))
+
+    def is_poison(self) -> Concrete:
+        return Concrete(1, [int(lane != 0) for lane in self.poison or (0,)])
+
+    def freeze(self, replacement: Value) -> Concrete:
+        if self.poison is None:
+            return self
+        inputs = self.lanes, cast(Concrete, replacement).lanes, self.poison
+        return Concrete(self.bits, _across(lambda own, other, poison: own & ~poison | other & poison, *inputs))
+
+    # Python's integers do these faster than their expansions.
+
+    def zext(self, bits: int) -> Concrete:
+        assert bits >= self.bits
+        return self if bits == self.bits else self._result(bits, self.lanes)
+
+    def sext(self, bits: int) -> Concrete:
+        assert bits >= self.bits
+        return self if bits == self.bits else self.call(lambda lane: signed(lane, self.bits), bits)
+
+    def popcount(self) -> Concrete:
+        return self.call(int.bit_count, self.bits)
+
+    def clz(self) -> Concrete:
+        return self.call(lambda lane: self.bits - lane.bit_length(), self.bits)
+
+    def ctz(self) -> Concrete:
+        return self.call(lambda lane: (lane & -lane).bit_length() - 1 if lane else self.bits, self.bits)
+
+    def reverse(self, unit: int = 1) -> Value:
+        if unit > 1:
+            return super().reverse(unit)
+        return self.call(lambda lane: int(f"{lane:0{self.bits}b}"[::-1], 2), self.bits)
+
+
+def _pick(condition: int, if_set: int, if_clear: int) -> int:
+    return if_set if condition else if_clear

@@ -1,0 +1,3 @@
+from mirtool.semantics.registry import Semantics
+
+SEMANTICS = Semantics()

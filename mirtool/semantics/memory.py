@@ -1,0 +1,56 @@
+"""Concrete memory. A byte that nobody wrote has a pseudo-random value that only its address and the seed decide."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+from .value import ones
+
+Place = tuple[int, int, int]  # address space; the lane that owns it, or SHARED; address
+SHARED = -1
+
+_WORD = 4
+
+
+def noise(bits: int, *key: object) -> int:
+    """A fixed pseudo-random number for each key."""
+    text = repr(key).encode(errors="backslashreplace")
+    blocks = (blake2b(text, salt=block.to_bytes(4, "little")).digest() for block in range((bits + 511) // 512))
+    return int.from_bytes(b"".join(blocks), "little") & ones(bits)
+
+
+class Memory:
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self.written: dict[Place, int | None] = {}  # None is poison
+        self._initial: dict[Place, int] = {}
+
+    def initial_byte(self, place: Place) -> int:
+        """Some words are zero, small or all ones, so that code which tests what it loads takes both ways."""
+        space, lane, address = place
+        word = space, lane, address // _WORD
+        if word not in self._initial:
+            kind, value = divmod(noise(8 * _WORD + 3, self._seed, word), 1 << 8 * _WORD)
+            self._initial[word] = {0: 0, 1: value % 16, 2: ones(8 * _WORD) - value % 4}.get(kind, value)
+        return self._initial[word] >> 8 * (address % _WORD) & 0xFF
+
+    def byte(self, place: Place) -> int | None:
+        return self.written[place] if place in self.written else self.initial_byte(place)
+
+    def read(self, place: Place, size: int) -> tuple[int, int]:
+        """The little-endian value, and its poison bits."""
+        space, lane, address = place
+        value = poison = 0
+        for offset in range(size):
+            byte = self.byte((space, lane, address + offset))
+            if byte is None:
+                poison |= 0xFF << 8 * offset
+            else:
+                value |= byte << 8 * offset
+        return value, poison
+
+    def write(self, place: Place, size: int, value: int, poison: int = 0) -> None:
+        space, lane, address = place
+        for offset in range(size):
+            is_poison = poison >> 8 * offset & 0xFF
+            self.written[space, lane, address + offset] = None if is_poison else value >> 8 * offset & 0xFF

@@ -1,0 +1,193 @@
+"""What an opcode's meaning may do: read and write registers and memory, branch, and have effects.
+
+The interpreter, the prover and the constant folder each subclass `State` for their own domain of values.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from mirtool import ir
+from mirtool.ir import Block, Function, Instruction, Operand, Reg
+
+from .value import Value
+
+PRIVATE_SPACE = 5
+
+
+class UnsupportedError(Exception):
+    """The instruction, or this form of it, has no semantics here. Nobody may guess its result."""
+
+
+class State(ABC):
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.machine = function.machine
+        self.wave_size = self.machine.wave_size  # 0 on a CPU
+        self.exec_name = "$exec_lo" if self.wave_size == 32 else "$exec"
+        self.vcc_name = "$vcc_lo" if self.wave_size == 32 else "$vcc"
+        self._per_lane: dict[str, bool] = {}
+
+    # What a domain supplies
+
+    @abstractmethod
+    def constant(self, value: int, bits: int) -> Value: ...
+
+    @abstractmethod
+    def arbitrary(self, bits: int) -> Value:
+        """Some fixed value that the program may not rely on, such as an IMPLICIT_DEF. It is not poison."""
+
+    @abstractmethod
+    def get(self, name: str, bits: int) -> Value:
+        """A whole register, which is `bits` wide."""
+
+    @abstractmethod
+    def put(self, name: str, value: Value) -> None:
+        """Set a whole register, in every lane."""
+
+    def address_of(self, symbol: Operand, bits: int) -> Value:
+        """The address of a global, a stack object or another symbol, with the operand's offset."""
+        raise UnsupportedError("it takes an address")
+
+    def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
+        """`size` bytes, little-endian. `active` is one bit: whether, and in which lanes, the access happens.
+
+        Address spaces that alias must have one number. Each lane has its own `PRIVATE_SPACE`.
+        """
+        raise UnsupportedError("it reads memory")
+
+    def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
+        raise UnsupportedError("it writes memory")
+
+    def branch(self, target: Block, condition: Value | None = None) -> None:
+        """Leave for `target` once this instruction is done. The condition is the same in every lane."""
+        raise UnsupportedError("it branches")
+
+    def stop(self, condition: Value | None = None) -> None:
+        """Return. The results are the registers that the current instruction reads."""
+        raise UnsupportedError("it returns")
+
+    def undefined_if(self, condition: Value, reason: str) -> None:
+        """The behaviour is undefined if the condition is set or poison in any lane."""
+        raise UnsupportedError(f"it may be undefined: {reason}")
+
+    def effect(self, name: str, values: Sequence[Value], active: Value | None = None) -> None:
+        """Something that the outside sees, such as a volatile access or an export. Effects are compared in order."""
+        raise UnsupportedError("it has a side effect")
+
+    def unknown(self, name: str, bits: int, inputs: Sequence[Value]) -> Value:
+        """Some function of the inputs, lane by lane, that is the same wherever `name` is."""
+        raise UnsupportedError("its result is not known exactly")
+
+    def lane_id(self) -> Value:
+        """32 bits: each lane's own number."""
+        raise UnsupportedError("it depends on the lane")
+
+    def lane_bit(self, mask: Value) -> Value:
+        """One bit: each lane's own bit of a scalar mask."""
+        return mask.lshr(self.lane_id()).bit(0)
+
+    def ballot(self, condition: Value) -> Value:
+        """A scalar mask, as wide as the wave, with each lane's bit. Inactive lanes count too."""
+        raise UnsupportedError("it looks across lanes")
+
+    def read_lane(self, value: Value, lane: Value) -> Value:
+        """For each lane, what `value` holds in the lane that `lane` names, modulo the wave size."""
+        raise UnsupportedError("it looks across lanes")
+
+    # What the opcodes use
+
+    def active(self) -> Value:
+        """One bit for each lane: whether it executes. On a CPU, one."""
+        return self.lane_bit(self.get(self.exec_name, self.wave_size)) if self.wave_size else self.constant(1, 1)
+
+    def first_active(self, value: Value) -> Value:
+        """The scalar that the lowest active lane holds, or lane 0 if there is none."""
+        return self.read_lane(value, self.get(self.exec_name, self.wave_size).ctz().trunc(32))
+
+    def is_per_lane(self, name: str) -> bool:
+        """Whether a register holds a value for each lane, and so is written in active lanes only."""
+        if not self.wave_size:
+            return False
+        if name not in self._per_lane:
+            table = self.machine.registers
+            kind = self.function.registers.classes[name] if name[0] == "%" else table.minimal_class(name) or ""
+            found = table.register_class(kind)
+            self._per_lane[name] = kind != "sgpr" if found is None else bool(found.files) and "sgpr" not in found.files
+        return self._per_lane[name]
+
+    def width(self, reg: Reg | str, default: int = 0) -> int:
+        """Of a register, or of the part that the operand names. `default` is for registers that the tables lack."""
+        name, sub = (reg, None) if isinstance(reg, str) else (reg.name, reg.sub)
+        registers = self.function.registers
+        if sub is not None:
+            return self.part(sub)[1]
+        if name in registers.types:
+            return self.function.bits(registers.types[name])
+        found = registers.register_class(name)
+        bits = (found.bits if found else self.machine.registers.size(name)) or default
+        if not bits:
+            raise UnsupportedError(f"the width of {name} is not known")
+        return bits
+
+    def part(self, sub: str) -> tuple[int, int]:
+        """A sub-register's lowest bit and its width."""
+        index = self.machine.registers.sub_index(sub)
+        if index is None or index.offset < 0:
+            raise UnsupportedError(f"the place of the sub-register {sub} is not known")
+        return index.offset, index.size
+
+    def read(self, operand: Operand | str, bits: int = 0) -> Value:
+        """An operand's value. With `bits`, a constant gets that width, and a wider register gives its low bits."""
+        if isinstance(operand, str):
+            operand = Reg(operand)
+        if isinstance(operand, Reg):
+            return self._read_register(operand, bits)
+        if isinstance(operand, ir.TypedInt):
+            return self.constant(operand.value, bits or operand.bits)
+        if not bits:
+            raise UnsupportedError(f"the width of {operand} is not known")
+        return self.constant(operand.value, bits) if isinstance(operand, ir.Imm) else self.address_of(operand, bits)
+
+    def _read_register(self, reg: Reg, bits: int) -> Value:
+        if reg.undef or reg.name == ir.NO_REGISTER:
+            return self.arbitrary(bits or self.width(reg))
+        value = self.get(reg.name, self.width(reg.name, bits))
+        if reg.sub is not None:
+            value = value.extract(*self.part(reg.sub))
+        return self.fit(value, bits) if bits else value
+
+    def fit(self, value: Value, bits: int) -> Value:
+        """The low bits, or the value with arbitrary bits above it."""
+        return value.trunc(bits) if bits <= value.bits else value.concat(self.arbitrary(bits - value.bits))
+
+    def write(self, reg: Operand | str, value: Value, all_lanes: bool = False) -> None:
+        """Write a register or its part. Lanes that are not active keep their value, unless `all_lanes` is set."""
+        if isinstance(reg, str):
+            reg = Reg(reg)
+        if not isinstance(reg, Reg):
+            raise UnsupportedError("it writes to something that is no register")
+        if reg.name == ir.NO_REGISTER:
+            return
+        bits = self.width(reg.name, value.bits)
+        if reg.sub is None:
+            value = self.fit(value, bits)
+        else:
+            low, size = self.part(reg.sub)
+            value = self.get(reg.name, bits).insert(low, self.fit(value, size))
+        if not all_lanes and self.is_per_lane(reg.name):
+            value = self.merge_active(reg.name, value)
+        self.put(reg.name, value)
+
+    def merge_active(self, name: str, value: Value) -> Value:
+        """`value` in the active lanes, and what the register holds in the others."""
+        return self.active().select(value, self.get(name, value.bits))
+
+
+def immediate(inst: Instruction, position: int) -> int:
+    """An operand that must be a plain number."""
+    operand = inst.operands[position]
+    if not isinstance(operand, ir.Imm | ir.TypedInt):
+        raise UnsupportedError(f"operand {position} is not a number")
+    return operand.value
