@@ -14,6 +14,7 @@ from mirtool.pipeline.runner import Pipeline, Step
 from mirtool.targets.selection import TargetFlags
 
 from . import options
+from .messages import report
 from .rewriting import rewrite_files, write_rewritten
 from .streams import STANDARD_STREAM
 from .terminal import show_diff, show_table
@@ -30,6 +31,8 @@ from .terminal import show_diff, show_table
 @click.option("--diff-each", is_flag=True, help="Print what each pass changed.")
 @click.option("--stats", is_flag=True, help="Count the rewrites of each pass.")
 @click.option("--time-passes", is_flag=True, help="Time each pass.")
+@click.option("--verify-each", is_flag=True, help="Verify the input, and the result of each pass.")
+@click.option("--equiv", is_flag=True, help="Check that each pass kept the meaning.")
 @options.target_options
 def command(
     files: tuple[str, ...],
@@ -42,13 +45,15 @@ def command(
     diff_each: bool,
     stats: bool,
     time_passes: bool,
+    verify_each: bool,
+    equiv: bool,
     target: TargetFlags,
 ) -> None:
     """Run passes on MIR files. What no pass touches is written back byte for byte."""
     files = files or (STANDARD_STREAM,)
     options.check_destination(files, output, in_place)
-    pipeline = Pipeline(parse_passes(passes), keep_each=diff_each)
-    rewritten = rewrite_files(files, pipeline, target if pipeline.passes else None, patterns, jobs)
+    pipeline = Pipeline(parse_passes(passes), keep_each=diff_each, verify_each=verify_each, equiv=equiv)
+    rewritten = rewrite_files(files, pipeline, target if pipeline.passes or verify_each else None, patterns, jobs)
     for source, run in rewritten:
         if in_place or output is not None or not (diff or diff_each):
             write_rewritten(source, "".join(run.pieces()), output, in_place)
@@ -56,6 +61,8 @@ def command(
         if diff or diff_each:
             _show_diffs(source.name, run, diff_each)
     steps = [step for _, run in rewritten for outcome in run.outcomes.values() for step in outcome.steps]
+    if equiv:
+        _show_verdicts(steps)
     if stats:
         _show_counts(steps)
     if time_passes:
@@ -81,6 +88,14 @@ def _stages(run: FileRun) -> Iterator[tuple[str, list[str]]]:
     for key in sorted(stages, key=lambda key: key[:2]):
         texts.update(stages[key])
         yield key[2], run.pieces(texts)
+
+
+def _show_verdicts(steps: list[Step]) -> None:
+    verdicts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for step in steps:
+        verdicts[step.name][step.verdict or "unchanged"] += 1
+    for name, counts in verdicts.items():
+        report("note", f"{name}: {', '.join(f'{count} {verdict}' for verdict, count in sorted(counts.items()))}")
 
 
 def _show_counts(steps: list[Step]) -> None:

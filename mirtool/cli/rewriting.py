@@ -11,7 +11,7 @@ from mirtool.pipeline.runner import Pipeline
 from mirtool.syntax import Module
 from mirtool.targets.selection import TargetFlags
 
-from .messages import BAD_INPUT, SourceError, report, report_error
+from .messages import BAD_INPUT, FOUND_SOMETHING, SourceError, report, report_error
 from .streams import Source, read_source, write_result
 from .terminal import with_progress
 
@@ -30,6 +30,8 @@ def rewrite_files(
     run_files(pipeline, runs, jobs, with_progress)
     rewritten = list(zip(sources, runs, strict=True))
     _stop_on([SourceError(source.name, source.text, run.error) for source, run in rewritten if run.error])
+    findings = [SourceError(source.name, source.text, found) for source, run in rewritten for found in run.findings]
+    _stop_on(findings, FOUND_SOMETHING)
     for source, run in rewritten:
         for note in run.notes:
             report("note", note.message, f"{source.name}:{note.line}" if note.line else source.name)
@@ -48,11 +50,11 @@ def _read_all(paths: Sequence[str]) -> tuple[list[Source], list[Module]]:
     return sources, modules
 
 
-def _stop_on(errors: list[SourceError]) -> None:
+def _stop_on(errors: list[SourceError], exit_code: int = BAD_INPUT) -> None:
     for error in errors:
         report_error(error)
     if errors:
-        raise click.exceptions.Exit(BAD_INPUT)
+        raise click.exceptions.Exit(exit_code)
 
 
 def write_rewritten(source: Source, text: str, output: str | None, in_place: bool) -> None:

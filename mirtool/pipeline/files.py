@@ -35,6 +35,10 @@ class FileRun:
         return next((outcome.error for outcome in self.outcomes.values() if outcome.error), None)
 
     @property
+    def findings(self) -> list[MirError]:
+        return [finding for outcome in self.outcomes.values() for finding in outcome.findings]
+
+    @property
     def notes(self) -> list[Note]:
         return list(dict.fromkeys(note for outcome in self.outcomes.values() for note in outcome.notes))
 

@@ -14,6 +14,7 @@ from mirtool.passes.base import Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
 
 from .registry import PROVIDERS, pass_class
+from .supervision import CheckFailedError, check_form, check_meaning
 
 _DESCRIPTIONS = {
     Property.SSA: "SSA form",
@@ -28,6 +29,8 @@ _DESCRIPTIONS = {
 class Pipeline:
     passes: tuple[Pass, ...] = ()
     keep_each: bool = False  # keep the function's text after every pass
+    verify_each: bool = False
+    equiv: bool = False
     afresh: bool = False  # print every line from the IR
 
 
@@ -39,15 +42,17 @@ class Task(NamedTuple):
     ir: IrFunction
 
 
-class Step(NamedTuple):
+@dataclass
+class Step:
     """One pass on one function."""
 
     name: str
     position: int  # in the pipeline; a prerequisite has that of the pass that needed it
     is_prerequisite: bool
-    seconds: float
-    counts: dict[str, int]
-    text: str | None
+    seconds: float = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    text: str | None = None
+    verdict: str | None = None  # of `equiv`, if the pass changed anything
 
 
 @dataclass
@@ -56,28 +61,53 @@ class Outcome:
     steps: list[Step] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     error: MirError | None = None
+    findings: list[MirError] = field(default_factory=list)  # of the checks after each pass
 
 
 def run_task(pipeline: Pipeline, task: Task) -> Outcome:
     """An error comes back in the outcome, so that it reaches the user in the file's order."""
-    outcome = Outcome()
+    outcome = Outcome(task.document.text)
     try:
         function = read_function(*task)
         if pipeline.passes:
             _require_definitions(function)
+        if pipeline.verify_each:
+            check_form(function, None)
         for position, wanted in enumerate(pipeline.passes):
-            for step in _with_prerequisites(wanted, function, outcome):
-                log, start = Log(), perf_counter()
-                step.run(function, log)
-                function.registers.release_debug_uses()
-                seconds = perf_counter() - start
-                text = print_function(function) if pipeline.keep_each else None
-                outcome.steps.append(Step(step.name, position, step is not wanted, seconds, dict(log.counts), text))
-                outcome.notes += log.notes
+            for running in _with_prerequisites(wanted, function, outcome):
+                step = Step(running.name, position, is_prerequisite=running is not wanted)
+                outcome.steps.append(step)
+                _run_pass(running, function, step, outcome)
+                _inspect(pipeline, task.document, function, step, outcome)
         outcome.text = print_function(function, pipeline.afresh)
     except MirError as error:
         outcome.error = error
+    except CheckFailedError as failure:
+        outcome.findings = failure.findings
     return outcome
+
+
+def _run_pass(running: Pass, function: Function, step: Step, outcome: Outcome) -> None:
+    log, start = Log(), perf_counter()
+    running.run(function, log)
+    function.registers.release_debug_uses()
+    step.seconds, step.counts = perf_counter() - start, dict(log.counts)
+    outcome.notes += log.notes
+
+
+def _inspect(pipeline: Pipeline, document: Document, function: Function, step: Step, outcome: Outcome) -> None:
+    before = outcome.text
+    if pipeline.keep_each or pipeline.equiv or pipeline.verify_each:
+        outcome.text = print_function(function)  # this also brings the header up to date
+    if pipeline.keep_each:
+        step.text = outcome.text
+    if pipeline.verify_each:
+        check_form(function, step.name)
+    if pipeline.equiv and outcome.text != before:
+        step.verdict, detail = check_meaning(function, document, before, outcome.text, step.name)
+        if step.verdict == "unchecked":
+            message = f"'{function.name}' is unchecked after {step.name}: {detail}"
+            outcome.notes.append(Note(function.header.line_of("name"), message))
 
 
 def _with_prerequisites(wanted: Pass, function: Function, outcome: Outcome) -> Iterator[Pass]:
