@@ -1,1 +1,236 @@
-""""""
+"""Branches, the structured control-flow pseudos, and what only orders or delays other instructions.
+
+A pseudo means what its lowering does. So `SI_END_CF` and `SI_ELSE` switch their lanes on at the top of their block,
+wherever in it they stand, and a pseudo branches only after the terminators that follow it and copy masks.
+"""
+
+from __future__ import annotations
+
+import re
+
+from mirtool.ir import Block, Function, Imm, Instruction, Reg
+from mirtool.machine import Opcode
+from mirtool.targets.amdgpu.hooks import writes_exec
+
+from ..common import leave, nothing
+from ..registry import Meaning
+from ..state import State, UnsupportedError
+from ..value import Value
+from .scalar import read_scc, source, write_scc
+from .table import SEMANTICS
+
+_EXEC_AT_ENTRY = "%exec.before.else"  # a register of our own
+_BRANCHING_PSEUDOS = ("SI_IF", "SI_ELSE", "SI_LOOP")
+_MASK_POSITIONS = {"SI_END_CF": 0, "SI_ELSE": 1}
+
+_NO_RESULT = re.compile(
+    r"S_WAITCNT\w*|S_WAIT_\w+|S_NOP|DS_NOP|S_SLEEP|S_DELAY_ALU|S_CLAUSE|S_SETPRIO|S_\w*PREFETCH\w*|S_(IN|DE)CPERFLEVEL"
+    r"|SCHED_(GROUP_)?BARRIER|IGLP_OPT|WAVE_BARRIER|SI_MASKED_UNREACHABLE|ADJCALLSTACK(UP|DOWN)"
+)
+_SEEN_OUTSIDE = re.compile(
+    r"ATOMIC_FENCE|S_BARRIER(_WAIT|_SIGNAL_IMM)?|S_SENDMSG|S_TRAP|S_[DI]CACHE_(INV|WB)(_VOL)?"
+    r"|BUFFER_(GL[01]_INV|INV|WB)\w*|GLOBAL_(INV|WB|WBINV)"
+)
+
+
+def _exec(state: State) -> Value:
+    return state.read(state.exec_name, state.wave_size)
+
+
+def _set_exec(state: State, mask: Value) -> None:
+    state.write(state.exec_name, mask)
+    write_scc(state, mask.ne(0))
+
+
+def _mask(state: State, inst: Instruction, position: int) -> Value:
+    operand = inst.operands[position]
+    if isinstance(operand, Reg) and state.width(operand, state.wave_size) != state.wave_size:
+        raise UnsupportedError(f"the mask {operand.name} does not fit a wave of {state.wave_size} lanes")
+    return source(state, inst, position, state.wave_size)
+
+
+def _target(inst: Instruction) -> Block:
+    if not inst.targets:
+        raise UnsupportedError("its target is no block")
+    return inst.targets[0]
+
+
+# Branches
+
+
+@SEMANTICS.opcode("S_BRANCH")
+def jump(state: State, inst: Instruction) -> None:
+    state.branch(_target(inst))
+
+
+@SEMANTICS.finder
+def conditional_branch(info: Opcode) -> Meaning | None:
+    match = re.fullmatch(r"S_CBRANCH_(SCC|VCC|EXEC)(0|1|Z|NZ)", info.name)
+    if match is None:
+        return None
+    tested, if_zero = match[1], match[2] in ("0", "Z")
+
+    def meaning(state: State, inst: Instruction) -> None:
+        mask = state.vcc_name if tested == "VCC" else state.exec_name
+        value = read_scc(state) if tested == "SCC" else state.read(mask, state.wave_size)
+        state.branch(_target(inst), value.eq(0) if if_zero else value.ne(0))
+
+    return meaning
+
+
+@SEMANTICS.opcode("SI_BR_UNDEF")
+def branch_either_way(state: State, inst: Instruction) -> None:
+    state.branch(_target(inst), state.arbitrary(1))
+
+
+@SEMANTICS.opcode("SI_WATERFALL_LOOP")
+def waterfall_loop(state: State, inst: Instruction) -> None:
+    state.branch(_target(inst), _exec(state).ne(0))
+
+
+SEMANTICS.opcode("S_ENDPGM", "SI_RETURN", "SI_RETURN_TO_EPILOG", "S_SETPC_B64_return")(leave)
+
+
+def _only_computes(inst: Instruction | None) -> bool:
+    return inst is not None and inst.opcode.endswith("_term")
+
+
+def _branch_for_pseudo(state: State, inst: Instruction) -> None:
+    """If `inst` is the last of a branching pseudo and the computing terminators after it, take the pseudo's branch."""
+    if _only_computes(inst.next):
+        return
+    pseudo = inst
+    while _only_computes(pseudo) and pseudo.prev is not None:
+        pseudo = pseudo.prev
+    if pseudo.opcode in _BRANCHING_PSEUDOS:
+        lanes = _exec(state)
+        state.branch(_target(pseudo), lanes.ne(0) if pseudo.opcode == "SI_LOOP" else lanes.eq(0))
+
+
+@SEMANTICS.finder
+def computing_terminator(info: Opcode) -> Meaning | None:
+    if not (info.name.startswith("S_") and info.name.endswith("_term")):
+        return None
+
+    def meaning(state: State, inst: Instruction) -> None:
+        plain = state.machine.opcode(info.name.removesuffix("_term"))
+        compute = plain and SEMANTICS.find(plain)
+        if compute is None:
+            raise UnsupportedError("mirtool does not know what it computes")
+        compute(state, inst)
+        _branch_for_pseudo(state, inst)
+
+    return meaning
+
+
+# The structured pseudos
+
+
+@SEMANTICS.opcode("SI_IF")
+def begin_if(state: State, inst: Instruction) -> None:
+    lanes, condition = _exec(state), _mask(state, inst, 1)
+    state.write(inst.operands[0], lanes & ~condition)
+    _set_exec(state, lanes & condition)
+    _branch_for_pseudo(state, inst)
+
+
+@SEMANTICS.opcode("SI_ELSE")
+def begin_else(state: State, inst: Instruction) -> None:
+    if inst not in state.function.analysis(_switched_on_at_entry).get(inst.block, {}):
+        if inst.prev is not None and not _fixes_mask(inst.prev, inst.reg(1)):
+            raise UnsupportedError("its block changes the exec mask, or its own mask, before it")
+        _switch_on(state, inst, _mask(state, inst, 1))
+    lanes = _exec(state)
+    finished = lanes & state.get(_EXEC_AT_ENTRY, state.wave_size)
+    state.write(inst.operands[0], finished)
+    _set_exec(state, lanes ^ finished)
+    _branch_for_pseudo(state, inst)
+
+
+@SEMANTICS.opcode("SI_IF_BREAK")
+def add_leaving_lanes(state: State, inst: Instruction) -> None:
+    left = _mask(state, inst, 1) & _exec(state) | _mask(state, inst, 2)
+    state.write(inst.operands[0], left)
+    write_scc(state, left.ne(0))
+
+
+@SEMANTICS.opcode("SI_LOOP")
+def loop(state: State, inst: Instruction) -> None:
+    _set_exec(state, _exec(state) & ~_mask(state, inst, 0))
+    _branch_for_pseudo(state, inst)
+
+
+@SEMANTICS.opcode("SI_END_CF")
+def end_region(state: State, inst: Instruction) -> None:
+    """It changes nothing more if the lanes came on at the top of the block."""
+    _set_exec(state, _exec(state) | _mask(state, inst, 0))
+
+
+def _switch_on(state: State, pseudo: Instruction, mask: Value) -> None:
+    if pseudo.opcode == "SI_ELSE":
+        state.put(_EXEC_AT_ENTRY, _exec(state))
+    state.write(state.exec_name, _exec(state) | mask)
+
+
+def _enter_block(state: State, block: Block) -> None:
+    for pseudo, mask in state.function.analysis(_switched_on_at_entry).get(block, {}).items():
+        _switch_on(state, pseudo, state.read(mask, state.wave_size))
+
+
+SEMANTICS.enter_block = _enter_block
+
+
+def _switched_on_at_entry(function: Function) -> dict[Block, dict[Instruction, Reg]]:
+    """The pseudos whose lanes come on at the top of their block, each with the register that holds them there."""
+    found: dict[Block, dict[Instruction, Reg]] = {}
+    for block in function.blocks:
+        for inst in block:
+            if inst.opcode in _MASK_POSITIONS and not inst.info.is_opaque and (mask := _mask_at_entry(inst)):
+                found.setdefault(block, {})[inst] = mask
+            elif writes_exec(inst):
+                break
+    return found
+
+
+def _mask_at_entry(pseudo: Instruction) -> Reg | None:
+    """The lanes of an `SI_ELSE` come on right below its mask's copy, and so before the copies of the other PHIs."""
+    mask = pseudo.operands[_MASK_POSITIONS[pseudo.opcode]]
+    earlier = pseudo.prev
+    while isinstance(mask, Reg) and earlier is not None and not earlier.is_phi:
+        if _defines(earlier, mask):
+            if pseudo.opcode != "SI_ELSE" or earlier.opcode != "COPY" or earlier.reg(0).as_use() != mask.as_use():
+                return None
+            mask = earlier.operands[1]
+        earlier = earlier.prev
+    return mask if isinstance(mask, Reg) else None
+
+
+def _defines(inst: Instruction, mask: Reg) -> bool:
+    overlap = inst.block.function.machine.registers.overlap
+    if mask.is_physical:
+        return inst.info.is_call or any(reg.is_physical and overlap(reg.name, mask.name) for reg in inst.defs)
+    return any(reg.name == mask.name for reg in inst.defs)
+
+
+def _fixes_mask(inst: Instruction, mask: Reg) -> bool:
+    return writes_exec(inst) or _defines(inst, mask)
+
+
+@SEMANTICS.opcode("SI_INIT_EXEC")
+def initialize_exec(state: State, inst: Instruction) -> None:
+    state.write(state.exec_name, _mask(state, inst, 0))
+
+
+# Ordering and timing
+
+
+def _signal(state: State, inst: Instruction) -> None:
+    values = [state.read(operand, 32) for operand in inst.operands if isinstance(operand, Imm)]
+    state.effect(inst.opcode, [*values, state.read("$m0", 32)] if inst.opcode == "S_SENDMSG" else values)
+
+
+@SEMANTICS.finder
+def without_result(info: Opcode) -> Meaning | None:
+    if _SEEN_OUTSIDE.fullmatch(info.name):
+        return _signal
+    return nothing if _NO_RESULT.fullmatch(info.name) else None
