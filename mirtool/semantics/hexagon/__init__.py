@@ -1,3 +1,6 @@
-from mirtool.semantics.registry import Semantics
+"""Hexagon's scalar instructions. An instruction's operands come in the order in which its assembly names them."""
 
-SEMANTICS = Semantics()
+from . import arithmetic, bit_fields, control, memory, multiply, packed, predicates, shifts
+from .table import SEMANTICS
+
+__all__ = ["SEMANTICS", "arithmetic", "bit_fields", "control", "memory", "multiply", "packed", "predicates", "shifts"]

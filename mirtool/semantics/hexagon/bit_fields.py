@@ -1,0 +1,113 @@
+"""Fields, single bits, permutations of bits, and counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mirtool.semantics.value import Value, join
+
+from .operands import BYTE, PAIR, WORD
+from .shifts import AMOUNT_BITS, shift_by_register
+from .table import OPERATIONS, Formula, define, family
+
+_WIDTH_BITS = 6  # of a register that gives a field's width
+_SPLIT_BITS = 5
+_BIT_CHANGES = {"set": OPERATIONS["or"], "clr": OPERATIONS["andn"], "toggle": OPERATIONS["xor"]}
+
+
+def _extract(value: Value, width: int, offset: int, is_signed: bool = False) -> Value:
+    """Beyond the top of the source there are zeros, so a field that reaches there is never negative."""
+    present = min(width, value.bits - offset)
+    if not present:
+        return value.constant(0)
+    return value.extract(offset, present).extend(value.bits, is_signed and present == width)
+
+
+def _insert(old: Value, field: Value, width: int, offset: int) -> Value:
+    present = min(width, old.bits - offset)
+    return old.insert(offset, field.trunc(present)) if present else old
+
+
+define("S2_extractu S2_extractup", _extract, positions=2)
+define("S4_extract S4_extractp", lambda value, width, offset: _extract(value, width, offset, True), positions=2)
+define("S2_insert S2_insertp", _insert, positions=2)
+define("A4_bitspliti", lambda value, width: _extract(value, width, 0).concat(value.lshr(width)), positions=1)
+
+
+def _low_mask(model: Value, width: Value) -> Value:
+    return ~model.constant(-1).shl(width)
+
+
+@family(r"S[24]_extract(u?)p?_rp")
+def extract_by_register(unsigned: str) -> Formula:
+    """The pair has the width in its high word and the offset in its low one."""
+
+    def compute(value: Value, place: Value) -> Value:
+        unused = PAIR - place.extract(WORD, _WIDTH_BITS).zext(PAIR)
+        at_top = shift_by_register("lsr", value.zext(PAIR), place).shl(unused)
+        return (at_top.lshr(unused) if unsigned else at_top.ashr(unused)).trunc(value.bits)
+
+    return Formula(compute)
+
+
+def _insert_by_register(old: Value, field: Value, place: Value) -> Value:
+    offset = place.trunc(AMOUNT_BITS)
+    mask = _low_mask(old, place.extract(WORD, _WIDTH_BITS)).shl(offset)
+    return offset.sign().select(0, old & ~mask | field.shl(offset) & mask)
+
+
+def _split_by_register(value: Value, register: Value) -> Value:
+    width = register.trunc(_SPLIT_BITS)
+    return (value & _low_mask(value, width)).concat(value.lshr(width))
+
+
+define("S2_insert_rp S2_insertp_rp", _insert_by_register)
+define("A4_bitsplit", _split_by_register)
+
+
+def bit_mask(position: Value) -> Value:
+    """The word with the bit that a register names, or zero if there is no such bit."""
+    return shift_by_register("lsl", position.constant(1), position)
+
+
+@family(r"S2_(set|clr|toggle)bit_([ir])")
+def change_bit(change: str, position_kind: str) -> Formula:
+    if position_kind == "r":
+        return Formula(lambda value, position: _BIT_CHANGES[change](value, bit_mask(position)))
+    return Formula(lambda value, position: _BIT_CHANGES[change](value, value.constant(1 << position)), positions=1)
+
+
+def _interleave(value: Value) -> Value:
+    bits = value.split(1)
+    return join([bit for pair in zip(bits[:WORD], bits[WORD:], strict=True) for bit in pair])
+
+
+define("A2_swiz", lambda value: value.reverse(BYTE))
+define("S2_brev S2_brevp", lambda value: value.reverse())
+define("S2_interleave", _interleave)
+define("S2_deinterleave", lambda value: join(value.split(1)[::2] + value.split(1)[1::2]))
+
+
+def _sign_bits(value: Value) -> Value:
+    """How many leading bits equal the sign, itself included."""
+    return (value ^ value.sign().sext(value.bits)).clz()
+
+
+_COUNTS: dict[str, Callable[[Value], Value]] = {
+    "cl0": lambda value: value.clz(),
+    "cl1": lambda value: (~value).clz(),
+    "ct0": lambda value: value.ctz(),
+    "ct1": lambda value: (~value).ctz(),
+    "clb": _sign_bits,
+    "popcount": lambda value: value.popcount(),
+}
+
+
+@family(rf"S[25]_({'|'.join(_COUNTS)})p?")
+def count(kind: str) -> Formula:
+    return Formula(lambda value: _COUNTS[kind](value).trunc(WORD))
+
+
+define("S2_clbnorm S4_clbpnorm", lambda value: value.eq(0).select(0, _sign_bits(value).trunc(WORD) - 1))
+define("S4_clbaddi S4_clbpaddi", lambda value, addend: _sign_bits(value).trunc(WORD) + addend)
+define("S4_parity S2_parityp", lambda left, right: (left & right).popcount().bit(0).zext(WORD))
