@@ -1,0 +1,124 @@
+"""Where each family of memory instructions points.
+
+Flat, global and constant addresses are one space, and a flat address never reaches local or private memory. A
+buffer's descriptor is taken to be raw: a base and a size, with no stride. Alignment is the program's promise.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from mirtool.ir import Function, Instruction, Reg, StackRef
+
+from ..state import PRIVATE_SPACE, State, UnsupportedError, immediate
+from ..value import Value
+from .symbols import read_symbolic
+
+GLOBAL_SPACE = 0
+LOCAL_SPACE = 3
+
+_BASE_BITS = 48  # of a buffer's descriptor
+_SIZE_PLACE = 64
+_FIRST_WITH_BYTE_OFFSETS = 8  # older scalar loads count words
+_FIRST_WITH_SCALED_OFFSETS = 12
+_SCALE_OFFSET = 1 << 11  # in `cpol`
+
+
+@dataclass(frozen=True)
+class Location:
+    space: int
+    address: Value
+    active: Value | None  # None for a scalar access, which ignores the exec mask
+    room: Value | None = None  # in a buffer: the bytes from here to its end, signed
+
+    def plus(self, offset: int) -> Location:
+        return replace(self, address=self.address + offset, room=None if self.room is None else self.room - offset)
+
+    def only(self, condition: Value) -> Location:
+        return replace(self, active=condition if self.active is None else self.active & condition)
+
+
+def field(inst: Instruction, name: str) -> int:
+    """An immediate operand, or zero if this form has none."""
+    return immediate(inst, inst.info.index[name]) if name in inst.info.index else 0
+
+
+def _term(state: State, inst: Instruction, name: str, bits: int) -> Value:
+    """An operand, or zero if this form has none."""
+    operand = inst.named(name)
+    return state.constant(0, bits) if operand is None else read_symbolic(state, inst, operand, bits)
+
+
+def locate(state: State, inst: Instruction) -> Location:
+    if state.machine.generation >= _FIRST_WITH_SCALED_OFFSETS and field(inst, "cpol") & _SCALE_OFFSET:
+        raise UnsupportedError("its offset is scaled")
+    return _FAMILIES[inst.opcode.partition("_")[0]](state, inst)
+
+
+def _scalar(state: State, inst: Instruction) -> Location:
+    unit = 1 if state.machine.generation >= _FIRST_WITH_BYTE_OFFSETS else 4
+    offset = _term(state, inst, "soffset", 32).zext(64) + field(inst, "offset") * unit
+    if inst.opcode.startswith("S_BUFFER"):
+        base, size = _descriptor(state, inst, "sbase")
+        return Location(GLOBAL_SPACE, base + offset, None, size - offset)
+    return Location(GLOBAL_SPACE, _term(state, inst, "sbase", 64) + offset, None)
+
+
+def _flat(state: State, inst: Instruction) -> Location:
+    if "saddr" in inst.info.index:
+        offset = _term(state, inst, "vaddr", 32).extend(64, is_signed=state.machine.has("gfx1250-insts"))
+        base = _term(state, inst, "saddr", 64) + offset
+    else:
+        base = _term(state, inst, "vaddr", 64)
+    return Location(GLOBAL_SPACE, base + field(inst, "offset"), state.active())
+
+
+def _scratch(state: State, inst: Instruction) -> Location:
+    address = _term(state, inst, "vaddr", 32) + _term(state, inst, "saddr", 32) + field(inst, "offset")
+    return Location(PRIVATE_SPACE, address, state.active())
+
+
+def _local(state: State, inst: Instruction) -> Location:
+    if field(inst, "gds"):
+        raise UnsupportedError("it uses the global data share")
+    return Location(LOCAL_SPACE, _term(state, inst, "addr", 32) + field(inst, "offset"), state.active())
+
+
+def _descriptor(state: State, inst: Instruction, name: str) -> tuple[Value, Value]:
+    """A buffer's base and size."""
+    descriptor = _term(state, inst, name, 128)
+    return descriptor.trunc(_BASE_BITS).zext(64), descriptor.extract(_SIZE_PLACE, 32).zext(64)
+
+
+def _buffer(state: State, inst: Instruction) -> Location:
+    wave_offset = _term(state, inst, "soffset", 32)
+    if _is_stack_access(inst):
+        # The scalar offset counts the bytes of all lanes. A stack object's address already includes it.
+        address = _term(state, inst, "vaddr", 32) + field(inst, "offset")
+        if not isinstance(inst.named("vaddr"), StackRef):
+            address += wave_offset.udiv(state.wave_size)
+        return Location(PRIVATE_SPACE, address, state.active())
+    if field(inst, "swz"):
+        raise UnsupportedError("its buffer is swizzled")
+    base, size = _descriptor(state, inst, "srsrc")
+    base += wave_offset.zext(64)
+    if "_ADDR64" in inst.opcode:
+        return Location(GLOBAL_SPACE, base + _term(state, inst, "vaddr", 64) + field(inst, "offset"), state.active())
+    offset = (_term(state, inst, "vaddr", 32) + field(inst, "offset")).zext(64)
+    return Location(GLOBAL_SPACE, base + offset, state.active(), size - offset)
+
+
+def _is_stack_access(inst: Instruction) -> bool:
+    if isinstance(inst.named("vaddr"), StackRef):
+        return True
+    if any(access.address_space == PRIVATE_SPACE for access in inst.memory):
+        return True
+    descriptor = inst.named("srsrc")
+    return isinstance(descriptor, Reg) and descriptor.name == inst.block.function.analysis(_stack_descriptor)
+
+
+def _stack_descriptor(function: Function) -> str:
+    return str(function.header.mapping("machineFunctionInfo").get("scratchRSrcReg", "$private_rsrc_reg"))
+
+
+_FAMILIES = {"S": _scalar, "FLAT": _flat, "GLOBAL": _flat, "SCRATCH": _scratch, "DS": _local, "BUFFER": _buffer}
