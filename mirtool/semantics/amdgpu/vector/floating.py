@@ -1,0 +1,254 @@
+"""Floating-point operations and conversions. Every NaN that they make is the one quiet NaN, whatever went in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+from mirtool.semantics import floats
+from mirtool.semantics.floats import Format, format_of
+from mirtool.semantics.state import UnsupportedError
+from mirtool.semantics.value import Value, join
+
+from .mode import float_output, flush, in_order, is_nan, is_signalling, magnitude, mode_of, multiply, negated, sign_bit
+from .operation import Compute, Site, define, define_at, uniform
+
+HALF, WORD = 16, 32
+FIRST_WITH_SOUND_FRACTIONS = 7  # before it, fract and frexp mishandle some inputs
+FIRST_TO_FLUSH_MIN_AND_MAX = 9
+ROUNDINGS: dict[str, Callable[[float], int]] = {
+    "FLOOR": math.floor,
+    "CEIL": math.ceil,
+    "TRUNC": math.trunc,
+    "RNDNE": round,
+}
+APPROXIMATE = "RCP RCP_IFLAG RCP_LEGACY RCP_CLAMP RSQ RSQ_LEGACY RSQ_CLAMP SQRT LOG LOG_CLAMP EXP SIN COS TANH"
+
+# Arithmetic
+
+
+def add(first: Value, second: Value) -> Value:
+    first, second = in_order(first, second)
+    return first.call(floats.add(format_of(first.bits)), first.bits, second)
+
+
+def fused(first: Value, second: Value, addend: Value) -> Value:
+    first, second = in_order(first, second)
+    return first.call(floats.fused_multiply_add(format_of(first.bits)), first.bits, second, addend)
+
+
+def unfused(product: Compute, first: Value, second: Value, addend: Value) -> Value:
+    """MAD rounds the product, and knows no denormals in any mode."""
+    return flush(add(flush(product(flush(first), flush(second))), flush(addend)))
+
+
+def has_zero(first: Value, second: Value) -> Value:
+    return magnitude(first).eq(0) | magnitude(second).eq(0)
+
+
+def legacy_multiply(first: Value, second: Value) -> Value:
+    """Zero times anything is zero."""
+    return has_zero(first, second).select(0, multiply(first, second))
+
+
+def legacy_fused(first: Value, second: Value, addend: Value) -> Value:
+    is_zero = has_zero(first, second)
+    return fused(is_zero.select(0, first), is_zero.select(0, second), addend)
+
+
+def scale(value: Value, exponent: Value) -> Value:
+    return value.call(floats.scale(format_of(value.bits), exponent.bits), value.bits, exponent)
+
+
+@cache
+def fraction(format: Format) -> Callable[..., int]:
+    def below_one(pattern: int) -> int:
+        value = format.decode(pattern)
+        return min(format.encode(value % 1), format.one - 1) if math.isfinite(value) else format.nan
+
+    return below_one
+
+
+@cache
+def mantissa(format: Format) -> Callable[..., int]:
+    return lambda pattern: format.encode(math.frexp(format.decode(pattern))[0])
+
+
+@cache
+def exponent(format: Format) -> Callable[..., int]:
+    return lambda pattern: math.frexp(format.decode(pattern))[1]
+
+
+def take_apart(part: Callable[[Format], Callable[..., int]], bits: int, site: Site, value: Value) -> Value:
+    if site.state.machine.generation < FIRST_WITH_SOUND_FRACTIONS:
+        raise UnsupportedError("this generation's faults in it are not modelled")
+    return value.call(part(format_of(value.bits)), bits)
+
+
+# Minimum and maximum
+
+
+def extreme(is_greatest: bool, first: Value, second: Value) -> Value:
+    """Of two numbers, with -0 below +0."""
+    left, right = (value.sign().select(~value, value | sign_bit(value)) for value in (first, second))
+    return (left.ugt(right) if is_greatest else left.ult(right)).select(first, second)
+
+
+def extreme_or_nan(is_greatest: bool, _: Site, first: Value, second: Value) -> Value:
+    return (is_nan(first) | is_nan(second)).select(format_of(first.bits).nan, extreme(is_greatest, first, second))
+
+
+def extreme_number(is_greatest: bool, site: Site, first: Value, second: Value) -> Value:
+    """A NaN loses to a number, unless it signals in IEEE mode."""
+    mode = mode_of(site.state)
+    if site.state.machine.generation < FIRST_TO_FLUSH_MIN_AND_MAX and first.bits in (
+        mode.flushed_inputs | mode.flushed_outputs
+    ):
+        # These generations let denormals through, but by now the sources have lost theirs.
+        return unknown_pair(f"{'MAX' if is_greatest else 'MIN'}_F{first.bits}", site, first, second)
+    gives_nan = is_nan(first) & is_nan(second)
+    if mode.ieee:
+        gives_nan |= is_signalling(first) | is_signalling(second)
+    number = is_nan(first).select(second, is_nan(second).select(first, extreme(is_greatest, first, second)))
+    return gives_nan.select(format_of(first.bits).nan, number)
+
+
+least, greatest = partial(extreme_number, False), partial(extreme_number, True)
+minimum, maximum = partial(extreme_or_nan, False), partial(extreme_or_nan, True)
+
+
+def chain(inner: Compute, outer: Compute, site: Site, first: Value, second: Value, third: Value) -> Value:
+    return outer(site, inner(site, first, second), third)
+
+
+def median(site: Site, first: Value, second: Value, third: Value) -> Value:
+    lower, upper = least(site, first, second), greatest(site, first, second)
+    middle = greatest(site, lower, least(site, upper, third))
+    return (is_nan(first) | is_nan(second) | is_nan(third)).select(least(site, lower, third), middle)
+
+
+# Conversions
+
+
+def convert(value: Value, bits: int) -> Value:
+    return value if bits == value.bits else value.call(floats.convert(format_of(value.bits), format_of(bits)), bits)
+
+
+def from_integer(bits: int, is_signed: bool, value: Value) -> Value:
+    return value.call(floats.from_integer(format_of(bits), value.bits, is_signed), bits)
+
+
+def to_integer(bits: int, is_signed: bool, value: Value) -> Value:
+    return value.call(floats.to_integer(format_of(value.bits), bits, is_signed), bits)
+
+
+def from_byte(index: int, value: Value) -> Value:
+    return from_integer(WORD, False, value.split(8)[index].zext(WORD))
+
+
+def to_integral(rounding: Callable[[float], int], value: Value) -> Value:
+    return value.call(floats.to_integral(format_of(value.bits), rounding), value.bits)
+
+
+def half_toward_zero(pattern: int) -> int:
+    value = floats.SINGLE.decode(pattern)
+    nearest = floats.HALF.encode(value)
+    return nearest - (abs(floats.HALF.decode(nearest)) > abs(value))
+
+
+def pack_halves(narrow: Callable[..., int], site: Site, *values: Value) -> Value:
+    return join([float_output(site.state, value.call(narrow, HALF)) for value in values])
+
+
+def pack_bfloats(*values: Value) -> Value:
+    return join([value.call(floats.convert(floats.SINGLE, floats.BFLOAT), HALF) for value in values])
+
+
+# What the manuals do not give bit for bit
+
+
+def unknown(name: str, bits: int, site: Site, *sources: Value) -> Value:
+    return site.state.unknown(f"V_{name}", bits, sources)
+
+
+def unknown_pair(name: str, site: Site, first: Value, second: Value, *others: Value) -> Value:
+    """The first two sources commute."""
+    return unknown(name, first.bits, site, *in_order(first, second), *others)
+
+
+def scaled_fused(site: Site, first: Value, second: Value, addend: Value, is_scaled: Value) -> Value:
+    scaled = unknown_pair(f"DIV_FMAS_F{first.bits}", site, first, second, addend)
+    return is_scaled.select(scaled, fused(first, second, addend))
+
+
+def define_unknown(name: str, signature: str, bits: int, aliases: str = "") -> None:
+    define_at(f"{name} {aliases}", signature, partial(unknown, name, bits))
+
+
+def define_width(bits: int) -> None:
+    def named(names: str) -> str:
+        return " ".join(f"{name}_F{bits}" for name in names.split())
+
+    type, integer_bits = f"f{bits}", min(bits, WORD)
+    unary, binary, ternary = (uniform(type, count) for count in (1, 2, 3))
+    define(named("ADD"), binary, add)
+    define(named("SUB"), binary, lambda first, second: add(first, negated(second)))
+    define(named("SUBREV"), binary, lambda first, second: add(second, negated(first)))
+    define(named("MUL"), binary, multiply)
+    define(named("FMA FMAC FMAAK FMAMK"), ternary, fused)
+    define(named("MAD MAC MADAK MADMK"), ternary, partial(unfused, multiply))
+    define(named("LDEXP"), f"{type} i{integer_bits} -> {type}", scale)
+    for name, rounding in ROUNDINGS.items():
+        define(named(name), unary, partial(to_integral, rounding))
+    define_at(named("FRACT"), unary, partial(take_apart, fraction, bits))
+    define_at(named("FREXP_MANT"), unary, partial(take_apart, mantissa, bits))
+    to_exponent = partial(take_apart, exponent, integer_bits)
+    define_at(named(f"FREXP_EXP_I{integer_bits}"), f"{type} -> i{integer_bits}", to_exponent)
+
+    for name, compute in {"MIN MIN_NUM": least, "MAX MAX_NUM": greatest, "MINIMUM": minimum, "MAXIMUM": maximum}.items():
+        define_at(named(name), binary, compute)
+        define_at(named(name.split()[0] + "3"), ternary, partial(chain, compute, compute))
+    define_at(named("MINMAX"), ternary, partial(chain, least, greatest))
+    define_at(named("MAXMIN"), ternary, partial(chain, greatest, least))
+    define_at(named("MINIMUMMAXIMUM"), ternary, partial(chain, minimum, maximum))
+    define_at(named("MAXIMUMMINIMUM"), ternary, partial(chain, maximum, minimum))
+    define_at(named("MED3"), ternary, median)
+
+    for kind in "ui":
+        integer, is_signed = f"{kind}{integer_bits}", kind == "i"
+        define(f"CVT_F{bits}_{integer.upper()}", f"{integer} -> {type}", partial(from_integer, bits, is_signed))
+        define(named(f"CVT_{integer.upper()}"), f"{type} -> {integer}", partial(to_integer, integer_bits, is_signed))
+
+    for name in APPROXIMATE.split():
+        define_unknown(named(name), unary, bits, aliases=named(f"S_{name}"))
+    define_unknown(named("DIV_FIXUP"), ternary, bits)
+    define_at(named("DIV_FMAS"), f"{type} {type} {type} m1 -> {type}", scaled_fused)
+    scaling = named("DIV_SCALE")
+    define_at(scaling, ternary, partial(unknown, scaling, bits), carry=partial(unknown, f"{scaling}.vcc", 1))
+
+
+for _bits in (16, 32, 64):
+    define_width(_bits)
+for _to, _from in ((16, 32), (32, 16), (32, 64), (64, 32)):
+    define(f"CVT_F{_to}_F{_from}", f"f{_from} -> f{_to}", partial(convert, bits=_to))
+for _index in range(4):
+    define(f"CVT_F32_UBYTE{_index}", "u32 -> f32", partial(from_byte, _index))
+
+define("MUL_LEGACY_F32", uniform("f32", 2), legacy_multiply)
+define("FMA_LEGACY_F32 FMAC_LEGACY_F32", uniform("f32", 3), legacy_fused)
+define("MAD_LEGACY_F32 MAC_LEGACY_F32", uniform("f32", 3), partial(unfused, legacy_multiply))
+define("CVT_FLR_I32_F32", "f32 -> i32", lambda value: to_integer(WORD, True, to_integral(math.floor, value)))
+define("PACK_B32_F16", "f16 f16 -> u32", lambda low, high: low.concat(high))
+define("CVT_PK_BF16_F32", "f32 f32 -> u32", pack_bfloats)
+define_at("CVT_PKRTZ_F16_F32", "f32 f32 -> u32", partial(pack_halves, half_toward_zero))
+define_at("CVT_PK_F16_F32", "f32 f32 -> u32", partial(pack_halves, floats.convert(floats.SINGLE, floats.HALF)))
+
+define_unknown("TRIG_PREOP_F64", "f64 u32 -> f64", 64)
+define_unknown("CVT_RPI_I32_F32", "f32 -> i32", WORD)
+for _name in ("CVT_PKNORM_I16_F32", "CVT_PKNORM_U16_F32"):
+    define_unknown(_name, "f32 f32 -> u32", WORD)
+for _name in ("MIN_LEGACY_F32", "MAX_LEGACY_F32"):
+    define_unknown(_name, uniform("f32", 2), WORD)
+for _name in ("CUBEID_F32", "CUBEMA_F32", "CUBESC_F32", "CUBETC_F32"):
+    define_unknown(_name, uniform("f32", 3), WORD)

@@ -1,0 +1,120 @@
+"""The floating-point mode of a function, and what it does to sources and results."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from mirtool.semantics import floats
+from mirtool.semantics.state import State, UnsupportedError
+from mirtool.semantics.value import Value
+
+from .operation import Site
+
+FIRST_WITHOUT_MODE_BITS = 12  # from here on there is no IEEE bit, and clamping always turns a NaN into zero
+OUTPUT_FACTORS = {1: 2.0, 2: 4.0, 3: 0.5}
+
+
+class Mode(NamedTuple):
+    ieee: bool
+    dx10_clamp: bool
+    flushed_inputs: frozenset[int]  # the widths whose denormals count as zero
+    flushed_outputs: frozenset[int]
+
+
+_MODES: WeakKeyDictionary[State, Mode] = WeakKeyDictionary()
+
+
+def mode_of(state: State) -> Mode:
+    if state not in _MODES:
+        _MODES[state] = _declared_mode(state)
+    return _MODES[state]
+
+
+def _declared_mode(state: State) -> Mode:
+    """As in llc, a key that is left out is true, whatever the embedded IR says."""
+    declared = state.function.info.get("mode") or {}
+    if not isinstance(declared, dict):
+        raise UnsupportedError("the function's floating-point mode is not a mapping")
+
+    def is_on(key: str) -> bool:
+        return str(declared.get(key, True)).lower() not in ("false", "no", "off", "n")
+
+    def flushed(side: str) -> frozenset[int]:
+        groups = {16: "fp64-fp16", 32: "fp32", 64: "fp64-fp16"}
+        return frozenset(bits for bits, group in groups.items() if not is_on(f"{group}-{side}-denormals"))
+
+    has_bits = state.machine.generation < FIRST_WITHOUT_MODE_BITS
+    return Mode(has_bits and is_on("ieee"), not has_bits or is_on("dx10-clamp"), flushed("input"), flushed("output"))
+
+
+def sign_bit(value: Value) -> int:
+    return 1 << (value.bits - 1)
+
+
+def magnitude(value: Value) -> Value:
+    return value & (sign_bit(value) - 1)
+
+
+def negated(value: Value) -> Value:
+    return value ^ sign_bit(value)
+
+
+def is_nan(value: Value) -> Value:
+    return magnitude(value).ugt(floats.format_of(value.bits).infinity)
+
+
+def is_signalling(value: Value) -> Value:
+    return is_nan(value) & (value & floats.format_of(value.bits).quiet_bit).eq(0)
+
+
+def flush(value: Value) -> Value:
+    """A denormal becomes the zero of its sign."""
+    return (value & floats.format_of(value.bits).infinity).eq(0).select(value & sign_bit(value), value)
+
+
+def float_input(state: State, value: Value) -> Value:
+    return flush(value) if value.bits in mode_of(state).flushed_inputs else value
+
+
+def float_output(state: State, value: Value) -> Value:
+    return flush(value) if value.bits in mode_of(state).flushed_outputs else value
+
+
+def finish_float(site: Site, value: Value, output_modifier: int = 0) -> Value:
+    """A rounded result after flushing, the output modifier and clamping, in that order."""
+    state, mode, format = site.state, mode_of(site.state), floats.format_of(value.bits)
+    value = float_output(state, value)
+    if value.bits in mode.flushed_outputs and not mode.ieee:
+        value = _scaled(site, value, output_modifier)
+    elif output_modifier and state.machine.generation >= FIRST_WITHOUT_MODE_BITS:
+        raise UnsupportedError("an output modifier is not modelled while denormals are kept")
+    if site.clamp:
+        bounded = value.sign().select(0, value.umin(format.one))
+        value = is_nan(value).select(0 if mode.dx10_clamp else format.nan, bounded)
+    return value
+
+
+def _scaled(site: Site, value: Value, output_modifier: int) -> Value:
+    """In the one mode in which the hardware heeds output modifiers. They lose the sign of zero, as `nsz` allows."""
+    if not output_modifier:
+        if "nsz" not in site.inst.flags:
+            return value
+        return magnitude(value).eq(0).select(value.insert(value.bits - 1, site.state.arbitrary(1)), value)
+    if output_modifier not in OUTPUT_FACTORS:
+        raise UnsupportedError(f"there is no output modifier {output_modifier}")
+    format = floats.format_of(value.bits)
+    factor = value.constant(format.encode(OUTPUT_FACTORS[output_modifier]))
+    product = flush(multiply(value, factor))
+    return magnitude(product).eq(0).select(0, product)
+
+
+def in_order(first: Value, second: Value) -> tuple[Value, Value]:
+    """Sorted, so that commuted forms agree even in a domain to which floating point is an unknown function."""
+    is_sorted = first.ult(second)
+    return is_sorted.select(first, second), is_sorted.select(second, first)
+
+
+def multiply(first: Value, second: Value) -> Value:
+    first, second = in_order(first, second)
+    return first.call(floats.multiply(floats.format_of(first.bits)), first.bits, second)
