@@ -1,0 +1,161 @@
+"""The question of a proof: is there an input on which the second function does what the first may not?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from time import monotonic
+
+from mirtool.ir import Function
+from mirtool.semantics import layout
+from mirtool.semantics.interpreter import Inputs
+from mirtool.semantics.state import UnsupportedError
+
+from . import Proof
+from .execution import Execution, Observation
+from .lanes import ACROSS_LANES, Wave
+from .paths import forward_order
+from .symbolic import Symbolic, symbolic
+from .terms import LimitError, Term, Terms, reachable
+
+_INSTRUCTION_LIMIT = 4000
+_PARTNERS_TRIED = 3  # for each ballot or lane read that only the second function has
+
+
+def check_refinement(before: Function, after: Function, seconds: float) -> Proof:
+    try:
+        for function in (before, after):
+            forward_order(function)
+            if sum(not inst.is_debug for inst in function.instructions()) > _INSTRUCTION_LIMIT:
+                raise LimitError("the function is too large to prove")
+        if (before.machine.arch, before.machine.wave_size) != (after.machine.arch, after.machine.wave_size):
+            raise UnsupportedError("the functions are for different machines")
+        terms = Terms(monotonic() + seconds)
+        wave = Wave(terms, before.machine.wave_size)
+        alignments = [slot.alignment for side in (before, after) for slot in side.frame.objects if not slot.ref.fixed]
+        first, second = (Execution(side, terms, wave, min(alignments, default=1)) for side in (before, after))
+        first.run()
+        second.run()
+        if not (first.has_results or first.events or first.address_bits):
+            raise UnsupportedError("it has no result, store or effect to compare")
+        violation = reduce(terms.either, _violations(first, second), terms.false)
+        if violation is terms.false:
+            return Proof(True)
+        return _Search(first, second, violation, seconds).conclude()
+    except (UnsupportedError, LimitError) as reason:
+        return Proof(False, reason=str(reason))
+
+
+def _violations(first: Execution, second: Execution) -> Iterator[Term]:
+    terms = first.terms
+    if second.undefined is not first.undefined:
+        yield second.undefined
+    if [name for name, _ in first.events] != [name for name, _ in second.events]:
+        raise UnsupportedError("the functions do not have the same stores and effects in the same order")
+    for (_, expected), (_, found) in zip(first.events, second.events, strict=True):
+        yield _mismatch(terms, expected, found)
+    for key, expected in first.results.items():
+        yield _mismatch(terms, expected, second.results[key]) if key in second.results else expected.guard
+    if first.wave_size:
+        yield _worse(*(side.get(side.exec_name, side.wave_size) for side in (first, second)))
+    for space, bits in sorted((first.address_bits | second.address_bits).items()):
+        yield _memory_differs(first, second, space, bits)
+
+
+def _mismatch(terms: Terms, expected: Observation, found: Observation) -> Term:
+    wrong = reduce(terms.either, map(_worse, expected.values, found.values), terms.false)
+    return terms.either(terms.differ(expected.guard, found.guard), terms.both(expected.guard, wrong))
+
+
+def _worse(expected: Symbolic, found: Symbolic) -> Term:
+    """Whether a bit that was not poison has changed or become poison."""
+    terms = expected.terms
+    if expected.poison is None:
+        return terms.either(terms.differ(expected.term, found.term), found.is_poison().term)
+    changed = terms.either(terms.apply("xor", expected.term, found.term), found.poison_mask)
+    return terms.is_set(terms.both(changed, terms.invert(expected.poison)))
+
+
+def _memory_differs(first: Execution, second: Execution, space: int, bits: int) -> Term:
+    """At an address that the solver chooses, outside the own stack."""
+    terms, frame = first.terms, first.frame(bits)
+    address = terms.unknown(("anywhere", space), bits)
+    differs = _worse(*(side.memory(space).load(address, 1, frame) for side in (first, second)))
+    if not (first.function.frame.objects or second.function.frame.objects) or layout.STACK.stop >> bits:
+        return differs
+    depth = Symbolic(terms, terms.apply("sub", address, frame)) - layout.STACK.start
+    return terms.both(differs, terms.invert(symbolic(depth.ult(len(layout.STACK))).term))
+
+
+class _Search:
+    """Tries the cheap questions first. Each "no" is a proof; only the last "yes" is a counterexample."""
+
+    def __init__(self, first: Execution, second: Execution, violation: Term, seconds: float) -> None:
+        from .solver import Solver  # z3 is slow to load, and identical terms do not need it
+
+        self._first = first
+        self._second = second
+        self._terms = terms = first.terms
+        self._solver = Solver(terms, seconds)
+        self._registers = first.inputs | second.inputs
+        self._premise = terms.invert(first.undefined)
+        if first.wave_size:
+            some_lane_runs = terms.is_set(first.on_entry(first.exec_name, first.wave_size))
+            self._premise = terms.both(self._premise, some_lane_runs)
+        self._goal = self._with_premises(violation)
+        self._parts = reachable([self._goal])
+
+    def _with_premises(self, claim: Term) -> Term:
+        claim = self._terms.both(self._premise, claim)
+        shares = (self._first.wave.own_share(term) for term in reachable([claim]) if term.op in ACROSS_LANES)
+        return reduce(self._terms.both, shares, claim)
+
+    def conclude(self) -> Proof:
+        solver, goal = self._solver, self._goal
+        opaque = {term.op for term in self._parts} & {"mul", "udiv", "urem"}
+        self._pair_lane_operations(opaque)
+        if opaque and solver.satisfy(goal, opaque=opaque) is None:
+            return Proof(True)
+        wanted = [self._first.on_entry(name, bits) for name, bits in self._registers.items()]
+        numbers = solver.satisfy(goal, wanted)
+        if numbers is not None and not self._first.wave_size and set(self._first.choices) & set(self._parts):
+            numbers = self._whatever_first_chooses(wanted, numbers)
+        if numbers is None:
+            return Proof(True)
+        return Proof(False, self._inputs(numbers), "the solver could not rule out a difference")
+
+    def _pair_lane_operations(self, opaque: set[str]) -> None:
+        """Two ballots or lane reads see the same in the other lanes if their sources are equal in an arbitrary one."""
+        across = [term for term in self._parts if term.op in ACROSS_LANES]
+        earlier = [term for term in across if term.number < self._second.first_term]
+        unpaired = list(earlier)
+        for term in across[len(earlier) :]:
+            alike = [other for other in unpaired if (other.op, other.bits) == (term.op, term.bits)]
+            for other in sorted(alike, key=lambda other: _distance(other, term))[:_PARTNERS_TRIED]:
+                unequal = self._terms.differ(term.operands[0], other.operands[0])
+                if self._solver.satisfy(self._with_premises(unequal), opaque=opaque) is None:
+                    self._solver.same_source[term.operands[0]] = other.operands[0]
+                    unpaired.remove(other)
+                    break
+
+    def _whatever_first_chooses(self, wanted: list[Term], fallback: list[int]) -> list[int] | None:
+        """So far the first function copied the second's arbitrary values. Now it may choose any."""
+        first, second = self._first, self._second
+        free = Execution(first.function, self._terms, first.wave, first.stack_alignment, chooser="first")
+        free.run()
+        violation = reduce(self._terms.either, _violations(free, second), self._terms.false)
+        goal = self._terms.both(self._terms.invert(free.undefined), violation)
+        try:
+            return self._solver.satisfy(goal, wanted, for_all=dict.fromkeys(free.choices))
+        except LimitError:
+            return fallback
+
+    def _inputs(self, numbers: list[int]) -> Inputs:
+        """Every lane gets the numbers of the lane that the solver chose."""
+        return {name: [number] for name, number in zip(self._registers, numbers, strict=True)}
+
+
+def _distance(first: Term, second: Term) -> int:
+    """How many unknowns only one of the terms depends on."""
+    left, right = ({term.detail for term in reachable([root]) if term.op == "unknown"} for root in (first, second))
+    return len(left ^ right)
