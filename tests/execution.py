@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support import needs
+from support import needs
 
 
 class Target(NamedTuple):
