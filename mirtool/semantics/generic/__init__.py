@@ -1,3 +1,6 @@
-from mirtool.semantics.registry import Semantics
+"""Generic MIR, on any target. Importing a module registers its opcodes."""
 
-SEMANTICS = Semantics()
+from . import atomics, control, floating, memory, values, vectors
+from .table import SEMANTICS
+
+__all__ = ["SEMANTICS", "atomics", "control", "floating", "memory", "values", "vectors"]

@@ -1,0 +1,166 @@
+"""Loads, stores and block moves, little-endian. Alignment and the bounds of objects are not checked."""
+
+from __future__ import annotations
+
+from mirtool import ir
+from mirtool.ir import Instruction, MemoryOperand, Operand
+from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError, immediate
+from mirtool.semantics.value import Value, join
+
+from . import operands
+from .integers import fits
+from .literals import pool_entry
+from .operands import read, read_elements, require, shape, write, write_elements
+from .table import SEMANTICS
+
+# On AMDGPU, flat, global and constant pointers reach the same memory. Region, local and private memory are apart.
+_GPU_SPACES = {0: 0, 1: 0, 4: 0, 2: 2, 3: 3, PRIVATE_SPACE: PRIVATE_SPACE}
+_LONGEST_BLOCK = 1 << 14
+
+
+def space_of(state: State, pointer: Operand) -> int:
+    type = operands.element_type(operands.type_of(state, pointer))
+    spaces = _GPU_SPACES if state.wave_size else {0: 0}
+    if not isinstance(type, ir.Pointer) or type.address_space not in spaces:
+        raise UnsupportedError(f"memory behind a {type} is not modelled")
+    return spaces[type.address_space]
+
+
+def place(state: State, pointer: Operand) -> tuple[Value, int]:
+    """The address and its space."""
+    operands.require_little_endian(state)
+    require(shape(state, pointer)[0] == 1)
+    return read(state, pointer), space_of(state, pointer)
+
+
+def access_of(inst: Instruction) -> tuple[MemoryOperand, ir.Type]:
+    type = inst.memory[0].type if len(inst.memory) == 1 else None
+    if type is None or (isinstance(type, ir.Vector) and type.scalable) or not inst.block.function.bits(type):
+        raise UnsupportedError("the size of the access is not known")
+    return inst.memory[0], type
+
+
+def announce(state: State, action: str, access: MemoryOperand, values: list[Value]) -> None:
+    """A volatile or atomic access is an effect."""
+    if access.is_ordered:
+        words = ["volatile"] * ("volatile" in access.flags) + [*access.orderings, access.sync_scope or "", action]
+        state.effect(" ".join(filter(None, words)), values, state.active())
+
+
+def for_register(state: State, target: Operand, value: Value) -> Value:
+    """What the active lanes read, as a scalar if that is what the register holds."""
+    is_scalar = state.wave_size and isinstance(target, ir.Reg) and not state.is_per_lane(target.name)
+    return state.first_active(value) if is_scalar else value
+
+
+def _element_bits(state: State, register: Operand, stored: ir.Type) -> int:
+    """How much memory each element of the register has."""
+    count, bits = shape(state, register)
+    total = state.function.bits(stored)
+    require(total == count * bits or (total < count * bits and count == getattr(stored, "count", 1)))
+    return total // count
+
+
+def _bytes(bits: int) -> int:
+    return (bits + 7) // 8
+
+
+@SEMANTICS.opcode("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD")
+def load(state: State, inst: Instruction) -> None:
+    target, (access, stored) = inst.reg(0), access_of(inst)
+    parts = _fetch(state, inst.operands[1], access, stored).split(_element_bits(state, target, stored))
+    bits = shape(state, target)[1]
+    if inst.opcode != "G_LOAD":
+        parts = [part.extend(bits, inst.opcode == "G_SEXTLOAD") for part in parts]
+    elif parts[0].bits < bits:
+        parts = [operands.any_extend(part, state.arbitrary(bits - part.bits)) for part in parts]
+    write(state, target, for_register(state, target, join(parts)))
+
+
+def _fetch(state: State, pointer: Operand, access: MemoryOperand, stored: ir.Type) -> Value:
+    bits = state.function.bits(stored)
+    address, space = place(state, pointer)
+    maker = operands.definition(state, pointer)
+    if maker is not None and maker.opcode == "G_CONSTANT_POOL":
+        return _from_pool(state, maker.operands[1], bits)
+    require(access.source != ir.PseudoSource("constant-pool"), "its place in the constant pool is not known")
+    announce(state, f"load of {bits} bits", access, [address])
+    value = state.load(address, _bytes(bits), space, state.active())
+    if value.bits == bits or isinstance(stored, ir.Vector):
+        return value.trunc(bits)
+    # A store of this type leaves zeros in the rest of its last byte, and nothing else may be loaded as this type.
+    return value.trunc(bits).poison_if(~fits(value, bits, False))
+
+
+def _from_pool(state: State, ref: Operand, bits: int) -> Value:
+    for entry in state.function.header.entries("constants"):
+        if isinstance(ref, ir.ConstantRef) and entry.get("id") == str(ref.index):
+            pattern, size = pool_entry(str(entry.get("value")))
+            require(0 <= 8 * ref.offset <= size - bits, "it reads outside its constant")
+            return state.constant(pattern >> 8 * ref.offset, bits)
+    raise UnsupportedError(f"the header does not describe {ref}")
+
+
+@SEMANTICS.opcode("G_STORE")
+def store(state: State, inst: Instruction) -> None:
+    source, (access, stored) = inst.operands[0], access_of(inst)
+    address, space = place(state, inst.operands[1])
+    bits = _element_bits(state, source, stored)
+    value = join([element.trunc(bits) for element in read_elements(state, source)])
+    announce(state, f"store of {value.bits} bits", access, [address, value])
+    state.store(address, value.zext(8 * _bytes(value.bits)), space, state.active())
+
+
+@SEMANTICS.opcode("G_ADDRSPACE_CAST")
+def address_space_cast(state: State, inst: Instruction) -> None:
+    target, source = inst.operands[:2]
+    require(space_of(state, target) == space_of(state, source), "casts between separate memories are not modelled")
+    write_elements(state, target, read_elements(state, source))
+
+
+def _length(state: State, operand: Operand) -> int:
+    maker = operands.definition(state, operand)
+    if maker is None or maker.opcode != "G_CONSTANT":
+        raise UnsupportedError("its length is not a constant")
+    length = immediate(maker, 1)
+    require(0 <= length <= _LONGEST_BLOCK, f"it is longer than {_LONGEST_BLOCK} bytes")
+    return length
+
+
+def _store_block(state: State, inst: Instruction, value: Value) -> None:
+    address, space = place(state, inst.operands[0])
+    for access in inst.memory:
+        if access.stores:
+            announce(state, f"store of {value.bits} bits", access, [address, value])
+    state.store(address, value, space, state.active())
+
+
+@SEMANTICS.opcode("G_MEMCPY", "G_MEMCPY_INLINE", "G_MEMMOVE")
+def copy_block(state: State, inst: Instruction) -> None:
+    (target, target_space), (source, space) = place(state, inst.operands[0]), place(state, inst.operands[1])
+    length = _length(state, inst.operands[2])
+    if not length:
+        return
+    if inst.opcode != "G_MEMMOVE" and space == target_space:
+        distance = (target - source).abs()
+        operands.undefined_if(state, distance.ne(0) & distance.ult(length), "a copy overlaps its source")
+    for access in inst.memory:
+        if access.loads:
+            announce(state, f"load of {8 * length} bits", access, [source])
+    _store_block(state, inst, state.load(source, length, space, state.active()))
+
+
+@SEMANTICS.opcode("G_MEMSET", "G_BZERO")
+def fill_block(state: State, inst: Instruction) -> None:
+    is_zero = inst.opcode == "G_BZERO"
+    length = _length(state, inst.operands[1 if is_zero else 2])
+    filling = state.constant(0, 8) if is_zero else read(state, inst.operands[1]).resize(8)
+    while filling.bits < 8 * length:
+        filling = filling.concat(filling)
+    if length:
+        _store_block(state, inst, filling.trunc(8 * length))
+
+
+@SEMANTICS.opcode("G_PREFETCH")
+def prefetch(state: State, inst: Instruction) -> None:
+    """Only a hint."""

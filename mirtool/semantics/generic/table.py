@@ -1,0 +1,5 @@
+"""The table in which every generic opcode registers its meaning."""
+
+from mirtool.semantics.registry import Semantics
+
+SEMANTICS = Semantics()
