@@ -8,10 +8,22 @@ from functools import cache, partial
 
 from mirtool.semantics import floats
 from mirtool.semantics.floats import Format, format_of
-from mirtool.semantics.state import UnsupportedError
+from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 
-from .mode import float_output, flush, in_order, is_nan, is_signalling, magnitude, mode_of, multiply, negated, sign_bit
+from .mode import (
+    float_input,
+    float_output,
+    flush,
+    in_order,
+    is_nan,
+    is_signalling,
+    magnitude,
+    mode_of,
+    multiply,
+    negated,
+    sign_bit,
+)
 from .operation import Compute, Site, define, define_at, uniform
 
 HALF, WORD = 16, 32
@@ -23,7 +35,7 @@ ROUNDINGS: dict[str, Callable[[float], int]] = {
     "TRUNC": math.trunc,
     "RNDNE": round,
 }
-APPROXIMATE = "RCP RCP_IFLAG RCP_LEGACY RCP_CLAMP RSQ RSQ_LEGACY RSQ_CLAMP SQRT LOG LOG_CLAMP EXP SIN COS TANH"
+APPROXIMATE = "RCP RCP_IFLAG RCP_LEGACY RCP_CLAMP RSQ RSQ_LEGACY RSQ_CLAMP SQRT LOG LOG_CLAMP LOG_LEGACY EXP EXP_LEGACY SIN COS TANH"
 
 # Arithmetic
 
@@ -95,20 +107,22 @@ def extreme(is_greatest: bool, first: Value, second: Value) -> Value:
     return (left.ugt(right) if is_greatest else left.ult(right)).select(first, second)
 
 
-def extreme_or_nan(is_greatest: bool, _: Site, first: Value, second: Value) -> Value:
+def flushed_for_ordering(state: State, value: Value) -> Value:
+    if state.machine.generation < FIRST_TO_FLUSH_MIN_AND_MAX:
+        return value
+    return float_output(state, float_input(state, value))
+
+
+def extreme_or_nan(is_greatest: bool, site: Site, first: Value, second: Value) -> Value:
+    first, second = (flushed_for_ordering(site.state, value) for value in (first, second))
     return (is_nan(first) | is_nan(second)).select(format_of(first.bits).nan, extreme(is_greatest, first, second))
 
 
 def extreme_number(is_greatest: bool, site: Site, first: Value, second: Value) -> Value:
     """A NaN loses to a number, unless it signals in IEEE mode."""
-    mode = mode_of(site.state)
-    if site.state.machine.generation < FIRST_TO_FLUSH_MIN_AND_MAX and first.bits in (
-        mode.flushed_inputs | mode.flushed_outputs
-    ):
-        # These generations let denormals through, but by now the sources have lost theirs.
-        return unknown_pair(f"{'MAX' if is_greatest else 'MIN'}_F{first.bits}", site, first, second)
+    first, second = (flushed_for_ordering(site.state, value) for value in (first, second))
     gives_nan = is_nan(first) & is_nan(second)
-    if mode.ieee:
+    if mode_of(site.state).ieee:
         gives_nan |= is_signalling(first) | is_signalling(second)
     number = is_nan(first).select(second, is_nan(second).select(first, extreme(is_greatest, first, second)))
     return gives_nan.select(format_of(first.bits).nan, number)
@@ -186,10 +200,22 @@ def define_unknown(name: str, signature: str, bits: int, aliases: str = "") -> N
     define_at(f"{name} {aliases}", signature, partial(unknown, name, bits))
 
 
-def define_width(bits: int) -> None:
-    def named(names: str) -> str:
-        return " ".join(f"{name}_F{bits}" for name in names.split())
+def with_width(bits: int, names: str) -> str:
+    return " ".join(f"{name}_F{bits}" for name in names.split())
 
+
+def define_orderings(bits: int) -> None:
+    named, binary, ternary = partial(with_width, bits), uniform(f"r{bits}", 2), uniform(f"r{bits}", 3)
+    for low, high, lower, higher in (("MIN", "MAX", least, greatest), ("MINIMUM", "MAXIMUM", minimum, maximum)):
+        for name, other, compute, opposite in ((low, high, lower, higher), (high, low, higher, lower)):
+            define_at(named(f"{name} {name}_NUM"), binary, compute)
+            define_at(named(f"{name}3"), ternary, partial(chain, compute, compute))
+            define_at(named(name + other), ternary, partial(chain, compute, opposite))
+    define_at(named("MED3"), ternary, median)
+
+
+def define_width(bits: int) -> None:
+    named = partial(with_width, bits)
     type, integer_bits = f"f{bits}", min(bits, WORD)
     unary, binary, ternary = (uniform(type, count) for count in (1, 2, 3))
     define(named("ADD"), binary, add)
@@ -206,15 +232,6 @@ def define_width(bits: int) -> None:
     to_exponent = partial(take_apart, exponent, integer_bits)
     define_at(named(f"FREXP_EXP_I{integer_bits}"), f"{type} -> i{integer_bits}", to_exponent)
 
-    for name, compute in {"MIN MIN_NUM": least, "MAX MAX_NUM": greatest, "MINIMUM": minimum, "MAXIMUM": maximum}.items():
-        define_at(named(name), binary, compute)
-        define_at(named(name.split()[0] + "3"), ternary, partial(chain, compute, compute))
-    define_at(named("MINMAX"), ternary, partial(chain, least, greatest))
-    define_at(named("MAXMIN"), ternary, partial(chain, greatest, least))
-    define_at(named("MINIMUMMAXIMUM"), ternary, partial(chain, minimum, maximum))
-    define_at(named("MAXIMUMMINIMUM"), ternary, partial(chain, maximum, minimum))
-    define_at(named("MED3"), ternary, median)
-
     for kind in "ui":
         integer, is_signed = f"{kind}{integer_bits}", kind == "i"
         define(f"CVT_F{bits}_{integer.upper()}", f"{integer} -> {type}", partial(from_integer, bits, is_signed))
@@ -230,6 +247,7 @@ def define_width(bits: int) -> None:
 
 for _bits in (16, 32, 64):
     define_width(_bits)
+    define_orderings(_bits)
 for _to, _from in ((16, 32), (32, 16), (32, 64), (64, 32)):
     define(f"CVT_F{_to}_F{_from}", f"f{_from} -> f{_to}", partial(convert, bits=_to))
 for _index in range(4):
@@ -240,6 +258,7 @@ define("FMA_LEGACY_F32 FMAC_LEGACY_F32", uniform("f32", 3), legacy_fused)
 define("MAD_LEGACY_F32 MAC_LEGACY_F32", uniform("f32", 3), partial(unfused, legacy_multiply))
 define("CVT_FLR_I32_F32", "f32 -> i32", lambda value: to_integer(WORD, True, to_integral(math.floor, value)))
 define("PACK_B32_F16", "f16 f16 -> u32", lambda low, high: low.concat(high))
+define("CVT_F32_BF16", "r16 -> r32", lambda value: value.constant(0).concat(value))
 define("CVT_PK_BF16_F32", "f32 f32 -> u32", pack_bfloats)
 define_at("CVT_PKRTZ_F16_F32", "f32 f32 -> u32", partial(pack_halves, half_toward_zero))
 define_at("CVT_PK_F16_F32", "f32 f32 -> u32", partial(pack_halves, floats.convert(floats.SINGLE, floats.HALF)))

@@ -77,8 +77,9 @@ class Form:
 
     def finish(self, site: Site, result: Value) -> Value:
         output_modifier = field(site.inst, self.output_modifier)
-        if self.operation.result.kind == "f":
-            return finish_float(site, result, output_modifier)
+        type = self.operation.result
+        if type.is_float:
+            return finish_float(site, float_output(site.state, result) if type.kind == "f" else result, output_modifier)
         if output_modifier or (site.clamp and not self.operation.saturates):
             raise UnsupportedError("clamp and omod are not modelled for this operation")
         return result
@@ -110,7 +111,7 @@ class SdwaForm(Form):
         part, unused = result.trunc(bits), field(inst, self.index["dst_unused"])
         if unused in (UNUSED_PAD, UNUSED_SEXT):
             return part.extend(WORD, unused == UNUSED_SEXT).shl(low)
-        kept = [reg for reg in inst.operands[len(inst.info.operands) :] if isinstance(reg, Reg) and reg.tied == 0]
+        kept = [reg for reg in inst.operands[len(inst.info.operands) :] if isinstance(reg, Reg) and reg.tied_def == 0]
         if unused != UNUSED_PRESERVE or not kept:
             raise UnsupportedError("nothing says what the rest of its destination holds")
         return state.read(kept[0], WORD).insert(low, part)
@@ -144,7 +145,7 @@ class MixedForm(Form):
     def __call__(self, state: State, inst: Instruction) -> None:
         site = self.site(state, inst)
         values = [convert(read_mixed(state, inst, source), WORD) for source in self.sources]
-        result = finish_float(site, convert(float_output(state, self.operation.compute(site, *values)), self.bits))
+        result = self.finish(site, convert(float_output(state, self.operation.compute(site, *values)), self.bits))
         if self.low is not None:
             result = state.read(inst.operands[self.index["vdst_in"]], WORD).insert(self.low, result)
         state.write(inst.operands[0], result)

@@ -82,9 +82,8 @@ def float_output(state: State, value: Value) -> Value:
 
 
 def finish_float(site: Site, value: Value, output_modifier: int = 0) -> Value:
-    """A rounded result after flushing, the output modifier and clamping, in that order."""
+    """A rounded result after the output modifier and then clamping."""
     state, mode, format = site.state, mode_of(site.state), floats.format_of(value.bits)
-    value = float_output(state, value)
     if value.bits in mode.flushed_outputs and not mode.ieee:
         value = _scaled(site, value, output_modifier)
     elif output_modifier and state.machine.generation >= FIRST_WITHOUT_MODE_BITS:
