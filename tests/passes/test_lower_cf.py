@@ -1,11 +1,11 @@
-import operator
 import re
 from random import Random
 
 import pytest
-from support import body, function_text, optimize
+from support import body, function_text, optimize, parse_function
 
 from mirtool.errors import MirError
+from mirtool.semantics.interpreter import Interpreter
 
 EFFECTS = "implicit-def dead $exec, implicit-def dead $scc, implicit $exec"
 COMPARE = "%c:sreg_64 = V_CMP_EQ_U32_e64 0, $vgpr0, implicit $exec"
@@ -164,37 +164,17 @@ class Program:
         self.lines.append(f"SI_END_CF {left}, {EFFECTS}")
 
 
-OPERATIONS = {
-    "COPY": lambda a: a,
-    "S_MOV": lambda a: a,
-    "S_AND": operator.and_,
-    "S_OR": operator.or_,
-    "S_XOR": operator.xor,
-    "S_ANDN2": lambda a, b: a & ~b,
-}
+def lanes_at_marks(text, program, cpu):
+    """Run the code, and return the lanes that ever reached each `S_NOP`."""
+    run, marks = Interpreter(parse_function(text, cpu=cpu), {program.exec: [program.start]}), {}
 
+    def watch(inst):
+        if inst.opcode == "S_NOP" and (active := run.read(program.exec).lane(0)):
+            mark = inst.operands[0].value
+            marks[mark] = marks.get(mark, 0) | active
 
-def lanes_at_marks(text, program):
-    """Run exec-mask code, and return the lanes that ever reached each `S_NOP`."""
-    lines = [line.strip() for line in text.partition("bb.0:")[2].splitlines()]
-    state, marks, position = {program.exec: program.start}, {}, 0
-    for _ in range(100_000):
-        words = re.sub(r"killed |:sreg_\d+|,|_B\d\d(_term)?|implicit.*", "", lines[position]).split() or [""]
-        position += 1
-        active = state[program.exec]
-        if words[0] == "S_ENDPGM":
-            return marks
-        if words[0] == "S_NOP" and active:
-            marks[int(words[1])] = marks.get(int(words[1]), 0) | active
-        elif words[0] == ("S_CBRANCH_EXECNZ" if active else "S_CBRANCH_EXECZ"):
-            position = lines.index(f"{words[1][1:]}:")
-        elif "=" in words:
-            inputs = [state[word] if word in state else int(word) % 2**program.lanes for word in words[3:]]
-            if words[2] == "S_OR_SAVEEXEC":
-                state[words[0]], state[program.exec] = active, active | inputs[0]
-            else:
-                state[words[0]] = OPERATIONS[words[2]](*inputs)
-    raise AssertionError("the program does not end")
+    run.run(watch=watch)
+    return marks
 
 
 @pytest.mark.parametrize(("cpu", "lanes"), [("gfx90a", 64), ("gfx1100", 32)])
@@ -204,4 +184,6 @@ def test_random_regions_run_with_the_right_lanes(cpu, lanes, options):
         program = Program(seed, lanes)
         lowered = lower(*program.lines, passes=f"lower-cf{options}", cpu=cpu)
         assert "SI_" not in lowered
-        assert lanes_at_marks(lowered, program) == program.marks, seed
+        assert lanes_at_marks(lowered, program, cpu) == program.marks, seed
+        if not options:
+            assert lanes_at_marks(function_text(program.lines), program, cpu) == program.marks, seed
