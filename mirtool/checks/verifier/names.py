@@ -1,0 +1,158 @@
+"""What the body names must exist: opcodes, registers, classes, masks, stack objects, constants and jump tables."""
+
+from __future__ import annotations
+
+import re
+from functools import cache, cached_property
+
+from mirtool import ir
+from mirtool.errors import suggestion
+from mirtool.ir import Function, Reg
+from mirtool.machine import Machine
+
+from .common import Problems, error_at, heading_error, tables_apply
+
+_INTEGER_PREDICATES = ("eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle")
+_FLOAT_PREDICATE = re.compile(r"[ou](eq|ne|gt|ge|lt|le)|ord|uno|true|false")
+_CFI_ARGUMENTS = {  # r is a register, i an integer
+    **dict.fromkeys(("same_value", "def_cfa_register", "restore", "undefined"), "r"),
+    **dict.fromkeys(("offset", "rel_offset", "val_offset", "def_cfa"), "ri"),
+    **dict.fromkeys(("def_cfa_offset", "adjust_cfa_offset"), "i"),
+    "register": "rr",
+    "llvm_def_aspace_cfa": "rii",
+}
+_SIGNED_64 = range(-(1 << 63), 1 << 63)
+_ANY_64 = range(-(1 << 63), 1 << 64)
+_ADDRESS_SPACES = 1 << 24
+
+
+def check_names(function: Function) -> Problems:
+    names = _Names(function)
+    faults: dict[ir.Operand, str | None] = {}
+    for block in function.blocks:
+        for livein in block.liveins:
+            if fault := names.register_fault(livein.register):
+                yield heading_error(block, "liveins", fault)
+        for inst in block:
+            if names.has_tables and inst.info.is_opaque and function.machine.opcode(inst.opcode) is None:
+                yield error_at(inst, inst.opcode, f"unknown opcode '{inst.opcode}'")
+            if inst.text and "%bb." in inst.text:
+                yield from _check_block_names(inst, inst.text)
+            sources = [access.source for access in inst.memory if isinstance(access.source, ir.StackRef)]
+            for operand in (*inst.operands, *sources):
+                if operand not in faults:
+                    faults[operand] = names.fault(ir.without_target_flags(operand))
+                if fault := faults[operand]:
+                    yield error_at(inst, operand.name if isinstance(operand, Reg) else operand, fault)
+    yield from _check_annotations(function, names.has_tables)
+
+
+def _check_block_names(inst: ir.Instruction, text: str) -> Problems:
+    """A reference may repeat its block's name, which only the line's text keeps."""
+    for block in inst.targets:
+        found = re.search(rf"%bb\.{block.number}\.([\w.$-]+)", text.partition(";")[0])
+        if found and found[1] != block.name:
+            yield error_at(inst, found[0], f"the name of {block} is not '{found[1]}'")
+
+
+def _check_annotations(function: Function, has_tables: bool) -> Problems:
+    registers, table = function.registers, function.machine.registers
+    declared = registers.declarations.classes
+    for name in registers.names():
+        kind, type = registers.classes[name], registers.types.get(name)
+        if has_tables and kind != ir.NO_BANK and kind not in table.banks and table.register_class(kind) is None:
+            yield registers.error(name, f"unknown register class or bank '{kind}'")
+        elif declared.get(name, kind) not in (kind, ir.NO_BANK) and not function.version:  # else the printer mends it
+            yield registers.error(name, f"{name} is declared with the class '{declared[name]}', not '{kind}'")
+        if type is not None and (fault := type_fault(type)):
+            yield registers.error(name, fault)
+
+
+def type_fault(type: ir.Type) -> str | None:
+    element = type.element if isinstance(type, ir.Vector) else type
+    if isinstance(element, ir.Pointer) and element.address_space >= _ADDRESS_SPACES:
+        return f"an address space must be less than {_ADDRESS_SPACES}"
+    if isinstance(type, ir.Vector) and type.count >= 1 << 16:
+        return "a vector must have fewer than 65536 elements"
+    if isinstance(type, ir.Vector) and isinstance(element, ir.Scalar) and not element.bits:
+        return "a vector's elements cannot be empty"
+    return None
+
+
+@cache
+def _has_register(machine: Machine, name: str) -> bool:
+    return name == "$noreg" or machine.registers.has(name)
+
+
+@cache
+def _mask_names(machine: Machine) -> frozenset[str]:
+    return frozenset(machine.registers.mask_names())
+
+
+class _Names:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self.has_tables = tables_apply(function)
+
+    @cached_property
+    def _constants(self) -> set[str]:
+        return {str(entry.get("id")) for entry in self._function.header.entries("constants")}
+
+    @cached_property
+    def _jump_tables(self) -> dict[int, list[int]]:
+        return self._function.jump_tables()
+
+    def register_fault(self, name: str) -> str | None:
+        if self.has_tables and name[0] == "$" and not _has_register(self._function.machine, name):
+            return f"unknown register {name}"
+        return None
+
+    def fault(self, operand: ir.Operand) -> str | None:
+        if isinstance(operand, Reg):
+            return self._index_fault(operand.sub) if operand.sub else self.register_fault(operand.name)
+        if getattr(operand, "offset", 0) not in _SIGNED_64:
+            return "an offset must fit in 64 bits"
+        match operand:
+            case ir.Imm(value) if value not in _ANY_64:
+                return "an immediate must fit in 64 bits"
+            case ir.SubRegisterIndex(name):
+                return self._index_fault(name)
+            case ir.StackRef():
+                return self._stack_fault(operand)
+            case ir.ConstantRef(index) if str(index) not in self._constants:
+                return f"%const.{index} is not declared in 'constants'"
+            case ir.JumpTableRef(index) if index not in self._jump_tables:
+                return f"{operand} is not declared in 'jumpTable'"
+            case ir.RegisterMask(None, listed) | ir.LiveOut(listed):
+                return next(filter(None, map(self.register_fault, listed)), None)
+            case ir.RegisterMask(str(name)) if self.has_tables:
+                known = _mask_names(self._function.machine)
+                return None if name in known else f"unknown register mask '{name}'{suggestion(name, known)}"
+            case ir.Predicate(name, is_float):
+                is_known = _FLOAT_PREDICATE.fullmatch(name) if is_float else name in _INTEGER_PREDICATES
+                return None if is_known else f"unknown predicate '{name}'"
+            case ir.Cfi():
+                return self._cfi_fault(operand)
+        return None
+
+    def _index_fault(self, index: str) -> str | None:
+        if self.has_tables and self._function.machine.registers.sub_index(index) is None:
+            return f"unknown sub-register index '{index}'"
+        return None
+
+    def _stack_fault(self, ref: ir.StackRef) -> str | None:
+        found = self._function.frame.lookup(ref)
+        if found is None:
+            return f"{ref} is not declared in '{'fixedStack' if ref.fixed else 'stack'}'"
+        if ref.name and ref.name != found.ref.name:
+            return f"the name of %stack.{ref.index} is not '{ref.name}'"
+        return None
+
+    def _cfi_fault(self, cfi: ir.Cfi) -> str | None:
+        given = "".join("r" if isinstance(argument, str) else "i" for argument in cfi.arguments)
+        wanted = _CFI_ARGUMENTS.get(cfi.directive, given)
+        if given != wanted:
+            kinds = ("a register" if kind == "r" else "an integer" for kind in wanted)
+            return f"'{cfi.directive}' takes {' and '.join(kinds)}"
+        registers = (argument for argument in cfi.arguments if isinstance(argument, str))
+        return next(filter(None, map(self.register_fault, registers)), None)

@@ -1,0 +1,138 @@
+"""An instruction's operands against its opcode: their number, kinds, flags and ties, and the implicit ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mirtool import ir
+from mirtool.ir import Function, Instruction, Reg
+from mirtool.machine import Opcode
+
+from .common import Problems, error_at, is_shared_generic, tables_apply
+
+_SHAPED_BY_THE_TARGET = ("FAULTING_OP", "LOAD_STACK_GUARD", "PATCHPOINT", "STATEPOINT")
+_BARE_DEBUG_OPERANDS = 4  # a DBG_VALUE's value, offset, variable and expression
+
+
+def check_operands(function: Function) -> Problems:
+    machine, has_tables = function.machine, tables_apply(function)
+    ties_are_rewritten = function.header.flag("tiedOpsRewritten")
+    for inst in function.instructions():
+        yield from _check_flags(inst)
+        if inst.attributes or inst.is_debug:
+            yield from _check_attributes(inst)
+        info = machine.opcode(inst.opcode)
+        if info is None or not (has_tables or info.is_generic or not machine.has_tables):
+            continue
+        if inst.opcode in _SHAPED_BY_THE_TARGET:
+            continue
+        yield from map(inst.error, _shape_faults(inst, info))
+        yield from _check_implicit(inst, info)
+        if not inst.info.is_opaque:
+            yield from _check_ties(inst, bool(ties_are_rewritten))
+
+
+def _shape_faults(inst: Instruction, info: Opcode) -> Iterator[str]:
+    explicit = inst.explicit_operands  # LLVM moves the implicit ones to the end, wherever they are written
+    wanted, given = len(info.operands), len(explicit)
+    if inst.opcode == "SUBREG_TO_REG" and given == wanted - 1:  # as LLVM writes it after release 22
+        return
+    if given < wanted:
+        yield f"{inst.opcode} takes {'at least ' * info.is_variadic}{wanted} operands, not {given}"
+        return
+    if not info.is_variadic and any(map(_is_excess, explicit[wanted:])):
+        yield f"{inst.opcode} takes {wanted} operands, not {given}"
+    if info.is_generic and not is_shared_generic(inst):
+        return
+    for position, operand in enumerate(explicit[:wanted]):
+        if wish := _wish(info, position, operand):
+            yield f"operand {position} of {inst.opcode} must be {wish}"
+
+
+def _wish(info: Opcode, position: int, operand: ir.Operand) -> str | None:
+    """What the operand should have been, if it is something else."""
+    spec = info.operands[position]
+    if position < info.def_count:
+        is_right = isinstance(operand, Reg) and (operand.is_def or spec.is_optional_def)
+        return None if is_right else "a register definition"
+    if info.is_variadic and position == len(info.operands) - 1:  # it stands for the whole list
+        return None
+    if not isinstance(operand, Reg):
+        return "a register" if spec.kind == "register" and not isinstance(operand, ir.StackRef) else None
+    if spec.kind in ("immediate", "pcrel"):
+        return "something other than a register"
+    if operand.is_def and not (spec.is_optional_def or info.variadic_operands_are_defs):
+        return "a use, not a definition"
+    return None
+
+
+def _is_excess(operand: ir.Operand) -> bool:
+    if isinstance(operand, Reg):
+        return operand.name != "$noreg"
+    return not isinstance(operand, ir.RegisterMask | ir.LiveOut | ir.McSymbol | ir.MetadataRef)
+
+
+def _check_implicit(inst: Instruction, info: Opcode) -> Problems:
+    if info.is_call:  # its convention decides
+        return
+    for names, is_def in ((info.implicit_defs, True), (info.implicit_uses, False)):
+        for name in names:
+            # In a wave of 32 lanes llc narrows $vcc.
+            spellings = (name, "$vcc_lo") if name == "$vcc" else (name,)
+            if not any(
+                type(item) is Reg and item.name in spellings and item.is_def == is_def for item in inst.operands
+            ):
+                yield inst.error(f"{inst.opcode} needs the operand '{Reg(name, is_def=is_def, implicit=True)}'")
+
+
+def _check_flags(inst: Instruction) -> Problems:
+    tied: set[int] = set()
+    for operand in inst.operands:
+        if type(operand) is not Reg:
+            continue
+        fault = None
+        if operand.is_def and operand.kill:
+            fault = "a definition cannot be 'killed'"
+        elif operand.dead and not operand.is_def:
+            fault = "a use cannot be 'dead'"
+        elif operand.debug and not inst.is_debug:
+            fault = "only a debug instruction can have a 'debug-use'"
+        elif operand.tied_def is not None:
+            fault = _stated_tie_fault(inst, operand, operand.tied_def, tied)
+        if fault:
+            yield error_at(inst, operand.name, fault)
+
+
+def _stated_tie_fault(inst: Instruction, use: Reg, position: int, tied: set[int]) -> str | None:
+    partner = inst.operands[position] if 0 <= position < len(inst.operands) else None
+    if use.is_def:
+        return "only a use can have 'tied-def'"
+    if not (isinstance(partner, Reg) and partner.is_def):
+        return f"{use.name} is tied to operand {position}, which is not a definition"
+    if position in tied:
+        return f"operand {position} is tied to two uses"
+    tied.add(position)
+    return None
+
+
+def _check_ties(inst: Instruction, are_rewritten: bool) -> Problems:
+    for position, use in enumerate(inst.operands):
+        if type(use) is not Reg or (partner := inst.tied_def(position)) is None:
+            continue
+        definition = inst.operands[partner] if 0 <= partner < len(inst.operands) else None
+        if not isinstance(definition, Reg) or definition.name == use.name or position >= len(inst.info.operands):
+            continue
+        if are_rewritten or (use.is_physical and definition.is_physical):
+            yield error_at(inst, use.name, f"{use.name} is tied to {definition.name}, so they must be one register")
+
+
+def _check_attributes(inst: Instruction) -> Problems:
+    attributes = dict(inst.attributes)
+    location = attributes.get("debug-location")
+    if location is not None and not isinstance(location, ir.MetadataRef | ir.MetadataNode):
+        yield error_at(inst, "debug-location", "'debug-location' takes a metadata node")
+    if "debug-instr-number" in attributes and inst.info.is_meta:
+        yield error_at(inst, "debug-instr-number", f"{inst.opcode} computes nothing, so it cannot have a number")
+    is_complete = len(inst.operands) == _BARE_DEBUG_OPERANDS
+    if location is None and inst.opcode == "DBG_VALUE" and is_complete:
+        yield inst.error("DBG_VALUE needs a 'debug-location'")

@@ -1,0 +1,96 @@
+"""`mirtool verify`: report what is malformed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import click
+
+from mirtool.checks.verifier import ToleratedError, verify
+from mirtool.checks.verifier.common import is_from_older_llvm
+from mirtool.errors import MirError
+from mirtool.pipeline.files import default_jobs, require_matches, select_tasks, target_warnings
+from mirtool.pipeline.runner import Task
+from mirtool.pipeline.workers import map_in_workers
+from mirtool.syntax import Module, read_function
+from mirtool.syntax.embedded import EmbeddedModule
+from mirtool.targets.selection import TargetFlags
+
+from .messages import BAD_INPUT, FOUND_SOMETHING, SourceError, report, report_error
+from .options import files_argument, function_option, jobs_option, target_options
+from .streams import STANDARD_STREAM, Source, read_source
+
+_UNCHECKED = "so the back end's own opcodes, classes and physical registers are not checked"
+
+
+class _Verdict(NamedTuple):
+    problems: list[MirError]
+    limit: str = ""  # why some checks were left out
+
+
+@click.command("verify")
+@files_argument
+@function_option
+@click.option("--strict", is_flag=True, help="Make errors of the problems that llc lets pass.")
+@jobs_option
+@target_options
+def command(
+    files: tuple[str, ...], patterns: tuple[str, ...], strict: bool, jobs: int | None, target: TargetFlags
+) -> None:
+    """Check that MIR is well formed, and report every problem."""
+    paths = files or (STANDARD_STREAM,)
+    readable = _read_all(paths)
+    if readable:
+        require_matches([module for _, module in readable], patterns)
+    selected = [
+        (source, module, task) for source, module in readable for task in select_tasks(module, target, patterns)
+    ]
+    tasks = [task for _, _, task in selected]
+    for warning in target_warnings(tasks):
+        report("warning", warning)
+    work = [(task, module.embedded) for _, module, task in selected]
+    verdicts = map_in_workers(_verify_task, work, jobs or default_jobs(tasks))
+    noted: set[tuple[str, str]] = set()
+    found = False
+    for (source, _, _), (problems, limit) in zip(selected, verdicts, strict=True):
+        if limit and (source.name, limit) not in noted:
+            noted.add((source.name, limit))
+            report("note", f"{limit}, {_UNCHECKED}", source.name)
+        for problem in problems:
+            if isinstance(problem, ToleratedError) and not strict:
+                report("warning", problem.message, f"{source.name}:{problem.line}:{problem.column}")
+            else:
+                found = True
+                report_error(SourceError(source.name, source.text, problem))
+    if len(readable) < len(paths):
+        raise click.exceptions.Exit(BAD_INPUT)
+    if found:
+        raise click.exceptions.Exit(FOUND_SOMETHING)
+
+
+def _read_all(paths: tuple[str, ...]) -> list[tuple[Source, Module]]:
+    """Reports the files that cannot be read, and goes on with the rest."""
+    readable = []
+    for path in paths:
+        try:
+            source = read_source(path)
+            readable.append((source, source.module()))
+        except SourceError as error:
+            report_error(error)
+    return readable
+
+
+def _verify_task(work: tuple[Task, EmbeddedModule]) -> _Verdict:
+    task, module = work
+    try:
+        function = read_function(*task)
+    except MirError as error:
+        return _Verdict([error])
+    limit = ""
+    if not task.machine.triple:
+        limit = "no target is named (give --mtriple)"
+    elif not task.machine.has_tables:
+        limit = f"there are no tables for '{task.machine.triple}'"
+    elif is_from_older_llvm(function):
+        limit = "an older LLVM than that of the tables wrote this"
+    return _Verdict(verify(function, module, strict=True), limit)
