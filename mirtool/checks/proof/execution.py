@@ -217,7 +217,9 @@ class Execution(State):
 
     def get(self, name: str, bits: int) -> Symbolic:
         if name[0] == "%":
-            return self.paths.read([name], lambda _: self._choice(name, bits, self.is_per_lane(name)))
+            collects_phi = name not in self.function.registers.classes
+            varies = self.wave_size > 0 and (collects_phi or self.is_per_lane(name))
+            return self.paths.read([name], lambda _: self._choice(name, bits, varies))
         cells = self._cells(name, bits)
 
         def on_entry(index: int) -> Symbolic:
