@@ -5,6 +5,7 @@ from mirtool.semantics.interpreter import NoSemanticsError
 
 ONES = 0xFFFF_FFFF
 SIGN = 0x8000_0000
+ONE, TWO = 0x3F80_0000, 0x4000_0000  # as floats
 
 
 def run(*lines, cpu="gfx1200", **inputs):
@@ -57,6 +58,11 @@ def value(finished, name):
         ("S_WQM_B32 258", 0, 0xF0F, 1),
         ("S_QUADMASK_B32 258", 0, 5, 1),
         ("COPY $scc", 1, 1, 1),
+        (f"S_SUB_F32 {ONE}, {TWO}", 0, SIGN | ONE, 0),
+        (f"S_FMAMK_F32 {TWO}, {TWO}, {ONE}", 0, 0x40A0_0000, 0),
+        (f"S_CVT_HI_F32_F16 {0x4000_3C00}", 0, TWO, 0),
+        (f"S_CVT_F16_F32 {ONE}", 0, 0x3C00, 0),
+        (f"S_CVT_I32_F32 {TWO}", 1, 2, 1),
     ],
 )
 def test_a_word_and_scc(code, scc_before, result, scc):
@@ -91,10 +97,12 @@ def test_a_pair(code, result):
         ("S_BITCMP0_B64 $sgpr0_sgpr1, 32", 1),
         ("S_BITCMP0_B32 $sgpr0, 32", 0),
         ("$scc = COPY $sgpr1", 1),
+        ("S_CMP_LG_F32 $sgpr0, 0", 0),
+        ("S_CMP_NEQ_F32 $sgpr0, 0", 1),
     ],
 )
 def test_a_comparison(code, scc):
-    assert value(run(code, cpu="gfx900", sgpr0=ONES, sgpr1=2, scc=1 - scc), "$scc") == scc
+    assert value(run(code, cpu="gfx1150", sgpr0=ONES, sgpr1=2, scc=1 - scc), "$scc") == scc
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def _is_stack_access(inst: Instruction) -> bool:
 
 
 def _stack_descriptor(function: Function) -> str:
-    return str(function.header.mapping("machineFunctionInfo").get("scratchRSrcReg", "$private_rsrc_reg"))
+    return str(function.info.get("scratchRSrcReg", "$private_rsrc_reg"))
 
 
 _FAMILIES = {"S": _scalar, "FLAT": _flat, "GLOBAL": _flat, "SCRATCH": _scratch, "DS": _local, "BUFFER": _buffer}
