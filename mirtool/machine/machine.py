@@ -29,7 +29,7 @@ class Machine:
     def __init__(self, arch: str, triple: str, cpu: str, features: str) -> None:
         self._store = open_store(arch)
         self._subtarget: Subtarget = resolve_subtarget(self._store, arch, triple, cpu, features)
-        self._arguments = (triple, cpu, features)
+        self.arguments = (triple, cpu, features)
         self._opcodes: dict[str, Opcode | None] = {}
         self._operand_lists: dict[int, tuple[OperandSpec, ...]] = {}
         self.arch = arch
@@ -46,7 +46,7 @@ class Machine:
         return f"Machine({self.arch}, {self.cpu!r})"
 
     def __reduce__(self) -> tuple[object, tuple[str, str, str]]:
-        return select_machine, self._arguments
+        return select_machine, self.arguments
 
     def has(self, feature: str) -> bool:
         return feature in self.features

@@ -70,9 +70,12 @@ class Interpreter(State):
             self._set_input(name, numbers)
 
     def _set_input(self, name: str, numbers: Sequence[int]) -> None:
-        bits = self.width(name, self._width_by_use(name))
+        bits = self.input_width(name)
         count = self.wave_size if self.is_per_lane(name) else 1
         self.put(name, Concrete(bits, [numbers[lane % len(numbers)] & ones(bits) for lane in range(count)]))
+
+    def input_width(self, name: str) -> int:
+        return self.width(name, self._width_by_use(name))
 
     def _width_by_use(self, name: str) -> int:
         """For a back end without tables, a register is as wide as what it is first copied to."""
