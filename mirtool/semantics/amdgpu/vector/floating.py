@@ -1,4 +1,4 @@
-"""Floating-point operations and conversions. Every NaN that they make is the one quiet NaN, whatever went in."""
+"""Floating-point operations and conversions. Every NaN that arithmetic makes is the one quiet NaN."""
 
 from __future__ import annotations
 
@@ -145,8 +145,22 @@ def median(site: Site, first: Value, second: Value, third: Value) -> Value:
 # Conversions
 
 
+@cache
+def converter(source: Format, target: Format) -> Callable[..., int]:
+    """A NaN keeps its sign and what fits of its payload. Without 16-bit arithmetic, `copysign` relies on that."""
+    number = floats.convert(source, target)
+
+    def converted(pattern: int) -> int:
+        if not source.is_nan(pattern):
+            return number(pattern)
+        payload = (pattern & (source.quiet_bit - 1)) << target.fraction_bits >> source.fraction_bits
+        return target.sign_bit * (pattern >= source.sign_bit) | target.nan | payload
+
+    return converted
+
+
 def convert(value: Value, bits: int) -> Value:
-    return value if bits == value.bits else value.call(floats.convert(format_of(value.bits), format_of(bits)), bits)
+    return value if bits == value.bits else value.call(converter(format_of(value.bits), format_of(bits)), bits)
 
 
 def from_integer(bits: int, is_signed: bool, value: Value) -> Value:
@@ -167,7 +181,7 @@ def to_integral(rounding: Callable[[float], int], value: Value) -> Value:
 
 def half_toward_zero(pattern: int) -> int:
     value = floats.SINGLE.decode(pattern)
-    nearest = floats.HALF.encode(value)
+    nearest = converter(floats.SINGLE, floats.HALF)(pattern)
     return nearest - (abs(floats.HALF.decode(nearest)) > abs(value))
 
 
@@ -176,7 +190,7 @@ def pack_halves(narrow: Callable[..., int], site: Site, *values: Value) -> Value
 
 
 def pack_bfloats(*values: Value) -> Value:
-    return join([value.call(floats.convert(floats.SINGLE, floats.BFLOAT), HALF) for value in values])
+    return join([value.call(converter(floats.SINGLE, floats.BFLOAT), HALF) for value in values])
 
 
 # What the manuals do not give bit for bit
@@ -261,7 +275,7 @@ define("PACK_B32_F16", "f16 f16 -> u32", lambda low, high: low.concat(high))
 define("CVT_F32_BF16", "r16 -> r32", lambda value: value.constant(0).concat(value))
 define("CVT_PK_BF16_F32", "f32 f32 -> u32", pack_bfloats)
 define_at("CVT_PKRTZ_F16_F32", "f32 f32 -> u32", partial(pack_halves, half_toward_zero))
-define_at("CVT_PK_F16_F32", "f32 f32 -> u32", partial(pack_halves, floats.convert(floats.SINGLE, floats.HALF)))
+define_at("CVT_PK_F16_F32", "f32 f32 -> u32", partial(pack_halves, converter(floats.SINGLE, floats.HALF)))
 
 define_unknown("TRIG_PREOP_F64", "f64 u32 -> f64", 64)
 define_unknown("CVT_RPI_I32_F32", "f32 -> i32", WORD)

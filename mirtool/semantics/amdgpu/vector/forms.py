@@ -33,7 +33,7 @@ OPCODE = re.compile(
 )
 MIXED = re.compile(r"(?P<operation>FMA|MAD)_MIX(?P<half>LO|HI|)_F(?P<bits>16|32)")
 ANY_COMPARISON = re.compile(r"^CMPS?X?_")
-MULTIPLY_ADD = re.compile(r"V_(MAD|MAC|FMA|DIV_FIXUP)")
+KEEPS_HIGH_HALF_SOONER = re.compile(r"V_(MAC|MADAK|MADMK)_")
 UNUSED_PAD, UNUSED_SEXT, UNUSED_PRESERVE = range(3)
 LAST_TO_CLEAR_EVERY_HIGH_HALF, LAST_TO_CLEAR_HIGH_HALVES = 8, 9
 
@@ -53,7 +53,7 @@ class Form:
         self.selects_half = "VOP3_OPSEL" in info.traits
         if self.selects_half:
             self.last_to_clear_high_half = 0
-        elif MULTIPLY_ADD.match(info.name):
+        elif KEEPS_HIGH_HALF_SOONER.match(info.name):
             self.last_to_clear_high_half = LAST_TO_CLEAR_EVERY_HIGH_HALF
         else:
             self.last_to_clear_high_half = LAST_TO_CLEAR_HIGH_HALVES

@@ -110,6 +110,13 @@ def sum_of_distances(bits: int, first: Value, second: Value, addend: Value) -> V
     return reduce(Value.__add__, ((left.umax(right) - left.umin(right)).zext(WORD) for left, right in pairs), addend)
 
 
+def dot_product(bits: int, is_signed: bool, site: Site, first: Value, second: Value, addend: Value) -> Value:
+    total = addend.extend(2 * WORD, is_signed)
+    for left, right in zip(first.split(bits), second.split(bits), strict=True):
+        total += left.extend(total.bits, is_signed) * right.extend(total.bits, is_signed)
+    return saturate(total, WORD, is_signed) if site.clamp else total.trunc(WORD)
+
+
 def define_orderings(type: str, suffix: str, least: Compute, greatest: Compute) -> None:
     define(f"MIN_{suffix}", uniform(type, 2), least)
     define(f"MAX_{suffix}", uniform(type, 2), greatest)
@@ -166,6 +173,9 @@ def define_signedness(kind: str) -> None:
     define(f"MUL_HI_{letter}32_{letter}24", f"{factors} -> {word}", high_product)
     define(f"CVT_{letter}32_{letter}16", f"{kind}16 -> {word}", lambda value: value.extend(WORD, is_signed))
     define(f"CVT_PK_{letter}16_{letter}32", uniform(word, 2), pack)
+    for bits in (4, 8):
+        names = " ".join(f"DOT{WORD // bits}{tied}_{letter}32_{letter}{bits}" for tied in ("", "C"))
+        define_at(names, uniform(word, 3), partial(dot_product, bits, is_signed), saturates=True)
 
 
 for _bits in (16, 32, 64):
