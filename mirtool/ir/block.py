@@ -124,7 +124,7 @@ class Block:
         found = [
             target
             for inst in self
-            if not _BLOCK_OPERANDS.isdisjoint(map(type, inst.operands)) and inst.opcode != "PHI" and not inst.bundled
+            if not _BLOCK_OPERANDS.isdisjoint(map(type, inst.operands)) and not inst.is_phi and not inst.bundled
             for target in inst.targets
         ]
         following = self.function.block_after(self)
