@@ -114,7 +114,10 @@ class State(ABC):
             table = self.machine.registers
             kind = self.function.registers.classes[name] if name[0] == "%" else table.minimal_class(name) or ""
             found = table.register_class(kind)
-            self._per_lane[name] = kind != "sgpr" if found is None else bool(found.files) and "sgpr" not in found.files
+            if found is None:  # a bank; or no class at all, as with the high 16 bits of exec
+                self._per_lane[name] = kind != "sgpr" if name[0] == "%" else name.startswith(("$vgpr", "$agpr"))
+            else:
+                self._per_lane[name] = bool(found.files) and "sgpr" not in found.files
         return self._per_lane[name]
 
     def width(self, reg: Reg | str, default: int = 0) -> int:
