@@ -11,7 +11,7 @@ from mirtool.semantics import layout
 from mirtool.semantics.interpreter import Inputs
 from mirtool.semantics.state import UnsupportedError
 
-from . import Proof
+from . import Proof, enumeration
 from .execution import Execution, Observation
 from .lanes import ACROSS_LANES, Wave
 from .paths import forward_order
@@ -117,7 +117,8 @@ class _Search:
         if opaque and solver.satisfy(goal, opaque=opaque) is None:
             return Proof(True)
         wanted = [self._first.on_entry(name, bits) for name, bits in self._registers.items()]
-        numbers = solver.satisfy(goal, wanted)
+        cases = enumeration.all_cases(goal) if opaque else None
+        numbers = solver.satisfy(goal, wanted) if cases is None else enumeration.satisfy(goal, wanted, cases)
         if numbers is not None and not self._first.wave_size and set(self._first.choices) & set(self._parts):
             numbers = self._whatever_first_chooses(wanted, numbers)
         if numbers is None:
