@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
-from typing import cast
+from collections.abc import Iterator
+from typing import NamedTuple, cast
 
 import click
 
+from mirtool.checks.equivalence.inputs import DEFAULT_CHOICE
+from mirtool.checks.equivalence.model import ModelledRun, Stores
+from mirtool.checks.equivalence.refinement import in_lanes
 from mirtool.errors import MirError
 from mirtool.ir import Function, Instruction
 from mirtool.pipeline.files import require_matches, select_tasks, target_warnings
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.interpreter import DEFAULT_STEP_LIMIT, Inputs, Interpreter
+from mirtool.semantics.interpreter import DEFAULT_STEP_LIMIT, Effect, Inputs, Interpreter
+from mirtool.semantics.memory import SHARED
 from mirtool.syntax import Module, format_instruction, read_function
 from mirtool.targets.selection import TargetFlags
 
@@ -25,6 +30,13 @@ from .streams import STANDARD_STREAM, read_source
 @click.option("--function", "name", metavar="NAME", help="The function to run. Needed if the file has several.")
 @click.option("--set", "settings", multiple=True, metavar="REG=V[,V...]", help="An input: one value, or one per lane.")
 @click.option("--seed", type=int, default=0, help="Decides the registers and the memory that nothing sets.")
+@click.option(
+    "--choice",
+    type=click.IntRange(min=0),
+    default=DEFAULT_CHOICE,
+    help="Decides undefined values: 0 gives zeros, 1 gives ones, any other number random bits.",
+)
+@click.option("--model", is_flag=True, help="Stand something in for calls and unknown opcodes, as equiv does.")
 @click.option("--steps", type=click.IntRange(min=1), default=DEFAULT_STEP_LIMIT, show_default=True, help="Step limit.")
 @click.option("--trace", is_flag=True, help="Show each instruction and its results on standard error.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -34,23 +46,89 @@ def command(
     name: str | None,
     settings: tuple[str, ...],
     seed: int,
+    choice: int,
+    model: bool,
     steps: int,
     trace: bool,
     as_json: bool,
     target: TargetFlags,
 ) -> None:
-    """Run a function, and print the registers that its return reads."""
+    """Run a function, and print the registers that its return reads, its stores and its effects."""
     source = read_source(file)
     with source.locating_errors():
         function = _chosen_function(source.module(), name, target)
-        run = Interpreter(function, _inputs(function, settings), seed)
+        run = ModelledRun(function, _inputs(function, settings), seed, choice, modelling=model)
         run.run(steps, (lambda inst: _trace(run, inst)) if trace else None)
     if as_json:
-        registers = {name.removeprefix("$"): _numbers(run, name, value) for name, value in run.results.items()}
-        click.echo(json.dumps({"registers": registers}))
+        click.echo(json.dumps(_report(run)))
     else:
-        for name, value in run.results.items():
-            click.echo(f"{printable(name)} = {_spelt(value)}")
+        for line in _lines(run):
+            click.echo(printable(line))
+
+
+class _Span(NamedTuple):
+    """Neighbouring bytes that the outside sees. None is poison."""
+
+    space: int
+    lane: int | None  # of private memory
+    address: int
+    bytes: list[int | None]
+
+
+def _spans(stores: Stores) -> list[_Span]:
+    spans: list[_Span] = []
+    following = None
+    for place in sorted(stores.places):
+        space, lane, address = place
+        if place != following:
+            spans.append(_Span(space, None if lane == SHARED else lane, address, []))
+        spans[-1].bytes.append(stores.memory.byte(place))
+        following = space, lane, address + 1
+    return spans
+
+
+def _changed_exec(run: ModelledRun) -> int | None:
+    if not run.wave_size or run.active().lanes == run.entry_lanes.lanes:
+        return None
+    return cast(Concrete, run.ballot(run.active())).lanes[0]
+
+
+def _report(run: ModelledRun) -> dict[str, object]:
+    """What a run does not have is left out."""
+    registers = {name.removeprefix("$"): _numbers(run, name, value) for name, value in run.results.items()}
+    rest = {
+        "exec": _changed_exec(run),
+        "effects": [
+            {"name": effect.name, "line": effect.line, "inputs": [value.numbers() for value in effect.values]}
+            for effect in run.effects
+        ],
+        "stores": [
+            {**span._asdict(), "period": period}
+            for period, stores in enumerate(run.stores())
+            for span in _spans(stores)
+        ],
+    }
+    return {"registers": registers, **{key: value for key, value in rest.items() if value not in (None, [])}}
+
+
+def _lines(run: ModelledRun) -> Iterator[str]:
+    for name, value in run.results.items():
+        yield f"{name} = {_spelt(value)}"
+    if (mask := _changed_exec(run)) is not None:
+        yield f"{run.exec_name} = {mask}"
+    for number, effect in enumerate(run.effects, 1):
+        yield f"effect {number}: {_spelt_effect(run, effect)}"
+    for number, stores in enumerate(run.stores(), 1):
+        when = f" at call or barrier {number}" if number <= len(run.published) else ""
+        for span in _spans(stores):
+            owner = f" of address space {span.space}" * bool(span.space)
+            owner += "" if span.lane is None else f" in lane {span.lane}"
+            contents = ", ".join("poison" if byte is None else str(byte) for byte in span.bytes)
+            yield f"bytes from {span.address:#x}{owner}{when} = {contents}"
+
+
+def _spelt_effect(run: ModelledRun, effect: Effect) -> str:
+    return f"{effect.name}({', '.join(map(_spelt, effect.values))}){in_lanes(run, effect.active)}"
 
 
 def _chosen_function(module: Module, name: str | None, target: TargetFlags) -> Function:

@@ -1,0 +1,86 @@
+"""Finds what is different in the text of two functions, and so what a test has to reach."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+
+from mirtool.analysis.order import BlockOrder
+from mirtool.ir import Block, Function, Instruction, Operand, Reg
+
+_CODE_GENERATION_HINTS = ("nofpexcept", "frame-setup", "frame-destroy")
+
+
+def is_same_code(before: Function, after: Function) -> bool:
+    """Whether only register names, liveness flags, comments and debug information set the two apart."""
+    return _outline(before) == _outline(after) and _header_facts(before) == _header_facts(after)
+
+
+def changed_constant(before: Function, after: Function) -> str | None:
+    """An entry of the constant pool that has two values. A run knows an entry by its number alone."""
+    old, new = _constants(before), _constants(after)
+    return next((f"%const.{number}" for number in old if new.get(number, old[number]) != old[number]), None)
+
+
+def changed_instructions(function: Function, other: Function) -> list[Instruction]:
+    """The reachable instructions of `function` that the same block of `other` lacks, or has in another order."""
+    changed = []
+    for block in reversed(function.analysis(BlockOrder).postorder):
+        own = [(inst, _signature(inst, _typed_name(function))) for inst in _code(block)]
+        twin = _code(other.block(block.number)) if other.has_block(block.number) else []
+        theirs = [_signature(inst, _typed_name(other)) for inst in twin]
+        shared = Counter(signature for _, signature in own) & Counter(theirs)
+        kept = iter([signature for signature in theirs if signature in shared])
+        changed += [inst for inst, signature in own if signature not in shared or next(kept, None) != signature]
+    return changed
+
+
+def _code(block: Block) -> list[Instruction]:
+    return [inst for inst in block if not inst.is_debug]
+
+
+def _typed_name(function: Function) -> Callable[[str], Hashable]:
+    registers = function.registers
+    return lambda name: (name, registers.classes.get(name), registers.types.get(name))
+
+
+def _signature(inst: Instruction, identify: Callable[[str], Hashable]) -> Hashable:
+    def essence(operand: Operand) -> Hashable:
+        if not isinstance(operand, Reg):
+            return operand
+        return identify(operand.name), operand.sub, operand.is_def, operand.implicit, operand.undef, operand.internal
+
+    flags = frozenset(inst.flags).difference(_CODE_GENERATION_HINTS)
+    return inst.opcode, tuple(map(essence, inst.operands)), flags, inst.memory, inst.bundled
+
+
+def _outline(function: Function) -> list[object]:
+    numbers: dict[str, int] = {}
+    classes, types = function.registers.classes, function.registers.types
+
+    def identify(name: str) -> Hashable:
+        if name[0] == "$":
+            return name
+        return numbers.setdefault(name, len(numbers)), classes.get(name), types.get(name)
+
+    return [
+        (block.number, {after.number for after in block.successors}, [_signature(i, identify) for i in _code(block)])
+        for block in function.blocks
+    ]
+
+
+def _constants(function: Function) -> dict[str, object]:
+    return {str(entry.get("id")): entry.get("value") for entry in function.header.entries("constants")}
+
+
+def _header_facts(function: Function) -> list[object]:
+    machine, info = function.machine, function.info
+    return [
+        (machine.arch, machine.cpu, machine.features),
+        function.ir.calling_convention,
+        {key: value for key, value in function.ir.attributes.items() if "fp-math" in key or "amdgpu-" in key},
+        [info.get(key) for key in ("mode", "highBitsOf32BitAddress", "stackPtrOffsetReg", "frameOffsetReg")],
+        function.frame.objects,
+        function.jump_tables(),
+        _constants(function),
+    ]

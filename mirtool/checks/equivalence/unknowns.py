@@ -1,0 +1,102 @@
+"""An instruction with no semantics, seen as a named function of its inputs.
+
+The encodings and the commuted forms of one operation get one name and the same inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from mirtool import ir
+from mirtool.ir import Instruction, Operand, Reg
+from mirtool.semantics.memory import noise
+from mirtool.semantics.state import State, UnsupportedError
+from mirtool.semantics.value import Value
+
+DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give
+_HASH_BITS = 64
+_SWAPPED = {"src0": "src1", "src1": "src0"}
+_NO_INPUT = (ir.BlockRef, ir.RegisterMask, ir.MetadataRef, ir.MetadataNode, ir.LiveOut)
+
+
+class Application(NamedTuple):
+    name: str
+    inputs: list[Value]
+
+
+@lru_cache(maxsize=4096)
+def hash_function(bits: int, *key: object) -> Callable[..., int]:
+    """A fixed pseudo-random function of integers for each key. Python hashes integers alike in every process."""
+    start, multiplier = noise(_HASH_BITS, key), noise(bits + 2 * _HASH_BITS, key) | 1
+    return lambda *numbers: hash((start, *numbers)) * multiplier >> _HASH_BITS
+
+
+def application(state: State, inst: Instruction) -> Application:
+    name, swapped, symmetric = _canonical_form(inst)
+    labels = {position: label for label, position in inst.info.index.items()}
+    settings: list[str] = []
+    inputs: dict[str, Value] = {}
+    for position, operand in enumerate(inst.operands):
+        if not _is_input(state, operand):
+            continue
+        label = labels.get(position) or f"~{len(inputs) + len(settings):03}"
+        if swapped:
+            label = _SWAPPED.get(label[:4], label[:4]) + label[4:]
+        value = _value(state, inst, position)
+        if value is not None:
+            inputs[label] = value
+        elif operand != ir.Imm(0) or position not in labels:  # a short encoding omits the modifiers that are zero
+            settings.append(f"{label}={operand}" if position in labels else str(operand))
+    values = [inputs[label] for label in sorted(inputs)]
+    pair = [inputs.get("src0"), inputs.get("src1")] if labels else values
+    if symmetric and not any(setting[:4] in _SWAPPED for setting in settings):
+        values = _in_order_of_size(values, pair)
+    return Application(" ".join([name, *(sorted(settings) if labels else settings)]), values)
+
+
+def _canonical_form(inst: Instruction) -> tuple[str, bool, bool]:
+    """The name; whether it takes the first two sources the other way round; whether their order is free."""
+    info = inst.block.function.machine.opcode(inst.info.related.get("e64", "")) or inst.info
+    commuted = info.related.get("commuted", info.name)
+    if commuted != info.name:
+        return min(info.name, commuted), commuted < info.name, False
+    has_plain_pair = bool(info.index) or len(info.operands) - info.def_count == len(_SWAPPED)
+    return info.name, False, info.is_commutable and has_plain_pair
+
+
+def _in_order_of_size(values: list[Value], pair: list[Value | None] | list[Value]) -> list[Value]:
+    first, second = [*pair, None, None][:2]
+    if first is None or second is None or first.bits != second.bits or first is second:
+        return values
+    ordered = iter([first.umin(second), first.umax(second)])
+    return [next(ordered, value) if value is first or value is second else value for value in values]
+
+
+def _is_input(state: State, operand: Operand) -> bool:
+    if isinstance(operand, Reg):
+        is_ambient = operand.implicit and (operand.undef or operand.name in ("$exec", "$exec_lo", "$mode"))
+        return not (operand.is_def or is_ambient)
+    return not isinstance(ir.without_target_flags(operand), _NO_INPUT)
+
+
+def _value(state: State, inst: Instruction, position: int) -> Value | None:
+    """None for an operand that selects the operation, such as a modifier or a condition code."""
+    operand = inst.operands[position]
+    spec = inst.info.operands[position] if position < len(inst.info.operands) else None
+    if isinstance(operand, Reg):
+        if operand.name == ir.NO_REGISTER:
+            return None
+        return state.read(operand, state.width(operand, DEFAULT_BITS))
+    found = state.machine.registers.register_class(spec.register_class) if spec and spec.register_class else None
+    if isinstance(operand, ir.Imm) and found is None and (inst.info.index or _reads_flags(inst)):
+        return None
+    try:
+        return state.read(operand, found.bits if found else DEFAULT_BITS)
+    except UnsupportedError:
+        return None
+
+
+def _reads_flags(inst: Instruction) -> bool:
+    return inst.info.is_branch or inst.info.is_select or bool(inst.info.implicit_uses)
