@@ -168,7 +168,7 @@ def vector_alu(info: Opcode) -> Meaning | None:
     elif "dst_sel" in info.index:
         form = SdwaForm
     operation = OPERATIONS.get(name)
-    sources = operation and locate_sources(info, operation.sources)
+    sources = None if operation is None else locate_sources(info, operation.sources)
     if operation is None or sources is None:
         return None
     return MixedForm(info, operation, sources, mixed) if mixed else form(info, operation, sources)
