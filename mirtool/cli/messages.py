@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 
 import click
 
@@ -41,11 +42,17 @@ def report_error(problem: SourceError | MirError) -> None:
         report("error", error.message, problem.name)
         return
     report("error", error.message, f"{problem.name}:{error.line}:{error.column}")
-    lines = problem.text.split("\n", error.line)
+    lines = _lines(problem.text)
     if error.line <= len(lines):
         start = max(0, error.column - _EXCERPT_WIDTH // 2) if len(lines[error.line - 1]) > _EXCERPT_WIDTH else 0
         excerpt = lines[error.line - 1].rstrip("\r").replace("\t", " ")[start : start + _EXCERPT_WIDTH]
         click.echo(f"{printable(excerpt)}\n{' ' * (error.column - 1 - start)}^", err=True)
+
+
+@lru_cache(maxsize=1)
+def _lines(text: str) -> list[str]:
+    """A file may have thousands of errors, and is split once."""
+    return text.split("\n")
 
 
 def printable(text: str) -> str:

@@ -11,11 +11,9 @@ from .type_rules import RULES, Typed
 def check_generic(function: Function) -> Problems:
     registers, table = function.registers, function.machine.registers
     for name, kind in registers.classes.items():
-        if name not in registers.types and (
-            kind == NO_BANK or (kind in table.banks and not table.register_class(kind))
-        ):
-            if registers.defs(name):
-                yield registers.error(name, f"the generic register {name} has no type")
+        is_generic = kind == NO_BANK or (kind in table.banks and not table.register_class(kind))
+        if is_generic and name not in registers.types and registers.defs(name):
+            yield registers.error(name, f"the generic register {name} has no type")
     for inst in function.instructions():
         if inst.info.is_opaque:
             continue

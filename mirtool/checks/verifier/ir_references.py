@@ -17,6 +17,7 @@ _FUNCTION = re.compile(rf"^[ \t]*(?:define|declare)\b[^@;]*@({_NAME})", re.M)
 _LOCAL = re.compile(rf"%({_NAME})")
 _LABEL = re.compile(rf"(?:^|[{{])[ \t]*({_NAME})[ \t]*:", re.M)
 _METADATA = re.compile(r"(![0-9]+)\s*=\s*(?:distinct\s+)?!?(\w*)")
+_MAX_DIGITS = 10
 _PLAIN_NAME = re.compile(r"[A-Za-z_.$-][\w.$-]*")
 
 
@@ -86,12 +87,13 @@ class _References:
                 yield from self._check_instruction(inst)
 
     def _lacks_block(self, name: str) -> bool:
-        if name.isdecimal() and len(name) < 10:  # each line of the function numbers a value or two at most
+        if name.isdecimal() and len(name) < _MAX_DIGITS:
             return name not in self._labels and int(name) > self._highest_number
         return _lacks(self._labels, name)
 
     @cached_property
     def _highest_number(self) -> int:
+        """A bound: each numbered value takes a line, or a place among the arguments."""
         return self._text.count("\n") + self._text.count(",")
 
     def _check_header(self) -> Problems:
@@ -110,9 +112,9 @@ class _References:
         mentioned: list[object] = [ir.without_target_flags(item) for item in inst.operands if type(item) is not ir.Reg]
         for name, value in inst.attributes:
             mentioned.append(value)
-            if name == "debug-location" and isinstance(value, ir.MetadataRef):
-                if self._kind(value.label) not in (None, "DILocation"):
-                    yield error_at(inst, value, f"{value} is not a DILocation")
+            kind = self._kind(value.label) if isinstance(value, ir.MetadataRef) else None
+            if name == "debug-location" and kind not in (None, "DILocation"):
+                yield error_at(inst, value, f"{value} is not a DILocation")
         for access in inst.memory:
             mentioned += [access.source, *(node for _, node in access.metadata)]
         for item in mentioned:
