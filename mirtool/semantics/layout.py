@@ -19,6 +19,8 @@ _SYMBOLS = 0x1000_0000
 _SYMBOL_SPACING_BITS = 16
 _SYMBOL_CHOICE_BITS = 14
 
+_ABSOLUTE_PARTS = {"amdgpu-abs32-lo": 0, "amdgpu-abs32-hi": 32, "amdgpu-abs64": 0}  # each flag's lowest bit
+
 _WITH_OFFSET = (ir.Global, ir.ExternalSymbol, ir.McSymbol, ir.ConstantRef, ir.BlockAddress, ir.TargetIndex)
 
 
@@ -26,6 +28,8 @@ def address_of(function: Function, symbol: Operand) -> int:
     """Target flags select a part or a form of the address, so a flagged symbol counts as a symbol of its own."""
     bare = ir.without_target_flags(symbol)
     flags = symbol.flags if isinstance(symbol, ir.TargetFlagged) else ()
+    if flags and flags[0] in _ABSOLUTE_PARTS:
+        return address_of(function, bare) >> _ABSOLUTE_PARTS[flags[0]]
     if isinstance(bare, ir.StackRef):
         return _stack_address(function, bare)
     offset = 0

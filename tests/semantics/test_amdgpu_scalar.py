@@ -127,7 +127,8 @@ def test_every_way_to_a_symbol_gives_one_address():
         "$sgpr3 = S_SEXT_I32_I16 $sgpr3",
         f"$sgpr2 = S_ADD_U32 $sgpr2, {low} + 8",
         f"$sgpr3 = S_ADDC_U32 $sgpr3, {high} + 16",
-        "$sgpr4 = S_MOV_B32 target-flags(amdgpu-abs32-lo) @g",
+        "$vgpr0 = V_MOV_B32_e32 target-flags(amdgpu-abs32-lo) @g",
+        "$sgpr4 = COPY $vgpr0",
         "$sgpr5 = S_MOV_B32 target-flags(amdgpu-abs32-hi) @g",
         "$sgpr6_sgpr7 = S_MOV_B64 @other",
     )

@@ -12,7 +12,6 @@ from mirtool.ir import Function, Instruction, Reg, StackRef
 
 from ..state import PRIVATE_SPACE, State, UnsupportedError, immediate
 from ..value import Value
-from .symbols import read_symbolic
 
 GLOBAL_SPACE = 0
 LOCAL_SPACE = 3
@@ -46,7 +45,7 @@ def field(inst: Instruction, name: str) -> int:
 def _term(state: State, inst: Instruction, name: str, bits: int) -> Value:
     """An operand, or zero if this form has none."""
     operand = inst.named(name)
-    return state.constant(0, bits) if operand is None else read_symbolic(state, inst, operand, bits)
+    return state.constant(0, bits) if operand is None else state.read(operand, bits)
 
 
 def locate(state: State, inst: Instruction) -> Location:

@@ -1,4 +1,4 @@
-"""Addresses of symbols: absolute, or relative to the program counter."""
+"""Addresses of symbols, relative to the program counter."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..state import State, UnsupportedError
 from ..value import Value
 from .table import SEMANTICS
 
-_RELOCATION = re.compile(r"amdgpu-(abs|rel|gotprel)(?:32-(lo|hi)|64)")
+_RELOCATION = re.compile(r"amdgpu-(rel|gotprel)(?:32-(lo|hi)|64)")
 _GET_PC = ("S_GETPC_B64", "S_GETPC_B64_pseudo")
 _LITERAL_BYTES = 4
 
@@ -36,9 +36,7 @@ def read_symbolic(state: State, inst: Instruction, operand: Operand, bits: int) 
     relocation = _relocation(operand)
     if relocation is None:
         return state.read(operand, bits)
-    address = _whole_address(state, operand)
-    if relocation[1] != "abs":
-        address -= state.address_of(_PROGRAM_COUNTER, 64) + _literal_distance(inst)
+    address = _whole_address(state, operand) - state.address_of(_PROGRAM_COUNTER, 64) - _literal_distance(inst)
     return (address.lshr(32) if relocation[2] == "hi" else address).trunc(bits)
 
 
