@@ -1,0 +1,183 @@
+"""The equivalence check, without the solver unless a test says so."""
+
+import json
+import shlex
+
+import pytest
+
+from mirtool.checks import proof
+from mirtool.checks.equivalence import compare
+from tests.support import SHARED, cli, function_text, needs_shared, parse_function
+
+ARM = {"triple": "aarch64"}
+GPU = {"cpu": "gfx90a"}
+STACK = "stack:\n  - { id: 0, size: 4, alignment: 4 }"
+CALL = "BL @g, csr_aarch64_aapcs, implicit-def $lr, implicit $sp"
+
+
+def generic(code, header=""):
+    """%a, %b and the pointer %p are the inputs, and %r is the result."""
+    start = ["liveins: $w0, $w1, $x2", "%a:_(s32) = COPY $w0", "%b:_(s32) = COPY $w1", "%p:_(p0) = COPY $x2"]
+    lines = [*start, *map(str.strip, code.split(";")), "$w0 = COPY %r", "RET_ReallyLR implicit $w0"]
+    return function_text(["bb.0:", *(line if line.startswith("bb.") else f"  {line}" for line in lines)], header=header)
+
+
+def vector(code):
+    start = ["liveins: $vgpr0, $vgpr1", "%a:vgpr_32 = COPY $vgpr0", "%b:vgpr_32 = COPY $vgpr1"]
+    return function_text([*start, *map(str.strip, code.split(";")), "$vgpr0 = COPY %r", "SI_RETURN implicit $vgpr0"])
+
+
+def verdict(before, after, target=ARM, seconds=0):
+    return compare(parse_function(before, **target), parse_function(after, **target), proof_seconds=seconds)
+
+
+ADD = "%r:_(s32) = G_ADD %a, %b"
+COPY = "%r:_(s32) = COPY %a"
+UNDEF = "%u:_(s32) = G_IMPLICIT_DEF"
+STORE = "G_STORE %a(s32), %p(p0) :: (store (s32))"
+LOAD = "%r:_(s32) = G_LOAD %p(p0) :: (load (s32))"
+SLOT = "%s:_(p0) = G_FRAME_INDEX %stack.0"
+GUARD = "%k:_(s32) = G_CONSTANT i32 {}; %c:_(s1) = G_ICMP intpred(eq), {}(s32), %k"
+BRANCH = (
+    "G_BRCOND %c(s1), %bb.2; bb.1:; %x:_(s32) = COPY %a; G_BR %bb.3; bb.2:; %y:_(s32) = {}; bb.3:;"
+    "%r:_(s32) = G_PHI %x(s32), %bb.1, %y(s32), %bb.2"
+)
+NEVER = f"%m:_(s32) = G_MUL %a, %a; {GUARD.format(2, '%m')}; {BRANCH}"
+RARELY = f"%j:_(s32) = G_CONSTANT i32 1234567; %m:_(s32) = G_ADD %a, %j; {GUARD.format(987654321, '%m')}; {BRANCH}"
+FUSABLE = "%m:_(s32) = {0} G_FMUL %a, %b; %r:_(s32) = {0} G_FADD %m, %a"
+
+GENERIC_CASES = {
+    "commuted": (ADD, "%r:_(s32) = G_ADD %b, %a", "tested"),
+    "renamed": (f"%t:_(s32) = COPY %a; {ADD}", f"%other:_(s32) = COPY %a; {ADD}", "proved"),
+    "other operation": (ADD, "%r:_(s32) = G_OR %a, %b", "differs"),
+    "flag dropped": ("%r:_(s32) = nsw G_ADD %a, %b", ADD, "tested"),
+    "flag added": (ADD, "%r:_(s32) = nsw G_ADD %a, %b", "differs"),
+    "division dropped": (f"%d:_(s32) = G_UDIV %a, %b; {ADD}", ADD, "tested"),
+    "division added": (ADD, f"%d:_(s32) = G_UDIV %a, %b; {ADD}", "differs"),
+    "undefined chosen": (f"{UNDEF}; %r:_(s32) = G_ADD %a, %u", COPY, "tested"),
+    "undefined added": (COPY, f"{UNDEF}; %r:_(s32) = G_ADD %a, %u", "differs"),
+    "undefined taken as equal": (
+        f"{UNDEF}; %c:_(s1) = G_ICMP intpred(eq), %u(s32), %a; %r:_(s32) = G_ZEXT %c(s1)",
+        "%r:_(s32) = G_CONSTANT i32 1",
+        "tested",
+    ),
+    "high bits chosen": ("%t:_(s8) = G_TRUNC %a; %r:_(s32) = G_ANYEXT %t", COPY, "tested"),
+    "low bits changed": ("%t:_(s8) = G_TRUNC %a; %r:_(s32) = G_ANYEXT %t", "%r:_(s32) = COPY %b", "differs"),
+    "load forwarded": (f"{STORE}; {LOAD}", f"{STORE}; {COPY}", "tested"),
+    "store dropped": (f"{STORE}; {COPY}", COPY, "differs"),
+    "own store dropped": (f"{SLOT}; {STORE.replace('%p', '%s')}; {COPY}", COPY, "tested"),
+    "escaped store dropped": (
+        f"{SLOT}; {STORE.replace('%p', '%s')}; $x0 = COPY %s; {CALL}, implicit $x0; {COPY}",
+        f"{SLOT}; $x0 = COPY %s; {CALL}, implicit $x0; {COPY}",
+        "differs",
+    ),
+    "store past a call": (f"{STORE}; {CALL}; {COPY}", f"{CALL}; {STORE}; {COPY}", "differs"),
+    "load past a call": (f"{LOAD}; {CALL}", f"{CALL}; {LOAD}", "differs"),
+    "constant load past a call": (
+        f"{LOAD.replace('(load', '(invariant load')}; {CALL}",
+        f"{CALL}; {LOAD.replace('(load', '(invariant load')}",
+        "tested",
+    ),
+    "sum past a call": (f"{ADD}; {CALL}", f"{CALL}; {ADD}", "tested"),
+    "call dropped": (f"{CALL}; {COPY}", COPY, "differs"),
+    "other callee": (f"{CALL}; {COPY}", f"{CALL.replace('@g', '@h')}; {COPY}", "differs"),
+    "other argument": (*(f"$w0 = COPY {x}; {CALL}, implicit $w0; {COPY}" for x in ("%a", "%b")), "differs"),
+    "clobbered register": (f"{CALL}; %r:_(s32) = COPY %b", f"{CALL}; %r:_(s32) = COPY $w1", "differs"),
+    "assembly dropped": (f'INLINEASM &"nop", 1; {COPY}', COPY, "differs"),
+    "never reached": (NEVER.format("COPY %a"), NEVER.format("COPY %b"), "unchecked"),
+    "rarely reached": (RARELY.format("COPY %a"), RARELY.format("COPY %b"), "differs"),
+    "endless": (COPY, f"bb.1:; G_BR %bb.1; bb.2:; {COPY}", "differs"),
+    "fused with leave": (FUSABLE.format("contract"), "%r:_(s32) = G_FMA %a, %b, %a", "unchecked"),
+    "fused without leave": (FUSABLE.format(""), "%r:_(s32) = G_FMA %a, %b, %a", "differs"),
+    "payload": ("%k:_(s32) = G_FCONSTANT float 1.0; %r:_(s32) = G_FMUL %a, %k", COPY, "unchecked"),
+    "unknown of a copy": ("%r:gpr32 = RBITWr %a", "%t:_(s32) = COPY %a; %r:gpr32 = RBITWr %t", "tested"),
+    "unknown of another input": ("%r:gpr32 = RBITWr %a", "%r:gpr32 = RBITWr %b", "differs"),
+    "another unknown": ("%r:gpr32 = RBITWr %a", "%r:gpr32 = REVWr %a", "unchecked"),
+    "unknown undone": ("%t:gpr32 = RBITWr %a; %r:gpr32 = RBITWr %t", COPY, "unchecked"),
+    "dead unknown hides nothing": (f"%t:gpr32 = RBITWr %a; {ADD}", COPY, "differs"),
+}
+
+
+@pytest.mark.parametrize(("before", "after", "kind"), GENERIC_CASES.values(), ids=GENERIC_CASES)
+def test_generic(before, after, kind):
+    found = verdict(generic(before, STACK), generic(after, STACK))
+    assert found.kind == kind, found.detail
+
+
+RECIPROCAL = "%r:vgpr_32 = V_RCP_F32_e32 {}, implicit $mode, implicit $exec"
+MASK = "%c:sreg_64 = {}; %n:sreg_32 = S_BCNT1_I32_B64 %c, implicit-def $scc; %r:vgpr_32 = COPY %n"
+GPU_CASES = {
+    "encodings": (
+        RECIPROCAL.format("%a"),
+        "%r:vgpr_32 = V_RCP_F32_e64 0, %a, 0, 0, implicit $mode, implicit $exec",
+        "tested",
+    ),
+    "other input": (RECIPROCAL.format("%a"), RECIPROCAL.format("%b"), "differs"),
+    "immediate": (f"%k:sreg_32 = S_MOV_B32 -5; {RECIPROCAL.format('%k')}", RECIPROCAL.format("-5"), "tested"),
+    "partial exec": (MASK.format("COPY $exec"), MASK.format("S_MOV_B64 -1"), "differs"),
+    "exec not restored": ("%r:vgpr_32 = COPY %a", "%r:vgpr_32 = COPY %a; $exec = S_MOV_B64 -1", "differs"),
+}
+
+
+@pytest.mark.parametrize(("before", "after", "kind"), GPU_CASES.values(), ids=GPU_CASES)
+def test_gpu(before, after, kind):
+    found = verdict(vector(before), vector(after), GPU)
+    assert found.kind == kind, found.detail
+
+
+def test_same_code_with_another_header_is_not_proved():
+    code = "%s:_(p0) = G_CONSTANT_POOL %const.0; " + LOAD.replace("%p", "%s")
+    sides = [generic(code, f"constants:\n  - {{ id: 0, value: 'i32 {number}' }}") for number in (1, 2)]
+    assert verdict(*sides).kind == "unchecked"
+    code = vector("%r:vgpr_32 = V_ADD_F32_e32 %a, %b, implicit $mode, implicit $exec")
+    mode = "machineFunctionInfo:\n  mode: { fp32-input-denormals: false, fp32-output-denormals: false }\nbody:"
+    assert verdict(code, code.replace("body:", mode), GPU).kind == "differs"
+
+
+@pytest.mark.skipif(not proof.available(), reason="needs z3")
+def test_solver_proves_and_finds_the_one_input():
+    assert verdict(generic(ADD), generic("%r:_(s32) = G_ADD %b, %a"), seconds=20).kind == "proved"
+    code = f"%j:_(s32) = G_CONSTANT i32 1234567; %m:_(s32) = G_MUL %a, %j; {GUARD.format(987654321, '%m')};"
+    found = verdict(generic(code + "%r:_(s32) = G_SELECT %c(s1), %b, %a"), generic(COPY), seconds=20)
+    assert found.kind == "differs"
+    assert found.inputs["w0"] * 1234567 % 2**32 == 987654321
+
+
+def equiv(tmp_path, before, after, *flags):
+    paths = tmp_path / "old file.mir", tmp_path / "new.mir"
+    for path, text in zip(paths, (before, after), strict=True):
+        path.write_text(text)
+    return cli("equiv", *paths, "--mtriple=aarch64", "--proof-seconds=0", *flags)
+
+
+def assert_commands_show_it(result):
+    assert result.exit_code == 1
+    (entry,) = json.loads(result.stdout)["functions"]
+    first, second = (cli(*shlex.split(command)[1:]) for command in entry["commands"])
+    assert first.exit_code == 0
+    assert (first.stdout, first.stderr) != (second.stdout, second.stderr)
+
+
+@pytest.mark.parametrize("case", [name for name, case in GENERIC_CASES.items() if case[2] == "differs"])
+def test_printed_commands_show_the_difference(tmp_path, case):
+    before, after, _ = GENERIC_CASES[case]
+    assert_commands_show_it(equiv(tmp_path, generic(before, STACK), generic(after, STACK), "--json"))
+
+
+def test_exit_codes_and_missing_functions(tmp_path):
+    one, both = generic(ADD), generic(ADD) + generic(COPY).replace("name: f", "name: g")
+    assert equiv(tmp_path, one, both).exit_code == 0
+    assert equiv(tmp_path, one, both, "--strict").exit_code == 3
+    assert equiv(tmp_path, both, one, "--function=f").exit_code == 0
+    lost = equiv(tmp_path, both, one, "-j2")
+    assert (lost.exit_code, "g: differs" in lost.stdout) == (1, True)
+    broken = equiv(tmp_path, one, one.replace("G_ADD", "G_ADD ,"))
+    assert (broken.exit_code, "new.mir:" in broken.stderr) == (2, True)
+
+
+@needs_shared
+@pytest.mark.parametrize("wrong", sorted(SHARED.glob("traps/*.wrong.mir")), ids=lambda path: path.name)
+def test_traps(wrong):
+    right = wrong.with_name(wrong.name.replace(".wrong", ""))
+    assert_commands_show_it(cli("equiv", right, wrong, "--json", "--proof-seconds=0"))
+    assert cli("equiv", right, right, "--strict").exit_code == 0
