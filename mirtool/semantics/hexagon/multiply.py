@@ -7,7 +7,7 @@ from mirtool.semantics.value import Value
 from .operands import HALF, PAIR, WORD, half
 from .table import OPERATIONS, Formula, Saturated, define, family, saturate
 
-define("M2_mpyi M2_mpyui M2_mpysip M2_mpysmi", lambda left, right: left * right)
+define("M2_mpyi M2_mpysip M2_mpysmi", lambda left, right: left * right)
 define("M2_mpysin", lambda left, right: left * -right)
 define("M2_mnaci M2_macsin", lambda total, left, right: total - left * right)
 define(

@@ -1,4 +1,4 @@
-"""Reading and writing operands. LLVM counts a predicate register as 32 bits; it has eight, and we keep the rest zero."""
+"""Reading and writing operands. LLVM gives a predicate register 32 bits; it has eight, and we keep the rest zero."""
 
 from __future__ import annotations
 

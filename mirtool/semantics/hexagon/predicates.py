@@ -18,9 +18,6 @@ RELATIONS: dict[str, Operation] = {
     "lte": lambda left, right: left.sle(right),
     "lteu": lambda left, right: left.ule(right),
     "ge": lambda left, right: left.sge(right),
-    "geu": lambda left, right: left.uge(right),
-    "lt": lambda left, right: left.slt(right),
-    "ltu": lambda left, right: left.ult(right),
 }
 
 
@@ -28,7 +25,7 @@ def predicate(holds: Value, negated: object = False) -> Value:
     return (~holds if negated else holds).sext(BYTE)
 
 
-@family(rf"C[24]_cmp({'|'.join(RELATIONS)})[ip]?")
+@family(r"C[24]_cmp(n?eq|gtu?|lteu?)[ip]?")
 def compare(relation: str) -> Formula:
     return Formula(lambda left, right: predicate(RELATIONS[relation](left, right)))
 
