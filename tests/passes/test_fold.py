@@ -81,11 +81,11 @@ def test_constant_goes_where_the_gpu_can_encode_it(use, cpu, value, folds):
 
 def test_an_instruction_has_one_literal():
     first, second = "%a:sreg_32 = S_MOV_B32 100", "%b:sreg_32 = S_MOV_B32 200"
-    assert fold(first, second, "%r:sreg_32 = S_MIN_U32 %a, %b" + SCC) == [
+    assert fold(first, second, "%r:sreg_32 = S_ADDC_U32 %a, %b" + SCC) == [
         second,
-        "%r:sreg_32 = S_MIN_U32 100, %b" + SCC,
+        "%r:sreg_32 = S_ADDC_U32 100, %b" + SCC,
     ]
-    assert fold(first, "%r:sreg_32 = S_MIN_U32 %a, 100" + SCC) == ["%r:sreg_32 = S_MIN_U32 100, 100" + SCC]
+    assert fold(first, "%r:sreg_32 = S_ADDC_U32 %a, 100" + SCC) == ["%r:sreg_32 = S_MIN_U32 100, 100" + SCC]
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_only_a_vgpr_is_read_after_its_divergent_loop():
         ("V_LSHLREV_B32_e64 33, 3", f"V_MOV_B32_e32 6{EXEC}"),
         ("V_ASHRREV_I32_e64 1, -8", f"V_MOV_B32_e32 -4{EXEC}"),
         ("V_SUB_U32_e64 1, 2, 0", f"V_MOV_B32_e32 -1{EXEC}"),
-        ("V_SUB_U32_e64 1, 2, 1", None),
+        ("V_SUB_U32_e64 1, 2, 1", "V_MOV_B32_e32 0" + EXEC),
         ("V_XOR_B32_e64 %x, -1", None),
         ("V_AND_B32_e64 %x, 1", None),
     ],

@@ -3,26 +3,37 @@
 from mirtool.ir import Imm, Instruction, Operand, Reg
 from mirtool.targets.amdgpu.encoding import encoding_of
 
-from .evaluation import ALL_ONES, BITS, EVALUATED, evaluate
 from .immediates import become_move
 from .registry import rule
 from .state import Folder, is_plain
 from .values import Constant
 
+BITS = 32
+ALL_ONES = (1 << BITS) - 1
+# Moves are constants already, and a float's result depends on the mode at run time.
+INTEGER_OPERATION = r"[SV]_(?!MOV|CMP|ACCVGPR|CVT|READ|WRITE)\w+_[BIU](32|24)(_e32|_e64)?"
 NEUTRAL = {"AND": ALL_ONES, "OR": 0, "XOR": 0}
 ABSORBING = {"AND": 0, "OR": ALL_ONES}
 
 
-@rule(EVALUATED)
+@rule(INTEGER_OPERATION)
 def constant_result(folder: Folder, inst: Instruction) -> bool:
     """An operation on constants is a constant."""
-    inputs = []
-    for source in _sources(folder, inst):
-        number = folder.number(source, inst, BITS)
-        if number is None:
-            return False
-        inputs.append(number)
-    return _only_computes(inst) and become_move(folder, inst, Constant(evaluate(inst.opcode, inputs), BITS))
+    if inst.info.def_count != 1:
+        return False
+    inputs = {}
+    for operand in inst.operands[1 : len(inst.info.operands)]:
+        if type(operand) is Reg:
+            constant = folder.constant(Reg(operand.name), inst)
+            if constant is None or operand.undef:
+                return False
+            inputs[operand.name] = constant.value
+    from mirtool.semantics.folding import evaluate  # slow to import, and many files need none of it
+
+    results = evaluate(inst, inputs.get)
+    if results is None or folder.bits(inst.reg(0)) != BITS or not _has_one_result(inst):
+        return False
+    return become_move(folder, inst, Constant(results[inst.reg(0).name], BITS))
 
 
 @rule(r"[SV]_(AND|OR)_B32(_e32|_e64)?")
@@ -64,4 +75,8 @@ def _beside(folder: Folder, inst: Instruction, value: int) -> Operand | None:
 def _only_computes(inst: Instruction) -> bool:
     """Whether the first result is all that matters: nothing clamps it, and nobody reads the condition code."""
     is_clamped = inst.named("clamp") not in (None, Imm(0))
-    return not is_clamped and is_plain(inst) and all(extra.dead for extra in inst.defs[1:])
+    return not is_clamped and _has_one_result(inst)
+
+
+def _has_one_result(inst: Instruction) -> bool:
+    return is_plain(inst) and all(extra.dead for extra in inst.defs[1:])
