@@ -87,7 +87,7 @@ def _on_signs(function: Callable[..., Value], using: Floats, *values: Value) -> 
     return function(*map(using.promised, values))
 
 
-def _rounded(rounding: Callable[[float], int]) -> FloatOperation:
+def _rounded(rounding: Callable[[float], int]) -> Callable[..., Value]:
     return partial(_computed, lambda format: floats.to_integral(format, rounding))
 
 
@@ -126,6 +126,10 @@ def _split_exponent(using: Floats, value: Value) -> tuple[Value, Value]:
     exponent = using.argument(value).call(_exponent(format_of(value.bits)), bits)
     unspecified = float_bits.is_nan(value) | float_bits.is_infinite(value)
     return _lifted(_significand, using, value), unspecified.select(using.at.arbitrary(bits), exponent)
+
+
+def _split_at_point(using: Floats, value: Value) -> tuple[Value, Value]:
+    return _lifted(_fractional_part, using, value), _rounded(math.trunc)(using, value)
 
 
 def _scale(using: Floats, value: Value, exponent: Value) -> Value:
@@ -192,7 +196,7 @@ OPERATIONS: dict[str, FloatOperation] = {
     "G_FREM": partial(_lifted, _remainder),
     "G_FLDEXP": _scale,
     "G_FFREXP": _split_exponent,
-    "G_FMODF": lambda using, value: (_lifted(_fractional_part, using, value), _rounded(math.trunc)(using, value)),
+    "G_FMODF": _split_at_point,
     "G_FFLOOR": _rounded(math.floor),
     "G_FCEIL": _rounded(math.ceil),
     "G_FRINT": _rounded(round),

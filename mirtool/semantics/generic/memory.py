@@ -15,6 +15,7 @@ from .table import SEMANTICS
 
 # On AMDGPU, flat, global and constant pointers reach the same memory. Region, local and private memory are apart.
 _GPU_SPACES = {0: 0, 1: 0, 4: 0, 2: 2, 3: 3, PRIVATE_SPACE: PRIVATE_SPACE}
+_SHORT_CONSTANT_POINTER = ir.Pointer(6)  # the function gives its high half
 _LONGEST_BLOCK = 1 << 14
 
 
@@ -30,6 +31,10 @@ def place(state: State, pointer: Operand) -> tuple[Value, int]:
     """The address and its space."""
     operands.require_little_endian(state)
     require(shape(state, pointer)[0] == 1)
+    if state.wave_size and operands.type_of(state, pointer) == _SHORT_CONSTANT_POINTER:
+        high = state.function.ir.attributes.get("amdgpu-32bit-address-high-bits", "0")
+        require(high == "0" == state.function.info.get("highBitsOf32BitAddress", "0"), "it has high address bits")
+        return read(state, pointer).zext(state.machine.pointer_bits()), 0
     return read(state, pointer), space_of(state, pointer)
 
 
