@@ -19,22 +19,29 @@ def evaluate(root: Term, variables: Mapping[Term, Value]) -> Concrete:
     """Each lane of the variables is one case. A variable that is not given is zero."""
     values: dict[Term, Value] = {}
     for term in reachable([root]):
-        operands = [values[operand] for operand in term.operands]
         if term.op == "unknown":
             values[term] = variables[term] if term in variables else Concrete.of(0, term.bits)
-        elif term.op == "constant":
-            values[term] = Concrete.of(term.detail, term.bits)
-        elif term.op == "select":
-            values[term] = operands[0].choose(operands[1], operands[2])
-        elif term.op == "extract":
-            values[term] = operands[0].extract(term.detail, term.bits)
-        elif term.op == "concat":
-            values[term] = join(operands)
-        elif term.op in COMPARISONS:
-            values[term] = operands[0].compare(cast(Comparison, term.op), operands[1])
         else:
-            values[term] = operands[0].binary(cast(Binary, term.op), operands[1])
+            values[term] = apply(term, [values[operand] for operand in term.operands])
     return cast(Concrete, values[root])
+
+
+def apply(term: Term, operands: Sequence[Value]) -> Concrete:
+    """A term's own operation."""
+    result: Value
+    if term.op == "constant":
+        result = Concrete.of(term.detail, term.bits)
+    elif term.op == "select":
+        result = operands[0].choose(operands[1], operands[2])
+    elif term.op == "extract":
+        result = operands[0].extract(term.detail, term.bits)
+    elif term.op == "concat":
+        result = join(operands)
+    elif term.op in COMPARISONS:
+        result = operands[0].compare(cast(Comparison, term.op), operands[1])
+    else:
+        result = operands[0].binary(cast(Binary, term.op), operands[1])
+    return cast(Concrete, result)
 
 
 def all_cases(goal: Term) -> dict[Term, Value] | None:

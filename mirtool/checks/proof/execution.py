@@ -21,6 +21,8 @@ from .paths import Paths, Stretch, forward_order
 from .symbolic import Symbolic, guarded, symbolic
 from .terms import FRAME, VARYING, Term, Terms
 
+_BUNDLES_MODELLED = ("amdgpu", "hexagon")
+
 
 class Observation(NamedTuple):
     """Values that the outside sees if the guard holds."""
@@ -51,12 +53,12 @@ class Execution(State):
         self.choices: list[Term] = []  # its arbitrary values
         self.exits: list[Stretch] = []
         self.stack_alignment = stack_alignment
-        self.first_term = 0  # the number of the first term that was new in this run
+        self.new_terms = range(0)  # the numbers of the terms that this run was the first to make
         self._chooser = chooser  # runs with the same chooser make the same arbitrary choices
         self._effects: list[Effect] = []
         self._shared_stores: Counter[int] = Counter()
         self._poisoned_spaces: set[int] = set()
-        self._still_running = terms.true  # a call need not come back
+        self._still_running = terms.true  # nothing says that an effect comes back
         self._choice_counts: Counter[Hashable] = Counter()
         self._physical_widths: dict[str, int] = {}
         self._wrote_physical = False
@@ -67,7 +69,7 @@ class Execution(State):
     # Walking the blocks
 
     def run(self) -> None:
-        self.first_term = self.terms.count()
+        start = self.terms.count()
         if not self.function.blocks:
             raise UnsupportedError("it has no body")
         for block in forward_order(self.function):
@@ -79,6 +81,7 @@ class Execution(State):
                 self.paths.here = self.paths.follow(self._edges.pop(block), self.terms.true)
             self._run_block(block)
         self.paths.here = self.paths.follow(self.exits, self.terms.true)
+        self.new_terms = range(start, self.terms.count())
 
     def _run_block(self, block: Block) -> None:
         self._inst = None
@@ -101,7 +104,7 @@ class Execution(State):
     def _step(self, inst: Instruction) -> None:
         self._inst = inst
         try:
-            if inst.bundled and not self.wave_size:
+            if inst.bundled and self.machine.arch not in _BUNDLES_MODELLED:
                 raise UnsupportedError("it is in a bundle")
             execute(self, inst)
         except UnsupportedError as reason:

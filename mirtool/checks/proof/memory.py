@@ -23,7 +23,7 @@ class Store(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """After an effect, such as a call, memory may hold anything."""
+    """After an effect, such as a fence, memory may hold anything."""
 
     stretch: Stretch
     number: int

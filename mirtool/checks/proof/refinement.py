@@ -19,7 +19,6 @@ from .symbolic import Symbolic, symbolic
 from .terms import LimitError, Term, Terms, reachable
 
 _INSTRUCTION_LIMIT = 4000
-_PARTNERS_TRIED = 3  # for each ballot or lane read that only the second function has
 
 
 def check_refinement(before: Function, after: Function, seconds: float) -> Proof:
@@ -92,6 +91,7 @@ class _Search:
 
     def __init__(self, first: Execution, second: Execution, violation: Term, seconds: float) -> None:
         from .solver import Solver  # z3 is slow to load, and identical terms do not need it
+        from .sweeping import Sweep
 
         self._first = first
         self._second = second
@@ -102,7 +102,9 @@ class _Search:
         if first.wave_size:
             some_lane_runs = terms.is_set(first.on_entry(first.exec_name, first.wave_size))
             self._premise = terms.both(self._premise, some_lane_runs)
-        self._goal = self._with_premises(violation)
+        in_second = reachable(term for term in reachable([violation]) if term.number in second.new_terms)
+        in_both = {term for term in in_second if term.number in first.new_terms}
+        self._goal = self._with_premises(Sweep(terms, first.wave, self._solver).simplify(violation, in_both))
         self._parts = reachable([self._goal])
 
     def _with_premises(self, claim: Term) -> Term:
@@ -113,7 +115,6 @@ class _Search:
     def conclude(self) -> Proof:
         solver, goal = self._solver, self._goal
         opaque = {term.op for term in self._parts} & {"mul", "udiv", "urem"}
-        self._pair_lane_operations(opaque)
         if opaque and solver.satisfy(goal, opaque=opaque) is None:
             return Proof(True)
         wanted = [self._first.on_entry(name, bits) for name, bits in self._registers.items()]
@@ -124,20 +125,6 @@ class _Search:
         if numbers is None:
             return Proof(True)
         return Proof(False, self._inputs(numbers), "the solver could not rule out a difference")
-
-    def _pair_lane_operations(self, opaque: set[str]) -> None:
-        """Two ballots or lane reads see the same in the other lanes if their sources are equal in an arbitrary one."""
-        across = [term for term in self._parts if term.op in ACROSS_LANES]
-        earlier = [term for term in across if term.number < self._second.first_term]
-        unpaired = list(earlier)
-        for term in across[len(earlier) :]:
-            alike = [other for other in unpaired if (other.op, other.bits) == (term.op, term.bits)]
-            for other in sorted(alike, key=lambda other: _distance(other, term))[:_PARTNERS_TRIED]:
-                unequal = self._terms.differ(term.operands[0], other.operands[0])
-                if self._solver.satisfy(self._with_premises(unequal), opaque=opaque) is None:
-                    self._solver.same_source[term.operands[0]] = other.operands[0]
-                    unpaired.remove(other)
-                    break
 
     def _whatever_first_chooses(self, wanted: list[Term], fallback: list[int]) -> list[int] | None:
         """So far the first function copied the second's arbitrary values. Now it may choose any."""
@@ -154,9 +141,3 @@ class _Search:
     def _inputs(self, numbers: list[int]) -> Inputs:
         """Every lane gets the numbers of the lane that the solver chose."""
         return {name: [number] for name, number in zip(self._registers, numbers, strict=True)}
-
-
-def _distance(first: Term, second: Term) -> int:
-    """How many unknowns only one of the terms depends on."""
-    left, right = ({term.detail for term in reachable([root]) if term.op == "unknown"} for root in (first, second))
-    return len(left ^ right)
