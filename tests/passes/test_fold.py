@@ -81,11 +81,12 @@ def test_constant_goes_where_the_gpu_can_encode_it(use, cpu, value, folds):
 
 def test_an_instruction_has_one_literal():
     first, second = "%a:sreg_32 = S_MOV_B32 100", "%b:sreg_32 = S_MOV_B32 200"
-    assert fold(first, second, "%r:sreg_32 = S_ADDC_U32 %a, %b" + SCC) == [
+    live_scc = ", implicit-def $scc"  # or the result would be computed
+    assert fold(first, second, "%r:sreg_32 = S_MIN_U32 %a, %b" + live_scc) == [
         second,
-        "%r:sreg_32 = S_ADDC_U32 100, %b" + SCC,
+        "%r:sreg_32 = S_MIN_U32 100, %b" + live_scc,
     ]
-    assert fold(first, "%r:sreg_32 = S_ADDC_U32 %a, 100" + SCC) == ["%r:sreg_32 = S_MIN_U32 100, 100" + SCC]
+    assert fold(first, "%r:sreg_32 = S_MIN_U32 %a, 100" + live_scc) == ["%r:sreg_32 = S_MIN_U32 100, 100" + live_scc]
 
 
 @pytest.mark.parametrize(
