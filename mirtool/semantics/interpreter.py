@@ -81,7 +81,7 @@ class Interpreter(State):
         """For a back end without tables, a register is as wide as what it is first copied to."""
         if not self.machine.has_tables:
             for inst in self.function.instructions():
-                if inst.opcode == "COPY" and inst.reg(1).name == name:
+                if inst.opcode == "COPY" and inst.reg(1).name == name and inst.reg(0).sub is None:
                     return self.width(inst.reg(0), 64)
         return 64
 

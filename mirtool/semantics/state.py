@@ -137,7 +137,7 @@ class State(ABC):
     def part(self, sub: str) -> tuple[int, int]:
         """A sub-register's lowest bit and its width."""
         index = self.machine.registers.sub_index(sub)
-        if index is None or index.offset < 0:
+        if index is None or index.offset < 0 or index.size <= 0:
             raise UnsupportedError(f"the place of the sub-register {sub} is not known")
         return index.offset, index.size
 
@@ -158,6 +158,8 @@ class State(ABC):
             return self.arbitrary(bits or self.width(reg))
         value = self.get(reg.name, self.width(reg.name, bits))
         if reg.sub is not None:
+            if sum(self.part(reg.sub)) > value.bits:
+                raise UnsupportedError(f"{reg.name} has no part {reg.sub}")
             value = value.extract(*self.part(reg.sub))
         return self.fit(value, bits) if bits else value
 
