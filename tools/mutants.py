@@ -3,7 +3,7 @@
 Each mutant has one opcode, constant or operand changed at random. A plain differential run, which shares neither its
 inputs nor its comparison with `equiv`, decides whether the result changes. Only those mutants count.
 
-    python tools/mutants.py FILE.mir [--count 200] [--seed 0] [--runs 60] [-j N]
+    python tools/mutants.py FILE.mir [--count 200] [--seed 0] [--runs 200] [-j N]
 """
 
 from __future__ import annotations
@@ -182,7 +182,7 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--count", type=int, default=200, help="mutants that change the result")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int, default=60, help="waves of inputs that decide whether the result changes")
+    parser.add_argument("--runs", type=int, default=200, help="waves of inputs that decide whether the result changes")
     parser.add_argument("--proof-seconds", type=float, default=DEFAULT_PROOF_SECONDS)
     parser.add_argument("-j", "--jobs", type=int, default=available_cores())
     arguments = parser.parse_args()

@@ -19,7 +19,7 @@ from .refinement import ENDING, TRACE, Mismatch, Outcome, Spot, mismatches, with
 Watch = Callable[[ModelledRun, Instruction], None]
 Mismatches = dict[Spot, Mismatch]
 
-_STEP_LIMIT = 20_000
+_STEP_LIMIT = 8_000
 _GPU_STEP_LIMIT = 4_000
 _SLOWDOWN_LIMIT = 20  # a function that takes this many times the original's steps, and more, counts as endless
 _OTHER_CHOICES = (0, 1, *range(3, 9))

@@ -26,13 +26,13 @@ class Effort(NamedTuple):
     least_trials: int
     most_trials: int
     steps: int  # between those two bounds, trials go on until so many instructions have run
+    most_steps: int  # long runs get fewer than the least trials
 
 
-_SCALAR_EFFORT = Effort(24, 400, 40_000)
-_WAVE_EFFORT = Effort(8, 24, 1_200)  # each trial is a wave of inputs
-_WAVE_EFFORT_WITH_SCALARS = Effort(12, 100, 4_000)
+_SCALAR_EFFORT = Effort(24, 400, 15_000, 60_000)
+_WAVE_EFFORT = Effort(10, 48, 2_000, 40_000)  # each trial is a wave of inputs
+_WAVE_EFFORT_WITH_SCALARS = Effort(12, 100, 4_000, 40_000)
 _STEERING_FACTOR = 5  # so much more is spent while some changed code has not been reached
-_STEP_CEILING = 10  # times the steps of the effort: long runs get fewer trials than its least
 _MOST_DOUBTS = 3
 _MOST_DISTANCES = 64
 
@@ -75,7 +75,7 @@ class Search:
         if len(self._doubts) >= _MOST_DOUBTS or (is_stuck and self._trials >= effort.least_trials):
             return False
         if self._trials < effort.least_trials * factor:
-            return self._steps < effort.steps * _STEP_CEILING * factor or self._trials <= _MOST_DOUBTS
+            return self._steps < effort.most_steps
         return self._trials < effort.most_trials * factor and self._steps < effort.steps * factor
 
     def _next_trial(self) -> Trial:
