@@ -1,5 +1,7 @@
+import subprocess
+
 import pytest
-from support import function_text, interpret
+from support import function_text, interpret, needs_llc
 
 from mirtool.semantics.interpreter import NoSemanticsError
 
@@ -117,3 +119,35 @@ def test_an_ordered_access_is_an_effect(access, count):
 def test_other_forms_are_refused(code):
     with pytest.raises(NoSemanticsError):
         run(code)
+
+
+# Stores x and x + 1, overwrites one byte, and reads back a signed half that an input chooses.
+THROUGH_MEMORY = """
+define i32 @f(i32 %x, i32 %i, i32 %offset) {
+  %slot = alloca [4 x i32], addrspace(5)
+  %given = inttoptr i32 %offset to POINTER
+  %next = add i32 %x, 1
+  %second = getelementptr i8, POINTER BASE, i32 4
+  %last = getelementptr i8, POINTER BASE, i32 7
+  %chosen = getelementptr i16, POINTER BASE, i32 %i
+  store volatile i32 %x, POINTER BASE
+  store volatile i32 %next, POINTER %second
+  store volatile i8 128, POINTER %last
+  %half = load volatile i16, POINTER %chosen
+  %result = sext i16 %half to i32
+  ret i32 %result
+}
+"""
+
+
+@needs_llc
+@pytest.mark.parametrize("cpu", ["gfx600", "gfx900", "gfx1200"])
+@pytest.mark.parametrize("space", [1, 3, 5])
+@pytest.mark.parametrize("stop", ["si-fold-operands", "gcn-create-vopd"])
+def test_llcs_code_for_each_space(cpu, space, stop):
+    source = THROUGH_MEMORY.replace("POINTER", f"ptr addrspace({space})")
+    source = source.replace("BASE", "%slot" if space == 5 else "%given")
+    command = ["llc-22", "-mtriple=amdgcn--amdpal", f"-mcpu={cpu}", f"-stop-before={stop}"]
+    text = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    inputs = {"$vgpr0": 0x0102_0304, "$vgpr1": [0, 1, 2, 3], "$vgpr2": [0, 8, 16, 24], "$exec": 15, "$sgpr32": 0x4000}
+    assert interpret(text, inputs, cpu=cpu).results["$vgpr0"].numbers()[:4] == [0x0304, 0x0102, 0x0305, 0xFFFF_8002]

@@ -114,7 +114,7 @@ def computing_terminator(info: Opcode) -> Meaning | None:
 
     def meaning(state: State, inst: Instruction) -> None:
         plain = state.machine.opcode(info.name.removesuffix("_term"))
-        compute = plain and SEMANTICS.find(plain)
+        compute = SEMANTICS.find(plain) if plain else None
         if compute is None:
             raise UnsupportedError("mirtool does not know what it computes")
         compute(state, inst)
