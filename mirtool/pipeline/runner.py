@@ -14,7 +14,7 @@ from mirtool.passes.base import Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
 
 from .registry import PROVIDERS, pass_class
-from .supervision import CheckFailedError, check_form, check_meaning
+from .supervision import CheckFailedError, FormCheck, check_meaning
 
 _DESCRIPTIONS = {
     Property.SSA: "SSA form",
@@ -71,14 +71,17 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
         function = read_function(*task)
         if pipeline.passes:
             _require_definitions(function)
-        if pipeline.verify_each:
-            check_form(function, None)
+        form = FormCheck(function) if pipeline.verify_each else None
         for position, wanted in enumerate(pipeline.passes):
             for running in _with_prerequisites(wanted, function, outcome):
                 step = Step(running.name, position, is_prerequisite=running is not wanted)
                 outcome.steps.append(step)
                 _run_pass(running, function, step, outcome)
-                _inspect(pipeline, task.document, function, step, outcome)
+                if form is not None:
+                    print_function(function)  # brings the header up to date
+                    form.check(f"after {step.name}")
+                if pipeline.keep_each or pipeline.equiv:
+                    _inspect(pipeline, task.document, function, step, outcome)
         outcome.text = print_function(function, pipeline.afresh)
     except MirError as error:
         outcome.error = error
@@ -96,13 +99,9 @@ def _run_pass(running: Pass, function: Function, step: Step, outcome: Outcome) -
 
 
 def _inspect(pipeline: Pipeline, document: Document, function: Function, step: Step, outcome: Outcome) -> None:
-    before = outcome.text
-    if pipeline.keep_each or pipeline.equiv or pipeline.verify_each:
-        outcome.text = print_function(function)  # this also brings the header up to date
+    before, outcome.text = outcome.text, print_function(function)
     if pipeline.keep_each:
         step.text = outcome.text
-    if pipeline.verify_each:
-        check_form(function, step.name)
     if pipeline.equiv and outcome.text != before:
         step.verdict, detail = check_meaning(function, document, before, outcome.text, step.name)
         if step.verdict == "unchecked":

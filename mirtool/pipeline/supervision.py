@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import replace
+from functools import partial
 
 from mirtool.errors import MirError
 from mirtool.ir import Function
@@ -18,13 +19,22 @@ class CheckFailedError(Exception):
         self.findings = findings
 
 
-def check_form(function: Function, after: str | None) -> None:
-    """`after` names the pass that has just run; None is the input."""
-    from mirtool.checks.verifier import verify
+class FormCheck:
+    """Checks the input at once. Passes are held to the strict rules too, unless the input already breaks them."""
 
-    place = "in the input" if after is None else f"after {after}"
-    if problems := verify(function):
-        raise CheckFailedError([MirError(f"{place}: {found.message}", found.line, found.column) for found in problems])
+    def __init__(self, function: Function) -> None:
+        from mirtool.checks.verifier import verify
+
+        strict = not verify(function, strict=True)
+        self._problems = partial(verify, function, strict=strict)
+        if not strict:
+            self.check("in the input")
+
+    def check(self, when: str) -> None:
+        if problems := self._problems():
+            raise CheckFailedError(
+                [MirError(f"{when}: {found.message}", found.line, found.column) for found in problems]
+            )
 
 
 def check_meaning(function: Function, document: Document, before: str, after: str, name: str) -> tuple[str, str]:

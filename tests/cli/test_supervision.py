@@ -1,0 +1,43 @@
+"""`opt --verify-each` and `opt --equiv` name the first guilty pass, and then write nothing."""
+
+import pytest
+from cli_support import foldable
+from support import cli
+
+from mirtool.ir import Imm
+from mirtool.passes.dead_code import Dce
+
+PASSES = ["--passes=fold,dce,phi-elim", "--mcpu=gfx90a"]
+
+
+def sabotage(monkeypatch, change):
+    def run(self, function, log):
+        change(next(inst for inst in function.instructions() if inst.opcode == "V_AND_B32_e64"))
+
+    monkeypatch.setattr(Dce, "run", run)
+
+
+def test_sound_passes_are_confirmed():
+    done = cli("opt", *PASSES, "--verify-each", "--equiv", input=foldable())
+    assert done.exit_code == 0
+    assert "V_AND_B32_e64 %0, 63" in done.stdout
+    assert "fold: 1 proved" in done.stderr or "fold: 1 tested" in done.stderr
+    assert "dce: 1 unchanged" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "constant", "message"),
+    [("--equiv", 62, "dce changed the meaning of 'f'"), ("--verify-each", 1000, "after dce: ")],
+)
+def test_the_guilty_pass_is_named(monkeypatch, tmp_path, flag, constant, message):
+    sabotage(monkeypatch, lambda inst: inst.set_operand(2, Imm(constant)))
+    done = cli("opt", *PASSES, flag, "-o", tmp_path / "out.mir", input=foldable())
+    assert done.exit_code == 1
+    assert message in done.stderr
+    assert not (tmp_path / "out.mir").exists()
+
+
+def test_invalid_input_is_blamed_on_no_pass():
+    done = cli("opt", *PASSES, "--verify-each", input=foldable().replace("%1:sreg_32", "%1:sreg_64"))
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert "error: in the input: " in done.stderr
