@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mirtool.ir import Imm, Instruction, Reg
 from mirtool.machine import Opcode
 from mirtool.semantics.state import State, UnsupportedError, immediate
-from mirtool.semantics.value import Value, ones
+from mirtool.semantics.value import Value
 from mirtool.targets.amdgpu.constants import OperandType, is_exact_literal, is_inline
 
 from .mode import float_input, magnitude, negated
@@ -114,13 +114,11 @@ def _high_half(state: State, inst: Instruction, position: int) -> Value:
 
 
 def _check_wide_constant(state: State, inst: Instruction, position: int, type: Type) -> None:
-    """A 32-bit literal cannot give a 64-bit operand every value that MIR can spell."""
+    """A 32-bit literal gives a 64-bit float its high half only. An integer means what it spells, as llc assumes."""
     operand, machine = inst.operands[position], state.machine
-    if not isinstance(operand, Imm) or inst.opcode.endswith("_PSEUDO") or machine.has("64-bit-literals"):
+    if not (isinstance(operand, Imm) and type.is_float) or machine.has("64-bit-literals"):
         return
-    if inst.opcode.startswith("V_MOV_") and 0 <= operand.value <= ones(WORD):
-        return
-    operand_type = OperandType("fp" if type.is_float else "int", type.bits)
+    operand_type = OperandType("fp", type.bits)
     if not (is_inline(machine, operand.value, operand_type) or is_exact_literal(operand.value, operand_type)):
         raise UnsupportedError(f"no literal gives a 64-bit operand the value {operand.value}")
 
