@@ -81,7 +81,10 @@ class Instruction:
     @property
     def incoming(self) -> list[tuple[Reg, Block]]:
         """A PHI's values, each with the predecessor that it comes from."""
-        return list(zip(map(self.reg, range(1, len(self.operands), 2)), self.targets, strict=True))
+        sources = self.targets
+        if len(self.operands) // 2 != len(sources):
+            raise self.error(f"{self.opcode} needs a block after each value")
+        return list(zip(map(self.reg, range(1, len(self.operands), 2)), sources, strict=True))
 
     def reg(self, position: int) -> Reg:
         """The operand at `position`, which must be a register."""
