@@ -94,6 +94,11 @@ GENERIC_CASES = {
     "unknown of another input": ("%r:gpr32 = RBITWr %a", "%r:gpr32 = RBITWr %b", "differs"),
     "another unknown": ("%r:gpr32 = RBITWr %a", "%r:gpr32 = REVWr %a", "unchecked"),
     "unknown undone": ("%t:gpr32 = RBITWr %a; %r:gpr32 = RBITWr %t", COPY, "unchecked"),
+    "address lowered": (
+        f"%g:_(p0) = G_GLOBAL_VALUE @g; {STORE.replace('%p', '%g')}; {COPY}",
+        f"%g:gpr64(p0) = ADRP target-flags(aarch64-page) @g; {STORE.replace('%p', '%g')}; {COPY}",
+        "unchecked",
+    ),
     "dead unknown hides nothing": (f"%t:gpr32 = RBITWr %a; {ADD}", COPY, "differs"),
 }
 
@@ -113,6 +118,12 @@ GPU_CASES = {
         "tested",
     ),
     "other input": (RECIPROCAL.format("%a"), RECIPROCAL.format("%b"), "differs"),
+    "other approximation": (RECIPROCAL.format("%a"), RECIPROCAL.format("%a").replace("RCP", "LOG"), "differs"),
+    "approximation folded": (
+        RECIPROCAL.format(1065353216),
+        "%r:vgpr_32 = V_MOV_B32_e32 1065353216, implicit $exec",
+        "unchecked",
+    ),
     "immediate": (f"%k:sreg_32 = S_MOV_B32 -5; {RECIPROCAL.format('%k')}", RECIPROCAL.format("-5"), "tested"),
     "partial exec": (MASK.format("COPY $exec"), MASK.format("S_MOV_B64 -1"), "differs"),
     "exec not restored": ("%r:vgpr_32 = COPY %a", "%r:vgpr_32 = COPY %a; $exec = S_MOV_B64 -1", "differs"),

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 
+from mirtool import ir
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 
+_FRAME = "the frame"
 _CODE_GENERATION_HINTS = ("nofpexcept", "frame-setup", "frame-destroy")
 
 
@@ -33,6 +35,32 @@ def changed_instructions(function: Function, other: Function) -> list[Instructio
         kept = iter([signature for signature in theirs if signature in shared])
         changed += [inst for inst, signature in own if signature not in shared or next(kept, None) != signature]
     return changed
+
+
+def moves_objects(before: Function, after: Function) -> bool:
+    return not set(before.frame.objects) <= set(after.frame.objects)
+
+
+def lowered_address(before: Function, after: Function) -> str | None:
+    """Something whose address the two sides form in ways that a run cannot relate to each other."""
+    old, new = _address_forms(before), _address_forms(after)
+    for name, forms in old.items():
+        if name in new and not (forms <= new[name] or new[name] <= forms):
+            return name
+    has_frame = after.frame.objects and str(after.frame.info.get("stackSize", 0)) != "0"
+    return _FRAME if _FRAME in old and _FRAME not in new and has_frame else None
+
+
+def _address_forms(function: Function) -> dict[str, set[tuple[str, ...]]]:
+    """Each global with the target flags that it is named under, and the frame if any operand names a part of it."""
+    forms: dict[str, set[tuple[str, ...]]] = {}
+    for inst in function.instructions():
+        for operand in () if inst.is_debug else inst.operands:
+            bare = ir.without_target_flags(operand)
+            if isinstance(bare, ir.Global | ir.StackRef):
+                name = f"@{bare.name}" if isinstance(bare, ir.Global) else _FRAME
+                forms.setdefault(name, set()).add(operand.flags if isinstance(operand, ir.TargetFlagged) else ())
+    return forms
 
 
 def _code(block: Block) -> list[Instruction]:

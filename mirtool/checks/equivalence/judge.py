@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from mirtool.ir import Function, Instruction
 from mirtool.semantics.interpreter import NoSemanticsError, StepLimitError, UndefinedBehaviourError
+from mirtool.semantics.memory import Place
 
 from . import float_liberties
-from .changes import changed_instructions
+from .changes import changed_instructions, lowered_address, moves_objects
 from .inputs import Trial, constants_of
 from .model import ModelledRun, Variation
 from .refinement import ENDING, TRACE, Mismatch, Outcome, Spot, mismatches, without_variation
@@ -135,6 +136,8 @@ class Judge:
                 run_trial(function, trial, self._limit, variation=variation) for function in (self.before, self.after)
             )
             again = {} if first.failure else mismatches(first.run, second)
+            if _addresses(first.run) != _addresses(old) or _addresses(second.run) != _addresses(new.run):
+                return {}, doubt  # any store may have been meant for any place
             found = {spot: mismatch for spot, mismatch in found.items() if _is_same(spot, mismatch, again.get(spot))}
             if not found:
                 break
@@ -142,6 +145,8 @@ class Judge:
 
     def _suspects(self, old: ModelledRun, new: ModelledRun) -> set[str]:
         """The unknown functions that one side lacks, and those that a rewrite may have used an identity of."""
+        if self._swaps_known_operation(old, new):
+            return set()
         suspects = old.unknown_names ^ new.unknown_names
         removed = [old.stood_in[inst] for inst in self.removed if inst in old.stood_in]
         added = [new.stood_in[inst] for inst in self.added if inst in new.stood_in]
@@ -151,12 +156,24 @@ class Judge:
             suspects.update(name for inst, name in old.stood_in.items() if inst.info.may_load or inst.info.may_store)
         return suspects
 
+    def _swaps_known_operation(self, old: ModelledRun, new: ModelledRun) -> bool:
+        """Whether one operation of the target took another's place. An approximate one is still no other operation."""
+        if len(self.removed) != 1 or len(self.added) != 1:
+            return False
+        first, second = self.removed[0], self.added[0]
+        if first in old.stood_in or second in new.stood_in or first.info.is_generic or second.info.is_generic:
+            return False
+        return first.operands == second.operands and first.opcode.split("_")[:2] != second.opcode.split("_")[:2]
+
     def _beyond_layout(self, trial: Trial, old: ModelledRun, new: Outcome, found: Mismatches) -> tuple[Mismatches, str]:
-        kept = self.after.frame.objects
-        moved = bool(old.stack.escaped) and (
-            old.stack.escaped != new.run.stack.escaped and any(slot not in kept for slot in self.before.frame.objects)
-        )
-        return {} if moved else found, "a stack object whose address escapes has moved"
+        if old.stack.escaped and old.stack.escaped != new.run.stack.escaped and moves_objects(self.before, self.after):
+            return {}, "a stack object whose address escapes has moved"
+        doubt = lowered_address(self.before, self.after)
+        return {} if doubt else found, f"the difference may come from the way in which {doubt} is addressed"
+
+
+def _addresses(run: ModelledRun) -> list[set[Place]]:
+    return [stores.places for stores in run.stores()]
 
 
 def _is_same(spot: Spot, mismatch: Mismatch, other: Mismatch | None) -> bool:

@@ -259,7 +259,11 @@ class ModelledRun(Interpreter):
         if writes_memory:
             self._hand_over(name)
         for output, reg in reversed(list(enumerate(inst.defs))):
-            if reg.name not in (self._stack_pointer, ir.NO_REGISTER):
+            if reg.name in (self._stack_pointer, ir.NO_REGISTER):
+                continue
+            if inst.info.is_call and reg.name in inst.info.implicit_defs:  # the return address is no result
+                self.write(reg, self.arbitrary(self.width(reg, DEFAULT_BITS)))
+            else:
                 key = reg.name if reg.implicit else output
                 self.write(reg, self._answer(reg, (len(self.effects), key, self._salt(name))))
 

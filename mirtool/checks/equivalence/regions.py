@@ -73,4 +73,5 @@ def writes_stack_slot(inst: Instruction) -> bool:
 
 
 def passes_argument(inst: Instruction) -> bool:
-    return any(access.source == PseudoSource("stack") for access in inst.memory)
+    """A store that also writes a register builds the frame."""
+    return not inst.defs and any(access.source == PseudoSource("stack") for access in inst.memory)

@@ -139,7 +139,7 @@ class Search:
         elif missed:
             side = "new" if missed[0].block.function is self._judge.after else "original"
             place = f"{missed[0].opcode} in bb.{missed[0].block.number} of the {side} function"
-            reason = f"none of {self._inputs:,} inputs reached the change at {place}"
+            reason = f"no difference on {self._inputs:,} inputs, but none reached the change at {place}"
         elif not self._observed:
             reason = "no run of the original returned, stored or had an effect"
         else:
