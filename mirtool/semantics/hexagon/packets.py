@@ -12,7 +12,7 @@ from mirtool.semantics.state import State, UnsupportedError
 
 from .operands import is_predicate
 
-_NEW_PREDICATE = re.compile(r"[tf]new|new[i]?[tf]$")
+_NEW_PREDICATE = re.compile(r"[tf]new|(?<!combi)newi?[tf]$")
 _NEW_STORED_VALUE = re.compile(r"storer[bhi]new")
 
 
