@@ -192,3 +192,13 @@ def test_traps(wrong):
     right = wrong.with_name(wrong.name.replace(".wrong", ""))
     assert_commands_show_it(cli("equiv", right, wrong, "--json", "--proof-seconds=0"))
     assert cli("equiv", right, right, "--strict").exit_code == 0
+
+
+def test_call_keeps_inactive_lanes():
+    call = (
+        "%on:sreg_64 = V_CMP_GT_U32_e64 %b, 3, implicit $exec;"
+        "%all:sreg_64 = S_AND_SAVEEXEC_B64 %on, implicit-def $exec, implicit-def $scc, implicit $exec;"
+        "$sgpr30_sgpr31 = SI_CALL undef $sgpr4_sgpr5, @g, csr_amdgpu;"
+        "{0} = V_MOV_B32_e32 1, implicit $exec; $exec = COPY %all; %r:vgpr_32 = COPY {0}"
+    )
+    assert verdict(vector(call.format("%a")), vector(call.format("$vgpr0")), GPU).kind == "tested"

@@ -244,9 +244,12 @@ class ModelledRun(Interpreter):
         table = self.machine.registers
         if mask.name is None or table.mask(mask.name) is None:
             return
-        for cell in list(self.physical.cells):
+        for cell, (holder, low) in list(self.physical.cells.items()):
             if not (table.is_reserved(cell.owner) or table.mask_preserves(mask.name, cell.owner)):
-                self.physical.cells[cell] = self.arbitrary(cell.bits), 0
+                value: Value = self.arbitrary(cell.bits)
+                if self.is_per_lane(cell.owner):  # a callee restores the lanes that were inactive
+                    value = self.active().select(value, holder.extract(low, cell.bits))
+                self.physical.cells[cell] = value, 0
 
     def _act(self, inst: Instruction, name: str, inputs: Sequence[Value], writes_memory: bool) -> None:
         is_scalar = not (inst.info.is_call or inst.info.is_generic or any(reg.name in _EXEC for reg in inst.uses))
