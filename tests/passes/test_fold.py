@@ -3,8 +3,6 @@ import random
 import pytest
 from support import body, function_text, optimize
 
-from mirtool.passes.fold import Fold
-
 INPUTS = [
     "%x:vgpr_32 = COPY $vgpr0",
     "%y:vgpr_32 = COPY $vgpr1",
@@ -251,7 +249,7 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("rule", Fold.rules)
+@pytest.mark.parametrize("rule", EXAMPLES)  # the other families have theirs in test_fold_*.py
 def test_each_rule_can_be_switched_off(rule):
     lines = EXAMPLES[rule]
     assert fold(*lines) != lines
