@@ -26,6 +26,10 @@ class VirtualLiveness:
     def is_live_in(self, name: str, block: Block) -> bool:
         return name in self._bit and bool(self._live_in[block] >> self._bit[name] & 1)
 
+    def has_live_in(self, block: Block) -> bool:
+        """Whether any of the registers that are followed is live into `block`."""
+        return bool(self._live_in[block])
+
     def is_live_past(self, name: str, block: Block) -> bool:
         """Whether the register is live into some successor of `block`."""
         return name in self._bit and any(self.is_live_in(name, successor) for successor in block.successors)

@@ -10,7 +10,7 @@ from mirtool.semantics.interpreter import Interpreter
 EFFECTS = "implicit-def dead $exec, implicit-def dead $scc, implicit $exec"
 COMPARE = "%c:sreg_64 = V_CMP_EQ_U32_e64 0, $vgpr0, implicit $exec"
 VECTOR = "$vgpr1 = V_MOV_B32_e32 0, implicit $exec"
-RULES = ["simple-if", "merged-mask", "masked-break", "redundant-end-cf"]
+RULES = ["simple-if", "merged-mask", "masked-break", "redundant-end-cf", "empty-block", "branch-to-next"]
 
 
 def lower(*lines, passes="lower-cf", cpu="gfx90a"):
@@ -27,8 +27,8 @@ def region(*inside, condition=(COMPARE,), end=()):
 
 
 def test_a_simple_if_saves_all_of_exec():
-    expected = ["COPY", "S_AND_B64", "S_MOV_B64_term", "S_CBRANCH_EXECZ", "S_BRANCH", "S_OR_B64", "S_ENDPGM"]
-    assert opcodes(lower(*region()))[1:] == expected
+    expected = ["COPY", "S_AND_B64", "S_MOV_B64_term", "S_CBRANCH_EXECZ", "V_MOV_B32_e32", "S_OR_B64", "S_ENDPGM"]
+    assert opcodes(lower(*region(VECTOR)))[1:] == expected
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_an_end_below_its_mask_splits_the_block():
 def test_copies_among_the_terminators_run_before_the_branch():
     lines = region()
     lines.insert(3, "%n:sreg_64 = S_MOV_B64_term %m, implicit $exec")
-    assert opcodes(lower(*lines))[4:8] == ["S_MOV_B64_term", "S_MOV_B64_term", "S_CBRANCH_EXECZ", "S_BRANCH"]
+    assert opcodes(lower(*lines))[4:8] == ["S_MOV_B64_term", "S_MOV_B64_term", "S_CBRANCH_EXECZ", "S_OR_B64"]
 
 
 @pytest.mark.parametrize(("between", "ends"), [("%s:sreg_32 = S_MOV_B32 0", 1), (VECTOR, 2)])

@@ -8,7 +8,9 @@ from mirtool.ir import Function, Property
 
 from ..base import Log, Pass
 from .context import Lowering
+from .layout import remove_branches_to_next
 from .redundant import remove_redundant_restores
+from .skips import drop_short_skips
 from .structured import STRUCTURED, lower_structured
 
 
@@ -19,7 +21,9 @@ class LowerCf(Pass):
     name = "lower-cf"
     targets = ("amdgpu",)
     needs = (Property.NO_PHIS,)
-    rules = ("simple-if", "merged-mask", "masked-break", "redundant-end-cf")
+    rules = ("simple-if", "merged-mask", "masked-break", "redundant-end-cf", "empty-block", "branch-to-next")
+
+    skip_threshold: int = 0
 
     def run(self, function: Function, log: Log) -> None:
         pseudos = [inst for block in function.blocks for inst in block if inst.opcode in STRUCTURED]
@@ -27,3 +31,7 @@ class LowerCf(Pass):
             lowering = Lowering(function, log, self.disabled)
             lower_structured(lowering, pseudos)
             remove_redundant_restores(lowering)
+            if self.skip_threshold > 0:
+                drop_short_skips(lowering, self.skip_threshold)
+            if lowering.allows("branch-to-next"):
+                remove_branches_to_next(lowering)

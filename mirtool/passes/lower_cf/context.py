@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from mirtool.ir import Block, Builder, Function, Instruction, OperandLike, Reg
+from mirtool.targets.amdgpu.hooks import SCALAR_FILE
 
 from ..base import Log
 
@@ -21,6 +22,7 @@ class Lowering:
         self.exec = "$exec" if self.lanes == 64 else "$exec_lo"
         self.whole_masks: set[str] = set()  # each holds every lane that was active at its SI_IF
         self.restores: dict[Instruction, Reg] = {}  # what each SI_END_CF became, with its mask
+        self.skips: list[Instruction] = []  # the branches around regions that have no lanes
 
     def allows(self, rule: str) -> bool:
         return rule not in self.disabled
@@ -34,6 +36,13 @@ class Lowering:
 
     def is_exec(self, operand: object) -> bool:
         return isinstance(operand, Reg) and operand.name == self.exec
+
+    def is_scalar(self, name: str) -> bool:
+        """Whether the register is sure to hold one value for the whole wave, and not to be exec."""
+        if name.startswith("$"):
+            return name.startswith(("$sgpr", "$vcc", "$scc", "$m0"))
+        found = self.function.registers.register_class(name)
+        return found is not None and found.files == SCALAR_FILE
 
     @cached_property
     def killing_blocks(self) -> set[Block]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Block, Instruction, Reg
+from mirtool.ir import Block, Instruction, Operand, Reg
 from mirtool.targets.amdgpu.hooks import writes_exec
 
 from .context import Lowering, before
@@ -44,7 +44,7 @@ def without_exec(lowering: Lowering, branch: Instruction) -> tuple[Reg, Instruct
     masking = lowering.function.registers.definition(condition.name)
     if masking is None or masking.opcode != f"S_AND_B{lowering.lanes}" or masking.info.is_opaque:
         return None
-    others = [operand for operand in masking.operands[1:3] if not lowering.is_exec(operand)]
+    others = [operand for operand in masking.operands[1:3] if not _holds_exec(lowering, operand, masking)]
     if condition.sub or len(others) != 1 or not isinstance(others[0], Reg) or not others[0].is_virtual:
         return None
     writers = lowering.function.registers.defs(others[0].name)
@@ -56,6 +56,16 @@ def without_exec(lowering: Lowering, branch: Instruction) -> tuple[Reg, Instruct
     return None
 
 
+def _holds_exec(lowering: Lowering, operand: Operand, reader: Instruction) -> bool:
+    """Whether the operand is exec, or a copy of it that is still up to date."""
+    if not isinstance(operand, Reg) or not operand.is_virtual or operand.sub:
+        return lowering.is_exec(operand)
+    copy = lowering.function.registers.definition(operand.name)
+    if copy is None or copy.opcode != "COPY" or not lowering.is_exec(copy.operands[1]) or copy.reg(0).sub:
+        return False
+    return next((inst for inst in before(reader) if inst is copy or writes_exec(inst)), None) is copy
+
+
 def masked_breaks(lowering: Lowering, block: Block) -> list[Instruction]:
     """The SI_IF_BREAKs of a block whose condition is sure to be zero in every inactive lane."""
     found = []
@@ -63,18 +73,25 @@ def masked_breaks(lowering: Lowering, block: Block) -> list[Instruction]:
     for inst in block:
         if inst.opcode == "SI_IF_BREAK" and _is_among(inst.operands[1], masked):
             found.append(inst)
-        keeps_inactive_zero = _keeps_inactive_zero(lowering, inst, masked)
+        result = _masked_result(lowering, inst, masked)
         masked.difference_update(written.name for written in inst.defs)
         if inst.info.is_opaque or writes_exec(inst):
             masked = {lowering.exec}
-        elif keeps_inactive_zero and inst.reg(0).is_virtual and inst.reg(0).sub is None:
-            masked.add(inst.reg(0).name)
+        elif result is not None and result.is_virtual and result.sub is None:
+            masked.add(result.name)
     return found
 
 
-def _keeps_inactive_zero(lowering: Lowering, inst: Instruction, masked: set[str]) -> bool:
+def _masked_result(lowering: Lowering, inst: Instruction, masked: set[str]) -> Reg | None:
+    """The lane mask that `inst` writes, if it is zero in every inactive lane."""
     if inst.info.is_opaque or not inst.info.def_count:
-        return False
+        return None
+    if inst.opcode.startswith(("V_ADD", "V_SUB")) and "sdst" in inst.info.index:
+        return inst.reg(inst.info.index["sdst"])  # the carry
+    return inst.reg(0) if _keeps_inactive_zero(lowering, inst, masked) else None
+
+
+def _keeps_inactive_zero(lowering: Lowering, inst: Instruction, masked: set[str]) -> bool:
     if inst.opcode.startswith("V_CMP_"):
         return True
     operation = inst.opcode.removesuffix(f"_B{lowering.lanes}")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mirtool.ir import Instruction, Reg
-from mirtool.targets.amdgpu.hooks import SCALAR_FILE
 
 from .context import Lowering, starting_at
+from .layout import remove_empty_blocks
 
 
 def remove_redundant_restores(lowering: Lowering) -> None:
@@ -20,6 +20,8 @@ def remove_redundant_restores(lowering: Lowering) -> None:
     for restore in redundant:
         restore.erase()
         lowering.log.count("redundant-end-cf")
+    if redundant and lowering.allows("empty-block"):
+        remove_empty_blocks(lowering, {restore.block for restore in redundant})
 
 
 def _next_to_need_exec(lowering: Lowering, restore: Instruction) -> Instruction | None:
@@ -46,11 +48,4 @@ def _ignores_exec(lowering: Lowering, inst: Instruction) -> bool:
         return False
     if inst.opcode != "COPY" and "SALU" not in info.traits:
         return False
-    return all(_is_scalar_data(lowering, operand) for operand in inst.operands if isinstance(operand, Reg))
-
-
-def _is_scalar_data(lowering: Lowering, operand: Reg) -> bool:
-    if operand.is_physical:
-        return operand.name.startswith(("$sgpr", "$vcc", "$scc", "$m0"))
-    found = lowering.function.registers.register_class(operand.name)
-    return found is not None and found.files == SCALAR_FILE
+    return all(lowering.is_scalar(operand.name) for operand in inst.operands if isinstance(operand, Reg))

@@ -1,4 +1,4 @@
-"""The five structured pseudos.
+"""The structured pseudos.
 
 A new write of exec is a terminator, or stands as near as it can to the top of its block. The register allocator
 puts spills and copies between those two places, so they run with the lanes that own the values.
@@ -20,6 +20,7 @@ STRUCTURED: dict[str, tuple[type | tuple[type, ...], ...]] = {  # with the kinds
     "SI_IF_BREAK": (Reg, _MASK, _MASK),
     "SI_LOOP": (_MASK, BlockRef),
     "SI_END_CF": (Reg,),
+    "SI_WATERFALL_LOOP": (BlockRef,),
 }
 
 
@@ -42,6 +43,9 @@ def lower_structured(lowering: Lowering, pseudos: list[Instruction]) -> None:
                 _lower_loop(lowering, pseudo)
             case "SI_END_CF":
                 _lower_end(lowering, pseudo)
+            case "SI_WATERFALL_LOOP":
+                branch_place(pseudo).emit("S_CBRANCH_EXECNZ", pseudo.operands[0])
+                pseudo.erase()
 
 
 def _check(lowering: Lowering, pseudo: Instruction) -> None:
@@ -101,7 +105,7 @@ def _lower_if(lowering: Lowering, pseudo: Instruction, is_simple: bool) -> None:
     else:
         lowering.emit(at, "S_XOR", result, entering, active)
     lowering.emit(at, "S_MOV", lowering.exec, Reg(entering, kill=True), term=True)
-    branch_place(pseudo).emit("S_CBRANCH_EXECZ", target)
+    lowering.skips.append(branch_place(pseudo).emit("S_CBRANCH_EXECZ", target))
     pseudo.erase()
     if merged:
         erase_if_dead(merged[1])
@@ -118,7 +122,7 @@ def _lower_else(lowering: Lowering, pseudo: Instruction) -> None:
     # Whole-quad mode may yet switch lanes off in this block. llc drops the AND if it does not.
     lowering.emit(at, "S_AND", result, lowering.exec, finished)
     lowering.emit(at, "S_XOR", lowering.exec, lowering.exec, result.as_use(), term=True)
-    branch_place(pseudo).emit("S_CBRANCH_EXECZ", target)
+    lowering.skips.append(branch_place(pseudo).emit("S_CBRANCH_EXECZ", target))
     pseudo.erase()
 
 
