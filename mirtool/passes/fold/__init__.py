@@ -6,11 +6,12 @@ from typing import ClassVar
 from mirtool.ir import Function, Property
 from mirtool.passes.base import Log, Pass
 
-from . import arithmetic, copies, forms, immediates
+from . import accumulators, addresses, arithmetic, copies, forms, immediates, lane_reads, sequences
 from .driver import fold_function
 from .registry import rule_names
 
-FAMILIES = (immediates, copies, forms, arithmetic)  # importing a family registers its rules
+# Importing a family registers its rules.
+FAMILIES = (immediates, copies, forms, arithmetic, accumulators, addresses, lane_reads, sequences)
 
 
 @dataclass(frozen=True)

@@ -35,12 +35,7 @@ def copied_register(folder: Folder, inst: Instruction) -> Copy | None:
 def copy(folder: Folder, use: Use) -> Operand | None:
     """A copy within one register file is its source."""
     known, source = _source_of(folder, use)
-    if source is None:
-        return None
-    files = register_files(folder.function, use.register.name)
-    if _files_in_slot(folder, use, source) != files:
-        return None
-    return source if files == SCALAR or _has_same_value_in_lanes(folder, known, use.inst) else None
+    return source if source is not None and can_stand_in(folder, use, source, known.inst) else None
 
 
 @offer(Copy, BUS_COST)
@@ -57,17 +52,32 @@ def scalar_copy(folder: Folder, use: Use) -> Operand | None:
     return source if _takes_sgpr(folder, use) and folder.lanes.same(known.inst, use.inst) else None
 
 
+def can_stand_in(folder: Folder, use: Use, source: Reg, copier: Instruction) -> bool:
+    """Whether the use can read `source`, which `copier` put in the register that it reads now."""
+    files = register_files(folder.function, use.register.name)
+    if not _is_open(use) or _files_in_slot(folder, use, source) != files:
+        return False
+    return files == SCALAR or _has_same_value_in_lanes(folder, source, copier, use.inst)
+
+
+def part_of_source(folder: Folder, known: Copy, register: Reg) -> Reg | None:
+    """The part of a copy's source that a use of the copy reads."""
+    outer, inner = known.source.sub, register.sub
+    if not (outer and inner):
+        return Reg(known.source.name, outer or inner)
+    part = folder.machine.registers.compose(outer, inner)
+    return Reg(known.source.name, part) if part else None
+
+
 def _source_of(folder: Folder, use: Use) -> tuple[Copy, Reg | None]:
     """The copy behind a use, and the part of its source that the use reads, if the slot is one to fold into."""
     known = folder.known[use.register.name]
     assert isinstance(known, Copy)
-    if _slot_class(use) is None and use.inst.opcode not in TAKE_ANY_CLASS:
-        return known, None
-    outer, inner = known.source.sub, use.register.sub
-    if not (outer and inner):
-        return known, Reg(known.source.name, outer or inner)
-    part = folder.machine.registers.compose(outer, inner)
-    return known, Reg(known.source.name, part) if part else None
+    return known, part_of_source(folder, known, use.register) if _is_open(use) else None
+
+
+def _is_open(use: Use) -> bool:
+    return use.inst.opcode in TAKE_ANY_CLASS or _slot_class(use) is not None
 
 
 def _slot_class(use: Use) -> str | None:
@@ -82,11 +92,11 @@ def _files_in_slot(folder: Folder, use: Use, source: Reg) -> frozenset[str]:
     return found.files if found else frozenset({"none"})
 
 
-def _has_same_value_in_lanes(folder: Folder, known: Copy, user: Instruction) -> bool:
+def _has_same_value_in_lanes(folder: Folder, source: Reg, copier: Instruction, user: Instruction) -> bool:
     """A lane's own VGPRs change only while it is active, unless code writes or reads across lanes."""
-    if folder.lanes.same(known.inst, user):
+    if folder.lanes.same(copier, user):
         return True
-    definition = folder.registers.definition(known.source.name)
+    definition = folder.registers.definition(source.name)
     if definition is None or reads_other_lanes(definition) or reads_other_lanes(user):
         return False
     return folder.lanes.are_threads
@@ -96,6 +106,8 @@ def _takes_sgpr(folder: Folder, use: Use) -> bool:
     info = use.draft.info
     if info.name == "COPY":
         return register_files(folder.function, use.inst.reg(0).name) == VECTOR
+    if "IsMAI" in info.traits and not folder.machine.has("gfx90a-insts"):  # gfx908 fills AGPRs from VGPRs only
+        return False
     if info.traits.isdisjoint(VECTOR_ENCODINGS) or not info.traits.isdisjoint(RESTRICTED_ENCODINGS):
         return False
     is_source = use.position in encoding_of(folder.machine, info).sources

@@ -5,6 +5,7 @@ from mirtool.ir import Function, Instruction, Reg
 from mirtool.passes.base import Log
 from mirtool.passes.dead_code import erase_if_dead
 
+from .debug_values import keep_debug_values
 from .registry import Plan, enabled_offers, plans_without
 from .state import Folder
 from .substitution import fold_operands
@@ -28,6 +29,7 @@ def fold_function(function: Function, log: Log, disabled: frozenset[str]) -> Non
             if plan.facts and inst.placed and (name := _learn(folder, inst, plan)):
                 readers.update(function.registers.uses(name))
     _erase_dead(folder)
+    keep_debug_values(folder)
 
 
 def _apply_rule(folder: Folder, inst: Instruction, plan: Plan) -> bool:

@@ -19,7 +19,7 @@ MOVES = {  # by width, each with the class that it writes
     32: (("V_MOV_B32_e32", "vgpr_32"), ("S_MOV_B32", "sreg_32")),
     64: (("V_MOV_B64_PSEUDO", "vreg_64"), ("S_MOV_B64", "sreg_64")),
 }
-GENERAL_REGISTERS = ("$vgpr", "$sgpr")
+MOVE_TARGETS = ("$vgpr", "$sgpr", "$vcc", "$m0")
 PLAIN_ENCODINGS = frozenset({"SOP1", "SOP2", "SOPC", "VOP1", "VOP2", "VOPC", "VOP3", "MUBUF", "MTBUF"})
 SELECTING_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP"})
 SELECTS_HIGH_HALF = 4  # op_sel, among a source's modifiers
@@ -104,7 +104,7 @@ def become_move(folder: Folder, inst: Instruction, constant: Constant) -> bool:
     """Make `inst` a move of `constant` to its result, if there is one for that kind of register."""
     result, value = inst.reg(0), signed(constant.value, constant.bits)
     for opcode, register_class in MOVES.get(constant.bits, ()):
-        if _lies_in(folder, result, register_class) and folder.machine.supports(opcode):
+        if lies_in(folder, result, register_class) and folder.machine.supports(opcode):
             if opcode == "S_MOV_B64" and not is_inline(folder.machine, value, OperandType("int", 64)):
                 opcode = "S_MOV_B64_IMM_PSEUDO"
             sources = (0, value, 0) if constant.bits == 16 else (value,)
@@ -113,16 +113,16 @@ def become_move(folder: Folder, inst: Instruction, constant: Constant) -> bool:
     return False
 
 
-def _lies_in(folder: Folder, register: Reg, class_name: str) -> bool:
+def lies_in(folder: Folder, register: Reg, class_name: str) -> bool:
     table = folder.machine.registers
     if register.is_virtual:
         return table.is_subclass(folder.registers.classes[register.name], class_name)
     found = table.register_class(class_name)
-    return register.name.startswith(GENERAL_REGISTERS) and found is not None and found.contains(register.name)
+    return register.name.startswith(MOVE_TARGETS) and found is not None and found.contains(register.name)
 
 
 def _spelling(folder: Folder, use: Use) -> Spelling:
-    slot = _constant_slot(folder.machine, use.draft.info, use.position)
+    slot = constant_slot(folder.machine, use.draft.info, use.position)
     constant = folder.constant(use.register, use.inst) if slot else None
     if slot is None or constant is None:
         return NO_SPELLING
@@ -134,7 +134,7 @@ def _spelling(folder: Folder, use: Use) -> Spelling:
 
 
 @cache
-def _constant_slot(machine: Machine, info: Opcode, position: int) -> Slot | None:
+def constant_slot(machine: Machine, info: Opcode, position: int) -> Slot | None:
     if position >= len(info.operands) or info.operands[position].tied_to is not None:
         return None
     if "VOP3P" in info.traits:

@@ -104,7 +104,7 @@ def offer(kind: type[Value], cost: int) -> Callable[[Offer], Offer]:
 
 
 def rule_names() -> tuple[str, ...]:
-    return tuple(entry.name for entries in (_OFFERS, _FORMS, _RULES) for entry in entries)
+    return tuple({entry.name: None for entries in (_OFFERS, _FORMS, _RULES) for entry in entries})
 
 
 @cache

@@ -7,7 +7,7 @@ from mirtool.passes.base import Log
 from mirtool.targets.amdgpu.legality import is_scalar
 
 from .lanes import Lanes, reads_other_lanes
-from .values import Constant, Value
+from .values import Address, Constant, Value
 
 
 class Folder:
@@ -33,6 +33,13 @@ class Folder:
             return None if known.unknown else known
         index = self.machine.registers.sub_index(operand.sub)
         return known.part(index.offset, index.size) if index else None
+
+    def address(self, operand: Operand) -> Operand | None:
+        """The frame index or the global that a register holds."""
+        if type(operand) is not Reg or operand.undef or operand.sub:
+            return None
+        known = self.known.get(operand.name)
+        return known.operand if type(known) is Address else None
 
     def number(self, operand: Operand, user: Instruction, bits: int) -> int | None:
         """The unsigned value of an immediate, or of a constant register of this width."""

@@ -6,23 +6,34 @@ from mirtool.ir import Imm, Instruction, Reg, StackRef
 from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.legality import class_for_slot, operands_problem, sharing_problem
 
+from .frames import has_room_beside_frame_index
 from .registry import Draft, OfferEntry, Plans, Use
 from .state import Folder
-from .values import Value
+from .values import Assembly, Value
 
 FREE = 0  # the cost of an offer that takes neither the literal nor the constant bus
+MOST_ROUNDS = 8  # copies in unreachable code can form a cycle
 Part = tuple[str, str | None]  # a register and a sub-register index
 Classes = dict[str, str]  # the narrower classes that registers need in their new places
 
 
 def fold_operands(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry], plans: Plans) -> None:
-    """Replace every register that can be, and rewrite the instruction once."""
+    """Replace every register that can be, and then those that came in their place."""
+    for _ in range(MOST_ROUNDS):
+        if not _fold_once(folder, inst, offers, plans):
+            break
+
+
+def _fold_once(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry], plans: Plans) -> bool:
+    """Answers whether it brought in a register about which there is a fact."""
     info = inst.info
     if info.is_opaque or info.is_call or info.is_return or info.is_meta:
-        return
+        return False
     known = folder.known
     draft = original = Draft(info, inst.operands)
     waiting = _known_uses(known, draft)
+    if not waiting:
+        return False
     for entry in offers:
         for part in tuple(waiting):
             if type(known[part[0]]) is not entry.kind:
@@ -40,8 +51,10 @@ def fold_operands(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry
                 del waiting[part]
         if not waiting:
             break
-    if draft is not original:
-        inst.rewrite(draft.info.name, draft.operands)
+    if draft is original:
+        return False
+    inst.rewrite(draft.info.name, draft.operands)
+    return not _known_uses(known, draft).keys() <= waiting.keys()
 
 
 def _known_uses(known: Mapping[str, Value], draft: Draft) -> dict[Part, list[int]]:
@@ -54,7 +67,7 @@ def _known_uses(known: Mapping[str, Value], draft: Draft) -> dict[Part, list[int
                 # As in indexed access, where a source stands for its neighbours too.
                 if name[0] == "%" and not operand.is_def:
                     return {}
-            elif name in known:
+            elif name in known and (operand.sub or type(known[name]) is not Assembly):
                 found.setdefault((name, operand.sub), []).append(position)
     return found
 
@@ -108,8 +121,8 @@ def _narrow(folder: Folder, draft: Draft, position: int, register: Reg, classes:
 
 
 def _has_room(folder: Folder, draft: Draft) -> bool:
-    if any(type(operand) is StackRef for operand in draft.operands):  # it may yet become a literal or an SGPR
-        return False
+    if any(type(operand) is StackRef for operand in draft.operands):
+        return has_room_beside_frame_index(folder, draft)
     return sharing_problem(folder.function, draft.info, draft.operands) is None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mirtool.ir import Instruction, Reg
+from mirtool.ir import Instruction, Operand, Reg
 
 
 class Constant(NamedTuple):
@@ -32,4 +32,14 @@ class Copy(NamedTuple):
     inst: Instruction
 
 
-Value = Constant | Copy
+class Address(NamedTuple):
+    """The register holds a frame index, or the address of a global or half of it."""
+
+    operand: Operand
+
+
+class Assembly:
+    """The register is a REG_SEQUENCE with no constant among its inputs."""
+
+
+Value = Constant | Copy | Address | Assembly
