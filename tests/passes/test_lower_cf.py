@@ -9,6 +9,7 @@ from mirtool.semantics.interpreter import Interpreter
 
 EFFECTS = "implicit-def dead $exec, implicit-def dead $scc, implicit $exec"
 COMPARE = "%c:sreg_64 = V_CMP_EQ_U32_e64 0, $vgpr0, implicit $exec"
+CARRY = "%v:vgpr_32, %c:sreg_64 = V_ADD_CO_U32_e64 1, $vgpr0, 0, implicit $exec"
 VECTOR = "$vgpr1 = V_MOV_B32_e32 0, implicit $exec"
 RULES = ["simple-if", "merged-mask", "masked-break", "redundant-end-cf", "empty-block", "branch-to-next"]
 
@@ -46,9 +47,16 @@ def test_a_condition_is_masked_once_if_nothing_changes(between, ands):
     assert opcodes(lower(*region(condition=condition))).count("S_AND_B64") == ands
 
 
+@pytest.mark.parametrize(("between", "ands"), [("S_NOP 0", 1), ("$exec = S_MOV_B64 -1", 2)])
+def test_a_copy_of_exec_counts_as_exec_until_exec_changes(between, ands):
+    copies = ["%x:sreg_64 = COPY $vcc", "%e:sreg_64 = COPY $exec"]
+    condition = [*copies, between, "%c:sreg_64 = S_AND_B64 %x, %e, implicit-def dead $scc"]
+    assert opcodes(lower(*region(condition=condition))).count("S_AND_B64") == ands
+
+
 @pytest.mark.parametrize(
     ("condition", "ands"),
-    [([COMPARE], 0), (["%c:sreg_64 = S_MOV_B64 -1"], 1), ([COMPARE, "$exec = S_MOV_B64 1"], 1)],
+    [([COMPARE], 0), ([CARRY], 0), (["%c:sreg_64 = S_MOV_B64 -1"], 1), ([COMPARE, "$exec = S_MOV_B64 1"], 1)],
 )
 def test_a_break_is_masked_unless_a_comparison_did_that(condition, ands):
     lowered = lower("%l:sreg_64 = S_MOV_B64 0", *condition, "%m:sreg_64 = SI_IF_BREAK %c, %l, implicit-def dead $scc")
