@@ -1,6 +1,17 @@
 """The meaning of AMDGPU instructions. Importing a module registers its opcodes."""
 
-from . import control, lanes, memory, scalar, scalar_floats, vector
+from . import control, indirect, lanes, matrix, memory, scalar, scalar_floats, shaders, vector
 from .table import SEMANTICS
 
-__all__ = ["SEMANTICS", "control", "lanes", "memory", "scalar", "scalar_floats", "vector"]
+__all__ = [
+    "SEMANTICS",
+    "control",
+    "indirect",
+    "lanes",
+    "matrix",
+    "memory",
+    "scalar",
+    "scalar_floats",
+    "shaders",
+    "vector",
+]
