@@ -59,7 +59,7 @@ def _input_at(folder: Folder, sequence: Instruction, sub: str) -> Reg | None:
 @cache
 def _index_of(machine: Machine, offset: int, size: int) -> str | None:
     table = machine.registers
-    for name in table.sub_index_names():
+    for name in table.sub_index_names:
         index = table.sub_index(name)
         if index is not None and (index.offset, index.size) == (offset, size):
             return name
