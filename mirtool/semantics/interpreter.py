@@ -153,6 +153,9 @@ class Interpreter(State):
                 if not reg.undef and (reg.is_virtual or reg.is_physical):
                     self.results[reg.name] = cast(Concrete, self.read(reg, self.width(reg, self._last_width(reg.name))))
 
+    def end_wave(self, condition: Value) -> None:
+        self._stopped = self._holds(condition)
+
     def _last_width(self, name: str) -> int:
         return next((cell.bits for cell in reversed(self.physical.cells) if cell.owner == name), 64)
 

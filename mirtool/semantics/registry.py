@@ -23,12 +23,22 @@ class Semantics:
     def __init__(self) -> None:
         self._by_name: dict[str, Meaning] = {}
         self._finders: list[Finder] = []
+        self.older: dict[str, Meaning] = {}
         # Runs once a block's scalar PHIs have their values, and before those that hold a value for each lane.
         self.enter_block: Callable[[State, Block], None] | None = None
 
     def opcode(self, *names: str) -> Callable[[Meaning], Meaning]:
         def register(meaning: Meaning) -> Meaning:
             self._by_name.update(dict.fromkeys(names, meaning))
+            return meaning
+
+        return register
+
+    def older_opcode(self, *names: str) -> Callable[[Meaning], Meaning]:
+        """For forms of older LLVMs, which are opaque. The meaning must check the operands itself."""
+
+        def register(meaning: Meaning) -> Meaning:
+            self.older.update(dict.fromkeys(names, meaning))
             return meaning
 
         return register
@@ -55,7 +65,7 @@ def target_semantics(arch: str) -> Semantics:
 @cache
 def meaning_of(info: Opcode, arch: str) -> Meaning | None:
     if info.is_opaque:
-        return None
+        return target_semantics(arch).older.get(info.name)
     return target_semantics(arch).find(info) or _family("generic" if info.is_generic else "common").find(info)
 
 

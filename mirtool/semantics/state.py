@@ -68,6 +68,10 @@ class State(ABC):
         """Return. The results are the registers that the current instruction reads."""
         raise UnsupportedError("it returns")
 
+    def end_wave(self, condition: Value) -> None:
+        """End the program here, with no results. The condition is the same in every lane."""
+        raise UnsupportedError("it may end the wave")
+
     def undefined_if(self, condition: Value, reason: str) -> None:
         """The behaviour is undefined if the condition is set or poison in any lane."""
         raise UnsupportedError(f"it may be undefined: {reason}")

@@ -105,6 +105,11 @@ class ModelledRun(Interpreter):
             read = [reg for reg in self.inst.uses if reg.name in self.results and not reg.undef]
             self.returned = [(reg, self._whole(reg, self.results[reg.name].bits)) for reg in read]
 
+    def end_wave(self, condition: Value) -> None:
+        super().end_wave(condition)
+        if self._stopped:
+            self.returned = []
+
     def _whole(self, reg: Reg, default_bits: int = DEFAULT_BITS) -> Concrete:
         return cast(Concrete, self.read(reg, self.width(reg, default_bits)))
 

@@ -76,6 +76,8 @@ def _results(old: ModelledRun, new: ModelledRun) -> Iterator[tuple[Spot, Mismatc
     if new.returned is None:
         yield ENDING, Mismatch(EVERYTHING, "it returns", "it ends without a return")
         return
+    # A shader hands nothing on in the lanes that it killed.
+    lanes = old.active() if old.inst.opcode == "SI_RETURN_TO_EPILOG" else old.entry_lanes
     for position, (reg, value) in enumerate(old.returned):
         if reg.is_physical:
             twin = cast(Concrete, new.get(reg.name, value.bits))
@@ -84,7 +86,7 @@ def _results(old: ModelledRun, new: ModelledRun) -> Iterator[tuple[Spot, Mismatc
         else:
             yield ENDING, Mismatch(EVERYTHING, f"it returns {reg.name}", "it does not")
             continue
-        yield from _values(str(reg.as_use()), value, twin, old.entry_lanes)
+        yield from _values(str(reg.as_use()), value, twin, lanes)
     if old.wave_size and not old.inst.opcode.startswith("S_ENDPGM"):  # a wave that ends has no more use for exec
         masks = [cast(Concrete, run.get(old.exec_name, old.wave_size)) for run in (old, new)]
         yield from _values(old.exec_name, masks[0], masks[1], Concrete.of(1, 1))

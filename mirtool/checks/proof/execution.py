@@ -162,6 +162,10 @@ class Execution(State):
             self._add_result((position if reg.is_virtual else reg.name, value.bits), seen, value)
             self.has_results = True
 
+    def end_wave(self, condition: Value) -> None:
+        guard = self.terms.both(self.paths.here.guard, self._leave_if(None, condition))
+        self._add_result("the end of the wave", guard, self.constant(0, 1))
+
     def _add_result(self, key: Hashable, guard: Term, value: Symbolic) -> None:
         value = self._assuming(guard, value)
         if earlier := self.results.get(key):

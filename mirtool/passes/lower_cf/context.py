@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from mirtool.ir import Block, Builder, Function, Instruction, OperandLike, Reg
@@ -43,6 +43,17 @@ class Lowering:
             return name.startswith(("$sgpr", "$vcc", "$scc", "$m0"))
         found = self.function.registers.register_class(name)
         return found is not None and found.files == SCALAR_FILE
+
+    def check_masks(self, pseudo: Instruction, masks: Iterable[object]) -> None:
+        for mask in masks:
+            if isinstance(mask, Reg) and mask.sub is None:
+                found = self.function.registers.register_class(mask.name)
+                bits = found.bits if found else self.function.machine.registers.size(mask.name)
+                if bits in (32, 64) and bits != self.lanes:
+                    raise pseudo.error(
+                        f"the mask {mask.name} has {bits} bits, but a wave has {self.lanes} lanes;"
+                        f" check --mcpu, or give --mattr=+wavefrontsize{bits}"
+                    )
 
     @cached_property
     def killing_blocks(self) -> set[Block]:

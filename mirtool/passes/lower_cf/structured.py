@@ -54,15 +54,7 @@ def _check(lowering: Lowering, pseudo: Instruction) -> None:
         raise pseudo.error(f"cannot lower {pseudo.opcode}: its operands are not those that LLVM 22 gives it")
     if pseudo.in_bundle:
         raise pseudo.error(f"cannot lower {pseudo.opcode} inside a bundle")
-    for mask in pseudo.operands[: len(kinds)]:
-        if isinstance(mask, Reg) and mask.sub is None:
-            found = lowering.function.registers.register_class(mask.name)
-            bits = found.bits if found else lowering.function.machine.registers.size(mask.name)
-            if bits in (32, 64) and bits != lowering.lanes:
-                raise pseudo.error(
-                    f"the mask {mask.name} has {bits} bits, but a wave has {lowering.lanes} lanes;"
-                    f" check --mcpu, or give --mattr=+wavefrontsize{bits}"
-                )
+    lowering.check_masks(pseudo, pseudo.operands[: len(kinds)])
 
 
 def _simple_ifs(lowering: Lowering, pseudos: list[Instruction]) -> set[Instruction]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from mirtool.ir import Block, Function, Imm, Instruction, Reg
+from mirtool.ir import Block, BlockRef, Function, Imm, Instruction, Reg
 from mirtool.machine import Opcode
 from mirtool.targets.amdgpu.hooks import writes_exec
 
@@ -16,10 +16,13 @@ from ..common import leave, nothing
 from ..registry import Meaning
 from ..state import State, UnsupportedError
 from ..value import Value
-from .scalar import read_scc, source, write_scc
+from .scalar import SCC, read_scc, source, write_scc
 from .table import SEMANTICS
 
-_EXEC_AT_ENTRY = "%exec.before.else"  # a register of our own
+# Registers of our own
+_EXEC_AT_ENTRY = "%exec.before.else"
+LIVING_LANES = "%exec.living"  # those that the function began with, less those that were killed
+
 _BRANCHING_PSEUDOS = ("SI_IF", "SI_ELSE", "SI_LOOP")
 _MASK_POSITIONS = {"SI_END_CF": 0, "SI_ELSE": 1}
 
@@ -33,7 +36,7 @@ _SEEN_OUTSIDE = re.compile(
 )
 
 
-def _exec(state: State) -> Value:
+def read_exec(state: State) -> Value:
     return state.read(state.exec_name, state.wave_size)
 
 
@@ -42,7 +45,7 @@ def _set_exec(state: State, mask: Value) -> None:
     write_scc(state, mask.ne(0))
 
 
-def _mask(state: State, inst: Instruction, position: int) -> Value:
+def read_mask(state: State, inst: Instruction, position: int) -> Value:
     operand = inst.operands[position]
     if isinstance(operand, Reg) and state.width(operand, state.wave_size) != state.wave_size:
         raise UnsupportedError(f"the mask {operand.name} does not fit a wave of {state.wave_size} lanes")
@@ -85,7 +88,7 @@ def branch_either_way(state: State, inst: Instruction) -> None:
 
 @SEMANTICS.opcode("SI_WATERFALL_LOOP")
 def waterfall_loop(state: State, inst: Instruction) -> None:
-    state.branch(_target(inst), _exec(state).ne(0))
+    state.branch(_target(inst), read_exec(state).ne(0))
 
 
 SEMANTICS.opcode("S_ENDPGM", "SI_RETURN", "SI_RETURN_TO_EPILOG", "S_SETPC_B64_return")(leave)
@@ -103,7 +106,7 @@ def _branch_for_pseudo(state: State, inst: Instruction) -> None:
     while _only_computes(pseudo) and pseudo.prev is not None:
         pseudo = pseudo.prev
     if pseudo.opcode in _BRANCHING_PSEUDOS:
-        lanes = _exec(state)
+        lanes = read_exec(state)
         state.branch(_target(pseudo), lanes.ne(0) if pseudo.opcode == "SI_LOOP" else lanes.eq(0))
 
 
@@ -128,19 +131,22 @@ def computing_terminator(info: Opcode) -> Meaning | None:
 
 @SEMANTICS.opcode("SI_IF")
 def begin_if(state: State, inst: Instruction) -> None:
-    lanes, condition = _exec(state), _mask(state, inst, 1)
+    lanes, condition = read_exec(state), read_mask(state, inst, 1)
     state.write(inst.operands[0], lanes & ~condition)
     _set_exec(state, lanes & condition)
     _branch_for_pseudo(state, inst)
 
 
 @SEMANTICS.opcode("SI_ELSE")
+@SEMANTICS.older_opcode("SI_ELSE")
 def begin_else(state: State, inst: Instruction) -> None:
+    if not _is_understood(inst):
+        raise UnsupportedError("its operands are not those that LLVM gives it")
     if inst not in state.function.analysis(_switched_on_at_entry).get(inst.block, {}):
         if inst.prev is not None and not _fixes_mask(inst.prev, inst.reg(1)):
             raise UnsupportedError("its block changes the exec mask, or its own mask, before it")
-        _switch_on(state, inst, _mask(state, inst, 1))
-    lanes = _exec(state)
+        _switch_on(state, inst, read_mask(state, inst, 1))
+    lanes = read_exec(state)
     finished = lanes & state.get(_EXEC_AT_ENTRY, state.wave_size)
     state.write(inst.operands[0], finished)
     _set_exec(state, lanes ^ finished)
@@ -149,30 +155,44 @@ def begin_else(state: State, inst: Instruction) -> None:
 
 @SEMANTICS.opcode("SI_IF_BREAK")
 def add_leaving_lanes(state: State, inst: Instruction) -> None:
-    left = _mask(state, inst, 1) & _exec(state) | _mask(state, inst, 2)
+    left = read_mask(state, inst, 1) & read_exec(state) | read_mask(state, inst, 2)
     state.write(inst.operands[0], left)
     write_scc(state, left.ne(0))
 
 
+@SEMANTICS.older_opcode("SI_BREAK", "SI_ELSE_BREAK")
+def add_older_leaving_lanes(state: State, inst: Instruction) -> None:
+    """All the active lanes leave, or those of a mask."""
+    is_plain = inst.opcode == "SI_BREAK"
+    if len(inst.explicit_operands) != (2 if is_plain else 3):
+        raise UnsupportedError("its operands are not those that LLVM gave it")
+    left = read_mask(state, inst, 1) | (read_exec(state) if is_plain else read_mask(state, inst, 2))
+    state.write(inst.operands[0], left)
+    if any(reg.name == SCC for reg in inst.defs):
+        write_scc(state, left.ne(0))
+
+
 @SEMANTICS.opcode("SI_LOOP")
 def loop(state: State, inst: Instruction) -> None:
-    _set_exec(state, _exec(state) & ~_mask(state, inst, 0))
+    _set_exec(state, read_exec(state) & ~read_mask(state, inst, 0))
     _branch_for_pseudo(state, inst)
 
 
 @SEMANTICS.opcode("SI_END_CF")
 def end_region(state: State, inst: Instruction) -> None:
     """It changes nothing more if the lanes came on at the top of the block."""
-    _set_exec(state, _exec(state) | _mask(state, inst, 0))
+    _set_exec(state, read_exec(state) | read_mask(state, inst, 0))
 
 
 def _switch_on(state: State, pseudo: Instruction, mask: Value) -> None:
     if pseudo.opcode == "SI_ELSE":
-        state.put(_EXEC_AT_ENTRY, _exec(state))
-    state.write(state.exec_name, _exec(state) | mask)
+        state.put(_EXEC_AT_ENTRY, read_exec(state))
+    state.write(state.exec_name, read_exec(state) | mask)
 
 
 def _enter_block(state: State, block: Block) -> None:
+    if block is state.function.blocks[0]:
+        state.put(LIVING_LANES, read_exec(state))
     for pseudo, mask in state.function.analysis(_switched_on_at_entry).get(block, {}).items():
         _switch_on(state, pseudo, state.read(mask, state.wave_size))
 
@@ -185,11 +205,22 @@ def _switched_on_at_entry(function: Function) -> dict[Block, dict[Instruction, R
     found: dict[Block, dict[Instruction, Reg]] = {}
     for block in function.blocks:
         for inst in block:
-            if inst.opcode in _MASK_POSITIONS and not inst.info.is_opaque and (mask := _mask_at_entry(inst)):
+            if inst.opcode in _MASK_POSITIONS and _is_understood(inst) and (mask := _mask_at_entry(inst)):
                 found.setdefault(block, {})[inst] = mask
-            elif writes_exec(inst):
+            elif _changes_exec(inst):
                 break
     return found
+
+
+def _is_understood(pseudo: Instruction) -> bool:
+    """The SI_ELSE of older LLVMs has a fourth operand, which changes nothing outside whole-quad mode."""
+    kinds = [type(operand) for operand in pseudo.explicit_operands]
+    return not pseudo.info.is_opaque or (pseudo.opcode == "SI_ELSE" and kinds == [Reg, Reg, BlockRef, Imm])
+
+
+def _changes_exec(inst: Instruction) -> bool:
+    """Not every kill says so."""
+    return writes_exec(inst) or inst.opcode.startswith("SI_KILL")
 
 
 def _mask_at_entry(pseudo: Instruction) -> Reg | None:
@@ -213,12 +244,13 @@ def _defines(inst: Instruction, mask: Reg) -> bool:
 
 
 def _fixes_mask(inst: Instruction, mask: Reg) -> bool:
-    return writes_exec(inst) or _defines(inst, mask)
+    return _changes_exec(inst) or _defines(inst, mask)
 
 
 @SEMANTICS.opcode("SI_INIT_EXEC")
 def initialize_exec(state: State, inst: Instruction) -> None:
-    state.write(state.exec_name, _mask(state, inst, 0))
+    state.write(state.exec_name, read_mask(state, inst, 0))
+    state.put(LIVING_LANES, read_exec(state))
 
 
 # Ordering and timing
