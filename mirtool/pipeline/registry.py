@@ -14,6 +14,7 @@ from mirtool.passes.base import Pass
 _BUILT_IN = {
     "fold": "fold.Fold",
     "lower-cf": "lower_cf.LowerCf",
+    "lower-indirect": "lower_indirect.LowerIndirect",
     "phi-elim": "phi_elim.PhiElim",
     "dce": "dead_code.Dce",
 }

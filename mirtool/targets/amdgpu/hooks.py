@@ -11,7 +11,7 @@ _TERMINATOR_COPIES = {32: "S_MOV_B32_term", 64: "S_MOV_B64_term"}
 def writes_exec(inst: Instruction) -> bool:
     for operand in inst.operands:
         if type(operand) is Reg and operand.is_def and operand.name.startswith("$exec"):
-            return True
+            return not inst.opcode.startswith("SI_INDIRECT_")  # its loop puts exec back
     return False
 
 
