@@ -89,6 +89,13 @@ def test_llc_compiles_every_size(cpu, features, lanes, passes, resume):
     assert ("s_set_gpr_idx_on" if cpu == "gfx900" else "v_movreld_b32") in assembly
 
 
+@needs_llc
+@pytest.mark.parametrize("cpu", ["gfx90a", "gfx1250"])
+def test_tuples_are_aligned_where_the_gpu_needs_that(cpu):
+    text = access(4, UNIFORM, 0) + access(4, DIVERGENT, 0, "g")
+    assert "vreg_128_align2" in llc(optimize(text.replace("SI_RETURN_TO_EPILOG", "KILL"), "lower-cf", cpu=cpu), cpu=cpu)
+
+
 @pytest.mark.parametrize(("cpu", "word"), [("hawaii", "MOVREL"), ("tonga", "MOVREL"), ("gfx942", "GPR_IDX")])
 def test_a_uniform_index_needs_no_loop(cpu, word):
     lowered = optimize(access(4, UNIFORM, 0), "lower-cf", cpu=cpu)

@@ -135,21 +135,24 @@ class _Access:
                 self._uniform(result, self._input(_INDEX, "sreg_32"))
 
     def _class(self, position: int) -> str:
-        name = self.pseudo.info.operands[position].register_class
+        """The pseudos take unaligned tuples even on a GPU whose real instructions do not."""
+        name, machine = self.pseudo.info.operands[position].register_class, self.function.machine
         assert name is not None
-        return name
+        return f"{name}_align2" if machine.has("vgpr-align2") and name.startswith("vreg_") else name
 
-    def _is_plain(self, reg: Reg, register_class: str) -> bool:
-        """Whether it is a whole virtual register, of the width and in the register file of a class."""
+    def _constrain(self, reg: Reg, register_class: str) -> bool:
+        """Narrow a whole virtual register to a class of its own width and register file, if it can be."""
         own = self.registers.register_class(reg.name)
         wanted = self.function.machine.registers.register_class(register_class)
         if reg.sub or own is None or wanted is None:
             return False
-        return (own.bits, own.files) == (wanted.bits, wanted.files)
+        return (own.bits, own.files) == (wanted.bits, wanted.files) and self.registers.constrain(
+            reg.name, register_class
+        )
 
     def _input(self, position: int, register_class: str | None = None) -> Reg:
         reg, register_class = self.pseudo.reg(position), register_class or self._class(position)
-        if self._is_plain(reg, register_class):
+        if self._constrain(reg, register_class):
             return reg.as_use()
         copy = self.registers.new(register_class)
         Builder.before(self.pseudo).emit("COPY", copy, reg.as_use())
@@ -159,7 +162,7 @@ class _Access:
         """A whole virtual register. A loop fills it before reading the index and the value, so it is neither."""
         reg = self.pseudo.reg(0)
         is_read = any(isinstance(other, Reg) and other.name == reg.name for other in self.pseudo.operands[_INDEX:])
-        return reg.name if self._is_plain(reg, self._class(0)) and not is_read else self.registers.new(self._class(0))
+        return reg.name if self._constrain(reg, self._class(0)) and not is_read else self.registers.new(self._class(0))
 
     def _move_offset_to_register(self, index: Reg) -> None:
         """Counting from a later register saves the addition, but the hardware's index is unsigned."""
