@@ -96,6 +96,13 @@ def test_an_inner_end_goes_if_only_scalar_code_follows(between, ends):
     assert opcodes(lower(*region(*inner))).count("S_OR_B64") == ends
 
 
+@pytest.mark.parametrize(("place", "exact_masks"), [(0, 1), (2, 2), (5, 1)])
+def test_a_kill_concerns_each_region_around_it(place, exact_masks):
+    inner = ["bb.5:", f"%n:sreg_64 = SI_IF %c, %bb.4, {EFFECTS}", "bb.3:", "bb.4:", f"SI_END_CF %n, {EFFECTS}", "bb.6:"]
+    inner.insert(place + 1, "SI_DEMOTE_I1 %c, 0, implicit-def $exec, implicit-def $scc, implicit $exec")
+    assert len(re.findall(r"= S_XOR_B64 %\d+, %\d+", lower(*region(*inner)))) == exact_masks
+
+
 def test_a_mask_of_the_wrong_width_is_an_error():
     with pytest.raises(MirError, match="32 lanes"):
         lower(*region(), cpu="gfx1100")
@@ -103,7 +110,7 @@ def test_a_mask_of_the_wrong_width_is_an_error():
 
 def test_a_pseudo_with_other_operands_is_an_error():
     with pytest.raises(MirError, match="operands"):
-        lower("bb.0:", COMPARE, f"%m:sreg_64 = SI_ELSE %c, %bb.1, 0, {EFFECTS}", "bb.1:", "S_ENDPGM 0")
+        lower("bb.0:", COMPARE, f"%m:sreg_64 = SI_IF %c, %bb.1, 0, {EFFECTS}", "bb.1:", "S_ENDPGM 0")
 
 
 class Program:

@@ -8,20 +8,34 @@ from mirtool.targets.amdgpu.hooks import writes_exec
 from .context import Lowering, before
 
 
-def only_ends_region(lowering: Lowering, branch: Instruction) -> bool:
-    """Whether an SI_IF's result may hold all the active lanes, and not just those that skip the region.
+def simple_ifs(lowering: Lowering, branches: list[Instruction]) -> set[Instruction]:
+    """The SI_IFs whose result may hold all the active lanes, and not just those that skip the region.
 
     It may if it is only ever ORed back into exec, and no lane is killed on the way: that lane would come back.
     """
+    found = set()
+    known: dict[Block, Block | None] = {}  # by a region's head: its end, or None if it may kill
+    for branch in reversed(branches):  # inner regions first, so that no block is walked once for each level
+        end = _only_end(lowering, branch)
+        if end is not None:
+            may_kill = _may_kill_between(lowering, branch.block, end, known)
+            known[branch.block] = None if may_kill else end
+            if not may_kill:
+                found.add(branch)
+    return found
+
+
+def _only_end(lowering: Lowering, branch: Instruction) -> Block | None:
+    """The block of the SI_END_CF that alone reads an SI_IF's result."""
     registers = lowering.function.registers
     saved = branch.reg(0)
     users = list(registers.uses(saved.name))
     if len(users) != 1 or users[0].opcode != "SI_END_CF" or registers.definition(saved.name) is not branch:
-        return False
-    return saved.sub is None and not _may_kill_between(lowering, branch.block, users[0].block)
+        return None
+    return users[0].block if saved.sub is None else None
 
 
-def _may_kill_between(lowering: Lowering, start: Block, end: Block) -> bool:
+def _may_kill_between(lowering: Lowering, start: Block, end: Block, known: dict[Block, Block | None]) -> bool:
     if not lowering.killing_blocks:
         return False
     seen = {end}
@@ -29,10 +43,11 @@ def _may_kill_between(lowering: Lowering, start: Block, end: Block) -> bool:
     while pending:
         block = pending.pop()
         if block not in seen:
-            if block in lowering.killing_blocks:
+            inner_end = known.get(block, block)
+            if inner_end is None or block in lowering.killing_blocks:
                 return True
             seen.add(block)
-            pending += block.successors
+            pending += block.successors if inner_end is block else [inner_end]
     # A kill in the last block counts only if it comes before the SI_END_CF.
     opcodes = [inst.opcode for inst in end if inst.opcode.startswith(("SI_KILL", "SI_DEMOTE", "SI_END_CF"))]
     return any(opcode != "SI_END_CF" for opcode in opcodes[: opcodes.count("SI_END_CF")])

@@ -10,7 +10,7 @@ from mirtool.ir import BlockRef, Builder, Imm, Instruction, Reg
 
 from ..dead_code import erase_if_dead
 from .context import Lowering, before
-from .masks import masked_breaks, only_ends_region, without_exec
+from .masks import masked_breaks, simple_ifs, without_exec
 from .placement import branch_place, earliest_place, make_first_terminator, split_after
 
 _MASK = (Reg, Imm)
@@ -60,7 +60,7 @@ def _check(lowering: Lowering, pseudo: Instruction) -> None:
 def _simple_ifs(lowering: Lowering, pseudos: list[Instruction]) -> set[Instruction]:
     if not lowering.allows("simple-if"):
         return set()
-    return {pseudo for pseudo in pseudos if pseudo.opcode == "SI_IF" and only_ends_region(lowering, pseudo)}
+    return simple_ifs(lowering, [pseudo for pseudo in pseudos if pseudo.opcode == "SI_IF"])
 
 
 def _masked_breaks(lowering: Lowering, pseudos: list[Instruction]) -> set[Instruction]:
