@@ -91,7 +91,7 @@ def test_an_instruction_has_one_literal():
     ("cpu", "user", "folds"),
     [
         ("gfx900", "%r:vgpr_32 = V_MAX_U32_e64 %x, %v", True),
-        ("gfx900", "%r:vgpr_32 = V_MAX_U32_e64 %s, %v", True),
+        ("gfx900", "%r:vgpr_32 = V_MUL_LO_U32_e64 %s, %v", True),
         ("gfx900", "%r:vgpr_32 = V_MAX_U32_e64 %t, %v", False),
         ("gfx1030", "%r:vgpr_32 = V_MAX_U32_e64 %t, %v", True),
         ("gfx1030", "%r:vgpr_32 = V_MAX3_U32_e64 %t, 100, %v", False),

@@ -34,6 +34,8 @@ S_FRAME, V_FRAME = "%k:sreg_32 = S_MOV_B32 %stack.1", "%k:vgpr_32 = V_MOV_B32_e3
 S_GLOBAL = f"%k:sreg_32 = S_MOV_B32 {GLOBAL}"
 BROADCAST = "%v:vgpr_32 = COPY %s"
 FIRST_LANE = "%r:sreg_32_xm0 = V_READFIRSTLANE_B32 %v" + EXEC
+FRAME_PLACE = ["%a:sreg_32 = S_ADD_I32 %stack.0, 8" + SCC, "%r:vgpr_32 = COPY %a"]
+PACKED_ADD = "%r:vgpr_32 = V_PK_ADD_U16 8, %x, 8, %v, 0, 0, 0, 0, 0" + EXEC
 PAIR = "%p:vreg_64 = REG_SEQUENCE %x, %subreg.sub0, %y, %subreg.sub1"
 
 
@@ -79,6 +81,8 @@ FOLDED = [
         ["%k:sreg_32 = S_MOV_B32 7", "$m0 = COPY %k", "%r:sreg_32 = COPY $m0"],
         ["$m0 = S_MOV_B32 7", "%r:sreg_32 = COPY $m0"],
     ),
+    ("vector-frame-add", "gfx900", FRAME_PLACE, ["%r:vgpr_32 = V_ADD_U32_e32 8, %stack.0" + EXEC]),
+    ("scalar-copy", "gfx900", [BROADCAST, PACKED_ADD], [PACKED_ADD.replace("%v", "%s")]),
     ("uniform-lane-read", "gfx900", [BROADCAST, FIRST_LANE], ["%r:sreg_32_xm0 = COPY %s"]),
     (
         "uniform-lane-read",
@@ -155,6 +159,8 @@ KEPT = {
     "stored address": [V_FRAME, "SCRATCH_STORE_DWORD %k, %x, 0, 0" + SCRATCH, "%r:vgpr_32 = COPY %x"],
     "global beside a literal": [S_GLOBAL, "%r:sreg_32 = S_ADD_I32 %k, 1000" + SCC],
     "relative address": [S_GLOBAL.replace("abs32", "rel32"), "%r:sreg_32 = S_ADD_U32 %s, %k" + SCC],
+    "place needed in an SGPR too": [*FRAME_PLACE, "S_NOP 0, implicit %a"],
+    "packed with a full bus": [BROADCAST, PACKED_ADD.replace("%x", "%ss.sub0")],
     "lanes differ": [FIRST_LANE.replace("%v", "%x")],
     "exec changed after a copy": [BROADCAST, "$exec = S_MOV_B64 -1", FIRST_LANE],
     "exec changed after a move": [V_FRAME, "$exec = S_MOV_B64 -1", FIRST_LANE.replace("%v", "%k")],
@@ -170,6 +176,22 @@ KEPT = {
 @pytest.mark.parametrize("case", KEPT)
 def test_what_must_stay(case):
     assert fold(KEPT[case]) == KEPT[case]
+
+
+def test_scalar_goes_back_to_an_sgpr_without_its_vgpr():
+    lines = [BROADCAST, "$sgpr5 = COPY %v", "%r:sreg_32 = COPY $sgpr5"]
+    assert fold(lines) == ["$sgpr5 = COPY %s", lines[2]]
+
+
+def test_vector_addition_needs_its_opcode():
+    assert fold(FRAME_PLACE, "gfx803") == FRAME_PLACE
+
+
+@pytest.mark.parametrize(("cpu", "folds"), [("gfx90a", True), ("gfx1250", False)])
+def test_packed_pair_of_sgprs(cpu, folds):
+    add = "%r:vreg_64_align2 = V_PK_ADD_F32 8, %v, 8, %v, 0, 0, 0, 0, 0, implicit $mode" + EXEC
+    lines = ["%v:vreg_64_align2 = COPY %ss", add]
+    assert fold(lines, cpu) == ([add.replace("%v", "%ss")] if folds else lines)
 
 
 def test_part_that_lives_longer_loses_its_kill():

@@ -1,6 +1,7 @@
 """Addresses of stack objects and of globals: constants whose value only a later pass or the linker knows."""
 
 from mirtool.ir import Global, Imm, Instruction, Operand, Reg, StackRef, TargetFlagged
+from mirtool.passes.dead_code import is_removable
 from mirtool.targets.amdgpu.constants import OperandType
 from mirtool.targets.amdgpu.encoding import encoding_of
 
@@ -52,6 +53,22 @@ def copy_of_address(folder: Folder, inst: Instruction) -> bool:
     """A copy of an address is a move of that address."""
     address = folder.address(inst.operands[1])
     return address is not None and is_plain(inst) and become_address(folder, inst, address)
+
+
+@rule("COPY")
+def vector_frame_add(folder: Folder, inst: Instruction) -> bool:
+    """A place in a stack object that is only wanted in a VGPR is computed there."""
+    source = inst.operands[1]
+    add = folder.registers.definition(source.name) if type(source) is Reg and not source.sub else None
+    if add is None or add.opcode != "S_ADD_I32" or len(folder.registers.uses(add.reg(0).name)) != 1:
+        return False
+    offset, frame = add.operands[1:3] if type(add.operands[1]) is Imm else add.operands[2:0:-1]
+    if type(offset) is not Imm or type(frame) is not StackRef or not (is_plain(inst) and is_removable(add)):
+        return False
+    if not (folder.machine.supports("V_ADD_U32_e32") and lies_in(folder, inst.reg(0), "vgpr_32")):
+        return False
+    folder.replace(inst, "V_ADD_U32_e32", inst.reg(0), offset, frame)
+    return True
 
 
 @rule("MUBUF|FlatScratch")

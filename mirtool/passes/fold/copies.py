@@ -11,11 +11,12 @@ from .substitution import FREE
 from .values import Copy
 
 TAKE_ANY_CLASS = frozenset({"COPY", "REG_SEQUENCE"})
-VECTOR_ENCODINGS = frozenset({"VOP1", "VOP2", "VOPC", "VOP3"})
-RESTRICTED_ENCODINGS = frozenset({"SDWA", "DPP", "VOP3P", "VINTERP"})
+VECTOR_ENCODINGS = frozenset({"VOP1", "VOP2", "VOPC", "VOP3", "VOP3P"})
+RESTRICTED_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP", "IsMAI", "IsWMMA", "IsSWMMAC"})
 LANE_MASK_CLASS = "vreg_1"  # stands for a bit in each lane until a later pass lowers it
 REGISTER_BITS = 32
 BUS_COST = 1
+LAST_WITH_PACKED_SCALAR_PAIRS = 9  # later GPUs read one SGPR for both halves of a packed 64-bit source
 
 
 @fact(r"COPY|S_MOV_B(32|64)|V_MOV_B32_e32|V_MOV_B64_PSEUDO")
@@ -105,10 +106,15 @@ def _has_same_value_in_lanes(folder: Folder, source: Reg, copier: Instruction, u
 def _takes_sgpr(folder: Folder, use: Use) -> bool:
     info = use.draft.info
     if info.name == "COPY":
-        return register_files(folder.function, use.inst.reg(0).name) == VECTOR
+        result = use.inst.reg(0)
+        files = register_files(folder.function, result.name)
+        return files == VECTOR or (files == SCALAR and folder.bits(result) == folder.bits(use.register))
     if "IsMAI" in info.traits and not folder.machine.has("gfx90a-insts"):  # gfx908 fills AGPRs from VGPRs only
         return False
     if info.traits.isdisjoint(VECTOR_ENCODINGS) or not info.traits.isdisjoint(RESTRICTED_ENCODINGS):
+        return False
+    is_packed_pair = "VOP3P" in info.traits and folder.bits(use.register) > REGISTER_BITS
+    if is_packed_pair and folder.machine.generation > LAST_WITH_PACKED_SCALAR_PAIRS:
         return False
     is_source = use.position in encoding_of(folder.machine, info).sources
     return is_source and info.operands[use.position].tied_to is None and not reads_other_lanes(use.inst)

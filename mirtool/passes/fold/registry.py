@@ -62,6 +62,7 @@ class OfferEntry(NamedTuple):
     name: str
     kind: type[Value]
     action: Offer
+    parts_only: bool  # it is asked about sub-registers alone
 
 
 class Plan(NamedTuple):
@@ -93,11 +94,11 @@ def rule(selector: str) -> Callable[[Rule], Rule]:
     return _registrar(_RULES, selector)
 
 
-def offer(kind: type[Value], cost: int) -> Callable[[Offer], Offer]:
+def offer(kind: type[Value], cost: int, parts_only: bool = False) -> Callable[[Offer], Offer]:
     """The function answers an operand that suits the slot, or None. Cheaper offers get the constant bus first."""
 
     def register(action: Offer) -> Offer:
-        _OFFERS.append(OfferEntry(cost, _name_of(action), kind, action))
+        _OFFERS.append(OfferEntry(cost, _name_of(action), kind, action, parts_only))
         return action
 
     return register

@@ -17,8 +17,8 @@ def assembled_registers(folder: Folder, inst: Instruction) -> Assembly:
     return Assembly()
 
 
-@offer(Assembly, FREE)
-@offer(Constant, FREE)  # a sequence of which some parts are constants
+@offer(Assembly, FREE, parts_only=True)
+@offer(Constant, FREE, parts_only=True)  # a sequence of which some parts are constants
 def sequence_part(folder: Folder, use: Use) -> Operand | None:
     if use.register.sub is None or folder.constant(use.register, use.inst):
         return None

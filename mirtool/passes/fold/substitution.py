@@ -36,7 +36,7 @@ def _fold_once(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry], 
         return False
     for entry in offers:
         for part in tuple(waiting):
-            if type(known[part[0]]) is not entry.kind:
+            if type(known[part[0]]) is not entry.kind or (entry.parts_only and part[1] is None):
                 continue
             folded = _substitute(folder, inst, draft, waiting[part], entry)
             if folded is None and plans[draft.info].forms:
@@ -73,7 +73,7 @@ def _known_uses(known: Mapping[str, Value], draft: Draft) -> dict[Part, list[int
 
 
 def _substitute(
-    folder: Folder, inst: Instruction, draft: Draft, positions: list[int], entry: OfferEntry
+    folder: Folder, inst: Instruction, draft: Draft, positions: list[int], entry: OfferEntry, is_new_form: bool = False
 ) -> Draft | None:
     """Replace all reads of a register or none: half of them saves nothing, and V_DIV_SCALE needs equal sources."""
     operands = list(draft.operands)
@@ -91,6 +91,8 @@ def _substitute(
     folded = Draft(draft.info, operands)
     if not positions or (entry.cost != FREE and not _has_room(folder, folded)):
         return None
+    if is_new_form and not _is_legal(folder, draft):  # asked last, as it is slow
+        return None
     for name in classes:
         folder.registers.set_class(name, classes[name])
     return folded
@@ -101,8 +103,9 @@ def _substitute_in_other_form(
 ) -> Draft | None:
     for name, _, action in plans[draft.info].forms:
         other = action(folder, draft)
-        if other is not None and _is_legal(folder, other):
-            folded = _substitute(folder, inst, other, _known_uses(folder.known, other).get(part, []), entry)
+        if other is not None:
+            positions = _known_uses(folder.known, other).get(part, [])
+            folded = _substitute(folder, inst, other, positions, entry, is_new_form=True)
             if folded is not None:
                 folder.log.count(name)
                 return folded
