@@ -6,12 +6,36 @@ from typing import ClassVar
 from mirtool.ir import Function, Property
 from mirtool.passes.base import Log, Pass
 
-from . import accumulators, addresses, arithmetic, copies, forms, immediates, lane_reads, sequences
+from . import (
+    accumulators,
+    addresses,
+    arithmetic,
+    copies,
+    forms,
+    high_bits,
+    immediates,
+    lane_reads,
+    m0,
+    modifiers,
+    sequences,
+)
 from .driver import fold_function
 from .registry import rule_names
 
 # Importing a family registers its rules.
-FAMILIES = (immediates, copies, forms, arithmetic, accumulators, addresses, lane_reads, sequences)
+FAMILIES = (
+    immediates,
+    copies,
+    forms,
+    arithmetic,
+    high_bits,
+    m0,
+    modifiers,
+    accumulators,
+    addresses,
+    lane_reads,
+    sequences,
+)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from mirtool.semantics import floats
 from mirtool.semantics.floats import Format, format_of
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
+from mirtool.targets.amdgpu.float_mode import FIRST_TO_FLUSH_MIN_AND_MAX
 
 from .mode import (
     float_input,
@@ -28,7 +29,6 @@ from .operation import Compute, Site, define, define_at, uniform
 
 HALF, WORD = 16, 32
 FIRST_WITH_SOUND_FRACTIONS = 7  # before it, fract and frexp mishandle some inputs
-FIRST_TO_FLUSH_MIN_AND_MAX = 9
 ROUNDINGS: dict[str, Callable[[float], int]] = {
     "FLOOR": math.floor,
     "CEIL": math.ceil,

@@ -2,50 +2,25 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from mirtool.semantics import floats
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
+from mirtool.targets.amdgpu.float_mode import FIRST_WITHOUT_MODE_BITS, OUTPUT_FACTORS, Mode, declared_mode
 
 from .operation import Site
-
-FIRST_WITHOUT_MODE_BITS = 12  # from here on there is no IEEE bit, and clamping always turns a NaN into zero
-OUTPUT_FACTORS = {1: 2.0, 2: 4.0, 3: 0.5}
-
-
-class Mode(NamedTuple):
-    ieee: bool
-    dx10_clamp: bool
-    flushed_inputs: frozenset[int]  # the widths whose denormals count as zero
-    flushed_outputs: frozenset[int]
-
 
 _MODES: WeakKeyDictionary[State, Mode] = WeakKeyDictionary()
 
 
 def mode_of(state: State) -> Mode:
     if state not in _MODES:
-        _MODES[state] = _declared_mode(state)
+        mode = declared_mode(state.function)
+        if mode is None:
+            raise UnsupportedError("the function's floating-point mode is not a mapping")
+        _MODES[state] = mode
     return _MODES[state]
-
-
-def _declared_mode(state: State) -> Mode:
-    """As in llc, a key that is left out is true, whatever the embedded IR says."""
-    declared = state.function.info.get("mode") or {}
-    if not isinstance(declared, dict):
-        raise UnsupportedError("the function's floating-point mode is not a mapping")
-
-    def is_on(key: str) -> bool:
-        return str(declared.get(key, True)).lower() not in ("false", "no", "off", "n")
-
-    def flushed(side: str) -> frozenset[int]:
-        groups = {16: "fp64-fp16", 32: "fp32", 64: "fp64-fp16"}
-        return frozenset(bits for bits, group in groups.items() if not is_on(f"{group}-{side}-denormals"))
-
-    has_bits = state.machine.generation < FIRST_WITHOUT_MODE_BITS
-    return Mode(has_bits and is_on("ieee"), not has_bits or is_on("dx10-clamp"), flushed("input"), flushed("output"))
 
 
 def sign_bit(value: Value) -> int:
@@ -84,7 +59,7 @@ def float_output(state: State, value: Value) -> Value:
 def finish_float(site: Site, value: Value, output_modifier: int = 0) -> Value:
     """A rounded result after the output modifier and then clamping."""
     state, mode, format = site.state, mode_of(site.state), floats.format_of(value.bits)
-    if value.bits in mode.flushed_outputs and not mode.ieee:
+    if mode.heeds_output_modifier(value.bits):
         value = _scaled(site, value, output_modifier)
     elif output_modifier and state.machine.generation >= FIRST_WITHOUT_MODE_BITS:
         raise UnsupportedError("an output modifier is not modelled while denormals are kept")
