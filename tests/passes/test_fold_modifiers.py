@@ -35,13 +35,12 @@ def verdict(before, after, cpu="gfx900"):
     return compare(parse_function(before, cpu=cpu), parse_function(after, cpu=cpu), proof_seconds=0)
 
 
-def fold(*lines, cpu="gfx900", mode="", passes="fold", check=True):
+def fold(*lines, cpu="gfx900", mode="", passes="fold"):
     """The lines that are left of `lines`, whose result is %r."""
     before = document(lines, mode)
     after = optimize(before, passes, cpu=cpu)
-    if check:
-        found = verdict(before, after, cpu)
-        assert found.kind in ("proved", "tested"), (found, after)
+    found = verdict(before, after, cpu)
+    assert found.kind in ("proved", "tested"), (found, after)
     return [line for line in body(after)[:-1] if line not in INPUTS]
 
 
@@ -100,6 +99,17 @@ IDENTITIES = [
 @pytest.mark.parametrize(("result", "operation", "simpler"), IDENTITIES)
 def test_identity(result, operation, simpler):
     assert fold(result + operation) == [result + (simpler or operation)]
+
+
+@pytest.mark.parametrize("operation", ["ADD", "SUB"])
+def test_pseudo_without_named_sources_stays(operation):
+    lines = [f"{S64}S_{operation}_U64_PSEUDO %ss, 0{SCC}"]
+    assert fold(*lines) == lines
+
+
+def test_result_in_a_physical_pair():
+    lines = [f"$sgpr8_sgpr9 = S_LSHL_B64 1, 3{SCC}", f"{S64}COPY $sgpr8_sgpr9"]
+    assert fold(*lines) == ["$sgpr8_sgpr9 = S_MOV_B64 8", lines[1]]
 
 
 def test_mask_of_32_bits_is_not_neutral_in_64():

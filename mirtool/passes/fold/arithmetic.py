@@ -11,7 +11,7 @@ from .results import WORD, become_constant, become_operand, has_one_result, is_s
 from .state import Folder
 
 # Moves are constants already, and a float's result depends on the mode at run time.
-INTEGER_OPERATION = r"[SV]_(?!MOV|CMP|ACCVGPR|CVT|READ|WRITE|PK_)\w+_[BIU](16|24|32|64)(_e32|_e64|_PSEUDO)?"
+INTEGER_OPERATION = r"[SV]_(?!MOV|CMP|ACCVGPR|CVT|READ|WRITE|PK_)\w+_[BIU](16|24|32|64)(_pseudo)?(_e32|_e64)?"
 SELECTION = r"V_CNDMASK_B(32_e32|32_e64|64_PSEUDO|16_t16_e64)"
 LEFT, RIGHT = 0, 1
 
@@ -53,7 +53,7 @@ CANCELLING = ("XOR", "SUB", "SUBREV", "ANDN2")
 
 
 def _opcodes(*operations: str) -> str:
-    return rf"[SV]_({'|'.join(operations)})(_CO)?_[BIU](24|32|64)(_e32|_e64|_PSEUDO|_pseudo_e32|_pseudo_e64)?"
+    return rf"[SV]_({'|'.join(operations)})(_CO)?_[BIU](24|32|64)(_pseudo)?(_e32|_e64)?"
 
 
 @rule(INTEGER_OPERATION)
@@ -73,8 +73,8 @@ def constant_result(folder: Folder, inst: Instruction) -> bool:
         return False
     from mirtool.semantics.folding import evaluate  # slow to import, and many files need none of it
 
-    results = evaluate(inst, inputs.get)
-    return results is not None and become_constant(folder, inst, results[inst.reg(0).name])
+    value = (evaluate(inst, inputs.get) or {}).get(inst.reg(0).name)
+    return value is not None and become_constant(folder, inst, value)
 
 
 @rule(_opcodes(*(name for name, laws in LAWS.items() if laws.absorbing)))

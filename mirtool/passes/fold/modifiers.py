@@ -22,7 +22,9 @@ OP_SEL, OP_SEL_HI = 4, 8  # among a source's modifiers; outside packed code, src
 DOUBLING = next(field for field, factor in OUTPUT_FACTORS.items() if factor == 2)
 SUFFIXES = r"_F(16|32|64)(_t16|_fake16|_pseudo)?(_e32|_e64)"
 # The first type in a name is the result's. The exceptions give two values, half of one, or bits that are not rounded.
-FLOAT_RESULT = re.compile(r"V_(?!CVT_PK|CVT_SCALE|INTERP|DOT|\w+_MIXHI|\w*(BF16|[BF][FP]8))\w+?_F(?P<bits>16|32|64)\w*")
+FLOAT_RESULT = re.compile(
+    r"V_(?!S_|CVT_(PK|SR|SCALE)|INTERP|DOT|\w+_MIXHI|\w*(BF16|[BF][FP]8))\w+?_F(?P<bits>16|32|64)\w*"
+)
 ORDERING = re.compile(r"V_(MIN|MAX|MED)")
 SHORT_STORE = re.compile(r"(\w+_STORE_SHORT|DS_WRITE_B16)(?!.*_D16).*")
 VALUE_FLAGS = frozenset({"nnan", "ninf", "nsz"})
@@ -42,7 +44,7 @@ def clamp(folder: Folder, inst: Instruction) -> bool:
     if not _field(inst, "clamp") or _field(inst, "omod") or not is_same_value(*_sources(inst)):
         return False
     definition = _sole_feeder(folder, inst, _sources(inst)[0])
-    mode = definition and _mode(folder)
+    mode = None if definition is None else _mode(folder)
     if definition is None or mode is None:
         return False
     bits = _format(inst.info).bits
