@@ -48,6 +48,10 @@ MASKED = ["%j:vgpr_32 = COPY $vgpr0", "%i:vgpr_32 = V_AND_B32_e32 3, %j, implici
 TARGETS = [("tahiti", "", 64), ("gfx900", "", 64), ("gfx1030", "", 32), ("gfx1200", "+wavefrontsize64", 64)]
 
 
+def scaled(operation):
+    return ["%j:sreg_32 = S_AND_B32 $sgpr0, 3, implicit-def $scc", f"%i:sreg_32 = {operation}, implicit-def $scc"]
+
+
 def lanes_of(run, name):
     return run.read(name).numbers(run.wave_size)
 
@@ -110,6 +114,13 @@ def test_a_uniform_index_needs_no_loop(cpu, word):
         (["%i:sreg_32 = S_LSHR_B32 $sgpr0, 30, implicit-def dead $scc"], 2, "lower-cf", 0),
         (["%i:sreg_32 = S_LSHR_B32 $sgpr0, 32, implicit-def dead $scc"], 2, "lower-cf", 2),
         (["%i:sreg_32 = S_AND_B32 $sgpr0, 4294967294, implicit-def dead $scc"], 2, "lower-cf", 2),
+        (scaled("S_LSHL_B32 %j, 1"), 2, "lower-cf", 0),
+        (scaled("S_LSHL_B32 %j, 30"), 2, "lower-cf", 2),
+        (scaled("S_XOR_B32 %j, 7"), 2, "lower-cf", 0),
+        (scaled("S_OR_B32 %j, $sgpr0"), 2, "lower-cf", 2),
+        (scaled("S_ADD_U32 %j, %j"), 2, "lower-cf", 0),
+        (scaled("S_ADD_U32 %j, -1"), 2, "lower-cf", 2),
+        (scaled("S_ADD_U32 %j, 2147483645"), 2, "lower-cf", 2),
         (MASKED, 2, "lower-cf<no-base-register>", 2),
         (MASKED, 8, "lower-cf", 2),
         (MASKED, -1, "lower-cf", 2),

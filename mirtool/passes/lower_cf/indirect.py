@@ -6,16 +6,16 @@ The hardware takes one index for the whole wave, so an index in a vector registe
 from __future__ import annotations
 
 from mirtool.analysis.physical_liveness import needed_liveins
-from mirtool.ir import Block, Builder, Imm, Instruction, Operand, Property, Reg
+from mirtool.ir import Block, Builder, Imm, Instruction, Property, Reg
 from mirtool.ir.block import CERTAIN
 
 from .context import SCC, Lowering
+from .indices import is_never_negative, is_undefined
 
 INDIRECT = ("SI_INDIRECT_SRC_V", "SI_INDIRECT_DST_V")  # each opcode ends in its number of elements
 
 _M0 = "$m0"
 _VECTOR, _INDEX, _OFFSET, _VALUE = 1, 2, 3, 4  # operand positions
-_COPIES_FOLLOWED = 8
 
 
 def lower_indirect(lowering: Lowering, pseudos: list[Instruction], keep_ssa: bool = False) -> None:
@@ -28,7 +28,7 @@ def lower_indirect(lowering: Lowering, pseudos: list[Instruction], keep_ssa: boo
 def is_divergent(pseudo: Instruction) -> bool:
     """Whether the lanes may have different indices."""
     index, function = pseudo.operands[_INDEX], pseudo.block.function
-    if not isinstance(index, Reg) or _is_undefined(pseudo, index):
+    if not isinstance(index, Reg) or is_undefined(function, index):
         return False
     table = function.machine.registers
     name = function.registers.classes[index.name] if index.is_virtual else table.minimal_class(index.name)
@@ -47,51 +47,9 @@ def _check(pseudo: Instruction) -> None:
         raise pseudo.error(f"cannot lower {pseudo.opcode}: how '{function.machine.cpu}' indexes registers is not known")
 
 
-def _origin(user: Instruction, reg: Reg) -> Instruction | None:
-    """The only instruction that computes `reg`, seen through whole copies."""
-    registers = user.block.function.registers
-    definition = None
-    for _ in range(_COPIES_FOLLOWED):
-        definition = registers.definition(reg.name)
-        if definition is None or definition.info.is_opaque or reg.sub or definition.defs[0].as_use() != reg.as_use():
-            return None
-        if definition.opcode != "COPY" or definition.reg(1).undef:
-            break
-        reg = definition.reg(1)
-    return definition
-
-
-def _is_undefined(user: Instruction, reg: Reg) -> bool:
-    """Each read of such a register may give another value, so a loop that compares two of them might never end."""
-    origin = _origin(user, reg)
-    if origin is None:
-        return reg.undef
-    return origin.opcode == "IMPLICIT_DEF" or (origin.opcode == "COPY" and origin.reg(1).undef)
-
-
-def _constant(user: Instruction, operand: Operand) -> int | None:
-    origin = _origin(user, operand) if isinstance(operand, Reg) else None
-    if origin is not None and origin.opcode in ("S_MOV_B32", "V_MOV_B32_e32"):
-        operand = origin.operands[1]
-    return _wrapped(operand.value) if isinstance(operand, Imm) else None
-
-
 def _wrapped(number: int) -> int:
+    """As a signed 32-bit number."""
     return (number + 2**31) % 2**32 - 2**31
-
-
-def _is_never_negative(user: Instruction, reg: Reg) -> bool:
-    origin = _origin(user, reg)
-    if origin is None:
-        return False
-    operation = origin.opcode.removesuffix("_e32").removesuffix("_e64")
-    if operation in ("S_AND_B32", "V_AND_B32"):
-        masks = (_constant(origin, operand) for operand in origin.operands[1:3])
-        return any(mask is not None and mask >= 0 for mask in masks)
-    if operation in ("S_LSHR_B32", "V_LSHRREV_B32"):
-        amount = _constant(origin, origin.operands[2 if operation == "S_LSHR_B32" else 1])
-        return amount is not None and amount % 32 != 0
-    return False
 
 
 class _Access:
@@ -107,7 +65,9 @@ class _Access:
         self.uses_index_mode = machine.has("vgpr-index-mode") and not machine.has("movrel")
         self.writes = "_DST_" in pseudo.opcode
         self.size = int(pseudo.opcode.rpartition("_V")[2])
-        self.offset = _constant(pseudo, pseudo.operands[_OFFSET]) or 0  # what is still to be added to the index
+        offset = pseudo.operands[_OFFSET]
+        assert isinstance(offset, Imm)
+        self.offset = _wrapped(offset.value)  # what is still to be added to the index
         self.first = 0  # the element that the hardware counts from
         self.vector = self._input(_VECTOR)
         self.value = self._input(_VALUE) if self.writes else None
@@ -121,7 +81,7 @@ class _Access:
             Builder.before(pseudo).emit("COPY", result, self.value or self.vector)
             pseudo.erase()
             self.lowering.log.count("uniform-index")
-        elif not isinstance(index, Reg) or _is_undefined(pseudo, index):
+        elif not isinstance(index, Reg) or is_undefined(self.function, index):
             # Any element will do for an undefined index.
             element = _wrapped(index.value + self.offset) if isinstance(index, Imm) else 0
             scalar, self.offset = self.registers.new("sreg_32"), 0
@@ -167,7 +127,7 @@ class _Access:
     def _move_offset_to_register(self, index: Reg) -> None:
         """Counting from a later register saves the addition, but the hardware's index is unsigned."""
         is_inside = 0 < self.offset < self.size
-        if is_inside and self.lowering.allows("base-register") and _is_never_negative(self.pseudo, index):
+        if is_inside and self.lowering.allows("base-register") and is_never_negative(self.function, index):
             self.first, self.offset = self.offset, 0
             self.lowering.log.count("base-register")
 

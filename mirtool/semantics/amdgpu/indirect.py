@@ -6,7 +6,7 @@ Outside its tuple an access reaches whatever registers lie there, so a read is p
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from mirtool.ir import Instruction, Reg
 from mirtool.machine import Opcode
@@ -25,7 +25,8 @@ _INDEXES_SOURCE, _INDEXES_RESULT = 1, 8
 _INDEXED_MOVES = {"V_MOV_B32_indirect_read": _INDEXES_SOURCE, "V_MOV_B32_indirect_write": _INDEXES_RESULT}
 
 
-class _Element(NamedTuple):
+@dataclass(frozen=True)
+class _Element:
     """The bits that lie `index` registers above bit `base` of a vector. The index is unsigned."""
 
     vector: Value
