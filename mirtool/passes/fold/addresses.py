@@ -101,9 +101,8 @@ def _stack_opcode(folder: Folder, inst: Instruction) -> str | None:
     if "MUBUF" in inst.info.traits:
         # Frame lowering adds the frame's base through `soffset`, and takes the buffer to be the stack.
         descriptor = inst.named("srsrc")
-        stack = folder.function.info.get("scratchRSrcReg", "$private_rsrc_reg")
-        is_stack = type(descriptor) is Reg and descriptor.name == stack and inst.named("soffset") == Imm(0)
-        return inst.opcode if is_stack and "_OFFEN" in inst.opcode else None
+        is_stack = type(descriptor) is Reg and descriptor.name == folder.stack_descriptor
+        return inst.opcode if is_stack and inst.named("soffset") == Imm(0) and "_OFFEN" in inst.opcode else None
     if "saddr" in inst.info.index:
         return inst.opcode
     offset = inst.named("offset")  # some GPUs misread a negative one beside a scalar address

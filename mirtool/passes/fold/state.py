@@ -1,6 +1,7 @@
 """What rules may ask and do while one function is folded."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 from mirtool.ir import Function, Imm, Instruction, Operand, OperandLike, Reg, complete_operands
 from mirtool.passes.base import Log
@@ -19,6 +20,11 @@ class Folder:
         self.lanes = Lanes(function)
         self.known: dict[str, Value] = {}
         self.released: dict[str, None] = {}  # registers that lost a use, and so may be dead
+
+    @cached_property
+    def stack_descriptor(self) -> str:
+        """The register that describes the stack to buffer instructions."""
+        return str(self.function.info.get("scratchRSrcReg", "$private_rsrc_reg"))
 
     def constant(self, operand: Operand, user: Instruction) -> Constant | None:
         """The constant that `user` reads from a register, or from the part of it that the operand names."""
