@@ -8,7 +8,10 @@ from mirtool.ir import Function, Property
 
 from ..base import Log, Pass
 from .context import Lowering
+from .indirect import INDIRECT, lower_indirect
+from .kills import KILLS, end_blocks_at_kills, lower_kills
 from .layout import remove_branches_to_next
+from .older import replace_older
 from .redundant import remove_redundant_restores
 from .skips import drop_short_skips
 from .structured import STRUCTURED, lower_structured
@@ -16,22 +19,39 @@ from .structured import STRUCTURED, lower_structured
 
 @dataclass(frozen=True)
 class LowerCf(Pass):
-    """Lower SI_IF, SI_ELSE, SI_IF_BREAK, SI_LOOP and SI_END_CF to exec-mask code."""
+    """Lower SI_IF, SI_ELSE, SI_LOOP, SI_KILL and their kin to exec-mask code."""
 
     name = "lower-cf"
     targets = ("amdgpu",)
     needs = (Property.NO_PHIS,)
-    rules = ("simple-if", "merged-mask", "masked-break", "redundant-end-cf", "empty-block", "branch-to-next")
+    rules = (
+        "simple-if",
+        "merged-mask",
+        "masked-break",
+        "redundant-end-cf",
+        "empty-block",
+        "branch-to-next",
+        "base-register",
+        "kill",
+    )
 
     skip_threshold: int = 0
 
     def run(self, function: Function, log: Log) -> None:
-        pseudos = [inst for block in function.blocks for inst in block if inst.opcode in STRUCTURED]
-        if pseudos:
-            lowering = Lowering(function, log, self.disabled)
+        found = [inst for block in function.blocks for inst in block if inst.opcode.startswith("SI_")]
+        lowering = Lowering(function, log, self.disabled)
+        found = replace_older(lowering, found)
+        kills = [inst for inst in found if inst.opcode in KILLS]
+        end_blocks_at_kills(lowering, kills)
+        pseudos = [inst for inst in found if inst.opcode in STRUCTURED]
+        indirect = [inst for inst in reversed(found) if inst.opcode.startswith(INDIRECT)]
+        if pseudos or indirect:
             lower_structured(lowering, pseudos)
             remove_redundant_restores(lowering)
+            lower_indirect(lowering, indirect)
             if self.skip_threshold > 0:
                 drop_short_skips(lowering, self.skip_threshold)
             if lowering.allows("branch-to-next"):
                 remove_branches_to_next(lowering)
+        if kills:  # last, because the steps above look for them
+            lower_kills(lowering, kills)
