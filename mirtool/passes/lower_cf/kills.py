@@ -6,9 +6,10 @@ as the exec of the function's entry, and every kill takes its lanes out of that 
 
 from __future__ import annotations
 
-from mirtool.ir import Builder, Function, Imm, Instruction, Reg
+from mirtool.ir import Builder, Function, Imm, Instruction, Operand, Reg
 from mirtool.targets.amdgpu.constants import OperandType, is_inline
-from mirtool.targets.amdgpu.kills import exits_early, living_outcomes
+from mirtool.targets.amdgpu.kills import GREATER, LESS, exits_early, living_outcomes
+from mirtool.targets.amdgpu.legality import register_files
 
 from .context import Lowering
 from .placement import make_first_terminator, split_after
@@ -33,8 +34,10 @@ def end_blocks_at_kills(lowering: Lowering, kills: list[Instruction]) -> None:
         make_first_terminator(kill)
         if kill.next is not None and kill.next.opcode != "S_BRANCH":
             split_after(kill)
-        if kill.opcode.endswith("_PSEUDO"):
-            kill.rewrite(kill.opcode.replace("_PSEUDO", "_TERMINATOR"))
+        opcode = kill.opcode.replace("_PSEUDO", "_TERMINATOR")
+        operands = tuple(map(_with_whole_vcc, kill.operands))
+        if (opcode, operands) != (kill.opcode, kill.operands):
+            kill.rewrite(opcode, operands)
 
 
 def lower_kills(lowering: Lowering, kills: list[Instruction]) -> None:
@@ -54,6 +57,12 @@ def lower_kills(lowering: Lowering, kills: list[Instruction]) -> None:
             _lower(lowering, kill, living)
         kill.erase()
         lowering.log.count("kill")
+
+
+def _with_whole_vcc(operand: Operand) -> Operand:
+    """In wave32 llc writes `implicit-def $vcc_lo` on a kill, and cannot read that."""
+    is_narrowed = isinstance(operand, Reg) and operand.is_def and operand.name == "$vcc_lo"
+    return operand._replace(name="$vcc") if isinstance(operand, Reg) and is_narrowed else operand
 
 
 def _check(lowering: Lowering, kill: Instruction) -> None:
@@ -120,14 +129,25 @@ def _lower(lowering: Lowering, kill: Instruction, living: str | None) -> None:
 
 def _dying_lanes(lowering: Lowering, at: Builder, kill: Instruction) -> str:
     """A mask that is zero in the inactive lanes, whatever the condition holds there."""
-    dying = lowering.new_mask()
     if kill.opcode == _BY_MASK:
+        dying = lowering.new_mask()
         lowering.emit(at, "S_AND" if _number(kill, 1) else "S_ANDN2", dying, lowering.exec, kill.reg(0).as_use())
-    else:
-        relation = _FATAL[living_outcomes(_number(kill, 2)) or 0]
-        first, second = (_compared(at, kill, position) for position in (0, 1))
-        at.emit(f"V_CMP_{relation}_F32_e64", dying, 0, first, 0, second, 0)
+        return dying
+    outcomes, value = living_outcomes(_number(kill, 2)), kill.operands[0]
+    assert outcomes is not None
+    if isinstance(value, Reg) and register_files(lowering.function, value.name) == {"vgpr"}:
+        # The short encoding takes the constant first. It writes vcc, which a kill may overwrite.
+        at.emit(f"V_CMP_{_FATAL[_mirrored(outcomes)]}_F32_e32", _number(kill, 1), value.as_use())
+        return "$vcc" if lowering.lanes == 64 else "$vcc_lo"
+    dying = lowering.new_mask()
+    first, second = (_compared(at, kill, position) for position in (0, 1))
+    at.emit(f"V_CMP_{_FATAL[outcomes]}_F32_e64", dying, 0, first, 0, second, 0)
     return dying
+
+
+def _mirrored(outcomes: int) -> int:
+    """For the same comparison with its sides exchanged."""
+    return outcomes ^ (GREATER | LESS) if outcomes & (GREATER | LESS) in (GREATER, LESS) else outcomes
 
 
 def _compared(at: Builder, kill: Instruction, position: int) -> Reg | int:

@@ -14,8 +14,9 @@ _SIGN_BIT = 1 << 31
 
 def replace_older(lowering: Lowering, pseudos: list[Instruction]) -> list[Instruction]:
     """The pseudos that are left to lower."""
-    left = (_replace(lowering, pseudo) if pseudo.opcode in _OLDER else pseudo for pseudo in pseudos)
-    return [pseudo for pseudo in left if pseudo is not None]
+    # From the end, so that the search for a reader of $scc stops at the break that was lowered last.
+    left = [_replace(lowering, pseudo) if pseudo.opcode in _OLDER else pseudo for pseudo in reversed(pseudos)]
+    return [pseudo for pseudo in reversed(left) if pseudo is not None]
 
 
 def _replace(lowering: Lowering, pseudo: Instruction) -> Instruction | None:

@@ -1,4 +1,4 @@
-"""Kills, the early exit of a wave that has no lane left, and exports. Helper lanes of whole-quad mode are not modelled."""
+"""Kills, the early exit of a wave with no lane left, and exports. Whole-quad mode is not modelled."""
 
 from __future__ import annotations
 
@@ -76,6 +76,7 @@ def kill_negative(state: State, inst: Instruction) -> None:
         spared = (~value.sign()).sext(state.wave_size)
     else:
         spared = _comparing_lanes(state, value, state.constant(0, 32), kills.GREATER | kills.EQUAL)
+    state.write(state.vcc_name, state.arbitrary(state.wave_size))
     _exit_if(state, _kill(state, spared))
 
 

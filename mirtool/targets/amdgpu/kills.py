@@ -2,7 +2,7 @@
 
 from mirtool.ir import Function
 
-# The bits of a floating-point kill's condition code: a lane lives if its comparison has one of the outcomes that are set.
+# The bits of a kill's condition code: a lane lives if its comparison has one of the outcomes that are set.
 EQUAL, GREATER, LESS, UNORDERED = 1, 2, 4, 8
 _IGNORES_NAN = 16  # llc takes these codes as the ordered ones
 _FIRST_WITHOUT_FORCED_EXPORT = 10
