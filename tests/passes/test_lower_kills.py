@@ -129,6 +129,11 @@ def test_equiv_tells_a_wrong_lowering_from_the_right_one(right, wrong):
     assert verdict(text, lowered(text).replace(right, wrong)) == "differs"
 
 
+def test_equiv_counts_a_jump_with_no_lanes_as_reached():
+    text = older_loop(64).replace("BREAK_IN_THEN", "").replace("BREAK_AT_END", "%left = SI_ELSE_BREAK %else, %left")
+    assert verdict(text, lowered(text)) == "tested"
+
+
 def test_equiv_compares_the_enabled_channels_of_an_export():
     text = program()
     assert verdict(text, text.replace("0, $vgpr0, $vgpr0,", "0, $vgpr0, undef $vgpr1,")) == "tested"

@@ -87,7 +87,7 @@ class Search:
 
     def _watch(self, run: ModelledRun, inst: Instruction) -> None:
         is_active = any(run.active().lanes)
-        if is_active or self._was_active:
+        if is_active or self._was_active or inst.info.is_branch:  # the jump out of a loop never has lanes
             self._visited.add(inst)
         self._was_active = is_active
         if (inst.info.is_compare or inst.opcode == "G_ICMP") and len(self._distances) < _MOST_DISTANCES:
