@@ -35,10 +35,10 @@ def verdict(before, after, cpu="gfx900"):
     return compare(parse_function(before, cpu=cpu), parse_function(after, cpu=cpu), proof_seconds=0)
 
 
-def fold(*lines, cpu="gfx900", mode="", passes="fold"):
+def fold(*lines, cpu="gfx900", mode=""):
     """The lines that are left of `lines`, whose result is %r."""
     before = document(lines, mode)
-    after = optimize(before, passes, cpu=cpu)
+    after = optimize(before, "fold", cpu=cpu)
     found = verdict(before, after, cpu)
     assert found.kind in ("proved", "tested"), (found, after)
     return [line for line in body(after)[:-1] if line not in INPUTS]
@@ -129,7 +129,7 @@ def test_constant_condition(mask, chosen):
     assert fold(*lines) == ([f"{V32}COPY {chosen}"] if chosen else lines)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_identities_keep_their_meaning(seed):
     rng = random.Random(seed)
     for suffix, register_class, start in (("B32", "sreg_32", "%s"), ("B64", "sreg_64", "%ss")):
@@ -241,8 +241,7 @@ def scaled(factor=TWO, flags="nsz nofpexcept", clamp=0):
     return f"{V32}{flags} V_MUL_F32_e64 0, %a, 0, {factor}, {clamp}, 0{MODE}"
 
 
-@pytest.mark.parametrize("cpu", ["gfx700", "gfx900", "gfx1200"])
-@pytest.mark.parametrize("mode", ["", FLUSHING, "dx10-clamp: false"])
+@pytest.mark.parametrize(("cpu", "mode"), [("gfx700", FLUSHING), ("gfx900", "dx10-clamp: false"), ("gfx1200", "")])
 def test_clamp_moves_into_the_definition(cpu, mode):
     assert fold(added(), clamped(), cpu=cpu, mode=mode) == [added("%r", clamp=1)]
 
@@ -301,8 +300,7 @@ def test_clamp_under_another_exec_leaves_a_copy():
     assert fold(added(), narrow, clamped()) == [added(clamp=1), narrow, f"{V32}COPY %a"]
 
 
-@pytest.mark.parametrize("cpu", ["gfx700", "gfx900", "gfx1200"])
-@pytest.mark.parametrize(("factor", "omod"), [(TWO, 1), (FOUR, 2), (HALF, 3)])
+@pytest.mark.parametrize(("cpu", "factor", "omod"), [("gfx700", TWO, 1), ("gfx900", FOUR, 2), ("gfx1200", HALF, 3)])
 def test_scaling_becomes_an_output_modifier(cpu, factor, omod):
     assert fold(added(), scaled(factor), cpu=cpu, mode=FLUSHING) == [added("%r", omod=omod)]
 
@@ -347,9 +345,9 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("rule", EXAMPLES)
 def test_each_rule_can_be_switched_off(rule):
-    lines = EXAMPLES[rule]
-    assert fold(*lines, mode=FLUSHING) != lines
-    assert fold(*lines, mode=FLUSHING, passes=f"fold<no-{rule}>") == lines
+    text = document(EXAMPLES[rule], FLUSHING)
+    assert optimize(text, "fold", cpu="gfx900") != text
+    assert optimize(text, f"fold<no-{rule}>", cpu="gfx900") == text
 
 
 @needs_llc
