@@ -30,8 +30,6 @@ class Survey(NamedTuple):
     """Of a function in which values may be moved to AGPRs."""
 
     from_accumulators: set[str]  # the VGPRs that copies and PHIs fill from AGPRs
-    copied_out: set[str]  # those of them that take no PHI to get there
-    to_accumulators: set[str]  # the registers from which copies, PHIs and tuples lead to AGPRs
     last_phis: dict[Block, Instruction]
 
 
@@ -91,8 +89,6 @@ def accumulator_phi(folder: Folder, inst: Instruction) -> bool:
         return False
     wanted = _accumulator_class(folder, result)
     if wanted is None or any(value.undef or not value.is_virtual for value, _ in inst.incoming):
-        return False
-    if not _pays_to_merge(folder, survey, inst):
         return False
     merged = folder.registers.new(wanted)
     operands: list[Operand] = [Reg(merged, is_def=True)]
@@ -206,45 +202,22 @@ def _follow_accumulators(folder: Folder) -> Survey | None:
         return None
     accumulators = [name for name in classes if classes[name] in wanted]
     return Survey(
-        _filled_from(folder, accumulators, ("COPY", READ, "PHI")),
-        _filled_from(folder, accumulators, ("COPY", READ)),
-        _leading_to(folder, accumulators),
+        _filled_from(folder, accumulators),
         {block: phis[-1] for block in folder.function.blocks if (phis := block.phis)},
     )
 
 
-def _filled_from(folder: Folder, sources: list[str], opcodes: tuple[str, ...]) -> set[str]:
+def _filled_from(folder: Folder, sources: list[str]) -> set[str]:
     pending = list(sources)
     reached: set[str] = set()
     while pending:
         for user in folder.registers.uses(pending.pop()):
-            if user.opcode in opcodes and not user.info.is_opaque:
+            if user.opcode in ("COPY", READ, "PHI") and not user.info.is_opaque:
                 result = user.reg(0)
                 if result.is_virtual and result.name not in reached and _files(folder, result) == VECTOR:
                     reached.add(result.name)
                     pending.append(result.name)
     return reached
-
-
-def _leading_to(folder: Folder, targets: list[str]) -> set[str]:
-    pending, reached = list(targets), set(targets)
-    while pending:
-        definition = folder.registers.definition(pending.pop())
-        if definition is not None and definition.opcode in ("COPY", WRITE, "PHI", "REG_SEQUENCE"):
-            sources = {use.name for use in definition.uses if use.is_virtual} - reached
-            reached |= sources
-            pending += sources
-    return reached
-
-
-def _pays_to_merge(folder: Folder, survey: Survey, phi: Instruction) -> bool:
-    """Past a loop's exit, a value that was in a VGPR all along would make a round trip of its own."""
-    values = [value for value, _ in phi.incoming]
-    if phi.reg(0).name in survey.to_accumulators or any(value.name in survey.copied_out for value in values):
-        return True
-    return all(
-        value.name in survey.from_accumulators or _inline_word(folder, value, phi) is not None for value in values
-    )
 
 
 def _reading(folder: Folder, register: Reg) -> Instruction | None:
@@ -287,9 +260,9 @@ def _twin(folder: Folder, reading: Instruction, wanted: str) -> str:
     definition = folder.registers.definition(source.name)
     if definition is not None and definition.is_phi and definition.block is reading.block and not source.sub:
         return source.name
-    if beside is not None and beside.opcode == "COPY" and beside.operands[1:] == (source,):
-        if folder.registers.classes.get(beside.reg(0).name) == wanted:
-            return beside.reg(0).name
+    is_same_copy = beside is not None and beside.opcode == "COPY" and beside.operands[1:] == (source,)
+    if beside is not None and is_same_copy and folder.registers.classes.get(beside.reg(0).name) == wanted:
+        return beside.reg(0).name
     name = folder.registers.new(wanted)
     Builder.after(reading).emit("COPY", Reg(name, is_def=True), source)
     return name
