@@ -14,6 +14,7 @@ from mirtool.targets.amdgpu.constants import OperandType, is_inline, signed
 from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.legality import VECTOR, class_for_slot, register_files
 
+from .lanes import reads_other_lanes
 from .registry import fact, rule
 from .state import Folder, is_plain
 from .values import Constant
@@ -248,6 +249,9 @@ def _in_accumulator(folder: Folder, value: Reg, wanted: str, block: Block, befor
     definition = folder.registers.definition(value.name)
     constant = _inline_word(folder, value, definition) if definition else None
     if constant is None:
+        # Beside the definition, the copies for several PHIs can later be merged into one.
+        if definition and not (definition.is_phi or definition.in_bundle or reads_other_lanes(definition)):
+            here = here if definition.info.is_terminator else Builder.after(definition)
         here.emit("COPY", Reg(name, is_def=True), value.as_use())
     else:
         here.emit(WRITE, Reg(name, is_def=True), constant)
