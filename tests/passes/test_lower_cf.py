@@ -202,3 +202,10 @@ def test_random_regions_run_with_the_right_lanes(cpu, lanes, options):
         assert lanes_at_marks(lowered, program, cpu) == program.marks, seed
         if not options:
             assert lanes_at_marks(function_text(program.lines), program, cpu) == program.marks, seed
+
+
+def test_a_kill_is_refused_while_vectors_are_still_copied_to_scalars():
+    copies = ["%v:vgpr_32 = COPY $vgpr0", "%s:sgpr_32 = COPY %v"]
+    kill = "SI_KILL_I1_PSEUDO %c, 0, implicit-def $exec, implicit-def $scc, implicit $exec"
+    with pytest.raises(MirError, match="vector to a scalar"):
+        lower(*copies, COMPARE, kill, "S_ENDPGM 0")

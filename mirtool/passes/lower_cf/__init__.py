@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from mirtool.ir import Function, Property
 
 from ..base import Log, Pass
+from ..leave_ssa import leave_ssa
 from .context import Lowering
 from .indirect import INDIRECT, lower_indirect
 from .kills import KILLS, end_blocks_at_kills, lower_kills
@@ -55,3 +56,5 @@ class LowerCf(Pass):
                 remove_branches_to_next(lowering)
         if kills:  # last, because the steps above look for them
             lower_kills(lowering, kills)
+        if (kills or indirect) and function.header.flag(Property.SSA.value) is not False and function.ssa_violation():
+            leave_ssa(function)  # their masks and results are written more than once
