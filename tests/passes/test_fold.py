@@ -57,7 +57,7 @@ USES = {
         ("int16", "gfx900", ONE_F16, False),
         ("high half", "gfx900", 7, False),
         ("packed", "gfx900", 0, True),
-        ("packed", "gfx1030", 7, False),
+        ("packed", "gfx1030", 7, True),
         ("fp64", "gfx900", ONE_F64, True),
         ("fp64", "gfx900", ONE_F32, False),
         ("fp64", "gfx1030", 0x4059 << 48, True),

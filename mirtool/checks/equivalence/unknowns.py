@@ -18,6 +18,7 @@ from mirtool.semantics.value import Value
 DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give
 _HASH_BITS = 64
 _SWAPPED = {"src0": "src1", "src1": "src0"}
+_SETREG_IMMEDIATE = "S_SETREG_IMM32"  # S_SETREG with its source in the instruction
 _NO_INPUT = (ir.BlockRef, ir.RegisterMask, ir.MetadataRef, ir.MetadataNode, ir.LiveOut)
 
 
@@ -58,6 +59,8 @@ def application(state: State, inst: Instruction) -> Application:
 
 def _canonical_form(inst: Instruction) -> tuple[str, bool, bool]:
     """The name; whether it takes the first two sources the other way round; whether their order is free."""
+    if inst.opcode.startswith(_SETREG_IMMEDIATE):
+        return inst.opcode.replace("_IMM32", ""), False, False
     info = inst.block.function.machine.opcode(inst.info.related.get("e64", "")) or inst.info
     commuted = info.related.get("commuted", info.name)
     if commuted != info.name:
@@ -89,6 +92,8 @@ def _value(state: State, inst: Instruction, position: int) -> Value | None:
         if operand.name == ir.NO_REGISTER:
             return None
         return state.read(operand, state.width(operand, DEFAULT_BITS))
+    if position == 0 and inst.opcode.startswith(_SETREG_IMMEDIATE):
+        return state.read(operand, 32)
     found = state.machine.registers.register_class(spec.register_class) if spec and spec.register_class else None
     if isinstance(operand, ir.Imm) and found is None and (inst.info.index or _reads_flags(inst)):
         return None

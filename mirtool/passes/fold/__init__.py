@@ -10,6 +10,7 @@ from . import (
     accumulators,
     addresses,
     arithmetic,
+    carries,
     copies,
     forms,
     high_bits,
@@ -17,6 +18,7 @@ from . import (
     lane_reads,
     m0,
     modifiers,
+    packed,
     sequences,
 )
 from .driver import fold_function
@@ -28,9 +30,11 @@ FAMILIES = (
     copies,
     forms,
     arithmetic,
+    carries,
     high_bits,
     m0,
     modifiers,
+    packed,
     accumulators,
     addresses,
     lane_reads,

@@ -31,6 +31,24 @@ def operands_problem(function: Function, info: Opcode, operands: Sequence[Operan
     return sharing_problem(function, info, operands)
 
 
+def draft_fits(function: Function, info: Opcode, operands: Sequence[Operand]) -> bool:
+    """Whether the opcode takes these sources as they are, with no register class narrowed."""
+    machine, encoding = function.machine, encoding_of(function.machine, info)
+    for position in encoding.sources:
+        operand, slot = operands[position], encoding.slots[position]
+        if isinstance(operand, Reg) and operand.is_virtual:
+            current = function.registers.classes[operand.name]
+            if class_for_slot(machine, current, operand.sub, slot.register_class) != current:
+                return False
+        elif isinstance(operand, Reg):
+            wanted = machine.registers.register_class(slot.register_class) if slot.register_class else None
+            if wanted is None or not wanted.contains(operand.name):
+                return False
+        elif not (isinstance(operand, Imm) or slot.takes_literal):
+            return False
+    return operands_problem(function, info, operands) is None
+
+
 def takes_constant(machine: Machine, slot: Slot, value: int) -> bool:
     """Whether the operand may be `value`, the other operands aside."""
     if slot.type is None:

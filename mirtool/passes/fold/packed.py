@@ -1,0 +1,204 @@
+"""Constants for packed and bfloat operands, and for the other operands of packed instructions.
+
+A packed 16-bit operand reads a constant as 32 bits: an inline integer with its sign extended, an inline float in the
+low half (or, in an integer operation, as a single), and a literal as it is. `op_sel` then picks a half for each
+element. A packed 32-bit operand gets a constant in its low element only.
+"""
+
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from mirtool.ir import Imm, Instruction, Reg
+from mirtool.machine import Machine, Opcode
+from mirtool.targets.amdgpu.constants import OperandType, is_inline, signed
+from mirtool.targets.amdgpu.encoding import Slot, encoding_of
+from mirtool.targets.amdgpu.legality import operands_problem
+
+from .immediates import MATRIX_TRAITS, REMEMBERED_CONSTANTS, SELECTING_ENCODINGS
+from .registry import rule
+from .state import Folder, is_plain
+
+PACKED = r"IsPacked|IsDOT|V_\w*BF16\w*"
+NEG, NEG_HI, OP_SEL, OP_SEL_HI = 1, 2, 4, 8  # a source's modifiers
+HALF, WORD = 16, 32
+OPPOSITE = {
+    "V_PK_ADD_U16": "V_PK_SUB_U16",
+    "V_PK_SUB_U16": "V_PK_ADD_U16",
+    "V_PK_ADD_I16": "V_PK_SUB_I16",
+    "V_PK_SUB_I16": "V_PK_ADD_I16",
+}
+
+
+class Elements(NamedTuple):
+    """What a source gives to the low and the high half of the result, after its modifiers."""
+
+    low: int
+    high: int
+
+
+class Spelling(NamedTuple):
+    value: int
+    modifiers: int | None = None  # None leaves them as they are
+
+
+@rule(PACKED)
+def packed_inline(folder: Folder, inst: Instruction) -> bool:
+    """An inline constant, with the `op_sel` and `neg` that make both elements of it."""
+    for position, slot, type in _constant_sources(folder, inst):
+        if not slot.takes_inline:
+            continue
+        if _selects_elements(inst.info, type):
+            elements = _elements(folder, inst, position, slot, type)
+            spelling = elements and _inline_spelling(folder.machine, type, elements)
+        else:
+            spelling = _whole(folder, inst, position, slot, type)
+            if type.bits == HALF or (spelling and not is_inline(folder.machine, spelling.value, type)):
+                continue  # GPUs disagree on which halves of these an inline constant fills
+        if spelling and _put(folder, inst, inst.opcode, position, slot, spelling):
+            return True
+    return False
+
+
+@rule("|".join(OPPOSITE))
+def packed_opposite(folder: Folder, inst: Instruction) -> bool:
+    """Adding -64 is subtracting 64, which is inline, unless the result saturates."""
+    opposite = OPPOSITE[inst.opcode]
+    if inst.named("clamp") != Imm(0) or not folder.machine.supports(opposite):
+        return False
+    for position, slot, type in _constant_sources(folder, inst):
+        elements = _elements(folder, inst, position, slot, type)
+        if elements and position == inst.info.index["src1"]:
+            negated = Elements(*(-element % (1 << HALF) for element in elements))
+            spelling = _inline_spelling(folder.machine, type, negated)
+            return spelling is not None and _put(folder, inst, opposite, position, slot, spelling)
+    return False
+
+
+@rule(PACKED)
+def packed_literal(folder: Folder, inst: Instruction) -> bool:
+    for position, slot, type in _constant_sources(folder, inst):
+        if not slot.takes_literal:
+            continue
+        spelling = None
+        if type.bits == HALF or not type.is_packed:
+            spelling = _whole(folder, inst, position, slot, type)
+        elif _selects_elements(inst.info, type):
+            elements = _elements(folder, inst, position, slot, type)
+            spelling = elements and _splat_spelling(type, elements, elements.low)
+        # The assembler writes a value inline whenever it can, and it may then mean something else.
+        is_literal = spelling is not None and not is_inline(folder.machine, spelling.value, type)
+        if spelling and is_literal and _put(folder, inst, inst.opcode, position, slot, spelling):
+            return True
+    return False
+
+
+def _constant_sources(folder: Folder, inst: Instruction) -> Iterator[tuple[int, Slot, OperandType]]:
+    for position, slot, type in _sources(folder.machine, inst.info):
+        operand = inst.operands[position]
+        if isinstance(operand, Reg) and operand.name in folder.known and is_plain(inst):
+            yield position, slot, type
+
+
+@cache
+def _sources(machine: Machine, info: Opcode) -> tuple[tuple[int, Slot, OperandType], ...]:
+    """The sources that these rules look after. The type of a mixed operation's source depends on its modifiers."""
+    if (
+        not info.traits.isdisjoint(MATRIX_TRAITS | SELECTING_ENCODINGS)
+        or "VALU" not in info.traits
+        or "_MIX" in info.name
+    ):
+        return ()
+    encoding = encoding_of(machine, info)
+    return tuple(
+        (position, slot, slot.type)
+        for position in encoding.sources
+        if (slot := encoding.slots[position]).type and info.operands[position].tied_to is None
+        if slot.type.is_packed or slot.type.element == "bf" or "VOP3P" in info.traits
+    )
+
+
+def _selects_elements(info: Opcode, type: OperandType) -> bool:
+    """Dot products ignore `op_sel` on some GPUs, and an inline bfloat lies in the high half on some."""
+    return type.is_packed and type.element != "bf" and "VOP3P" in info.traits and "IsDOT" not in info.traits
+
+
+def _whole(folder: Folder, inst: Instruction, position: int, slot: Slot, type: OperandType) -> Spelling | None:
+    """The register's value, for an operand of at most 32 bits that keeps its modifiers."""
+    constant = folder.constant(inst.operands[position], inst)
+    bits = type.bits * (2 if type.is_packed else 1)
+    modifiers = Imm(0) if slot.modifiers is None else inst.operands[slot.modifiers]
+    if constant is None or not bits <= constant.bits <= WORD or not isinstance(modifiers, Imm):
+        return None
+    if bits == HALF and modifiers.value & OP_SEL:
+        return None
+    return Spelling(signed(constant.value, bits))
+
+
+def _elements(folder: Folder, inst: Instruction, position: int, slot: Slot, type: OperandType) -> Elements | None:
+    modifiers = None if slot.modifiers is None else inst.operands[slot.modifiers]
+    allowed = OP_SEL | OP_SEL_HI | (NEG | NEG_HI if type.element == "fp" else 0)
+    if not isinstance(modifiers, Imm) or modifiers.value & ~allowed:
+        return None
+    found = []
+    for select, negate in ((OP_SEL, NEG), (OP_SEL_HI, NEG_HI)):
+        element = _element(folder, inst, inst.reg(position), type.bits, bool(modifiers.value & select))
+        if element is None:
+            return None
+        found.append(element ^ _sign(type) if modifiers.value & negate else element)
+    return Elements(*found)
+
+
+def _element(folder: Folder, inst: Instruction, register: Reg, bits: int, is_high: bool) -> int | None:
+    """One half of a register. The other half of a pair need not be known."""
+    if bits == HALF:
+        constant = folder.constant(register, inst)
+        half = constant and constant.part(HALF * is_high, HALF)
+    else:
+        word = "sub1" if is_high else "sub0"
+        sub = folder.machine.registers.compose(register.sub, word) if register.sub else word
+        half = folder.constant(register._replace(sub=sub), inst) if sub else None
+    return half.value if half else None
+
+
+@lru_cache(REMEMBERED_CONSTANTS)
+def _inline_spelling(machine: Machine, type: OperandType, elements: Elements) -> Spelling | None:
+    low, high = elements
+    spellings = [_splat_spelling(type, elements, low)]
+    if type.bits == HALF:
+        spellings += [
+            Spelling(signed(high << HALF | low, WORD), OP_SEL_HI),
+            Spelling(signed(low << HALF | high, WORD), OP_SEL),
+        ]
+        if low == high:
+            spellings += [Spelling(low, 0), Spelling(signed(low << HALF, WORD), OP_SEL | OP_SEL_HI)]
+    if type.element == "fp":
+        spellings.append(_splat_spelling(type, elements, low ^ _sign(type)))
+    return next((found for found in spellings if found and is_inline(machine, found.value, type)), None)
+
+
+def _splat_spelling(type: OperandType, elements: Elements, value: int) -> Spelling | None:
+    """Both elements from the constant's low half, which is `value`."""
+    modifiers = 0
+    for element, negate in zip(elements, (NEG, NEG_HI), strict=True):
+        if type.element == "fp" and element == value ^ _sign(type):
+            modifiers |= negate
+        elif element != value:
+            return None
+    return Spelling(signed(value, type.bits), modifiers)
+
+
+def _put(folder: Folder, inst: Instruction, opcode: str, position: int, slot: Slot, spelling: Spelling) -> bool:
+    operands = list(inst.operands)
+    operands[position] = Imm(spelling.value)
+    if slot.modifiers is not None and spelling.modifiers is not None:
+        operands[slot.modifiers] = Imm(spelling.modifiers)
+    if operands_problem(folder.function, inst.info, operands):
+        return False
+    folder.released[inst.reg(position).name] = None
+    inst.rewrite(opcode, operands)
+    return True
+
+
+def _sign(type: OperandType) -> int:
+    return 1 << (type.bits - 1)
