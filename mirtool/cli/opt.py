@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import click
 
 from mirtool.pipeline.files import FileRun
-from mirtool.pipeline.registry import parse_passes
+from mirtool.pipeline.registry import load_passes, parse_passes
 from mirtool.pipeline.runner import Pipeline, Step
 from mirtool.targets.selection import TargetFlags
 
@@ -23,6 +23,7 @@ from .terminal import show_diff, show_table
 @click.command(epilog="Example: mirtool opt kernel.mir --passes=fold,lower-cf -o out.mir")
 @options.files_argument
 @click.option("--passes", "-passes", default="", metavar="A,B<OPTION>", help="The passes to run, in order.")
+@options.load_option
 @options.output_option
 @options.in_place_option
 @options.function_option
@@ -37,6 +38,7 @@ from .terminal import show_diff, show_table
 def command(
     files: tuple[str, ...],
     passes: str,
+    load: tuple[str, ...],
     output: str | None,
     in_place: bool,
     patterns: tuple[str, ...],
@@ -52,7 +54,9 @@ def command(
     """Run passes on MIR files. What no pass touches is written back byte for byte."""
     files = files or (STANDARD_STREAM,)
     options.check_destination(files, output, in_place)
-    pipeline = Pipeline(parse_passes(passes), keep_each=diff_each, verify_each=verify_each, equiv=equiv)
+    pipeline = Pipeline(
+        parse_passes(passes, load_passes(load)), keep_each=diff_each, verify_each=verify_each, equiv=equiv
+    )
     rewritten = rewrite_files(files, pipeline, target if pipeline.passes or verify_each else None, patterns, jobs)
     for source, run in rewritten:
         if in_place or output is not None or not (diff or diff_each):

@@ -22,6 +22,9 @@ function_option = click.option(
 )
 output_option = click.option("-o", "--output", type=INPUT_PATH, metavar="OUT", help="Write the result to this file.")
 in_place_option = click.option("-i", "--in-place", is_flag=True, help="Replace each input file with its result.")
+load_option = click.option(
+    "--load", multiple=True, type=click.Path(readable=False), metavar="FILE.py", help="Add the passes in a Python file."
+)
 jobs_option = click.option(
     "-j",
     "--jobs",

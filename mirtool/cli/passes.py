@@ -6,23 +6,32 @@ import textwrap
 
 import click
 
-from mirtool.pipeline.registry import LLVM_NAMES, option_defaults, pass_class, pass_names
+from mirtool.errors import MirError
+from mirtool.pipeline.registry import LLVM_NAMES, load_passes, option_defaults, pass_class, pass_names, user_pass_names
 from mirtool.targets.selection import TargetFlags
 
 from . import options
+from .messages import report
 
 
 @click.command(epilog="Example: mirtool passes")
+@options.load_option
 @options.target_options
-def command(target: TargetFlags) -> None:
+def command(load: tuple[str, ...], target: TargetFlags) -> None:
     """List every pass, with its targets and options."""
-    for name in pass_names():
-        kind = pass_class(name)
-        click.echo(f"{name:<15} {(kind.__doc__ or '').strip().splitlines()[0]}")
+    loaded = load_passes(load)
+    for name in [*pass_names(), *user_pass_names(loaded)]:
+        try:
+            kind = pass_class(name, loaded)
+        except MirError as error:  # one broken package must not hide the other passes
+            report("warning", error.message)
+            continue
+        summary = (kind.__doc__ or "").strip().partition("\n")[0]
+        click.echo(f"{name:<15} {summary}".rstrip())
         details = {
             "targets": kind.targets or ["any"],
             "LLVM's name": [alias for alias, ours in LLVM_NAMES.items() if ours == name],
-            "options": [f"{option}={str(default).lower()}" for option, default in option_defaults(kind).items()]
+            "options": [f"{option}={_spelt(default)}" for option, default in option_defaults(kind).items()]
             + [f"no-{rule}" for rule in kind.rules],
         }
         for title, words in details.items():
@@ -33,3 +42,7 @@ def command(target: TargetFlags) -> None:
                         line, 100, initial_indent=" " * 16, subsequent_indent=" " * 18, break_on_hyphens=False
                     )
                 )
+
+
+def _spelt(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

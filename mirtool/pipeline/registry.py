@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -30,15 +32,53 @@ PROVIDERS = {Property.NO_PHIS: "phi-elim"}
 _ITEM = re.compile(r"\s*(?P<name>[^\s,<>]+)\s*(?:<(?P<options>[^<>]*)>)?\s*(?:,|\Z)")
 
 
+Loaded = Mapping[str, type[Pass]]
+"""The passes of one run's `--load` files, by name."""
+
+
 def pass_names() -> list[str]:
+    """The built-in passes."""
     return list(_BUILT_IN)
 
 
-def pass_class(name: str) -> type[Pass]:
+def is_built_in(kind: type[Pass]) -> bool:
+    return kind.__module__.startswith("mirtool.")
+
+
+def load_passes(paths: Iterable[str]) -> Loaded:
+    """Nothing is registered: only who is handed the result knows these passes."""
+    loaded: dict[str, type[Pass]] = {}
+    for path in {os.path.realpath(path): path for path in paths}.values():
+        from .plugins import passes_in_file
+
+        for kind in passes_in_file(path):
+            if kind.name in (*_BUILT_IN, *LLVM_NAMES, *loaded):
+                raise MirError(f"cannot load {path}: there is already a pass named '{kind.name}'")
+            loaded[kind.name] = kind
+    return loaded
+
+
+def user_pass_names(loaded: Loaded) -> list[str]:
+    """The loaded and the installed passes. This reads every package's metadata, which is slow."""
+    from .plugins import installed_names
+
+    return [*loaded, *(name for name in installed_names() if name not in (*_BUILT_IN, *LLVM_NAMES, *loaded))]
+
+
+def _user_pass(name: str, loaded: Loaded) -> type[Pass]:
+    from .plugins import installed_pass
+
+    kind = loaded.get(name) or installed_pass(name)
+    if kind is None:
+        known = [*pass_names(), *LLVM_NAMES, *user_pass_names(loaded)]
+        raise MirError(f"unknown pass '{name}'{suggestion(name, known) or '; `mirtool passes` lists them'}")
+    return kind
+
+
+def pass_class(name: str, loaded: Loaded | None = None) -> type[Pass]:
     path = _BUILT_IN.get(LLVM_NAMES.get(name, name))
     if path is None:
-        hint = suggestion(name, [*pass_names(), *LLVM_NAMES]) or "; `mirtool passes` lists them"
-        raise MirError(f"unknown pass '{name}'{hint}")
+        return _user_pass(name, loaded or {})
     module, _, attribute = path.rpartition(".")
     found: type[Pass] = getattr(import_module(f"mirtool.passes.{module}"), attribute)
     return found
@@ -50,14 +90,14 @@ def option_defaults(kind: type[Pass]) -> dict[str, Any]:
     return {field.name.replace("_", "-"): field.default for field in fields}
 
 
-def parse_passes(text: str) -> tuple[Pass, ...]:
+def parse_passes(text: str, loaded: Loaded | None = None) -> tuple[Pass, ...]:
     """`fold<no-commute>,tail-dup<size=4;no-rule>` as configured passes."""
     passes, position = [], 0
     while text[position:].strip():
         item = _ITEM.match(text, position)
         if item is None:
             raise MirError(f"cannot read the pass list at '{text[position:]}'; write it as a,b<option=value>")
-        passes.append(_configured(pass_class(item["name"]), re.findall(r"[^\s;,]+", item["options"] or "")))
+        passes.append(_configured(pass_class(item["name"], loaded), re.findall(r"[^\s;,]+", item["options"] or "")))
         position = item.end()
     return tuple(passes)
 
@@ -78,7 +118,13 @@ def _configured(kind: type[Pass], options: list[str]) -> Pass:
         else:
             known = [*defaults, *(f"no-{rule}" for rule in kind.rules)]
             raise MirError(f"pass '{kind.name}' has no option '{key}'{suggestion(key, known)}")
-    return kind(frozenset(disabled), **{key.replace("-", "_"): value for key, value in values.items()})
+    arguments = {key.replace("-", "_"): value for key, value in values.items()}
+    if is_built_in(kind):
+        return kind(frozenset(disabled), **arguments)
+    from .user_code import running_user_code
+
+    with running_user_code(f"pass '{kind.name}' could not be set up", kind.__module__):
+        return kind(frozenset(disabled), **arguments)
 
 
 def _converted(value: str, wanted: type, place: str) -> Any:

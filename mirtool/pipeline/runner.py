@@ -13,7 +13,7 @@ from mirtool.machine import Machine
 from mirtool.passes.base import Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
 
-from .registry import PROVIDERS, pass_class
+from .registry import PROVIDERS, is_built_in, pass_class
 from .supervision import CheckFailedError, FormCheck, check_meaning
 
 _DESCRIPTIONS = {
@@ -76,7 +76,7 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
             for running in _with_prerequisites(wanted, function, outcome):
                 step = Step(running.name, position, is_prerequisite=running is not wanted)
                 outcome.steps.append(step)
-                _run_pass(running, function, step, outcome)
+                _run_pass(running, task.document, function, step, outcome)
                 if form is not None:
                     print_function(function)  # brings the header up to date
                     form.check(f"after {step.name}")
@@ -90,9 +90,14 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
     return outcome
 
 
-def _run_pass(running: Pass, function: Function, step: Step, outcome: Outcome) -> None:
+def _run_pass(running: Pass, document: Document, function: Function, step: Step, outcome: Outcome) -> None:
     log, start = Log(), perf_counter()
-    running.run(function, log)
+    if is_built_in(type(running)):
+        running.run(function, log)
+    else:
+        from .user_code import run_user_pass
+
+        run_user_pass(running, function, log, document)
     function.registers.release_debug_uses()
     step.seconds, step.counts = perf_counter() - start, dict(log.counts)
     outcome.notes += log.notes
