@@ -30,6 +30,7 @@ from .terminal import show_diff, show_table
 @options.jobs_option
 @click.option("--diff", is_flag=True, help="Print what changed instead of the result.")
 @click.option("--diff-each", is_flag=True, help="Print what each pass changed.")
+@click.option("--report", "page", type=options.INPUT_PATH, metavar="OUT.html", help="Show each pass on a web page.")
 @click.option("--stats", is_flag=True, help="Count the rewrites of each pass.")
 @click.option("--time-passes", is_flag=True, help="Time each pass.")
 @click.option("--verify-each", is_flag=True, help="Verify the input, and the result of each pass.")
@@ -45,6 +46,7 @@ def command(
     jobs: int | None,
     diff: bool,
     diff_each: bool,
+    page: str | None,
     stats: bool,
     time_passes: bool,
     verify_each: bool,
@@ -54,10 +56,17 @@ def command(
     """Run passes on MIR files. What no pass touches is written back byte for byte."""
     files = files or (STANDARD_STREAM,)
     options.check_destination(files, output, in_place)
+    write_page = None
+    if page is not None:
+        from .reporting import report_writer
+
+        write_page = report_writer(page, [*files, *load, output])
+    keep_each = diff_each or page is not None
     pipeline = Pipeline(
-        parse_passes(passes, load_passes(load)), keep_each=diff_each, verify_each=verify_each, equiv=equiv
+        parse_passes(passes, load_passes(load)), keep_each=keep_each, verify_each=verify_each, equiv=equiv
     )
-    rewritten = rewrite_files(files, pipeline, target if pipeline.passes or verify_each else None, patterns, jobs)
+    needed_target = target if pipeline.passes or verify_each else None
+    rewritten = rewrite_files(files, pipeline, needed_target, patterns, jobs, write_page)
     for source, run in rewritten:
         if in_place or output is not None or not (diff or diff_each):
             write_rewritten(source, "".join(run.pieces()), output, in_place)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -19,9 +19,14 @@ Rewritten = list[tuple[Source, FileRun]]
 
 
 def rewrite_files(
-    paths: Sequence[str], pipeline: Pipeline, target: TargetFlags | None, patterns: Sequence[str], jobs: int | None
+    paths: Sequence[str],
+    pipeline: Pipeline,
+    target: TargetFlags | None,
+    patterns: Sequence[str],
+    jobs: int | None,
+    observer: Callable[[Rewritten], None] | None = None,
 ) -> Rewritten:
-    """Reports the first error of each file and exits if there is any."""
+    """Reports the first error of each file and exits if there is any. `observer` also sees runs that fail a check."""
     sources, modules = _read_all(paths)
     require_matches(modules, patterns)
     runs = [FileRun(module, select_tasks(module, target, patterns)) for module in modules]
@@ -30,6 +35,8 @@ def rewrite_files(
     run_files(pipeline, runs, jobs, with_progress)
     rewritten = list(zip(sources, runs, strict=True))
     _stop_on([SourceError(source.name, source.text, run.error) for source, run in rewritten if run.error])
+    if observer is not None:
+        observer(rewritten)
     findings = [SourceError(source.name, source.text, found) for source, run in rewritten for found in run.findings]
     _stop_on(findings, FOUND_SOMETHING)
     for source, run in rewritten:

@@ -1,0 +1,81 @@
+"""Puts a run's data into the page as JSON. The script draws one function at a time, so a large run opens quickly."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+from itertools import pairwise
+from string import Template
+from textwrap import dedent
+
+from mirtool.pipeline.files import FileRun
+from mirtool.pipeline.runner import Outcome, Step
+from mirtool.syntax import Document
+
+from .alignment import Row, align
+
+_AS_BEFORE = 0  # stands for a cell that equals the one to its left
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def html_report(runs: Sequence[tuple[str, FileRun]]) -> str:
+    """The page for some named files. Their pipeline must have run with `keep_each`."""
+    data = [
+        {"name": name, "functions": [_function(task.document, run.outcomes[task.document.name]) for task in run.tasks]}
+        for name, run in runs
+    ]
+    page = Template(_resource("page.html"))
+    return page.substitute(style=_resource("page.css"), script=_resource("page.js"), data=_script_safe_json(data))
+
+
+def _resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _script_safe_json(data: object) -> str:
+    """Without a `<`, no text can end the script element. A byte that is not UTF-8 is spelt as in C."""
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", r"\u003c")
+    text = _STRAY_BYTE.sub(lambda byte: rf"\\x{ord(byte[0]) & 0xFF:02x}", text)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _function(document: Document, outcome: Outcome) -> dict[str, object]:
+    steps = [step for step in outcome.steps if step.text is not None]
+    versions = [document, *(replace(document, text=step.text) for step in steps if step.text is not None)]
+    sections = [version.sections() for version in versions]
+    body = align([_lines(section.body) for section in sections])
+    header = align([_lines(section.header.text) for section in sections])
+    header = [row for row in header if len(set(row)) > 1]
+    return {
+        "name": document.name,
+        "passes": [_pass(step, outcome, [*body, *header], column) for column, step in enumerate(steps, start=1)],
+        "body": [_packed(row) for row in body],
+        "header": [_packed(row) for row in header],
+        "errors": [finding.message for finding in outcome.findings],
+        "notes": list(dict.fromkeys(note.message for note in outcome.notes if note.line)),
+    }
+
+
+def _pass(step: Step, outcome: Outcome, rows: list[Row], column: int) -> dict[str, object]:
+    # The verifier stops a step before its text is kept, so a failed step that has a text failed `--equiv`.
+    differs = bool(outcome.findings) and step is outcome.steps[-1]
+    return {
+        "name": step.name,
+        "prerequisite": step.is_prerequisite,
+        "changed": any(row[column - 1] != row[column] for row in rows),
+        "rules": sorted((rule, count) for rule, count in step.counts.items() if count),
+        "verdict": "differs" if differs else step.verdict,
+    }
+
+
+def _lines(text: str) -> list[str]:
+    """Blank lines are left out: they would pair up with each other across blocks."""
+    trimmed = "\n".join(line.rstrip() for line in text.split("\n"))
+    return [line for line in dedent(trimmed).split("\n") if line]
+
+
+def _packed(row: Row) -> list[str | int | None]:
+    return [row[0], *(_AS_BEFORE if cell == left else cell for left, cell in pairwise(row))]
