@@ -2,25 +2,60 @@
 
 from __future__ import annotations
 
+import os.path
+
 import click
 
+from mirtool.pipeline.formatting import Formatting
 from mirtool.pipeline.runner import Pipeline
 from mirtool.targets.selection import TargetFlags
 
 from . import options
-from .rewriting import rewrite_files, write_rewritten
-from .streams import STANDARD_STREAM
+from .messages import FOUND_SOMETHING, printable
+from .rewriting import Rewritten, rewrite_files, write_rewritten
+from .streams import STANDARD_STREAM, write_standard_output
 
 
-@click.command(epilog="Example: mirtool fmt test.mir --in-place")
+@click.command(epilog="Example: mirtool fmt test.mir --simplify --renumber --in-place")
 @options.files_argument
 @options.output_option
 @options.in_place_option
+@click.option("--check", is_flag=True, help="Write nothing; list the files that would change, and exit 1 if any.")
+@click.option("--simplify", is_flag=True, help="Drop whatever has its default value or LLVM would infer.")
+@click.option("--renumber", is_flag=True, help="Number virtual registers and blocks from 0, in order.")
 @options.jobs_option
 @options.target_options
-def command(files: tuple[str, ...], output: str | None, in_place: bool, jobs: int | None, target: TargetFlags) -> None:
+def command(
+    files: tuple[str, ...],
+    output: str | None,
+    in_place: bool,
+    check: bool,
+    simplify: bool,
+    renumber: bool,
+    jobs: int | None,
+    target: TargetFlags,
+) -> None:
     """Print every instruction afresh, in LLVM's spelling. Comments stay."""
     files = files or (STANDARD_STREAM,)
+    if check and (in_place or output is not None):
+        raise click.UsageError("--check writes nothing, so it takes neither -o nor --in-place")
     options.check_destination(files, output, in_place)
-    for source, run in rewrite_files(files, Pipeline(afresh=True), None, (), jobs):
+    pipeline = Pipeline(formatting=Formatting(simplify, renumber))
+    rewritten = rewrite_files(files, pipeline, target if simplify else None, (), jobs)
+    if check:
+        _check(rewritten)
+        return
+    for source, run in rewritten:
         write_rewritten(source, "".join(run.pieces()), output, in_place)
+
+
+def _check(rewritten: Rewritten) -> None:
+    findings = []
+    for source, run in rewritten:
+        text = "".join(run.pieces())
+        if text != source.text:
+            line = os.path.commonprefix([text, source.text]).count("\n") + 1
+            findings.append(f"{printable(source.name)}:{line}: would be reformatted\n")
+    if findings:
+        write_standard_output("".join(findings))
+        raise click.exceptions.Exit(FOUND_SOMETHING)

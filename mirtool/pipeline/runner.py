@@ -13,6 +13,7 @@ from mirtool.machine import Machine
 from mirtool.passes.base import Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
 
+from .formatting import Formatting
 from .registry import PROVIDERS, is_built_in, pass_class
 from .supervision import CheckFailedError, FormCheck, check_meaning
 
@@ -31,7 +32,7 @@ class Pipeline:
     keep_each: bool = False  # keep the function's text after every pass
     verify_each: bool = False
     equiv: bool = False
-    afresh: bool = False  # print every line from the IR
+    formatting: Formatting | None = None  # in the place of passes
 
 
 class Task(NamedTuple):
@@ -68,6 +69,8 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
     """An error comes back in the outcome, so that it reaches the user in the file's order."""
     outcome = Outcome(task.document.text)
     try:
+        if pipeline.formatting is not None:
+            return Outcome(pipeline.formatting.apply(task.document, task.machine))
         function = read_function(*task)
         if pipeline.passes:
             _require_definitions(function)
@@ -82,7 +85,7 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
                     form.check(f"after {step.name}")
                 if pipeline.keep_each or pipeline.equiv:
                     _inspect(pipeline, task.document, function, step, outcome)
-        outcome.text = print_function(function, pipeline.afresh)
+        outcome.text = print_function(function)
     except MirError as error:
         outcome.error = error
     except CheckFailedError as failure:
