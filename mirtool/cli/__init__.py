@@ -9,7 +9,7 @@ from importlib import import_module
 
 import click
 
-from mirtool.errors import MirError
+from mirtool.errors import MirError, suggestion
 
 from .messages import BAD_INPUT, SourceError, report_error
 
@@ -22,6 +22,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
+            if not ctx.resilient_parsing and (hint := suggestion(cmd_name, _COMMANDS)):
+                ctx.fail(f"no such command '{cmd_name}'{hint}")
             return None
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
@@ -37,7 +39,11 @@ class _Commands(click.Group):
             ctx.exit(0)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Example: mirtool opt kernel.mir --passes=fold,lower-cf --diff",
+)
 @click.version_option(package_name="mirtool", prog_name="mirtool")
 def mirtool() -> None:
     """Optimize LLVM Machine IR text, without LLVM."""
@@ -46,6 +52,10 @@ def mirtool() -> None:
 def main() -> None:
     # The IR is a web of long-lived objects, which frequent collections would walk again and again.
     gc.set_threshold(500_000, 50, 50)
+    if "_MIRTOOL_COMPLETE" in os.environ:
+        from .shells import register_shells
+
+        register_shells()
     try:
         mirtool(prog_name="mirtool")
     finally:

@@ -22,7 +22,7 @@ from .terminal import show_diff, show_table
 
 @click.command(epilog="Example: mirtool opt kernel.mir --passes=fold,lower-cf -o out.mir")
 @options.files_argument
-@click.option("--passes", "-passes", default="", metavar="A,B<OPTION>", help="The passes to run, in order.")
+@options.passes_option
 @options.load_option
 @options.output_option
 @options.in_place_option

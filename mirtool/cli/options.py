@@ -10,6 +10,7 @@ import click
 
 from mirtool.targets.selection import TargetFlags
 
+from .completion import complete_cpus, complete_passes
 from .streams import STANDARD_STREAM
 
 Callback = Callable[..., None]
@@ -17,6 +18,14 @@ Callback = Callable[..., None]
 INPUT_PATH = click.Path(allow_dash=True, readable=False)  # reading it reports the errors
 
 files_argument = click.argument("files", nargs=-1, type=INPUT_PATH, metavar="[FILE]...")
+passes_option = click.option(
+    "--passes",
+    "-passes",
+    default="",
+    metavar="A,B<OPTION>",
+    shell_complete=complete_passes,
+    help="The passes to run, in order.",
+)
 function_option = click.option(
     "--function", "patterns", multiple=True, metavar="GLOB", help="Only the functions whose names match."
 )
@@ -40,7 +49,9 @@ def target_options(callback: Callback) -> Callback:
     @click.option(
         "--mtriple", "-mtriple", default="", metavar="TRIPLE", help="Target triple, such as amdgcn-amd-amdhsa."
     )
-    @click.option("--mcpu", "-mcpu", default="", metavar="CPU", help="Target CPU, such as gfx90a.")
+    @click.option(
+        "--mcpu", "-mcpu", default="", metavar="CPU", shell_complete=complete_cpus, help="Target CPU, such as gfx90a."
+    )
     @click.option("--mattr", "-mattr", multiple=True, metavar="+A,-B", help="Target features to add or remove.")
     @wraps(callback)
     def with_target(mtriple: str, mcpu: str, mattr: tuple[str, ...], **arguments: Any) -> None:
