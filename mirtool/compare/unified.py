@@ -42,7 +42,7 @@ def matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Matc
     """difflib alone is quadratic on a long function, so it only fills the gaps between lines that occur once."""
     matches = []
     old_start = new_start = 0
-    for old_end, new_end in [*_anchors(old, new), (len(old), len(new))]:
+    for old_end, new_end in [*unique_anchors(old, new), (len(old), len(new))]:
         if old_start < old_end and new_start < new_end:
             gap = SequenceMatcher(None, old[old_start:old_end], new[new_start:new_end])
             matches += [Match(old_start + a, new_start + b, size) for a, b, size in gap.get_matching_blocks() if size]
@@ -51,7 +51,7 @@ def matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Matc
     return matches[:-1]
 
 
-def _anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
+def unique_anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
     """The longest chain of lines that occur once on each side, in the same order."""
     old_counts, new_counts = Counter(old), Counter(new)
     places = {line: position for position, line in enumerate(new) if new_counts[line] == 1 == old_counts[line]}
