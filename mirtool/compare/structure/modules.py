@@ -1,0 +1,102 @@
+"""Compares two files: the embedded modules, then the functions of the same name."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import NamedTuple
+
+from mirtool.errors import MirError
+from mirtool.pipeline.files import default_jobs, select_tasks
+from mirtool.pipeline.runner import Task
+from mirtool.pipeline.workers import map_in_workers
+from mirtool.syntax import Module, read_function
+from mirtool.targets.selection import TargetFlags
+
+from .hunks import format_hunks
+from .lines import Line
+from .matching import differ_only_in_names, equal_lines, match
+from .outline import outline
+
+# A string, an IR comment, a YAML comment after the module, or spacing.
+_IR_TRIVIA = re.compile(r'("[^"]*")|;[^\n]*|^[ \t]*#(?!\d|dbg_)[^\n]*|(?<=\S)[ \t]{2,}|\t', re.M)
+_NO_FLAGS = TargetFlags()
+
+
+class UnreadableSideError(MirError):
+    """An error in the old file (side 0) or in the new one (side 1)."""
+
+    def __init__(self, side: int, error: MirError) -> None:
+        super().__init__(error.message, error.line, error.column)
+        self.side = side
+
+
+class _Failure(NamedTuple):
+    side: int
+    error: MirError
+
+
+def structural_diff(
+    old: Module,
+    new: Module,
+    old_name: str,
+    new_name: str,
+    *,
+    exact: bool = False,
+    target: TargetFlags = _NO_FLAGS,
+    jobs: int | None = 1,
+) -> str:
+    """The differences as unified-style text; "" if there are none.
+
+    With `exact`, registers and blocks must keep their names. With `jobs` None, large input uses every core.
+    """
+    before, after = ({task.document.name: task for task in select_tasks(module, target)} for module in (old, new))
+    pairs = [(before.get(name), after.get(name)) for name in {**before, **after}]
+    jobs = jobs or default_jobs([*before.values(), *after.values()])
+    hunks = [_embedded_diff(old, new)]
+    for result in map_in_workers(partial(_function_diff, exact), pairs, jobs):
+        if isinstance(result, _Failure):
+            raise UnreadableSideError(*result)
+        hunks.append(result)
+    return f"--- {old_name}\n+++ {new_name}\n{''.join(hunks)}" if any(hunks) else ""
+
+
+def _function_diff(exact: bool, tasks: tuple[Task | None, Task | None]) -> str | _Failure:
+    # llc drops the RUN line, so one file may be alone in naming the target.
+    named = [task.machine for task in tasks if task and task.machine.triple]
+    sides: list[list[Line]] = []
+    title = ""
+    for side, task in enumerate(tasks):
+        if task is None:
+            sides.append([])
+            continue
+        machine = named[0] if len(named) == 1 else task.machine
+        try:
+            sides.append(outline(read_function(task.document, machine, task.ir), exact))
+        except MirError as error:
+            return _Failure(side, error)
+        title = sides[-1][0].text.removeprefix("name: ")
+    old, new = sides
+    if exact or not (old and new):
+        return format_hunks(title, old, new, equal_lines(old, new))
+    return "" if differ_only_in_names(old, new) else format_hunks(title, old, *match(old, new))
+
+
+def _embedded_diff(old: Module, new: Module) -> str:
+    if old.embedded.text == new.embedded.text:
+        return ""
+    before, after = _embedded_lines(old), _embedded_lines(new)
+    return format_hunks("the IR module", before, after, equal_lines(before, after))
+
+
+def _embedded_lines(module: Module) -> list[Line]:
+    """The module is compared as text, without comments and spacing."""
+    text = module.embedded.text
+    number = module.text.partition(text)[0].count("\n") + 1 if text else 0
+    code = _IR_TRIVIA.sub(_without_trivia, text.replace("\r\n", "\n"))
+    lines = (line.strip() for line in code.split("\n"))
+    return [Line(f"  {line}", number=at) for at, line in enumerate(lines, number) if line]
+
+
+def _without_trivia(found: re.Match[str]) -> str:
+    return found[1].replace("\n", r"\0A") if found[1] else " "
