@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from support import ROOT, body, cli, llc, needs_llc
 
-EXAMPLES = sorted((ROOT / "examples").glob("*.mir"))
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.mir") if ".golden" not in path.suffixes)
 README = (ROOT / "README.md").read_text()
 PSEUDOS = re.compile(r"\b(PHI|SI_IF|SI_ELSE|SI_IF_BREAK|SI_LOOP|SI_END_CF)\b")
 

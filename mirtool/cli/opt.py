@@ -35,6 +35,7 @@ from .terminal import show_diff, show_table
 @click.option("--time-passes", is_flag=True, help="Time each pass.")
 @click.option("--verify-each", is_flag=True, help="Verify the input, and the result of each pass.")
 @click.option("--equiv", is_flag=True, help="Check that each pass kept the meaning.")
+@click.option("--strip-comments", is_flag=True, help="Leave comments out of the result, as FileCheck needs.")
 @options.target_options
 def command(
     files: tuple[str, ...],
@@ -51,6 +52,7 @@ def command(
     time_passes: bool,
     verify_each: bool,
     equiv: bool,
+    strip_comments: bool,
     target: TargetFlags,
 ) -> None:
     """Run passes on MIR files. What no pass touches is written back byte for byte."""
@@ -69,10 +71,10 @@ def command(
     rewritten = rewrite_files(files, pipeline, needed_target, patterns, jobs, write_page)
     for source, run in rewritten:
         if in_place or output is not None or not (diff or diff_each):
-            write_rewritten(source, "".join(run.pieces()), output, in_place)
+            write_rewritten(source, "".join(_stripped(run.pieces(), strip_comments)), output, in_place)
     for source, run in rewritten:
         if diff or diff_each:
-            _show_diffs(source.name, run, diff_each)
+            _show_diffs(source.name, run, diff_each, strip_comments)
     steps = [step for _, run in rewritten for outcome in run.outcomes.values() for step in outcome.steps]
     if equiv:
         _show_verdicts(steps)
@@ -82,11 +84,20 @@ def command(
         _show_times(steps)
 
 
-def _show_diffs(name: str, run: FileRun, each: bool) -> None:
+def _stripped(pieces: list[str], strip: bool) -> list[str]:
+    if not strip:
+        return pieces
+    from mirtool.syntax.comments import strip_comments
+
+    return strip_comments("".join(pieces))
+
+
+def _show_diffs(name: str, run: FileRun, each: bool, strip: bool) -> None:
     from mirtool.compare.unified import unified_diff
 
     before = run.pieces({})
-    for label, after in _stages(run) if each else [("", run.pieces())]:
+    for label, pieces in _stages(run) if each else [("", run.pieces())]:
+        after = _stripped(pieces, strip)
         show_diff(unified_diff(before, after, name, f"{name}\tafter {label}" if label else name))
         before = after
 

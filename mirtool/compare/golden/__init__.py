@@ -1,0 +1,1 @@
+"""Tests that are MIR files: RUN lines, golden files and CHECK lines."""

@@ -1,0 +1,136 @@
+"""Runs the RUN lines of one test file. Nothing is written here: updates come back as text."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from mirtool.compare.unified import unified_diff
+from mirtool.errors import MirError
+from mirtool.syntax import read_module
+from mirtool.syntax.comments import strip_comments
+
+from .files import golden_path
+from .generation import with_fresh_checks
+from .matching import mismatch
+from .run_lines import FileCheck, find_run_lines, parse_command
+
+
+class CaseFailedError(Exception):
+    """A one-line reason, and the diff or messages that explain it."""
+
+
+@dataclass
+class Case:
+    """One RUN line, or a file that should have had one."""
+
+    path: str
+    line: int = 0
+    command: str = ""
+    skipped: bool = False
+    failure: str = ""
+    detail: str = ""
+    seconds: float = 0
+    updates: dict[str, str] = field(default_factory=dict)  # the new text, by path
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
+
+
+@dataclass(frozen=True)
+class Checker:
+    read: Callable[[str], str]
+    opt: Callable[[str, list[str]], str]  # from a test's path and the arguments to the output
+    update: bool
+
+    def check(self, path: str) -> list[Case]:
+        whole, text = Case(path), ""
+        with _recording(whole):
+            text = self.read(path)
+            if not (run_lines := find_run_lines(text)) and os.path.exists(golden_path(path, 1)):
+                raise MirError("this file has a golden file, but no RUN line")
+        if whole.failure:
+            return [whole]
+        cases = [Case(path, run.line, run.text, skipped=run.is_for_llc) for run in run_lines]
+        commands = []
+        for case in cases:
+            if not case.skipped:
+                with _recording(case):
+                    commands.append((case, parse_command(case.command, path)))
+        # A malformed line leaves it open which golden file or prefix belongs to which of the others.
+        if malformed := [case for case in cases if case.failure]:
+            return malformed
+        goldens = 0
+        piped = []
+        for case, command in commands:
+            goldens += command.filecheck is None
+            with _recording(case):
+                output = "".join(strip_comments(self.opt(path, command.arguments))).removeprefix("\ufeff")
+                if command.filecheck is None:
+                    self._compare(case, golden_path(path, goldens), output)
+                else:
+                    piped.append((case, command.filecheck, output))
+        if piped:
+            self._match(path, text, piped, is_complete=len(piped) + goldens == len(commands))
+        return cases
+
+    def _compare(self, case: Case, golden: str, output: str) -> None:
+        """A golden file that is still right stays as it is, with its comments and its numbering."""
+        try:
+            if not os.path.exists(golden):
+                raise MirError(f"{golden} is missing; --update writes it")
+            if diff := _difference(golden, self.read(golden), output):
+                raise CaseFailedError(f"the output differs from {golden}", diff)
+        except (MirError, CaseFailedError):
+            if not self.update:
+                raise
+            case.updates[golden] = output
+
+    def _match(self, path: str, text: str, piped: list[tuple[Case, FileCheck, str]], is_complete: bool) -> None:
+        """CHECK lines can be regenerated only if every run that shares them gave its output."""
+        runs = [(flags, output) for _, flags, output in piped]
+        first, checked = piped[0][0], text
+        if self.update and is_complete:
+            with _recording(first):
+                checked = with_fresh_checks(text, runs)
+            if first.failure:
+                return
+        for case, flags, output in piped:
+            with _recording(case):
+                if messages := mismatch(flags, path, checked, output):
+                    raise CaseFailedError("the output does not match the CHECK lines", messages)
+        failed = [case for case, _, _ in piped if case.failure]
+        if not failed and checked != text:
+            first.updates[path] = checked
+        elif failed and is_complete:
+            with suppress(MirError):
+                fresh = with_fresh_checks(text, runs)
+                failed[-1].detail += unified_diff([text], [fresh], path, f"{path}\tafter --update")
+
+
+def _difference(golden: str, expected: str, output: str) -> str:
+    if expected == output:
+        return ""
+    from mirtool.compare.structure import structural_diff
+
+    try:
+        return structural_diff(read_module(expected), read_module(output), golden, "output")
+    except MirError as error:
+        raise MirError(f"cannot compare with {golden}: {error}") from None
+
+
+@contextmanager
+def _recording(case: Case) -> Iterator[None]:
+    start = perf_counter()
+    try:
+        yield
+    except MirError as error:
+        case.failure = str(error)
+    except CaseFailedError as failure:
+        case.failure, case.detail = failure.args
+    finally:
+        case.seconds += perf_counter() - start
