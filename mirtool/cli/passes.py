@@ -27,6 +27,8 @@ def command(load: tuple[str, ...], target: TargetFlags) -> None:
             report("warning", error.message)
             continue
         summary = (kind.__doc__ or "").strip().partition("\n")[0]
+        if summary.startswith(f"{kind.__name__}("):  # what `dataclass` writes for a missing docstring
+            summary = ""
         click.echo(f"{name:<15} {summary}".rstrip())
         details = {
             "targets": kind.targets or ["any"],

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 
 from mirtool.errors import MirError
-from mirtool.ir import Function
+from mirtool.ir import Function, Imm, Operand, TypedInt
 from mirtool.passes.base import Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
 
@@ -55,11 +55,24 @@ def run_user_pass(running: Pass, function: Function, log: Log, document: Documen
     with running_user_code(f"pass '{running.name}' failed on '{function.name}'", running.run.__module__, function):
         running.run(function, log)
         log.notes[:] = [Note(int(line), str(message)) for line, message in log.notes]
+        if not all(isinstance(rule, str) for rule in log.counts):
+            raise TypeError("log.count takes a rule's name")
     if function.version == version:
         return
     try:
+        _require_operands(function)
         function.registers.release_debug_uses()
         read_function(replace(document, text=print_function(function)), function.machine, function.ir)
     except Exception as error:
         message = f"pass '{running.name}' left '{function.name}' as something that is not MIR: {_summary(error)}"
         raise function.error(message) from error
+
+
+def _require_operands(function: Function) -> None:
+    """A stray string may print as good MIR, while later passes overlook the register that it names."""
+    for inst in function.instructions():
+        if inst.text is None:
+            for operand in inst.operands:
+                is_bad_number = isinstance(operand, Imm | TypedInt) and type(operand.value) is not int
+                if is_bad_number or not isinstance(operand, Operand):
+                    raise MirError(f"{operand!r} is no operand for {inst.opcode}; give a Reg, or an Imm of an int")

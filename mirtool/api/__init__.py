@@ -1,0 +1,33 @@
+"""What `import mirtool` offers. Users import these names from `mirtool`, never from here."""
+
+from mirtool.errors import MirError
+from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, TypedInt
+from mirtool.passes.base import Log, Pass
+from mirtool.syntax import format_instruction
+
+from .files import MirFile, Result, parse
+from .patterns import Match, Pattern, match
+from .rewriting import replace
+
+__all__ = [
+    "Block",
+    "Builder",
+    "Function",
+    "Imm",
+    "Instruction",
+    "Log",
+    "Match",
+    "MirError",
+    "MirFile",
+    "Operand",
+    "Pass",
+    "Pattern",
+    "Property",
+    "Reg",
+    "Result",
+    "TypedInt",
+    "format_instruction",
+    "match",
+    "parse",
+    "replace",
+]

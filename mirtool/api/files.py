@@ -1,0 +1,108 @@
+"""A whole file: parse it, run passes on it, print it."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mirtool.errors import MirError, suggestion
+from mirtool.ir import Function
+from mirtool.passes.base import Note, Pass
+from mirtool.pipeline.files import FileRun, run_files, select_tasks, target_warnings
+from mirtool.pipeline.plugins import require_well_formed
+from mirtool.pipeline.registry import Loaded, load_passes, parse_passes
+from mirtool.pipeline.runner import Pipeline
+from mirtool.syntax import print_function, read_function, read_module
+from mirtool.targets.selection import TargetFlags
+
+
+def parse(text: str | bytes, *, triple: str = "", cpu: str = "", features: str = "") -> MirFile:
+    """Read MIR. The keywords act as `--mtriple`, `--mcpu` and `--mattr` do. Raises `MirError`."""
+    if not isinstance(text, str | bytes):
+        raise TypeError(f"parse takes MIR as str or bytes, not {type(text).__name__}; for a path, use its read_bytes()")
+    decoded = text.decode(errors="surrogateescape") if isinstance(text, bytes) else text
+    return MirFile(decoded, TargetFlags(triple, cpu, features))
+
+
+class MirFile:
+    """Made by `parse`. `str` and `bytes` print it; what was not changed comes back byte for byte."""
+
+    def __init__(self, text: str, target: TargetFlags) -> None:
+        self._target = target
+        self._module = read_module(text)
+        self._tasks = {task.document.name: task for task in select_tasks(self._module, target)}
+        self._parsed: dict[str, Function] = {}
+
+    def __repr__(self) -> str:
+        return f"<MirFile of {', '.join(self._tasks) or 'no functions'}>"
+
+    def __str__(self) -> str:
+        for function in self._parsed.values():
+            function.registers.release_debug_uses()
+        texts = {name: print_function(function) for name, function in self._parsed.items()}
+        return "".join(FileRun(self._module, []).pieces(texts))
+
+    def __bytes__(self) -> bytes:
+        return str(self).encode(errors="surrogateescape")
+
+    @property
+    def functions(self) -> list[Function]:
+        """Every function, in the file's order. Changing one changes this file."""
+        return [self.function(name) for name in self._tasks]
+
+    def function(self, name: str) -> Function:
+        """One function; the others are not parsed. Raises `MirError` if it is missing or malformed."""
+        if name not in self._tasks:
+            raise MirError(f"no function is named '{name}'{suggestion(name, self._tasks)}")
+        if name not in self._parsed:
+            self._parsed[name] = read_function(*self._tasks[name])
+        return self._parsed[name]
+
+    def run(
+        self,
+        *passes: str | Pass,
+        load: Iterable[str | os.PathLike[str]] = (),
+        verify_each: bool = False,
+        equiv: bool = False,
+    ) -> Result:
+        """Run passes on a copy, as `mirtool opt -j 1` does. A string is written as for `--passes`.
+
+        Raises `MirError`, also for the first finding of `verify_each` or `equiv`.
+        """
+        if isinstance(load, str):
+            raise TypeError("`load` takes a list of paths")
+        loaded = load_passes(map(os.fspath, load))
+        configured = tuple(one for given in passes for one in _configured(given, loaded))
+        module = read_module(str(self))
+        run = FileRun(module, select_tasks(module, self._target))
+        run_files(Pipeline(configured, verify_each=verify_each, equiv=equiv), [run], jobs=1)
+        if error := run.error or next(iter(run.findings), None):
+            raise error
+        counts: Counter[tuple[str, str]] = Counter()
+        for outcome in run.outcomes.values():
+            for step in outcome.steps:
+                counts.update({(step.name, rule): count for rule, count in step.counts.items() if count})
+        notes = [*(Note(0, warning) for warning in target_warnings(run.tasks)), *run.notes]
+        return Result(MirFile("".join(run.pieces()), self._target), dict(counts), tuple(notes))
+
+
+def _configured(given: str | Pass, loaded: Loaded) -> tuple[Pass, ...]:
+    if isinstance(given, str):
+        return parse_passes(given, loaded)
+    if not isinstance(given, Pass):
+        raise TypeError(f"a pass is given as a string or as an instance of Pass, not as {given!r}")
+    require_well_formed(type(given), "cannot run this pass")
+    return (given,)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `MirFile.run` gives back."""
+
+    file: MirFile
+    counts: dict[tuple[str, str], int]
+    """How often each (pass, rule) fired."""
+    notes: tuple[tuple[int, str], ...]
+    """What `opt` would say on standard error, as (line, message). Line 0 is the whole file."""
