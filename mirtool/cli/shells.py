@@ -32,7 +32,7 @@ class _ReplacesWholeWord(ShellComplete):
 
 
 class _Zsh(_ReplacesWholeWord, ZshComplete):
-    pass
+    source_template = ZshComplete.source_template.replace("_path_files -f", "compset -P 1 '-*='; _path_files -f")
 
 
 class _Fish(_ReplacesWholeWord, FishComplete):
