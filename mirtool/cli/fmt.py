@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os.path
+from itertools import zip_longest
 
 import click
 
@@ -54,7 +54,8 @@ def _check(rewritten: Rewritten) -> None:
     for source, run in rewritten:
         text = "".join(run.pieces())
         if text != source.text:
-            line = os.path.commonprefix([text, source.text]).count("\n") + 1
+            pairs = zip_longest(source.text.split("\n"), text.split("\n"))
+            line = next(number for number, (old, new) in enumerate(pairs, 1) if old != new)
             findings.append(f"{printable(source.name)}:{line}: would be reformatted\n")
     if findings:
         write_standard_output("".join(findings))
