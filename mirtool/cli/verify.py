@@ -28,7 +28,7 @@ class _Verdict(NamedTuple):
     limit: str = ""  # why some checks were left out
 
 
-@click.command("verify")
+@click.command("verify", epilog="Example: mirtool verify kernel.mir --strict")
 @files_argument
 @function_option
 @click.option("--strict", is_flag=True, help="Make errors of the problems that llc lets pass.")
