@@ -25,7 +25,9 @@ function element(tag, className, ...children) {
 
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const verdictBadge = (verdict) => verdict && element("span", `verdict ${verdict}`, verdict);
-const isChanged = (func) => func.passes.some((pass) => pass.changed);
+// A pass such as phi-elim sets a property in every header, which alone is not worth a look.
+const isChanged = (func) =>
+  func.passes.some((pass) => pass.rules.length) || func.body.some((row) => row.findLastIndex((cell) => cell !== AS_BEFORE) > 0);
 
 // The list of functions
 
@@ -108,7 +110,15 @@ function drawCell(row, column) {
     plain = "";
   });
   cell.append(plain);
+  if (change === "removed") strikeOut(cell);
   return cell;
+}
+
+function strikeOut(cell) {
+  const code = cell.firstChild.splitText(cell.firstChild.data.search(/\S|$/));
+  const indent = code.previousSibling;
+  indent.remove();
+  cell.append(indent, element("del", "", ...cell.childNodes));
 }
 
 function drawRow(row, passes) {
@@ -124,12 +134,13 @@ function drawTitle(pass, column, body) {
     const count = body.filter((row) => changeAt(row, column) === change).length;
     return count && Object.assign(element("span", style, sign + count), { title: `${counted(count, "line")} ${change}` });
   });
-  const remark = !pass.changed ? "no change" : pass.prerequisite && "prerequisite";
-  return element("div", "", element("b", "", pass.name), remark && element("small", "", remark), ...counts, verdictBadge(pass.verdict));
+  const remark = !counts.some(Boolean) && element("small", "", pass.changed ? "header only" : "no change");
+  return element("div", "", element("b", "", pass.name), remark, ...counts, verdictBadge(pass.verdict));
 }
 
 function drawRules(pass) {
-  return element("div", "", ...pass.rules.map(([rule, count]) => element("span", "", `${rule} `, element("b", "", String(count)))));
+  const rules = pass.rules.map(([rule, count]) => element("span", "", `${rule} `, element("b", "", String(count))));
+  return element("div", "", ...rules, pass.prerequisite && element("span", "", "(prerequisite)"));
 }
 
 // A long function arrives chunk by chunk, so that the page keeps answering.
@@ -138,7 +149,9 @@ function* drawSections(func, body) {
     if (title && rows.length) byId("table").append(element("h2", "", title));
     for (let start = 0; start < rows.length; start += ROWS_PER_CHUNK) {
       const drawn = rows.slice(start, start + ROWS_PER_CHUNK).map((row) => drawRow(row, func.passes));
-      byId("table").append(element("div", "chunk", ...drawn));
+      const chunk = element("div", "chunk", ...drawn);
+      chunk.style.setProperty("--rows", drawn.length);
+      byId("table").append(chunk);
       yield;
     }
   }
@@ -175,7 +188,7 @@ function show(func) {
   table.style.setProperty("--least-width", `${widths.reduce((sum, width) => sum + width)}px`);
   const titles = func.passes.map((pass, place) => drawTitle(pass, place + 1, body));
   table.replaceChildren(element("div", "row titles", element("div", "", element("b", "", "input")), ...titles));
-  if (func.passes.some((pass) => pass.rules.length)) {
+  if (func.passes.some((pass) => pass.rules.length || pass.prerequisite)) {
     table.append(element("div", "row rules", element("div"), ...func.passes.map(drawRules)));
   }
   byId("scroller").scrollTo(0, 0);
@@ -207,7 +220,11 @@ function filterLines() {
 
 byId("table").addEventListener("click", ({ target }) => {
   const name = target.dataset.name;
-  if (name) light(name === litName ? null : name);
+  if (!name) return;
+  // Hidden lines come and go with the lit register; the clicked one must stay under the pointer.
+  const top = target.getBoundingClientRect().top;
+  light(name === litName ? null : name);
+  if (target.offsetParent) byId("scroller").scrollBy(0, target.getBoundingClientRect().top - top);
 });
 byId("filter").addEventListener("input", filterFunctions);
 byId("changed-functions").addEventListener("change", filterFunctions);

@@ -54,8 +54,8 @@ def _function(document: Document, outcome: Outcome) -> dict[str, object]:
         "passes": [_pass(step, outcome, [*body, *header], column) for column, step in enumerate(steps, start=1)],
         "body": [_packed(row) for row in body],
         "header": [_packed(row) for row in header],
-        "errors": [finding.message for finding in outcome.findings],
-        "notes": list(dict.fromkeys(note.message for note in outcome.notes if note.line)),
+        "errors": [f"line {finding.line}: {finding.message}" for finding in outcome.findings],
+        "notes": [f"line {note.line}: {note.message}" for note in dict.fromkeys(outcome.notes) if note.line],
     }
 
 
