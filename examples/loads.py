@@ -12,6 +12,7 @@ for path in sys.argv[1:]:
         sys.exit(f"{path}: {error}")
     for function in functions:
         for inst in function.instructions():
-            if inst.info.may_load and not inst.info.is_opaque and inst.defs:
-                readers = [reader.opcode for reader in function.registers.uses(inst.defs[0].name)]
+            results = [result.name for result in inst.defs if result.is_virtual]
+            if results and inst.info.may_load and not inst.info.is_opaque:
+                readers = [reader.opcode for reader in function.registers.uses(results[0])]
                 print(f"{path}:{inst.line}: {function.name}: {inst.opcode} -> {', '.join(readers)}")

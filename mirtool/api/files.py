@@ -73,7 +73,7 @@ class MirFile:
         """
         if isinstance(load, str):
             raise TypeError("`load` takes a list of paths")
-        loaded = load_passes(map(os.fspath, load))
+        loaded = load_passes(os.fspath(path) for path in load)
         configured = tuple(one for given in passes for one in _configured(given, loaded))
         module = read_module(str(self))
         run = FileRun(module, select_tasks(module, self._target))

@@ -59,7 +59,7 @@ def _pickle_by_path(kind: type[Pass], path: str) -> None:
     def reduce(self: Pass) -> tuple[Any, ...]:
         return _blank_instance, (path, self.name), vars(self)
 
-    kind.__reduce__ = reduce  # type: ignore[method-assign]
+    kind.__reduce__ = reduce  # type: ignore[method-assign, assignment]
 
 
 def _blank_instance(path: str, name: str) -> Pass:

@@ -143,3 +143,15 @@ def test_installed_passes(installed):
     assert "calls itself 'mine'" in opt(None, passes="other").stderr
     listing = cli("passes")
     assert listing.exit_code == 0 and "Set the mask." in listing.stdout and "'broken'" in listing.stderr
+
+
+@pytest.mark.parametrize("jobs", ["-j1", "-j2"])
+def test_check_keeps_each_tests_passes_apart(tmp_path, jobs):
+    for mask, load in enumerate(["--load %S/my.py", "--load %S/my.py", ""]):
+        folder = tmp_path / str(mask)
+        folder.mkdir()
+        (folder / "my.py").write_text(WORKING.replace("= 7", f"= {mask}"))
+        (folder / "t.mir").write_text(f"# RUN: mirtool opt %s {load} --passes=mine\n{foldable()}")
+        (folder / "t.golden.mir").write_text(foldable(constant=mask))
+    result = cli("check", tmp_path, jobs)
+    assert "2 passed, 1 failed" in result.output and "unknown pass 'mine'" in result.output

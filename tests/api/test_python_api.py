@@ -179,4 +179,4 @@ def test_llc_accepts_the_peephole_example():
 def test_the_query_example():
     command = [sys.executable, "loads.py", "saxpy-gfx90a.mir"]
     lines = subprocess.run(command, cwd=ROOT / "examples", capture_output=True, text=True, check=True).stdout
-    assert lines.count("saxpy: GLOBAL_LOAD_DWORD -> V_FMAC_F32_e64") == 2
+    assert lines.count("saxpy: GLOBAL_LOAD_DWORD -> V_FMAC_F32_e64") == 2 and "SI_END_CF" not in lines
