@@ -9,14 +9,14 @@ from functools import lru_cache
 from typing import Any
 
 from mirtool.errors import MirError
-from mirtool.ir import Function, Header, Instruction, Property
+from mirtool.ir import Function, Header, Instruction
+from mirtool.ir.instruction import PHI_OPCODES
 from mirtool.syntax.defaults import significant_header
 
 from .lines import HOLE, Line
 
 _CALL_KEYS = ("callSites", "calledGlobals")
-_INFERRED = (Property.SSA, Property.NO_PHIS, Property.NO_VIRTUAL_REGISTERS)
-_WRITTEN_ELSEWHERE = frozenset({"name", "body", "registers", *_CALL_KEYS, *(known.value for known in _INFERRED)})
+_WRITTEN_ELSEWHERE = frozenset({"name", "body", "registers", *_CALL_KEYS})
 _FREE_TEXT = frozenset({"name", "value", "callee"})
 _NAME = re.compile(r"%(?:bb\.0*(?P<block>\d+)(?:\.[\w.$-]*)?|0*(?P<number>\d+)|[\w$-]+)")
 _PLAIN = re.compile(r"[\w.$-]+")
@@ -34,7 +34,8 @@ def header_lines(function: Function, body: list[Line]) -> list[Line]:
     except MirError:
         significant_header(header)  # fails too, and knows the line
         raise
-    lines += _overridden_properties(function)
+    implied = _inferred(function)
+    lines = [line for line in lines if line.template not in implied]
     for key in _CALL_KEYS:
         for entry in header.entries(key):
             if _call(function, entry) is None:
@@ -121,16 +122,16 @@ def quoted(value: object) -> str:
     return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
-def _overridden_properties(function: Function) -> Iterator[Line]:
-    """The default of these keys is what the body shows."""
+def _inferred(function: Function) -> set[str]:
+    """The lines that would only repeat what the body shows."""
+    opcodes = {inst.opcode for block in function.blocks for inst in block}
     shown = {
-        Property.SSA: function.ssa_violation() is None,
-        Property.NO_PHIS: not any(block.phis for block in function.blocks),
-        Property.NO_VIRTUAL_REGISTERS: not function.registers.classes,
+        "isSSA": function.ssa_violation() is None,
+        "noPhis": opcodes.isdisjoint(PHI_OPCODES),
+        "noVRegs": not function.registers.classes,
+        "hasFakeUses": "FAKE_USE" in opcodes,
     }
-    for inferred in _INFERRED:
-        if function.header.flag(inferred.value) is (not shown[inferred]):
-            yield Line(f"{inferred.value}: {'false' if shown[inferred] else 'true'}")
+    return {f"{key}: {str(holds).lower()}" for key, holds in shown.items()}
 
 
 def _declarations(header: Header, piece: str) -> dict[str, dict[str, Any]]:

@@ -75,6 +75,8 @@ def _function_diff(exact: bool, tasks: tuple[Task | None, Task | None]) -> str |
             sides.append(outline(read_function(task.document, machine, task.ir), exact))
         except MirError as error:
             return _Failure(side, error)
+        if side == 0 and (other := tasks[1]) and (other.document.text, other.machine) == (task.document.text, machine):
+            return ""
         title = sides[-1][0].text.removeprefix("name: ")
     old, new = sides
     if exact or not (old and new):

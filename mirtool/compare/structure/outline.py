@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 
-from mirtool.ir import Block, BlockRef, Function, Instruction, Operand, Reg, Registers, TargetFlagged
+from mirtool.ir import Block, BlockRef, Function, Imm, Instruction, Operand, Reg, Registers, TargetFlagged
 
 from .header import call_site_lines, header_lines, quoted
 from .lines import HOLE, Line
@@ -15,7 +15,7 @@ def outline(function: Function, exact: bool) -> list[Line]:
     """With `exact`, a label keeps the name of its IR block."""
     body = []
     registers = function.registers
-    undefined = frozenset(name for name in registers.names() if not registers.defs(name))
+    undefined = frozenset(name for name in registers.classes if not registers.defs(name))
     calls = call_site_lines(function)
     for block in function.blocks:
         body += _heading(block, exact)
@@ -61,11 +61,13 @@ def _successors(block: Block) -> Iterator[Line]:
 
 def _may_hide_a_barrier(block: Block) -> bool:
     """Whether the tables cannot say which successors LLVM would infer. Then a list never equals an omitted one."""
-    if block.function.block_after(block) is None:
+    following = block.function.block_after(block)
+    if following is None:
         return False
     for inst in reversed(block):
         if block.function.machine.opcode(inst.opcode) is None:
-            return True
+            branches = (inst for inst in block if not inst.is_phi and not inst.bundled)
+            return not any(following in branch.targets for branch in branches)
         if not (inst.is_debug or inst.bundled):
             break
     return False
@@ -79,7 +81,7 @@ def _instruction(inst: Instruction, registers: Registers, undefined: frozenset[s
     leading = 0
     for operand in inst.operands:
         if type(operand) is not Reg:
-            words.append(_other_operand(operand, names))
+            words.append(str(operand) if type(operand) is Imm else _other_operand(operand, names))
             continue
         name, annotation = operand.name, ""
         is_leading = operand.is_def and leading == len(words) and not operand.implicit
@@ -117,6 +119,6 @@ def _other_operand(operand: Operand, names: list[str]) -> str:
     if type(operand) is BlockRef:
         names.append(f"bb.{operand.number}")
         return f"%{HOLE}"
-    if type(operand) is TargetFlagged and type(operand.operand) is BlockRef:
+    if type(operand) is TargetFlagged:
         return f"target-flags({', '.join(operand.flags)}) {_other_operand(operand.operand, names)}"
     return str(operand)
