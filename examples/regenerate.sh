@@ -1,14 +1,18 @@
 #!/bin/bash
-# Compiles each kernel to MIR, stopped before LLVM's own folding. Needs LLVM 22 and its clang.
+# Compiles each kernel to MIR, stopped before LLVM's own folding. Needs LLVM 22, its clang and mirtool.
 set -euo pipefail
 cd "$(dirname "$0")"
 
 # llvm-extract drops the callable twin that clang emits for every kernel.
 compile() {
   local kernel=$1 cpu=$2
+  local name=$kernel-$cpu
   clang-22 --target=amdgcn-amd-amdhsa -mcpu="$cpu" -nogpulib -O2 -fno-ident -S -emit-llvm "$kernel.cl" -o - |
     llvm-extract-22 -S --func="$kernel" |
-    llc-22 -O2 -mcpu="$cpu" -stop-before=si-fold-operands -o "$kernel-$cpu.mir"
+    llc-22 -O2 -mcpu="$cpu" -stop-before=si-fold-operands -o - |
+    sed '1i # RUN: mirtool opt %s --passes=fold,lower-cf --verify-each' >"$name.mir"
+  mirtool check --update "$name.mir"
+  mirtool fmt --simplify --in-place "$name.golden.mir"
 }
 
 compile brighten gfx90a

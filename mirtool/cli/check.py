@@ -44,6 +44,8 @@ def command(paths: tuple[str, ...], update: bool, junit: str | None, jobs: int |
     checker = Checker(_read, partial(_run_opt, target), update)
     jobs = jobs or min(available_cores(), len(files) // _FILES_PER_WORKER)
     cases = [case for found in with_progress(map_in_workers(checker.check, files, jobs), len(files)) for case in found]
+    for path in sorted(set(paths).intersection(files).difference(case.path for case in cases)):
+        report("warning", "this file has no RUN line", path)
     cases += _empty_paths(paths, cases)
     for case in cases:
         _write_updates(case)

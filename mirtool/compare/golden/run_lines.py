@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from mirtool.errors import MirError
 
-_RUN = re.compile(r"^\ufeff?[ \t]*[#;]+[ \t]*RUN[ \t]*:(.*)", re.M)
+# A line that only lacks the colon is found too, so that it fails instead of vanishing.
+_RUN = re.compile(r"^\ufeff?[ \t]*[#;]+[ \t]*(?:RUN[ \t]*:|(?=RUN[ \t]+mirtool))(.*)", re.M)
 _LLC = re.compile(r"(?:not\s+(?:--crash\s+)?)?llc(?:-\d+)?\s")
 _FILECHECK = re.compile(r"FileCheck(?:-\d+)?|filecheck")
 _SHELL_SYNTAX = re.compile(r"[|&;]+$|\d*[<>]")
