@@ -6,8 +6,10 @@ It describes code to people: a write under a lane mask ends the old value here, 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cache
 
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
+from mirtool.machine import Machine
 
 from .register_files import Parts, RegisterFiles
 
@@ -26,6 +28,14 @@ class Effect:
 def merge(target: Parts, added: Parts) -> None:
     for name, parts in added.items():
         target[name] = target.get(name, 0) | parts
+
+
+@cache
+def _preserved(machine: Machine, mask: RegisterMask) -> frozenset[str] | None:
+    """None if the tables cannot tell."""
+    if not machine.has_tables:
+        return None
+    return machine.registers.mask(mask.name) if mask.name else frozenset(mask.preserved)
 
 
 class PartLiveness:
@@ -94,10 +104,9 @@ class PartLiveness:
     def _clobbered_by(self, mask: RegisterMask) -> Parts:
         """The registers that are read somewhere and of which the call keeps no part."""
         table = self._function.machine.registers
-        preserved = table.mask(mask.name) if mask.name else mask.preserved
-        if preserved is None or not self._function.machine.has_tables:
+        kept = _preserved(self._function.machine, mask)
+        if kept is None:
             return {}
-        kept = frozenset(preserved)
         return {
             name: self.files.shape(name).whole
             for name in self._physical

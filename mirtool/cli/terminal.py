@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,7 +64,11 @@ def show_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[o
         table.add_column(column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold")
     for row in rows:
         table.add_row(*(printable(str(cell)) for cell in row))
-    console(stream).print(table)
+    renderer = console(stream)
+    renderer.file = rendered = io.StringIO()
+    renderer.print(table)
+    write = write_standard_output if stream is sys.stdout else stream.write  # reports a full disk, as rich does not
+    write("".join(f"{line.rstrip()}\n" for line in rendered.getvalue().splitlines()))
 
 
 def with_progress(items: Iterable[Item], total: int) -> Iterator[Item]:

@@ -1,10 +1,12 @@
 """`mirtool analyze`."""
 
 import json
+import os
 import random
+import subprocess
 
 import pytest
-from cli_support import foldable
+from cli_support import MIRTOOL, foldable
 from support import ROOT, cli, function_text
 
 GPU = "--mcpu=gfx90a"
@@ -172,3 +174,12 @@ def test_bad_input_is_located(jobs):
     result = cli("analyze", "liveness", GPU, "-j", jobs, input=foldable() + function_text("%0 = = 1", "g"))
     assert (result.exit_code, result.stdout) == (2, "")
     assert result.stderr.startswith("<stdin>:18:")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_table_that_cannot_be_written_is_an_error():
+    with open("/dev/full", "w") as full:
+        command = [*MIRTOOL, "analyze", "stats", GPU]
+        done = subprocess.run(command, input=foldable(), stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert "cannot write" in done.stderr
