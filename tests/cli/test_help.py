@@ -93,7 +93,7 @@ def test_zsh_is_given_the_whole_word(word, expected):
 @needs("fish")
 @pytest.mark.parametrize(
     ("line", "expected"),
-    [("opt --passes=fold,phi", "--passes=fold,phi-elim"), ("verify examples/saxpy-gfx9", "examples/saxpy-gfx90a.mir")],
+    [("opt --passes=fold,phi", "--passes=fold,phi-elim"), ("verify examples/lookup.l", "examples/lookup.ll")],
 )
 def test_fish_completes(line, expected, tmp_path):
     script = f"_MIRTOOL_COMPLETE=fish_source mirtool | source; complete -C 'mirtool {line}'"
