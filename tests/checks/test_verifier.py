@@ -208,7 +208,10 @@ def test_an_unreadable_file_does_not_hide_the_others(tmp_path):
     assert cli("verify", bad, "-mtriple=x86_64", "--function=g").exit_code == 0
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.mir")), ids=lambda path: path.name)
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.mir") if ".golden" not in path.suffixes)
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_the_examples_pass_before_and_after_optimization(path):
     for text in (path.read_text(), optimize(path.read_text(), "fold,lower-cf")):
         assert cli("verify", "--strict", input=text).exit_code == 0
