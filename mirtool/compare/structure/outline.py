@@ -13,7 +13,7 @@ from .lines import HOLE, Line
 
 def outline(function: Function, exact: bool) -> list[Line]:
     """With `exact`, a label keeps the name of its IR block."""
-    body = []
+    body: list[Line] = []
     registers = function.registers
     undefined = frozenset(name for name in registers.classes if not registers.defs(name))
     calls = call_site_lines(function)
