@@ -296,6 +296,7 @@ body: | # gone
   ; gone
   bb.0: ; gone
     INLINEASM &"nop ; # kept", 1 /* sideeffect */ ; gone
+    # gone
 # gone
 ...
 """
