@@ -138,6 +138,8 @@ def broken_links(page):
 def test_the_commands_and_snippets_run(page, tmp_path):
     commands = page_commands(page.read_text())
     programs = {program for command in commands for program in OPTIONAL_PROGRAM.findall(command.text)}
+    if any(".svg" in command.text for command in commands):
+        programs.add("dot")  # `cfg` draws with it
     installed = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if missing := sorted(program for program in programs if not shutil.which(program, path=installed)):
         pytest.skip(f"needs {', '.join(missing)}")
