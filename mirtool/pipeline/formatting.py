@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from mirtool.machine import Machine
 from mirtool.syntax import Document, print_function, read_function
@@ -14,6 +15,9 @@ class Formatting:
     renumber: bool = False
 
     def apply(self, document: Document, machine: Machine) -> str:
+        if self.simplify or self.renumber:  # a header finds only keys without quotes
+            quoted_key = rf"""(\n{document.indent})["'](\w+)["'](?=[ \t]*:)"""
+            document = replace(document, text=re.sub(quoted_key, r"\1\2", document.text))
         function = read_function(document)  # without tables, so that the spelling is the same for any target
         if self.simplify:
             from mirtool.syntax.simplify import simplify

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from mirtool.errors import MirError
 from mirtool.ir import Header
-from mirtool.ir.header import body_key
 
 _COMMENT = re.compile(r"""(?<!\w)(?:'[^']*'|"(?:\\.|[^"\\])*")|(?<!\S)(#[^\r\n]*)""")
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\r\n -~]")
@@ -24,11 +24,15 @@ class _Item(NamedTuple):
 
 def prune_header(header: Header, kept: dict[str, Any]) -> Header:
     """Leave only the data in `kept`, where None stands for an entry that leaves its list."""
-    pieces = re.split(rf"(?m)^(?={header.indent}\w+[ \t]*:)", header.text)
+    pieces = re.split(rf"(?m)^(?={header.indent}[^\s#\-\]}}])", header.text)
+    keys: set[str] = set()
     for position, text in enumerate(pieces[1:], 1):
         key = text.partition(":")[0].strip()
-        if body_key(header.indent).match("\n" + text):
+        if key == "body" or not re.fullmatch(r"\w+", key):
             continue
+        if key in keys:
+            raise MirError(f"the key '{key}' is given twice", header.line_of(key))
+        keys.add(key)
         if key not in kept:
             # Indented, a comment could become a part of the body above it.
             pieces[position] = "".join(f"{header.indent}{comment}{header.line_end}\n" for comment in _comments(text))

@@ -39,6 +39,7 @@ def header_after(header, *flags, code="RET 0"):
         ("stack:\n- id: 0\n  offset: 0\n  local-offset: 0", "stack:\n- id: 0\n  local-offset: 0"),
         ("machineFunctionInfo:\n  ldsSize: 0\n  mode:\n    ieee: true", "machineFunctionInfo: {}"),
         ("machineFunctionInfo:\n  amxProgModel: None", ""),
+        ("selected: false\n'legalized': true\nfailedISel: false\nmy-key: 0", "legalized: true\nmy-key: 0"),
         ("isSSA: true\nnoPhis: true\nnoVRegs: true\nhasFakeUses: false", ""),
         ("selected: false # why\n# next\nlegalized: true", "# why\n# next\nlegalized: true"),
         ("frameInfo:\n  hasCalls: false # it's so\n  stackSize: 8", "frameInfo:\n  # it's so\n  stackSize: 8"),
@@ -164,6 +165,7 @@ def test_llc_reads_the_same_function():
     [
         ("frameInfo: { a: [ }", "--simplify"),
         ("registers: 3", "--simplify"),
+        ("selected: false\nselected: true", "--simplify"),
         ("registers: 3", "--renumber"),
         ("frameInfo: { savePoint: '%bb.4' }", "--renumber"),
     ],
