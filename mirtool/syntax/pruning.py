@@ -61,6 +61,7 @@ def _comments(text: str) -> list[str]:
 def _only_value(text: str) -> yaml.Node:
     # With one byte for each character, YAML's positions are those of the text.
     root = yaml.compose(_NOT_PLAIN_ASCII.sub("x", text), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    assert root is not None
     node: yaml.Node = root.value[0][1]
     return node
 
