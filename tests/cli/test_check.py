@@ -296,7 +296,6 @@ body: | # gone
   ; gone
   bb.0: ; gone
     INLINEASM &"nop ; # kept", 1 /* sideeffect */ ; gone
-    # gone
 # gone
 ...
 """
