@@ -25,6 +25,8 @@ def body_key(indent: str) -> re.Pattern[str]:
 
 
 _WORD = re.compile(r"(\w[\w.$-]*)\s*")
+# llc writes a call site's lists with dashes even between braces, which is no YAML.
+_LIST_IN_BRACES = re.compile(r"(?P<key>,\s*(?:fwdArgRegs|calleeTypeIds):)(?P<items>(?:\s*\n\s*- (?:\{[^{}]*\}|\d+))+)")
 _TRAILING_COMMENTS = re.compile(r"(?:\r?\n[ \t]*(?:#[^\r\n]*)?)*\r?\Z")
 
 
@@ -67,6 +69,8 @@ class Header:
             return default
         if word := _WORD.fullmatch(raw):
             return word[1]
+        if key == "callSites":
+            raw = _LIST_IN_BRACES.sub(_as_flow_list, raw)
         try:
             return decode_yaml(f"{self.indent}key: {raw}")["key"] or default
         except MirError as error:
@@ -145,6 +149,11 @@ class Header:
         if self._text[start:end] != text:
             self._text = self._text[:start] + text + self._text[end:]
             self.changed = True
+
+
+def _as_flow_list(found: re.Match[str]) -> str:
+    items = re.sub(r"(\n\s*)- ", r",\1  ", found["items"]).replace(",", "", 1)
+    return f"{found['key']} [{items} ]"
 
 
 @lru_cache(maxsize=256)

@@ -3,7 +3,7 @@
 import csv
 
 import pytest
-from support import SHARED, llc, needs_llc, needs_shared, parse_function
+from support import SHARED, function_text, llc, needs_llc, needs_shared, parse_function
 
 from mirtool.errors import MirError
 from mirtool.ir import Builder, Imm, Property
@@ -170,3 +170,9 @@ def test_lists_over_several_lines_stay_divided_until_they_change():
     assert lists in print_function(function, afresh=True)
     function.blocks[0].set_successors(function.blocks[::-1])
     assert "successors: %bb.1, %bb.0\n    liveins: $b, $c\n  bb.1" in print_function(function)
+
+
+def test_call_sites_decode_as_llc_writes_them():
+    sites = "callSites:\n  - { bb: 0, offset: 0, fwdArgRegs:\n      - { arg: 0, reg: '$edi' }\n      - { arg: 1, reg: '$esi' } }"
+    (entry,) = parse_function(function_text("CALL64pcrel32 @g", header=sites)).header.entries("callSites")
+    assert [argument["reg"] for argument in entry["fwdArgRegs"]] == ["$edi", "$esi"]
