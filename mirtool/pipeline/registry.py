@@ -19,6 +19,7 @@ _BUILT_IN = {
     "lower-indirect": "lower_indirect.LowerIndirect",
     "phi-elim": "phi_elim.PhiElim",
     "dce": "dead_code.Dce",
+    "combine": "combine.Combine",
 }
 LLVM_NAMES = {
     "si-fold-operands": "fold",

@@ -1,0 +1,46 @@
+"""`combine`: simplifies generic MIR by named rules, until none of them fires."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from mirtool.ir import Function, Property
+from mirtool.passes.base import Log, Pass
+
+from .driver import Driver
+from .registry import rule_names
+
+# An instruction meets the rules in this order.
+FAMILIES = (
+    "copies",
+    "constants",
+    "identities",
+    "arithmetic",
+    "logic",
+    "casts",
+    "shifts",
+    "comparisons",
+    "selects",
+    "floats",
+    "pieces",
+    "vectors",
+    "pointers",
+    "loads",
+    "division",
+    "block_moves",
+)
+for _family in FAMILIES:
+    import_module(f"{__name__}.{_family}")
+
+
+@dataclass(frozen=True)
+class Combine(Pass):
+    """Simplify generic MIR by algebraic rules."""
+
+    name = "combine"
+    needs = (Property.SSA,)
+    rules = rule_names()
+
+    def run(self, function: Function, log: Log) -> None:
+        Driver(function, log, lambda rule: rule.name not in self.disabled).run()

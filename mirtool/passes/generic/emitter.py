@@ -1,0 +1,182 @@
+"""Builds generic instructions, each with fresh typed registers for its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from mirtool.ir import (
+    NO_BANK,
+    Builder,
+    Function,
+    Instruction,
+    MemoryOperand,
+    Operand,
+    Predicate,
+    Reg,
+    Scalar,
+    Type,
+    TypedInt,
+    Vector,
+)
+from mirtool.semantics.value import ones, signed
+
+from .replacement import NewResults
+from .values import Values, results, with_width
+
+Source = str | int | Operand
+"""A register's name; an integer, which becomes a constant; or any other operand, such as `Imm(8)`."""
+
+
+class Emitter(Values):
+    """Call `start` first. `emitted` lists what was built since, so that a caller can inspect it or take it back."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.emitted: list[Instruction] = []
+        self.bank = NO_BANK  # of new registers
+
+    def start(self, builder: Builder) -> None:
+        self.builder = builder
+        self.emitted = []
+
+    def take_back(self) -> None:
+        for inst in reversed(self.emitted):
+            if inst.placed:
+                inst.erase()
+        self.emitted = []
+
+    def new(self, type: Type) -> str:
+        return self.registers.new(self.bank, type)
+
+    def emit_into(
+        self,
+        opcode: str,
+        written: Sequence[str],
+        *sources: str | Operand,
+        flags: Iterable[str] = (),
+        memory: Iterable[MemoryOperand] = (),
+    ) -> Instruction:
+        defs = (Reg(name, is_def=True) for name in written)
+        read = (Reg(source) if isinstance(source, str) else source for source in sources)
+        self.emitted.append(self.builder.emit(opcode, *defs, *read, flags=flags, memory=memory))
+        return self.emitted[-1]
+
+    def emit_many(
+        self,
+        opcode: str,
+        types: Sequence[Type],
+        *sources: Source,
+        flags: Iterable[str] = (),
+        memory: Iterable[MemoryOperand] = (),
+    ) -> list[str]:
+        """An integer source becomes a constant of the first result's type."""
+        read = [self.make_constant(source, types[0]) if isinstance(source, int) else source for source in sources]
+        written = [self.new(type) for type in types]
+        self.emit_into(opcode, written, *read, flags=flags, memory=memory)
+        return written
+
+    def emit(
+        self,
+        opcode: str,
+        *sources: Source,
+        type: Type | None = None,
+        flags: Iterable[str] = (),
+        memory: Iterable[MemoryOperand] = (),
+    ) -> str:
+        """An instruction with one result, by default of the first register's type."""
+        type = type or self._first_type(sources)
+        return self.emit_many(opcode, [type], *sources, flags=flags, memory=memory)[0]
+
+    def _first_type(self, sources: Sequence[Source]) -> Type:
+        return self.type_of(next(source for source in sources if isinstance(source, str)))
+
+    def make_constant(self, value: int, type: Type) -> str:
+        """An integer, which wraps; for a vector type, a splat."""
+        if isinstance(type, Vector):
+            element = self.make_constant(value, type.element)
+            if type.scalable:
+                return self.emit("G_SPLAT_VECTOR", element, type=type)
+            return self.emit("G_BUILD_VECTOR", *[element] * type.count, type=type)
+        bits = self.function.bits(type)
+        return self.scalar_constant(TypedInt(bits, signed(value & ones(bits), bits)), type)
+
+    def scalar_constant(self, value: TypedInt, type: Type) -> str:
+        """A subclass may reuse one that is there."""
+        return self.emit("G_CONSTANT", value, type=type)
+
+    def compare(self, predicate: str, left: str, right: str | int, type: Type | None = None) -> str:
+        """`G_ICMP`, by default with one bit for each element."""
+        if isinstance(right, int):
+            right = self.make_constant(right, self.type_of(left))
+        return self.emit("G_ICMP", Predicate(predicate), left, right, type=type or with_width(self.type_of(left), 1))
+
+    def select(self, condition: str, if_set: str | int, if_clear: str | int, type: Type | None = None) -> str:
+        return self.emit("G_SELECT", condition, if_set, if_clear, type=type or self._first_type((if_set, if_clear)))
+
+    def resize(self, register: str, bits: int, extension: str = "G_ANYEXT") -> str:
+        """Truncate or extend each element to `bits`, if it has another width."""
+        width = self.width_of(register)
+        if width == bits:
+            return register
+        opcode = "G_TRUNC" if bits < width else extension
+        return self.emit(opcode, register, type=with_width(self.type_of(register), bits))
+
+    def unmerge(self, register: str, part: Type) -> list[str]:
+        """Equal parts, lowest first."""
+        count = self.function.bits(self.type_of(register)) // self.function.bits(part)
+        return [register] if count == 1 else self.emit_many("G_UNMERGE_VALUES", [part] * count, register)
+
+    def merge(self, parts: Sequence[str], type: Type) -> str:
+        """The inverse of `unmerge`."""
+        if len(parts) == 1:
+            return parts[0]
+        if isinstance(type, Vector):
+            of_vectors = isinstance(self.type_of(parts[0]), Vector)
+            return self.emit("G_CONCAT_VECTORS" if of_vectors else "G_BUILD_VECTOR", *parts, type=type)
+        return self.emit("G_MERGE_VALUES", *parts, type=type)
+
+    def offset_pointer(self, pointer: str, offset: int) -> str:
+        if not offset:
+            return pointer
+        return self.emit("G_PTR_ADD", pointer, self.make_constant(offset, Scalar(self.width_of(pointer))))
+
+    def registers_for(self, found: NewResults, inst: Instruction) -> list[str]:
+        """A register for each result of `inst`."""
+        pairs = zip([found] if isinstance(found, str | int) else found, results(inst), strict=True)
+        return [self.make_constant(new, self.type_of(old)) if isinstance(new, int) else new for new, old in pairs]
+
+    def replace(self, inst: Instruction, values: Sequence[str]) -> None:
+        """Erase `inst`, and give the readers of each of its results the new value.
+
+        A register that was just built takes the old name, so that the readers' lines stay as they are.
+        """
+        registers, fresh = self.registers, set(self.emitted)
+        self.builder = Builder(inst.block, _after_phis(inst), inst)
+        inst.erase()
+        renamed: dict[str, str] = {}
+        for old, value in zip(results(inst), values, strict=True):
+            new = renamed.get(value, value)
+            made = registers.definition(new)
+            if made in fresh and value not in renamed and self.is_interchangeable(old, new):
+                self._rename(new, old)
+                renamed[value] = old
+            elif self.is_interchangeable(old, new):
+                registers.replace_uses(old, new)
+            else:
+                self.emit_into("COPY", [old], new)
+
+    def _rename(self, name: str, to: str) -> None:
+        for inst in self.registers.mentions(name):
+            inst.rewrite(
+                operands=[
+                    operand._replace(name=to) if isinstance(operand, Reg) and operand.name == name else operand
+                    for operand in inst.operands
+                ]
+            )
+
+
+def _after_phis(inst: Instruction) -> Instruction | None:
+    following = inst.next
+    while following is not None and following.is_phi:
+        following = following.next
+    return following

@@ -1,0 +1,119 @@
+"""Questions about the registers of generic MIR in SSA form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from mirtool.ir import Function, Instruction, Pointer, Reg, Scalar, Type, TypedInt, Vector
+
+_BUILDS = ("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")
+_MAX_COPIES = 16  # also ends a cycle, which unreachable code may have
+
+
+def element_of(type: Type) -> Scalar | Pointer:
+    return type.element if isinstance(type, Vector) else type
+
+
+def with_width(type: Type, bits: int) -> Type:
+    """The integer type of the same shape whose elements are `bits` wide."""
+    return Vector(type.count, Scalar(bits), type.scalable) if isinstance(type, Vector) else Scalar(bits)
+
+
+def sources(inst: Instruction) -> list[Any]:
+    """The explicit operands that are read. A register is given by its name."""
+    return [
+        operand.name if isinstance(operand, Reg) else operand
+        for operand in inst.operands
+        if not (isinstance(operand, Reg) and (operand.is_def or operand.implicit))
+    ]
+
+
+def results(inst: Instruction) -> list[str]:
+    return [written.name for written in inst.defs if not written.implicit]
+
+
+class Values:
+    """A register is named by a string. Integers are unsigned."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.registers = function.registers
+
+    def type_of(self, register: str) -> Type:
+        return self.registers.types[register]
+
+    def width_of(self, register: str) -> int:
+        """Of a scalar or a pointer, or of a vector's element."""
+        return self.function.bits(element_of(self.type_of(register)))
+
+    def is_plain(self, inst: Instruction) -> bool:
+        """Whether the tables describe it, and each of its registers is whole, virtual and typed."""
+        if inst.info.is_opaque or inst.in_bundle:
+            return False
+        types = self.registers.types
+        return all(
+            operand.name in types and not (operand.sub or operand.implicit or operand.undef)
+            for operand in inst.operands
+            if isinstance(operand, Reg)
+        )
+
+    def is_interchangeable(self, first: str, second: str) -> bool:
+        """Whether two registers have one type, and one bank or class."""
+        types, classes = self.registers.types, self.registers.classes
+        return types[first] == types[second] and classes[first] == classes[second]
+
+    def origin(self, register: str) -> str:
+        """The register of which this one is a plain copy, or itself."""
+        for _ in range(_MAX_COPIES):
+            inst = self.registers.definition(register)
+            if inst is None or inst.opcode != "COPY" or not self.is_plain(inst):
+                break
+            if not self.is_interchangeable(register, inst.reg(1).name):
+                break
+            register = inst.reg(1).name
+        return register
+
+    def definition(self, register: str, *opcodes: str) -> Instruction | None:
+        """The plain instruction that computes a register, if it has one of the opcodes or none is given."""
+        inst = self.registers.definition(self.origin(register))
+        if inst is None or (opcodes and inst.opcode not in opcodes) or not self.is_plain(inst):
+            return None
+        return inst
+
+    def match(self, register: str, *opcodes: str) -> list[Any] | None:
+        """The sources of the register's definition, if that has one of the opcodes and no other result."""
+        inst = self.definition(register, *opcodes)
+        return sources(inst) if inst is not None and len(inst.defs) == 1 else None
+
+    def each_order(self, register: str, *opcodes: str) -> Iterator[tuple[str, str]]:
+        """`match` for a commutative operation: its two sources, both ways round."""
+        if found := self.match(register, *opcodes):
+            yield found[0], found[1]
+            yield found[1], found[0]
+
+    def has_one_use(self, register: str) -> bool:
+        """Whether one instruction alone reads it, so that its definition goes if that one does."""
+        return len(self.registers.uses(register)) == 1
+
+    def is_undefined(self, register: str) -> bool:
+        return self.definition(register, "G_IMPLICIT_DEF") is not None
+
+    def constant(self, register: str) -> int | None:
+        """The value of an integer constant, or of each element of a splat."""
+        values = self.constants(register)
+        return values[0] if values and len(set(values)) == 1 else None
+
+    def constants(self, register: str) -> list[int] | None:
+        """The elements of a constant vector; a scalar has one."""
+        inst = self.definition(register, "G_CONSTANT", *_BUILDS)
+        if inst is None:
+            return None
+        parts = [inst] if inst.opcode == "G_CONSTANT" else [self.definition(part) for part in sources(inst)]
+        mask = (1 << self.width_of(register)) - 1
+        values = []
+        for part in parts:
+            if part is None or part.opcode != "G_CONSTANT" or not isinstance(part.operands[1], TypedInt):
+                return None
+            values.append(part.operands[1].value & mask)
+        return values
