@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from mirtool.errors import MirError
 from mirtool.ir import Block, Function, Instruction, Operand
 
-from . import layout, phis
+from . import layout, masks, phis
 from .concrete import Concrete
 from .memory import SHARED, Memory, Place, noise
 from .physical import Cell, PhysicalRegisters, is_zero
@@ -51,6 +51,7 @@ class Interpreter(State):
 
     def __init__(self, function: Function, inputs: Inputs, seed: int = 0, choice: int = 2) -> None:
         super().__init__(function)
+        self.control_masks = function.analysis(masks.control_masks)
         self.seed = seed
         self.memory = Memory(seed)
         self.effects: list[Effect] = []
@@ -68,6 +69,7 @@ class Interpreter(State):
             self.put("$exec", Concrete.of(ones(self.wave_size), 64))
         for name, numbers in inputs.items():
             self._set_input(name, numbers)
+        self._cells_at_entry = dict(self.physical.cells)
 
     def _set_input(self, name: str, numbers: Sequence[int]) -> None:
         bits = self.input_width(name)
@@ -202,6 +204,14 @@ class Interpreter(State):
         count = self.wave_size if self.is_per_lane(cell.owner) else 1
         everything = noise(cell.bits * count, self.seed, cell)
         return Concrete(cell.bits, [everything >> cell.bits * lane & ones(cell.bits) for lane in range(count)])
+
+    def initial(self, name: str, bits: int) -> Value:
+        at_entry = PhysicalRegisters(self.machine, self._initial)
+        at_entry.cells.update(self._cells_at_entry)
+        return at_entry.get(name, bits)
+
+    def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
+        return ideal
 
     def address_of(self, symbol: Operand, bits: int) -> Value:
         return Concrete.of(layout.address_of(self.function, symbol), bits)

@@ -11,6 +11,7 @@ from mirtool.ir import Block, Function, Instruction, Reg
 
 from .registry import target_semantics
 from .state import State, UnsupportedError
+from .value import Value
 
 
 def _inputs_by_predecessor(function: Function) -> dict[Block, list[tuple[Instruction, Reg]]]:
@@ -26,25 +27,38 @@ def _collector(phi: Instruction) -> str:
     return f"{phi.reg(0).name}.incoming"
 
 
+def _is_per_lane(state: State, phi: Instruction) -> bool:
+    """Divergence lowering turns the G_PHI of a boolean into a PHI of whole masks, and merges the lanes itself."""
+    name = phi.reg(0).name
+    return state.is_per_lane(name) and not (phi.opcode == "PHI" and state.is_boolean_mask(name))
+
+
 def before_terminators(state: State, block: Block) -> None:
     """Collect the active lanes' values for the successors' PHIs."""
     if state.wave_size:
         for phi, value in state.function.analysis(_inputs_by_predecessor)[block]:
-            if state.is_per_lane(phi.reg(0).name):
+            if _is_per_lane(state, phi):
                 collected = state.read(value, state.width(phi.reg(0)))
                 state.put(_collector(phi), state.merge_active(_collector(phi), collected))
+
+
+def _scalar_input(state: State, result: Reg, source: Reg) -> Value:
+    value = state.read(source, state.width(result))
+    is_generic = source.name in state.function.registers.types
+    narrows = is_generic and state.is_per_lane(source.name) and not state.is_per_lane(result.name)
+    return state.first_active(value) if narrows else value
 
 
 def cross_edge(state: State, source: Block, target: Block) -> None:
     """Give the scalar PHIs of `target` their values."""
     inputs = state.function.analysis(_inputs_by_predecessor)[source]
     taken = {phi: value for phi, value in inputs if phi.block is target}
-    scalar = [phi for phi in target.phis if not state.is_per_lane(phi.reg(0).name)]
+    scalar = [phi for phi in target.phis if not _is_per_lane(state, phi)]
     if any(phi not in taken for phi in scalar):
         raise UnsupportedError(f"a PHI of {target} has no value for {source}")
-    values = [state.read(taken[phi], state.width(phi.reg(0))) for phi in scalar]
+    values = [_scalar_input(state, phi.reg(0), taken[phi]) for phi in scalar]
     for phi, value in zip(scalar, values, strict=True):
-        state.write(phi.reg(0), value)
+        state.write(phi.reg(0), value, all_lanes=True)
 
 
 def enter_block(state: State, block: Block) -> None:
@@ -53,5 +67,5 @@ def enter_block(state: State, block: Block) -> None:
         hook(state, block)
     if state.wave_size:
         for phi in block.phis:
-            if state.is_per_lane(phi.reg(0).name):
+            if _is_per_lane(state, phi):
                 state.write(phi.reg(0), state.get(_collector(phi), state.width(phi.reg(0))))

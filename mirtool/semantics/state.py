@@ -6,11 +6,12 @@ The interpreter, the prover and the constant folder each subclass `State` for th
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from mirtool import ir
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 
+from . import masks
 from .value import Value
 
 PRIVATE_SPACE = 5
@@ -27,6 +28,7 @@ class State(ABC):
         self.wave_size = self.machine.wave_size  # 0 on a CPU
         self.exec_name = "$exec_lo" if self.wave_size == 32 else "$exec"
         self.vcc_name = "$vcc_lo" if self.wave_size == 32 else "$vcc"
+        self.control_masks: Collection[str] = ()  # see `masks`; only a state that walks the blocks needs them
         self._per_lane: dict[str, bool] = {}
 
     # What a domain supplies
@@ -45,6 +47,10 @@ class State(ABC):
     @abstractmethod
     def put(self, name: str, value: Value) -> None:
         """Set a whole register, in every lane."""
+
+    def initial(self, name: str, bits: int) -> Value:
+        """What a physical register held when the function began."""
+        raise UnsupportedError("it reads an input of the function")
 
     def address_of(self, symbol: Operand, bits: int) -> Value:
         """The address of a global, a stack object or another symbol, with the operand's offset."""
@@ -84,6 +90,10 @@ class State(ABC):
         """Some function of the inputs, lane by lane, that is the same wherever `name` is."""
         raise UnsupportedError("its result is not known exactly")
 
+    def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
+        """An unknown function that is within one unit in the last place of `ideal`."""
+        return self.unknown(name, ideal.bits, inputs)
+
     def lane_id(self) -> Value:
         """32 bits: each lane's own number."""
         raise UnsupportedError("it depends on the lane")
@@ -118,11 +128,19 @@ class State(ABC):
             table = self.machine.registers
             kind = self.function.registers.classes[name] if name[0] == "%" else table.minimal_class(name) or ""
             found = table.register_class(kind)
-            if found is None:  # a bank; or no class at all, as with the high 16 bits of exec
-                self._per_lane[name] = kind != "sgpr" if name[0] == "%" else name.startswith(("$vgpr", "$agpr"))
-            else:
+            if self.is_boolean_mask(name):
+                self._per_lane[name] = True
+            elif found is not None:
                 self._per_lane[name] = bool(found.files) and "sgpr" not in found.files
+            elif name[0] == "%":
+                self._per_lane[name] = kind != "sgpr" and name not in self.control_masks
+            else:  # no class at all, as with the high 16 bits of exec
+                self._per_lane[name] = name.startswith(("$vgpr", "$agpr"))
         return self._per_lane[name]
+
+    def is_boolean_mask(self, name: str) -> bool:
+        """Whether a register is kept as one bit for each lane, but is a scalar mask to machine instructions."""
+        return self.wave_size > 0 and masks.is_boolean_mask(self.function, name)
 
     def width(self, reg: Reg | str, default: int = 0) -> int:
         """Of a register, or of the part that the operand names. `default` is for registers that the tables lack."""
@@ -161,6 +179,8 @@ class State(ABC):
         if reg.undef or reg.name == ir.NO_REGISTER:
             return self.arbitrary(bits or self.width(reg))
         value = self.get(reg.name, self.width(reg.name, bits))
+        if bits > value.bits == 1 and self.is_boolean_mask(reg.name):
+            value = self.ballot(value.freeze(self.arbitrary(1)))  # one lane's poison must not spoil the others
         if reg.sub is not None:
             if sum(self.part(reg.sub)) > value.bits:
                 raise UnsupportedError(f"{reg.name} has no part {reg.sub}")
@@ -180,6 +200,8 @@ class State(ABC):
         if reg.name == ir.NO_REGISTER:
             return
         bits = self.width(reg.name, value.bits)
+        if value.bits > bits == 1 and self.is_boolean_mask(reg.name):
+            value, all_lanes = self.lane_bit(value), True
         if reg.sub is None:
             value = self.fit(value, bits)
         else:

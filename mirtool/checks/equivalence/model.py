@@ -24,6 +24,7 @@ from .unknowns import DEFAULT_BITS, application, hash_function
 
 _MARKERS = ("ADJCALLSTACK", "LIFETIME_")
 _ORDERING_POINTS = ("FENCE", "S_BARRIER")
+_DIVISION_ESTIMATE = "V_RCP_IFLAG_F32"
 _SMALL_RESULTS = (0, 1, -1)
 _EXEC = ("$exec", "$exec_lo", "$exec_hi")
 
@@ -89,6 +90,10 @@ class ModelledRun(Interpreter):
         if not self.modelling:
             return super().unknown(name, bits, inputs)
         return self._apply(name, 0, bits, inputs)
+
+    def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
+        """Only integer division is known not to depend on the last place."""
+        return self.unknown(name, ideal.bits, inputs) if self.modelling and name != _DIVISION_ESTIMATE else ideal
 
     def _apply(self, name: str, output: int, bits: int, inputs: Sequence[Value]) -> Value:
         self.used_model = True

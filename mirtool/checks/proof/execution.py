@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mirtool import ir
 from mirtool.ir import Block, Function, Instruction, Operand
-from mirtool.semantics import layout, phis
+from mirtool.semantics import layout, masks, phis
 from mirtool.semantics.physical import Cell, cells_of, is_zero
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError
@@ -40,6 +40,7 @@ class Execution(State):
 
     def __init__(self, function: Function, terms: Terms, wave: Wave, stack_alignment: int, chooser: str = "") -> None:
         super().__init__(function)
+        self.control_masks = function.analysis(masks.control_masks)
         self.terms = terms
         self.wave = wave
         self.paths = Paths(terms)
@@ -255,6 +256,10 @@ class Execution(State):
         if is_zero(self.machine, cell):
             return self.constant(0, cell.bits)
         return Symbolic(self.terms, self.terms.unknown(cell, cell.bits, depends=VARYING * self.is_per_lane(cell.owner)))
+
+    def initial(self, name: str, bits: int) -> Value:
+        self.inputs[name] = bits
+        return Symbolic(self.terms, self.on_entry(name, bits))
 
     def on_entry(self, name: str, bits: int) -> Term:
         return symbolic(join([self._initial(cell) for cell in cells_of(self.machine, name, bits)])).term

@@ -12,6 +12,7 @@ from mirtool.ir import Block, BlockRef, Function, Imm, Instruction, Reg
 from mirtool.machine import Opcode
 from mirtool.targets.amdgpu.hooks import writes_exec
 
+from .. import masks
 from ..common import leave, nothing
 from ..registry import Meaning
 from ..state import State, UnsupportedError
@@ -24,7 +25,8 @@ _EXEC_AT_ENTRY = "%exec.before.else"
 LIVING_LANES = "%exec.living"  # those that the function began with, less those that were killed
 
 _BRANCHING_PSEUDOS = ("SI_IF", "SI_ELSE", "SI_LOOP")
-_MASK_POSITIONS = {"SI_END_CF": 0, "SI_ELSE": 1}
+_MASK_POSITIONS = {"SI_END_CF": 0, "SI_ELSE": 1, masks.END_CF: 1, masks.ELSE: 3}
+_ELSES = ("SI_ELSE", masks.ELSE)
 
 _NO_RESULT = re.compile(
     r"S_WAITCNT\w*|S_WAIT_\w+|S_NOP|DS_NOP|S_SLEEP|S_DELAY_ALU|S_CLAUSE|S_SETPRIO|S_\w*PREFETCH\w*|S_(IN|DE)CPERFLEVEL"
@@ -46,9 +48,16 @@ def _set_exec(state: State, mask: Value) -> None:
 
 
 def read_mask(state: State, inst: Instruction, position: int) -> Value:
+    """A generic boolean gives the active lanes in which it is true."""
     operand = inst.operands[position]
-    if isinstance(operand, Reg) and state.width(operand, state.wave_size) != state.wave_size:
-        raise UnsupportedError(f"the mask {operand.name} does not fit a wave of {state.wave_size} lanes")
+    if isinstance(operand, Reg):
+        is_generic, bits = operand.name in state.function.registers.types, state.width(operand, state.wave_size)
+        if is_generic and bits == 1:
+            return state.ballot(state.active().select(state.read(operand), 0))
+        if bits != state.wave_size:
+            raise UnsupportedError(f"the mask {operand.name} does not fit a wave of {state.wave_size} lanes")
+        if is_generic and state.is_per_lane(operand.name):
+            return state.first_active(state.read(operand))
     return source(state, inst, position, state.wave_size)
 
 
@@ -142,15 +151,21 @@ def begin_if(state: State, inst: Instruction) -> None:
 def begin_else(state: State, inst: Instruction) -> None:
     if not _is_understood(inst):
         raise UnsupportedError("its operands are not those that LLVM gives it")
+    finished, waiting = lanes_of_else(state, inst, 1)
+    state.write(inst.operands[0], finished)
+    _set_exec(state, waiting)
+    _branch_for_pseudo(state, inst)
+
+
+def lanes_of_else(state: State, inst: Instruction, position: int) -> tuple[Value, Value]:
+    """Those that ran the first arm, and those that wait for the second."""
     if inst not in state.function.analysis(_switched_on_at_entry).get(inst.block, {}):
-        if inst.prev is not None and not _fixes_mask(inst.prev, inst.reg(1)):
+        if inst.prev is not None and not _fixes_mask(inst.prev, inst.reg(position)):
             raise UnsupportedError("its block changes the exec mask, or its own mask, before it")
-        _switch_on(state, inst, read_mask(state, inst, 1))
+        _switch_on(state, inst, read_mask(state, inst, position))
     lanes = read_exec(state)
     finished = lanes & state.get(_EXEC_AT_ENTRY, state.wave_size)
-    state.write(inst.operands[0], finished)
-    _set_exec(state, lanes ^ finished)
-    _branch_for_pseudo(state, inst)
+    return finished, lanes ^ finished
 
 
 @SEMANTICS.opcode("SI_IF_BREAK")
@@ -184,8 +199,12 @@ def end_region(state: State, inst: Instruction) -> None:
     _set_exec(state, read_exec(state) | read_mask(state, inst, 0))
 
 
+def _kind(inst: Instruction) -> str:
+    return masks.intrinsic_name(inst) or inst.opcode
+
+
 def _switch_on(state: State, pseudo: Instruction, mask: Value) -> None:
-    if pseudo.opcode == "SI_ELSE":
+    if _kind(pseudo) in _ELSES:
         state.put(_EXEC_AT_ENTRY, read_exec(state))
     state.write(state.exec_name, read_exec(state) | mask)
 
@@ -194,6 +213,8 @@ def _enter_block(state: State, block: Block) -> None:
     if block is state.function.blocks[0]:
         state.put(LIVING_LANES, read_exec(state))
     for pseudo, mask in state.function.analysis(_switched_on_at_entry).get(block, {}).items():
+        if state.is_per_lane(mask.name) and mask.name in state.function.registers.types:
+            raise UnsupportedError(f"its mask {mask.name} may differ from lane to lane")
         _switch_on(state, pseudo, state.read(mask, state.wave_size))
 
 
@@ -205,7 +226,7 @@ def _switched_on_at_entry(function: Function) -> dict[Block, dict[Instruction, R
     found: dict[Block, dict[Instruction, Reg]] = {}
     for block in function.blocks:
         for inst in block:
-            if inst.opcode in _MASK_POSITIONS and _is_understood(inst) and (mask := _mask_at_entry(inst)):
+            if _kind(inst) in _MASK_POSITIONS and _is_understood(inst) and (mask := _mask_at_entry(inst)):
                 found.setdefault(block, {})[inst] = mask
             elif _changes_exec(inst):
                 break
@@ -225,11 +246,12 @@ def _changes_exec(inst: Instruction) -> bool:
 
 def _mask_at_entry(pseudo: Instruction) -> Reg | None:
     """The lanes of an `SI_ELSE` come on right below its mask's copy, and so before the copies of the other PHIs."""
-    mask = pseudo.operands[_MASK_POSITIONS[pseudo.opcode]]
+    position = _MASK_POSITIONS[_kind(pseudo)]
+    mask = pseudo.operands[position] if position < len(pseudo.operands) else None
     earlier = pseudo.prev
     while isinstance(mask, Reg) and earlier is not None and not earlier.is_phi:
         if _defines(earlier, mask):
-            if pseudo.opcode != "SI_ELSE" or earlier.opcode != "COPY" or earlier.reg(0).as_use() != mask.as_use():
+            if pseudo.opcode == "SI_END_CF" or earlier.opcode != "COPY" or earlier.reg(0).as_use() != mask.as_use():
                 return None
             mask = earlier.operands[1]
         earlier = earlier.prev

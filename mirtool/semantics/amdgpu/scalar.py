@@ -27,7 +27,7 @@ def source(state: State, inst: Instruction, position: int, bits: int = 0) -> Val
     bits = bits or (64 if inst.info.operands[position].kind.endswith("64") else 32)
     if not isinstance(operand, Reg):
         return read_symbolic(state, inst, operand, bits)
-    if state.is_per_lane(operand.name):
+    if state.is_per_lane(operand.name) and not state.is_boolean_mask(operand.name):
         raise UnsupportedError(f"its scalar operand {operand.name} is a vector register")
     return state.read(operand, bits)
 

@@ -213,6 +213,12 @@ def scaled_fused(site: Site, first: Value, second: Value, addend: Value, is_scal
     return is_scaled.select(scaled, fused(first, second, addend))
 
 
+def reciprocal(name: str, site: Site, value: Value) -> Value:
+    """Integer division starts from this estimate, and comes out exact with any that the hardware may give."""
+    ideal = value.constant(floats.SINGLE.one).call(floats.divide(floats.SINGLE), WORD, value)
+    return site.state.approximate(f"V_{name}", ideal, [value])
+
+
 def define_unknown(name: str, signature: str, bits: int, aliases: str = "") -> None:
     define_at(f"{name} {aliases}", signature, partial(unknown, name, bits))
 
@@ -280,6 +286,8 @@ define("CVT_PK_BF16_F32", "f32 f32 -> u32", pack_bfloats)
 define_at("CVT_PKRTZ_F16_F32", "f32 f32 -> u32", partial(pack_halves, half_toward_zero))
 define_at("CVT_PK_F16_F32", "f32 f32 -> u32", partial(pack_halves, converter(floats.SINGLE, floats.HALF)))
 
+define_at("RCP_F32 S_RCP_F32", uniform("f32", 1), partial(reciprocal, "RCP_F32"))
+define_at("RCP_IFLAG_F32", uniform("f32", 1), partial(reciprocal, "RCP_IFLAG_F32"))
 define_unknown("TRIG_PREOP_F64", "f64 u32 -> f64", 64)
 define_unknown("CVT_RPI_I32_F32", "f32 -> i32", WORD)
 for _name in ("CVT_PKNORM_I16_F32", "CVT_PKNORM_U16_F32"):
