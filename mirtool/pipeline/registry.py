@@ -19,6 +19,7 @@ _BUILT_IN = {
     "lower-indirect": "lower_indirect.LowerIndirect",
     "phi-elim": "phi_elim.PhiElim",
     "dce": "dead_code.Dce",
+    "cse": "cse.Cse",
     "combine": "combine.Combine",
 }
 LLVM_NAMES = {
@@ -26,6 +27,7 @@ LLVM_NAMES = {
     "si-lower-control-flow": "lower-cf",
     "phi-node-elimination": "phi-elim",
     "dead-mi-elimination": "dce",
+    "machine-cse": "cse",
 }
 PROVIDERS = {Property.NO_PHIS: "phi-elim"}
 """The pass that the pipeline runs unasked when a later one needs the property."""
