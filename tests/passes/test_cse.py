@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import body, function_text, llc, needs_llc, optimize
+from support import body, function_text, llc, needs_llc, optimize
 
 GPU = {"cpu": "gfx90a"}
 X86 = {"triple": "x86_64-linux-gnu"}
@@ -27,7 +27,7 @@ def gpu(*lines):
         ("x86_64", "gr32", "$edi", "SUB32rr", ", implicit-def dead $eflags", 2),
         ("x86_64", "vr128", "$xmm0", "MOVSDrr", "", 2),
         ("hexagon", "intregs", "$r0", "A2_add", "", 1),
-        ("aarch64", "gpr32", "$w0", "ADDWrr", "", 1),
+        ("aarch64", "gpr32", "$w0", "ANDWrr", "", 1),
         ("riscv64", "gpr", "$x10", "XOR", "", 1),
         ("riscv64", "gpr", "$x10", "SUB", "", 2),
     ],

@@ -14,7 +14,8 @@ from mirtool.targets.amdgpu.legality import commuted
 # An undefined value costs nothing, a token names its place, and a stack guard must not wait in a spill slot.
 _NEVER_SHARED = re.compile(r"(G_)?IMPLICIT_DEF|INIT_UNDEF|CONVERGENCECTRL_.*|LOAD_STACK_GUARD")
 # The tables also call an opcode commutable if the exchange needs another opcode or immediate, as MOVSDrr does.
-_SYMMETRIC = re.compile(r"ADD|AND|OR|MUL|MPY|MIN|MAX", re.IGNORECASE)
+_SYMMETRIC = re.compile(r"ADD|AND|OR|MUL(?!C)|MPY|MIN|MAX", re.IGNORECASE)
+_SYMMETRIC_UNMARKED = re.compile(r"(ADDS?|ANDS?|ORR|EOR)[WX]rr")  # AArch64's tables do not say so
 _CONSTANT_MEMORY = frozenset({"constant-pool", "got", "jump-table"})
 
 
@@ -90,7 +91,7 @@ class Expressions:
 def _is_symmetric(info: Opcode) -> bool:
     sources = len(info.operands) - info.def_count
     if not info.is_commutable or sources < 2:
-        return False
+        return bool(_SYMMETRIC_UNMARKED.fullmatch(info.name))
     if info.is_generic:
         return True
     return sources == 2 and not info.may_raise_fp_exception and bool(_SYMMETRIC.search(info.name))
