@@ -27,6 +27,7 @@ FAMILIES = (
     "vectors",
     "pointers",
     "loads",
+    "adjacent",
     "division",
     "block_moves",
 )
