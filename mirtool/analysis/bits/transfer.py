@@ -1,0 +1,156 @@
+"""Runs one instruction on partly known values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mirtool.ir import Block, Function, Instruction, Operand, Reg
+from mirtool.semantics.registry import execute
+from mirtool.semantics.state import State, UnsupportedError, immediate
+from mirtool.semantics.value import Value, join, ones
+
+from .domain import Bits
+
+FLAG = "$scc"  # the one physical register that is followed: nothing overlaps it, and branches read it
+
+_UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
+_ASSERTIONS = ("G_ASSERT_ZEXT", "G_ASSERT_SEXT", "G_ASSERT_ALIGN")
+
+Lookup = Callable[[str], Bits | None]
+
+
+class Transfer(State):
+    """A per-lane value is that of any one active lane. `exec`, memory and the other lanes are never known."""
+
+    def __init__(self, function: Function, lookup: Lookup) -> None:
+        super().__init__(function)
+        self._lookup = lookup
+        self._inst: Instruction | None = None
+        self._widths: dict[str, int] = {}
+        self.written: dict[str, Bits] = {}
+        self.branches: list[tuple[Block, Bits]] = []
+        self.whole_wave: set[str] = set()  # per-lane registers that are written in inactive lanes too
+
+    def run(self, inst: Instruction) -> bool:
+        """Fills `written` and `branches`. False, with both empty, if the instruction's meaning is not known."""
+        self._inst, self.written, self.branches = inst, {}, []
+        if inst.in_bundle or self.converts_lane_mask(inst):
+            return False
+        try:
+            execute(self, inst)
+            if inst.opcode in _ASSERTIONS:
+                self._trust(inst)
+        except UnsupportedError:
+            self.written, self.branches = {}, []
+            return False
+        return True
+
+    def converts_lane_mask(self, inst: Instruction) -> bool:
+        if not self.wave_size or inst.opcode != "COPY":
+            return False
+        return sum(self.size(reg.name) == 1 and reg.name != FLAG for reg in (inst.reg(0), inst.reg(1))) == 1
+
+    def _trust(self, inst: Instruction) -> None:
+        """An assertion gives poison where it fails, so its result may be taken to satisfy it."""
+        name, amount = inst.reg(0).name, immediate(inst, 2)
+        value = self.written[name]
+        bits = value.bits // getattr(self.function.registers.types.get(name), "count", 1)
+        if inst.opcode == "G_ASSERT_ALIGN":
+            if amount.bit_count() == 1 and amount > 0:
+                self.put(name, join([element & -amount for element in value.split(bits)]))
+        elif 0 < amount < bits:
+            is_signed = inst.opcode == "G_ASSERT_SEXT"
+            self.put(name, join([element.trunc(amount).extend(bits, is_signed) for element in value.split(bits)]))
+
+    def size(self, name: str) -> int:
+        """A register's width, or 0 if that is not known."""
+        if name not in self._widths:
+            is_scalable = getattr(self.function.registers.types.get(name), "scalable", False)
+            self._widths[name] = 0 if is_scalable else max(self.width(name, -1), 0)
+        return self._widths[name]
+
+    def is_tracked(self, name: str) -> bool:
+        """Whether one instruction gives the register all of its value."""
+        inst = self.function.registers.definition(name)
+        if inst is None or inst.opcode in _UNDEFINED or self.function.registers.classes.get(name) == "vreg_1":
+            return False
+        return [reg.sub for reg in inst.defs if reg.name == name] == [None] and self.size(name) > 0
+
+    def incoming(self, phi: Instruction, value: Reg) -> Bits:
+        self._inst = None
+        bits = self.size(phi.reg(0).name)
+        try:
+            return _as_bits(self.read(value, bits)) if self.width(value) == bits else Bits(bits)
+        except UnsupportedError:
+            return Bits(bits)
+
+    def constant(self, value: int, bits: int) -> Value:
+        return Bits.of(value, bits)
+
+    def arbitrary(self, bits: int) -> Value:
+        return Bits(bits)
+
+    def get(self, name: str, bits: int) -> Value:
+        if name in self.written:
+            value: Bits | None = self.written[name]
+        elif name == FLAG or (name[0] == "%" and self.function.registers.definition(name) is not self._inst):
+            value = self._lookup(name)
+        else:
+            value = None
+        return value if value is not None and value.bits == bits else Bits(bits)
+
+    def put(self, name: str, value: Value) -> None:
+        if name[0] == "%" or name == FLAG:
+            self.written[name] = _as_bits(value)
+
+    def write(self, reg: Operand | str, value: Value, all_lanes: bool = False) -> None:
+        if all_lanes and isinstance(reg, Reg) and self.is_per_lane(reg.name):
+            self.whole_wave.add(reg.name)
+            value = Bits(value.bits)
+        super().write(reg, value, all_lanes)
+
+    def address_of(self, symbol: Operand, bits: int) -> Value:
+        return Bits(bits)
+
+    def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
+        return Bits(8 * size)
+
+    def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
+        pass
+
+    def branch(self, target: Block, condition: Value | None = None) -> None:
+        self.branches.append((target, Bits.of(1, 1) if condition is None else _as_bits(condition)))
+
+    def undefined_if(self, condition: Value, reason: str) -> None:
+        pass
+
+    def effect(self, name: str, values: Sequence[Value], active: Value | None = None) -> None:
+        pass
+
+    def unknown(self, name: str, bits: int, inputs: Sequence[Value]) -> Value:
+        return Bits(bits)
+
+    def active(self) -> Value:
+        return Bits(1) if self.wave_size else Bits.of(1, 1)
+
+    def merge_active(self, name: str, value: Value) -> Value:
+        return value
+
+    def lane_id(self) -> Value:
+        return Bits.at_most(max(self.wave_size - 1, 0), 32)
+
+    def lane_bit(self, mask: Value) -> Value:
+        value = _as_bits(mask).value
+        return Bits(1, int(value == 0), int(value == ones(mask.bits) and mask.bits >= self.wave_size))
+
+    def ballot(self, condition: Value) -> Value:
+        return Bits.of(0, self.wave_size) if _as_bits(condition).zeros else Bits(self.wave_size)
+
+    def read_lane(self, value: Value, lane: Value) -> Value:
+        """The other lane may never have written the register."""
+        return Bits(value.bits)
+
+
+def _as_bits(value: Value) -> Bits:
+    assert isinstance(value, Bits)
+    return value
