@@ -20,6 +20,7 @@ _BUILT_IN = {
     "phi-elim": "phi_elim.PhiElim",
     "dce": "dead_code.Dce",
     "cse": "cse.Cse",
+    "bit-simplify": "bit_simplify.BitSimplify",
     "combine": "combine.Combine",
 }
 LLVM_NAMES = {
