@@ -11,7 +11,7 @@ from ..base import ALL_TABLES, Log, Pass
 from .engine import Engine
 from .target import Target, rule_name
 
-_MODULES = {"hexagon": "hexagon"}
+_MODULES = {"hexagon": "hexagon", "amdgpu": "amdgpu"}
 """By back end, the module with the `TARGET` for its selected instructions."""
 
 

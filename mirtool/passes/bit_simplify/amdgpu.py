@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from mirtool.analysis.bits import Ref
-from mirtool.analysis.loops import Loops
 from mirtool.ir import Function, Instruction, OperandLike, Reg, complete_operands
 from mirtool.targets.amdgpu.constants import INLINE_INTEGERS, signed
 from mirtool.targets.amdgpu.legality import SCALAR, class_for_slot, draft_fits, register_files
@@ -14,10 +13,10 @@ from mirtool.targets.amdgpu.legality import SCALAR, class_for_slot, draft_fits, 
 from ..cse.reach import Reach
 from ..fold.copies import LANE_MASK_CLASS
 from ..fold.lanes import reads_other_lanes
+from .amdgpu_reads import ALL_BITS, WORD, bits_read
 from .site import Bits, Site, sole_result, without_leading
 from .target import Target
 
-WORD = 32
 _SCALAR_WIDTH_SHIFT = 16  # S_BFE takes the offset and the width in one operand
 _PLUMBING = frozenset({"COPY", "PHI", "REG_SEQUENCE", "INSERT_SUBREG", "IMPLICIT_DEF"})
 
@@ -54,20 +53,7 @@ def _can_read(at: Site, held: Reg) -> bool:
         return False
     if _files(at, at.result) == SCALAR:
         return _files(at, held.name) == SCALAR
-    return _reach(at).has_same_lanes(made, at.inst) and not _outlives_scalar(at)
-
-
-def _outlives_scalar(at: Site) -> bool:
-    """Whether a bit comes from a scalar of a loop that is over. Each lane may have seen another turn's value."""
-    loops = at.function.analysis(Loops)
-    if not loops.loops:
-        return False
-    for name in {bit.register for bit in at.bits if isinstance(bit, Ref)}:
-        made = at.registers.definition(name)
-        loop = made and loops.innermost(made.block)
-        if loop and _files(at, name) == SCALAR and not loops.contains(loop, at.inst.block):
-            return True
-    return False
+    return _reach(at).has_same_lanes(made, at.inst)
 
 
 def _may_reuse(at: Site, held: Reg) -> bool:
@@ -128,16 +114,19 @@ def _materialize(at: Site, value: int) -> bool:
     return is_short_pair and _become(at, "S_MOV_B64", (number,))
 
 
+def _inputs_behind(at: Site, source: Reg) -> Iterator[Reg]:
+    """The inputs of the instruction that made `source` for this one alone. Reading one directly saves it."""
+    made = at.registers.definition(source.name)
+    if made and _is_arithmetic(made) and sole_result(made) and len(at.registers.uses(source.name)) == 1:
+        for inner in made.uses:
+            if len(at.bits_of(inner)) == WORD and at.is_available(inner.name) and _can_read(at, inner):
+                yield inner.as_use()
+
+
 def _skipped_inputs(at: Site) -> Iterator[Reg]:
-    """The inputs of each instruction that only this one reads. Reading them directly saves that instruction."""
-    if len(at.bits) != WORD or not _is_arithmetic(at.inst) or not _is_ordinary(at):
-        return
-    for source in at.sources:
-        made = at.registers.definition(source.name)
-        if made and _is_arithmetic(made) and sole_result(made) and len(at.registers.uses(source.name)) == 1:
-            for inner in made.uses:
-                if len(at.bits_of(inner)) == WORD and at.is_available(inner.name) and _can_read(at, inner):
-                    yield inner.as_use()
+    if len(at.bits) == WORD and _is_arithmetic(at.inst) and _is_ordinary(at):
+        for source in at.sources:
+            yield from _inputs_behind(at, source)
 
 
 def _shifts_and_extracts(bits: Bits, source: Reg, held: Bits, is_scalar: bool) -> Iterator[Form]:
@@ -187,11 +176,33 @@ def extract(at: Site) -> bool:
     return False
 
 
+def unread_input(at: Site) -> bool:
+    """A source is read from before an instruction that changed only bits which this one ignores."""
+    inst = at.inst
+    for name in ("src0", "src1", "src2"):
+        source = inst.named(name)
+        if type(source) is not Reg or len(at.bits_of(source)) != WORD or (mask := bits_read(at, name)) == ALL_BITS:
+            continue
+        for inner in _inputs_behind(at, source) if _is_ordinary(at) else ():
+            pairs = enumerate(zip(at.bits_of(source), at.bits_of(inner), strict=True))
+            operands = list(inst.operands)
+            operands[inst.info.index[name]] = inner
+            is_same = all(old == new for place, (old, new) in pairs if mask >> place & 1)
+            if is_same and draft_fits(at.function, inst.info, operands):
+                inst.rewrite(operands=operands, flags=())
+                return True
+    return False
+
+
 def _jump_for(branch: Instruction) -> str | None:
     """Only a branch on `$scc` is sure to take the whole wave one way."""
     return "S_BRANCH" if branch.opcode in ("S_BRANCH", "S_CBRANCH_SCC0", "S_CBRANCH_SCC1") else None
 
 
 TARGET = Target(
-    may_reuse=_may_reuse, materialize=_materialize, parts=_parts, rules=(merge_masks, extract), jump_for=_jump_for
+    may_reuse=_may_reuse,
+    materialize=_materialize,
+    parts=_parts,
+    rules=(unread_input, merge_masks, extract),
+    jump_for=_jump_for,
 )

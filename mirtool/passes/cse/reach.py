@@ -50,6 +50,14 @@ class Reach:
         loop = loops.innermost(earlier.block)
         return loop is None or loops.contains(loop, later.block)
 
+    def has_same_lanes(self, earlier: Instruction, later: Instruction) -> bool:
+        """Whether every lane that runs `later` has run `earlier`, which dominates it, in this turn of each loop."""
+        if earlier not in self._stretch or later not in self._stretch:
+            return False
+        if not self._lanes_vary or self._stretch[earlier] == self._stretch[later]:
+            return True
+        return self._lanes_are_threads and self.reaches(earlier, later)
+
     def _survey(self, block: Block) -> None:
         has_side_exit = any(successor.is_landing_pad for successor in block.successors)
         may_have_left = False
