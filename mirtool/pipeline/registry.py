@@ -28,6 +28,9 @@ LLVM_NAMES = {
     "si-lower-control-flow": "lower-cf",
     "phi-node-elimination": "phi-elim",
     "dead-mi-elimination": "dce",
+    "aarch64-prelegalizer-combiner": "combine",
+    "amdgpu-prelegalizer-combiner": "combine",
+    "riscv-prelegalizer-combiner": "combine",
     "machine-cse": "cse",
 }
 PROVIDERS = {Property.NO_PHIS: "phi-elim"}

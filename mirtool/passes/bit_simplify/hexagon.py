@@ -63,7 +63,9 @@ def _materialize(at: Site, value: int) -> bool:
         return at.replace("A2_tfrpi", low)
     if _is_byte(low):
         return at.replace("A2_combineii", high, low)
-    return _is_byte(high) and at.replace("A4_combineii", high, low)
+    if _is_byte(high):
+        return at.replace("A4_combineii", high, low)
+    return at.replace("CONST64", signed(value, PAIR))
 
 
 def _jump_for(branch: Instruction) -> str | None:

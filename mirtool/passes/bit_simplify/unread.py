@@ -10,6 +10,7 @@ from .site import Site, forward
 from .target import Target
 
 _POISON_FLAGS = frozenset({"nuw", "nsw", "nusw", "inbounds", "exact", "disjoint", "nneg", "samesign"})
+_MOST_AFFECTED = 64
 
 
 class UnreadBits:
@@ -35,30 +36,36 @@ class UnreadBits:
                 bits = at.bits_of(held)
                 agrees = len(bits) == len(at.bits) and all(bits[index] == bit for index, bit in needed)
                 if agrees and self._target.may_reuse(at, held) and at.can_edit_readers(at.result):
-                    self._note_change(at.result)
-                    forward(at.inst, at.result, held)
-                    return True
+                    return self._forward(held)
         return False
 
     def _is_partly_read(self, name: str) -> bool:
         everything = ones(len(self._at.bits_of(Reg(name))))
         return self._queries.demanded(name) & everything != everything
 
-    def _note_change(self, name: str) -> None:
-        """Follow the new bits as far as they get. A promise such as `nuw` was made for the old ones."""
-        registers = self._at.registers
-        pending = [name]
-        while pending:
-            name = pending.pop()
+    def _forward(self, held: Reg) -> bool:
+        at = self._at
+        affected = self._affected(at.result)
+        for name in affected:
             self._changed.add(name)
             self._hide_from_debugger(name)
-            for reader in list(registers.uses(name)):
-                if not _POISON_FLAGS.isdisjoint(reader.flags):
+            for reader in list(at.registers.uses(name)):
+                if not _POISON_FLAGS.isdisjoint(reader.flags):  # a promise that was made for the old bits
                     reader.rewrite(flags=[flag for flag in reader.flags if flag not in _POISON_FLAGS])
+        if affected:
+            forward(at.inst, at.result, held)
+        return bool(affected)
+
+    def _affected(self, start: str) -> list[str]:
+        """The registers that new unread bits in `start` may get to; none if they are too many to follow."""
+        found = [start]
+        for name in found:
+            for reader in self._at.registers.uses(name):
                 results = (written.name for written in reader.defs if written.is_virtual)
-                pending += [
-                    result for result in results if result not in self._changed and self._is_partly_read(result)
-                ]
+                found += [result for result in results if result not in found and self._is_partly_read(result)]
+                if len(found) > _MOST_AFFECTED:
+                    return []
+        return found
 
     def _hide_from_debugger(self, name: str) -> None:
         for inst in list(self._at.registers.debug_uses(name)):
