@@ -8,7 +8,8 @@ from importlib import import_module
 from mirtool.ir import Function, Property
 from mirtool.passes.base import Log, Pass
 
-from .driver import Driver
+from .branches import BRANCH_RULES
+from .driver import simplify
 from .registry import rule_names
 
 # An instruction meets the rules in this order.
@@ -17,10 +18,12 @@ FAMILIES = (
     "constants",
     "identities",
     "arithmetic",
+    "overflow",
     "logic",
     "casts",
     "shifts",
     "comparisons",
+    "joined_comparisons",
     "selects",
     "floats",
     "pieces",
@@ -30,6 +33,7 @@ FAMILIES = (
     "adjacent",
     "division",
     "block_moves",
+    "amdgpu",
 )
 for _family in FAMILIES:
     import_module(f"{__name__}.{_family}")
@@ -41,7 +45,7 @@ class Combine(Pass):
 
     name = "combine"
     needs = (Property.SSA,)
-    rules = rule_names()
+    rules = (*rule_names(), *BRANCH_RULES)
 
     def run(self, function: Function, log: Log) -> None:
-        Driver(function, log, lambda rule: rule.name not in self.disabled).run()
+        simplify(function, log, self.disabled)
