@@ -15,6 +15,7 @@ ANALYSES = {
     "stats": "counts of blocks, loops, instructions and registers",
     "liveness": "the registers that are live into and out of each block",
     "pressure": "the peak of each register file, where it is, and what is live there",
+    "bits": "what is known of each bit of each register, and the blocks that cannot be reached",
 }
 
 
