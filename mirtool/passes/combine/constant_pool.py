@@ -15,6 +15,10 @@ class EntryConstants:
             if inst.opcode == "G_CONSTANT" and self._registers.classes.get(name := inst.reg(0).name) == NO_BANK:
                 self._known[inst.operands[1], self._registers.types.get(name)] = inst
 
+    def has_other(self, value: TypedInt, type: Type, constant: Instruction) -> bool:
+        inst = self._known.get((value, type))
+        return inst is not None and inst.placed and inst is not constant
+
     def get(self, value: TypedInt, type: Type, reader: Instruction) -> tuple[str, Instruction | None]:
         """A register that holds the value where `reader` stands, and its definition if that is new."""
         inst = self._known.get((value, type))
@@ -31,9 +35,13 @@ class EntryConstants:
 
     def _precedes(self, constant: Instruction, reader: Instruction) -> bool:
         """A constant with no position was put at the very top. A new reader counts as the last old one before it."""
-        if constant not in self._position:
+        if self._position.get(constant, -1) < 0:
             return True
         inst: Instruction | None = reader
+        passed = []
         while inst is not None and inst not in self._position:
+            passed.append(inst)
             inst = inst.prev
-        return inst is not None and self._position[constant] <= self._position[inst]
+        position = -1 if inst is None else self._position[inst]
+        self._position.update(dict.fromkeys(passed, position))
+        return self._position[constant] <= position

@@ -6,17 +6,51 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from mirtool.analysis.order import BlockOrder
-from mirtool.ir import Function, Instruction
+from mirtool.ir import Function, Instruction, Property
 from mirtool.passes.base import Log
 from mirtool.passes.dead_code import is_removable
+from mirtool.passes.generic.soundness import early_reader, require_fitting_types
 from mirtool.passes.generic.values import sources
 
+from .branches import simplify_branches
 from .legality import SeenForms
 from .registry import RULES, Rule
 from .site import Site
 
 _REWRITES_PER_INSTRUCTION = 50  # far above what real code needs; it stops rules that undo each other
 _FEW_READERS = 4
+_ROUNDS = 8  # each reads the whole function
+
+
+def simplify(function: Function, log: Log, disabled: frozenset[str], only_folds: bool = False) -> None:
+    """Run the rules, or just those of `fold`. Another round follows if branches changed or a cycle of PHIs died."""
+    if function.has(Property.SELECTED) or function.has(Property.FAILED_SELECTION):
+        return
+    require_fitting_types(function)
+    if inst := early_reader(function):
+        log.note(inst.line, f"'{function.name}' is left alone: this reads a register before it is written")
+        return
+    for _ in range(_ROUNDS):
+        Driver(function, log, lambda rule: rule.name not in disabled and (rule.folds or not only_folds)).run()
+        branches_changed = not only_folds and simplify_branches(function, log, disabled)
+        if not _erase_unneeded(function, log) and not branches_changed:
+            break
+
+
+def _erase_unneeded(function: Function, log: Log) -> bool:
+    """Values that only feed each other have readers, so this works back from the instructions with effects."""
+    unneeded = dict.fromkeys(filter(is_removable, function.instructions()))
+    pending = [inst for inst in function.instructions() if inst not in unneeded and not inst.is_debug]
+    while pending:
+        for use in pending.pop().uses:
+            for source in function.registers.defs(use.name):
+                if source in unneeded:
+                    del unneeded[source]
+                    pending.append(source)
+    for inst in unneeded:
+        inst.erase()
+        log.count("dead-definition")
+    return bool(unneeded)
 
 
 class Driver:
@@ -61,7 +95,7 @@ class Driver:
         found = rule.rewrite(at, *operands)
         if found is not None:
             values = at.registers_for(found, at.inst)
-            if self._forms is None or all(map(self._forms.allows, at.emitted)):
+            if at.can_stand_in(values) and (self._forms is None or all(map(self._forms.allows, at.emitted))):
                 self._replace(values)
                 return True
         if at.emitted:

@@ -22,8 +22,8 @@ class Site(Emitter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.machine = function.machine
-        self.is_legalized = function.has(Property.LEGALIZED)
         self._has_banks = function.has(Property.BANKS_SELECTED)
+        self.is_legalized = function.has(Property.LEGALIZED) or self._has_banks
         self._constants = EntryConstants(function)
 
     def move_to(self, inst: Instruction) -> None:
@@ -56,6 +56,19 @@ class Site(Emitter):
         if made is not None:
             self.emitted.append(made)
         return name
+
+    def shared_constant(self, value: TypedInt) -> str | None:
+        """Another register that holds the value of this `G_CONSTANT`."""
+        if self.is_legalized or not self._constants.has_other(value, self.type, self.inst):
+            return None
+        shared = self.scalar_constant(value, self.type)
+        return shared if self.is_interchangeable(shared, self.results[0]) else None
+
+    def can_stand_in(self, values: list[str]) -> bool:
+        """Not every copy between banks exists: none leads from a vector register to a scalar one."""
+        if not self._has_banks:
+            return True
+        return all(map(self.is_interchangeable, self.results, values))
 
     @cached_property
     def _queries(self) -> BitQueries:

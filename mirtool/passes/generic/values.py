@@ -96,6 +96,13 @@ class Values:
         """Whether one instruction alone reads it, so that its definition goes if that one does."""
         return len(self.registers.uses(register)) == 1
 
+    def is_same(self, first: str, second: str) -> bool:
+        """Whether two registers of one type hold one value: they are copies, or equal constants."""
+        if self.origin(first) == self.origin(second):
+            return True
+        values = self.constants(first)
+        return values is not None and values == self.constants(second)
+
     def is_undefined(self, register: str) -> bool:
         return self.definition(register, "G_IMPLICIT_DEF") is not None
 

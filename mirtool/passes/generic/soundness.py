@@ -1,0 +1,55 @@
+"""What the rewrites of generic MIR take for granted about their input."""
+
+from __future__ import annotations
+
+from mirtool.analysis.order import BlockOrder
+from mirtool.ir import Function, Instruction, Reg, Type, Vector
+
+from .values import Values
+
+_EXTENSIONS = ("G_ZEXT", "G_SEXT", "G_ANYEXT", "G_FPEXT")
+_TRUNCATIONS = ("G_TRUNC", "G_FPTRUNC")
+_JOINS = ("G_MERGE_VALUES", "G_BUILD_VECTOR", "G_CONCAT_VECTORS")
+
+
+def require_fitting_types(function: Function) -> None:
+    values = Values(function)
+    for inst in function.instructions():
+        if inst.info.is_generic and values.is_plain(inst) and not _types_fit(values, inst):
+            raise inst.error(f"the operands of {inst.opcode} do not have the types that it needs")
+
+
+def _types_fit(values: Values, inst: Instruction) -> bool:
+    by_index: dict[int, Type] = {}
+    for spec, operand in zip(inst.info.operands, inst.operands, strict=False):
+        if spec.type_index is not None:
+            if not isinstance(operand, Reg):
+                return False
+            if by_index.setdefault(spec.type_index, type := values.type_of(operand.name)) != type:
+                return False
+    if inst.opcode in (*_EXTENSIONS, *_TRUNCATIONS):
+        result, source = inst.reg(0).name, inst.reg(1).name
+        wide, narrow = (result, source) if inst.opcode in _EXTENSIONS else (source, result)
+        return values.width_of(wide) > values.width_of(narrow) and _count(by_index[0]) == _count(by_index[1])
+    if inst.opcode in (*_JOINS, "G_UNMERGE_VALUES"):
+        sizes = [values.function.bits(values.type_of(inst.reg(place).name)) for place in range(len(inst.operands))]
+        whole = sizes.pop(0 if inst.opcode in _JOINS else -1)
+        return whole == sum(sizes) and len(set(sizes)) == 1
+    return True
+
+
+def _count(type: Type) -> int | None:
+    return type.count if isinstance(type, Vector) else None
+
+
+def early_reader(function: Function) -> Instruction | None:
+    """A reachable instruction that reads a register before it is written. With none, only PHIs close cycles."""
+    written: set[str] = set()
+    for block in function.analysis(BlockOrder).blocks:
+        for inst in block:
+            if not (inst.is_phi or inst.is_debug):
+                for use in inst.uses:
+                    if use.name not in written and not use.undef and function.registers.defs(use.name):
+                        return inst
+            written.update(result.name for result in inst.defs)
+    return None
