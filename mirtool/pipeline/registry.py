@@ -32,6 +32,7 @@ LLVM_NAMES = {
     "amdgpu-prelegalizer-combiner": "combine",
     "riscv-prelegalizer-combiner": "combine",
     "machine-cse": "cse",
+    "hexagon-bit-simplify": "bit-simplify",
 }
 PROVIDERS = {Property.NO_PHIS: "phi-elim"}
 """The pass that the pipeline runs unasked when a later one needs the property."""

@@ -38,8 +38,10 @@ class BitQueries:
     For a vector, an answer is about one element, and holds for all of them or for the given `elements`.
     """
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, dropped_flags: frozenset[str] = frozenset()) -> None:
+        """`demanded` disregards `dropped_flags`: the caller removes them wherever it changes an operand's bits."""
         self._function = function
+        self._dropped_flags = dropped_flags
         self._registers = function.registers
         self._forget()
 
@@ -123,6 +125,9 @@ class BitQueries:
     def _demanded_by(self, user: Instruction, name: str, depth: int) -> int:
         if self._state.converts_lane_mask(user):
             return -1
+        if not self._dropped_flags.isdisjoint(user.flags) and not user.in_bundle:
+            user, block = user.copy(), user.block
+            user.block, user.flags = block, tuple(flag for flag in user.flags if flag not in self._dropped_flags)
         # Two constants must not each excuse the other's bits.
         constant = self._constant if self._constant(name) is None else lambda _: None
         return demanded_by(user, name, constant, lambda result: self._demanded(result, depth - 1))

@@ -17,7 +17,7 @@ class UnreadBits:
     def __init__(self, at: Site, target: Target) -> None:
         self._at = at
         self._target = target
-        self._queries = BitQueries(at.function)
+        self._queries = BitQueries(at.function, _POISON_FLAGS)
         self._changed: set[str] = set()  # the tracker's facts about these no longer hold
 
     def bypass(self) -> bool:
