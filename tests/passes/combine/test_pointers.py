@@ -11,8 +11,8 @@ CHAIN = "%a:_(p0) = G_PTR_ADD %p, #{}; %r:_(p0) = G_PTR_ADD %a, #{}"
         ("offset-chain", CHAIN.format(8, 4)),
         ("offset-chain", CHAIN.format(8, -12)),
         ("offset-chain", CHAIN.format(2**63 - 1, 5)),
-        ("offset-out-of-base", "%a:_(p0) = G_PTR_ADD %p, #8; %r:_(p0) = G_PTR_ADD %a, %x"),
-        ("offset-out-of-index", "%a = G_ADD %x, #8; %r:_(p0) = G_PTR_ADD %p, %a"),
+        ("offset-out-of-base", "%a:_(p0) = G_PTR_ADD %p, #8; %i = COPY $x1; %r:_(p0) = G_PTR_ADD %a, %i"),
+        ("offset-out-of-index", "%i = COPY $x1; %a = G_ADD %i, #8; %r:_(p0) = G_PTR_ADD %p, %a"),
         ("absolute-address", "%a:_(p0) = G_CONSTANT i64 0; %r:_(p0) = G_PTR_ADD %a, %x"),
     ],
 )
