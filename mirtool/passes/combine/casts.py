@@ -23,6 +23,14 @@ def _extension(at: Site, register: str) -> tuple[str, str] | None:
     return inst.opcode, inst.reg(1).name
 
 
+@rule(*EXTENSIONS, "G_TRUNC", "G_SEXT_INREG")
+def cast_of_undefined(at: Site, value: str, *_: Imm) -> str | int | None:
+    """anyext undef = trunc undef = undef; where the high bits depend on the low ones, zero will do"""
+    if not at.is_undefined(value):
+        return None
+    return at.emit("G_IMPLICIT_DEF", type=at.type) if at.opcode in ("G_ANYEXT", "G_TRUNC") else 0
+
+
 @rule(*EXTENSIONS)
 def extension_chain(at: Site, value: str) -> str | None:
     """ext(ext x) = ext x, unless zeros go above copies of the sign"""
@@ -87,6 +95,18 @@ def truncation_chain(at: Site, value: str) -> str | None:
         return at.resize(inner[0], at.width)
     found = _extension(at, value)
     return at.resize(found[1], at.width, found[0]) if found else None
+
+
+@rule("G_AND", "G_OR", "G_XOR")
+def logic_of_truncations(at: Site, left: str, right: str) -> str | None:
+    """trunc x op trunc y = trunc(x op y), if that is one register wide"""
+    first, second = at.match(left, "G_TRUNC"), at.match(right, "G_TRUNC")
+    if not (first and second and at.has_one_use(left) and at.has_one_use(right)):
+        return None
+    wide = at.type_of(first[0])
+    if wide != at.type_of(second[0]) or at.width_of(first[0]) > (32 if at.machine.arch == "amdgpu" else 64):
+        return None
+    return at.resize(at.emit(at.opcode, first[0], second[0]), at.width)
 
 
 def _with_same_low_bits(at: Site, value: str, bits: int) -> str | None:
@@ -171,6 +191,15 @@ def sign_of_extension(at: Site, value: str, bits: Imm) -> str | None:
 def needless_freeze(at: Site, value: str) -> str | None:
     """freeze x = x, if x is neither poison nor undefined"""
     return value if is_never_poison(at, value) else None
+
+
+@rule("G_FREEZE")
+def freeze_before_cast(at: Site, value: str) -> str | None:
+    """freeze(trunc x) = trunc(freeze x), and likewise for zext and sext, so that the cast meets its readers"""
+    inst = at.definition(value, "G_TRUNC", "G_ZEXT", "G_SEXT")
+    if inst is None or at.is_legalized or not at.has_one_use(value):
+        return None
+    return at.resize(at.emit("G_FREEZE", inst.reg(1).name), at.width, inst.opcode)
 
 
 @rule("G_INTTOPTR", "G_PTRTOINT")

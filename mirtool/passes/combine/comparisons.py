@@ -6,7 +6,7 @@ from mirtool.ir import Predicate
 from mirtool.passes.generic.values import sources
 from mirtool.semantics.value import ones, signed
 
-from .conditions import ABOVE, BELOW, EQUAL, Comparison, comparison, decide
+from .conditions import ABOVE, BELOW, EQUAL, Comparison, comparison, true_result
 from .facts import bounds, is_pointer
 from .registry import rule
 from .site import Site
@@ -45,7 +45,7 @@ def known_comparison(at: Site, predicate: Predicate, left: str, right: str) -> i
     possible = possible_outcomes(at, left, right, is_signed=test.order != "u")
     if possible & test.outcomes and possible & ~test.outcomes:
         return None
-    return decide(at, bool(possible & test.outcomes))
+    return true_result(at) if possible & test.outcomes else 0
 
 
 @rule("G_ICMP")
@@ -102,11 +102,13 @@ def compare_condition(at: Site, predicate: Predicate, left: str, right: str) -> 
 
 @rule("G_ICMP")
 def compare_low_bit(at: Site, predicate: Predicate, left: str, right: str) -> str | None:
-    """x != 0 = x == 1 = trunc x, if x is 0 or 1"""
-    if at.width != 1 or (predicate.name, at.constant(right)) not in (("ne", 0), ("eq", 1)) or is_pointer(at, left):
+    """x != 0 = x == 1 = x, resized, if x is 0 or 1"""
+    if (predicate.name, at.constant(right)) not in (("ne", 0), ("eq", 1)):
+        return None
+    if true_result(at) != 1 or is_pointer(at, left):
         return None
     # On AMDGPU a condition is a lane mask, and the truncation is a mask and a comparison again.
-    return at.resize(left, 1) if at.machine.arch != "amdgpu" and at.bits(left).possible == 1 else None
+    return at.resize(left, at.width, "G_ZEXT") if at.machine.arch != "amdgpu" and at.bits(left).possible == 1 else None
 
 
 @rule("G_ICMP")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mirtool.ir import Predicate, Type
+from mirtool.ir import Predicate, Type, Vector
+from mirtool.semantics.generic.operands import true_value
 
 from .site import Site
 
@@ -66,6 +67,6 @@ def negated(at: Site, register: str) -> str | None:
     return found[0] if found and at.width_of(register) == 1 and at.constant(found[1]) == 1 else None
 
 
-def decide(at: Site, holds: bool) -> int | None:
-    """The result of a comparison whose answer is known. A wide `true` is the target's choice."""
-    return int(holds) if at.width == 1 or not holds else None
+def true_result(at: Site) -> int | None:
+    """What the comparison at hand gives when it holds. A wide `true` is the target's choice, which may be unknown."""
+    return 1 if at.width == 1 else true_value(at.machine.arch, isinstance(at.type, Vector))

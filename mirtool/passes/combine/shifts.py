@@ -33,6 +33,27 @@ def _shift(at: Site, opcode: str, value: str, distance: int, like: str) -> str |
     return at.emit(opcode, value, at.make_constant(distance, at.type_of(like))) if distance else value
 
 
+@rule(*SHIFTS, folds=True)
+def idle_shift(at: Site, value: str, amount: str) -> str | None:
+    """x << 0 = x, and 0 << n = 0"""
+    return value if 0 in (at.constant(amount), at.constant(value)) else None
+
+
+@rule(*SHIFTS)
+def undefined_shift(at: Site, value: str, amount: str) -> str | int | None:
+    """undef << n = 0, and a shift that is or may be chosen too far is undefined"""
+    if at.is_undefined(value):
+        return 0
+    farthest = ones(at.width_of(amount)) if at.is_undefined(amount) else at.constant(amount) or 0
+    return at.emit("G_IMPLICIT_DEF", type=at.type) if farthest >= at.width else None
+
+
+@rule(*SHIFTS, "G_TRUNC")
+def known_bits_left(at: Site, *_: str) -> int | None:
+    """If every bit that a shift or a truncation leaves is known, the result is a constant."""
+    return at.bits(at.results[0]).value
+
+
 @rule(*SHIFTS)
 def shift_chain(at: Site, value: str, amount: str) -> str | int | None:
     """(x << A) << B = x << (A + B), and likewise to the right"""

@@ -6,6 +6,17 @@ from combine_support import assert_fires, assert_stays
 NARROW = "%a:_(s4) = G_TRUNC %x; "
 WIDE = "%a:_(s16) = G_ZEXT %x; %b:_(s16) = G_SEXT %y; "
 CASES = [
+    (
+        "cast-of-undefined",
+        "%u = G_IMPLICIT_DEF; %r:_(s16) = G_SEXT %u",
+        "%u = G_IMPLICIT_DEF; %f = G_FREEZE %u; %r:_(s16) = G_SEXT %f",
+    ),
+    (
+        "logic-of-truncations",
+        NARROW + "%b:_(s4) = G_TRUNC %y; %r:_(s4) = G_OR %a, %b",
+        NARROW + "%r:_(s4) = G_OR %a, #1:s4",
+    ),
+    ("freeze-before-cast", NARROW + "%r:_(s4) = G_FREEZE %a", "%a:_(s16) = G_ANYEXT %x; %r:_(s16) = G_FREEZE %a"),
     ("extension-chain", "%a:_(s9) = G_ZEXT %x; %r:_(s16) = G_SEXT %a", "%a:_(s9) = G_SEXT %x; %r:_(s16) = G_ZEXT %a"),
     (
         "extension-restores",

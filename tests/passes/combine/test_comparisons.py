@@ -15,6 +15,12 @@ def joined(first, second, join="G_AND %a, %b"):
 ZEXT = "%a:_(s16) = G_ZEXT %x; "
 SEXT = "%a:_(s16) = G_SEXT %x; "
 CASES = [
+    ("known-comparison", "%r = G_ICMP intpred(ule), %x, %x", "%r = G_ICMP intpred(ule), %x, %y"),
+    (
+        "compare-low-bit",
+        "%a = G_AND %x, #1; %r = G_ICMP intpred(eq), %a, #1",
+        "%a = G_AND %x, #1; %r = G_ICMP intpred(ne), %a, #1",
+    ),
     ("compare-constant-last", icmp("sle", "#3, %x"), icmp("sle", "%x, #3")),
     (
         "known-comparison",
@@ -62,3 +68,8 @@ CASES = [
 def test_rule(rule, fires, stays):
     assert_fires(rule, fires)
     assert_stays(rule, stays)
+
+
+def test_a_wide_true_is_all_ones_in_a_vector():
+    assert_fires("known-comparison", "%r = G_ICMP intpred(ule), %x, %x", "<2 x s8>")
+    assert_stays("compare-low-bit", "%a = G_AND %x, #1; %r = G_ICMP intpred(eq), %a, #1", "<2 x s8>")

@@ -4,6 +4,9 @@ import pytest
 from combine_support import assert_fires, assert_stays
 
 CASES = [
+    ("idle-shift", "%r = G_ASHR %x, #0", "%r = G_ASHR %x, #1"),
+    ("undefined-shift", "%r = G_SHL %x, #8", "%r = G_SHL %x, #7"),
+    ("known-bits-left", "%a = G_AND %x, #15; %r = G_LSHR %a, #4", "%a = G_AND %x, #15; %r = G_LSHR %a, #3"),
     ("shift-chain", "%a = G_SHL %x, #2; %r = G_SHL %a, #3", "%a = G_SHL %x, %y; %r = G_SHL %a, #3"),
     ("shift-chain", "%a = G_ASHR %x, #6; %r = G_ASHR %a, #5", "%a = G_ASHR %x, #3:s2; %r = G_ASHR %a, #3:s2"),
     ("shift-left-and-back", "%a = G_SHL %x, #3; %r = G_ASHR %a, #3", "%a = G_SHL %x, #3; %r = G_ASHR %a, #2"),
