@@ -130,6 +130,14 @@ def test_queries_by_element_and_after_a_change():
     assert (queries.sign_bits("%5"), queries.demanded("%3")) == (1, 0xFFFFFFFF)
 
 
+def test_a_mask_is_demanded_although_exec_is_marked_dead():
+    code = [
+        "%0:sreg_64 = COPY $sgpr0_sgpr1",
+        "SI_END_CF %0, implicit-def dead $exec, implicit-def $scc, implicit $exec",
+    ]
+    assert BitQueries(parse(code, GPU)).demanded("%0") == 2**64 - 1
+
+
 def test_json():
     text = function_text(["%0:_(s8) = COPY $b0", "%1:_(s16) = G_ZEXT %0"])
     [record] = json.loads(cli("analyze", "bits", "--json", "-", input=text).stdout)["functions"]

@@ -14,6 +14,7 @@ from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Binary, Comparison, Value
 
 from .domain import Bits, positions
+from .transfer import FLAG
 
 
 def demanded_by(
@@ -21,6 +22,8 @@ def demanded_by(
 ) -> int:
     """`constant` knows the other operands, and `demanded` the results. The mask may be wider than the register."""
     if inst.in_bundle or any(reg.name == register and reg.implicit for reg in inst.uses):
+        return -1
+    if any(reg.name.startswith("$exec") for reg in inst.defs):  # a pseudo may act elsewhere in its block
         return -1
     state = _Demand(inst, register, constant)
     try:
@@ -33,7 +36,7 @@ def demanded_by(
         return -1
     if not state.was_read:
         return -1
-    dead = {reg.name for reg in inst.defs if reg.dead and reg.implicit}
+    dead = {reg.name for reg in inst.defs if reg.dead and reg.name == FLAG}
     mask = state.needed
     for name, value in state.written:
         if any(value.sources) and name not in dead:
