@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Intrinsic, Scalar, TypedFloat
+from mirtool.ir import Imm, Intrinsic, Scalar, TypedFloat
 from mirtool.semantics.floats import SINGLE
 from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.value import ones
 
 from .registry import rule
 from .site import Site
 
+_WORD, _DOUBLE_WORD = Scalar(32), Scalar(64)
 _NEVER_SIGNALLING = ("G_FADD", "G_FSUB", "G_FMUL", "G_FDIV", "G_FMA", "G_SITOFP", "G_UITOFP", "G_FCANONICALIZE")
+
+
+def _is_early_gpu_code(at: Site) -> bool:
+    return at.machine.arch == "amdgpu" and not at.is_legalized
 
 
 def _is_single(at: Site, register: str, pattern: int) -> bool:
@@ -21,10 +27,30 @@ def _is_single(at: Site, register: str, pattern: int) -> bool:
 def clamp_to_median(at: Site, inner: str, one: str) -> str | None:
     """min(max(x, 0.0), 1.0) = fmed3(x, 0.0, 1.0), unless x is a signalling NaN"""
     # llc makes a clamp of either form, but llc-22's bank combiner often crashes on the first.
-    if at.machine.arch != "amdgpu" or at.is_legalized or at.type != Scalar(SINGLE.bits):
+    if not _is_early_gpu_code(at) or at.type != _WORD:
         return None
     if _is_single(at, one, SINGLE.one):
         for value, zero in at.each_order(inner, "G_FMAXNUM"):
             if _is_single(at, zero, 0) and at.definition(value, *_NEVER_SIGNALLING):
                 return at.emit("G_INTRINSIC", Intrinsic("llvm.amdgcn.fmed3"), value, zero, one, type=at.type)
     return None
+
+
+@rule("G_AND", "G_SEXT_INREG", "G_ZEXT", "G_SEXT")
+def word_field_by_halves(at: Site, value: str, extent: object = None) -> str | None:
+    """(x >> C) & 0xffffffff = merge(trunc(x >> C), 0) in 64 bits, and likewise for the other extensions"""
+    # llc-22 would extract the field with V_BFE and a width of 32, which the hardware reads as 0.
+    if not _is_early_gpu_code(at) or at.type != _DOUBLE_WORD:
+        return None
+    if extent is None:
+        is_word = at.type_of(value) == _WORD
+        wide = (at.match(value, "G_TRUNC") or [value])[0]
+    else:
+        is_word = at.constant(extent) == ones(_WORD.bits) if isinstance(extent, str) else extent == Imm(_WORD.bits)
+        wide = value
+    shift = at.match(wide, "G_LSHR", "G_ASHR")
+    if not is_word or shift is None or at.type_of(wide) != _DOUBLE_WORD or at.constant(shift[1]) is None:
+        return None
+    low = at.resize(value, _WORD.bits)
+    high = at.emit("G_ASHR", low, _WORD.bits - 1) if "SEXT" in at.opcode else at.make_constant(0, _WORD)
+    return at.merge([low, high], _DOUBLE_WORD)
