@@ -25,7 +25,8 @@ def swaps_bytes(machine: Machine) -> bool:
     return machine.arch in ("aarch64", "x86", "amdgpu")
 
 
-def multiplies_high(machine: Machine, type: Type) -> bool:
+def multiplies_high(machine: Machine, type: Type, is_signed: bool) -> bool:
+    """llc-22 selects invalid code for it on x86, and cannot split a signed one on AMDGPU."""
     if isinstance(type, Vector):
         fits = not type.scalable and type.element in (Scalar(8), Scalar(16), Scalar(32))
         return fits and machine.arch in ("aarch64", "amdgpu")
@@ -33,7 +34,9 @@ def multiplies_high(machine: Machine, type: Type) -> bool:
         return False
     if machine.arch == "riscv":
         return machine.has("m") or machine.has("zmmul")
-    return machine.arch in ("aarch64", "x86", "amdgpu")
+    if machine.arch == "amdgpu":
+        return type.bits <= 32 or not is_signed
+    return machine.arch == "aarch64"
 
 
 def widest_access(function: Function) -> int:

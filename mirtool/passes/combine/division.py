@@ -133,10 +133,10 @@ def huge_divisor(at: Site, value: str, divisor: str) -> str | None:
 @rule("G_UDIV", "G_UREM", "G_SDIV", "G_SREM")
 def divide_by_multiplying(at: Site, value: str, divisor: str) -> str | None:
     """x / C = the high half of x * 2^p / C; x % C = x - x / C * C"""
-    divisors = _divisors(at, divisor)
-    if divisors is None or _wants_small_code(at) or not multiplies_high(at.machine, at.type):
+    divisors, is_signed = _divisors(at, divisor), at.opcode in ("G_SDIV", "G_SREM")
+    if divisors is None or _wants_small_code(at) or not multiplies_high(at.machine, at.type, is_signed):
         return None
-    divide = _signed_quotient if at.opcode in ("G_SDIV", "G_SREM") else _unsigned_quotient
+    divide = _signed_quotient if is_signed else _unsigned_quotient
     quotient = divide(at, value, divisors)
     return quotient if at.opcode.endswith("DIV") else at.emit("G_SUB", value, at.emit("G_MUL", quotient, divisor))
 

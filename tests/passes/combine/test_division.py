@@ -79,3 +79,18 @@ def test_every_reciprocal_at_seven_bits():
             for n in range(1, largest + 1):
                 assert n * multiplier >> 7 + shift == n // divisor
                 assert (-n * multiplier >> 7 + shift) + 1 == -(n // divisor)
+
+
+@pytest.mark.parametrize(
+    ("target", "opcode", "expands"),
+    [
+        ({"triple": "x86_64"}, "G_UDIV", False),
+        ({"cpu": "gfx90a"}, "G_SDIV", False),
+        ({"cpu": "gfx90a"}, "G_UDIV", True),
+    ],
+)
+def test_only_high_multiplies_that_llc_compiles(target, opcode, expands):
+    text = program(f"%a = G_LOAD %p :: (load (s64)); %b = {opcode} %a, #7; G_STORE %b, %p :: (store (s64))", "s64")
+    text = text.replace("COPY $x5", "G_FRAME_INDEX %stack.0").replace("RET_ReallyLR", "")
+    text = text.replace("body:", "stack: [{id: 0, size: 8}]\nbody:")
+    assert ("MULH" in combined(text, **target)[0]) == expands
