@@ -3,10 +3,10 @@
 import json
 
 import pytest
+from support import cli, function_text, parse_function
 
 from mirtool.analysis.bits import BitQueries, BitTracker, Ref
 from mirtool.cli.analyses import bits
-from support import cli, function_text, parse_function
 
 ARM, GPU = {"triple": "aarch64"}, {"cpu": "gfx90a"}
 

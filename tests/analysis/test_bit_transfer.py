@@ -5,13 +5,13 @@ from itertools import product
 from random import Random
 
 import pytest
+from support import parse_function
 
 from mirtool.analysis.bits import BitQueries, Ref
 from mirtool.analysis.bits.domain import Bits
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.folding import evaluate
 from mirtool.semantics.value import join
-from support import parse_function
 
 WIDTH = 4
 ALL = (1 << WIDTH) - 1
@@ -101,7 +101,23 @@ def test_operands_that_share_and_repeat_bits():
             assert_sound(operation(*known), columns(operation(*real)))
 
 
-TWO_OPERANDS = "ADD SUB MUL AND OR XOR SHL LSHR ASHR UDIV UREM SMIN UMAX ROTL SMULH".split()
+TWO_OPERANDS = [
+    "ADD",
+    "SUB",
+    "MUL",
+    "AND",
+    "OR",
+    "XOR",
+    "SHL",
+    "LSHR",
+    "ASHR",
+    "UDIV",
+    "UREM",
+    "SMIN",
+    "UMAX",
+    "ROTL",
+    "SMULH",
+]
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from collections import Counter
 from random import Random
 
 import pytest
+from support import AMDGPU, needs, parse_function
 
 from mirtool.analysis.bits import BitQueries, BitTracker, Ref
 from mirtool.checks.equivalence.inputs import InputSource, constants_of
 from mirtool.checks.equivalence.judge import run_trial
 from mirtool.semantics.concrete import Concrete
-from support import AMDGPU, needs, parse_function
 
 STEP_LIMIT = 3000
 
