@@ -48,11 +48,12 @@ class Engine:
     def _simplify(self, at: Site) -> None:
         if at.result and not at.registers.uses(at.result):
             return
+        if at.bits and "reuse" not in self._disabled and self._reuse(at):
+            self._log.count("reuse")
+            return
         value = constant_of(at.bits)
         if value is not None and "constant" not in self._disabled and self._target.materialize(at, value):
             self._log.count("constant")
-        if at.bits and "reuse" not in self._disabled and self._reuse(at):
-            self._log.count("reuse")
             return
         for rule in self._target.rules if at.bits else () if at.result else self._target.effect_rules:
             if rule_name(rule) not in self._disabled and rule(at):
