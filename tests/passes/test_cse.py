@@ -1,5 +1,4 @@
 import pytest
-
 from support import body, function_text, llc, needs_llc, optimize
 
 GPU = {"cpu": "gfx90a"}
