@@ -121,7 +121,7 @@ def shift_through_logic(at: Site, value: str, amount: str) -> str | None:
     inst, distance = at.definition(value, "G_AND", "G_OR", "G_XOR"), _distance(at, amount)
     if inst is None or distance is None or not at.has_one_use(value):
         return None
-    shifted = []
+    shifted: list[str] = []
     for operand in (inst.reg(1).name, inst.reg(2).name):
         if at.constant(operand) is not None and shifted:
             shifted.append(at.emit(at.opcode, operand, amount))
