@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mirtool.analysis.bits import BitTracker
-from mirtool.ir import Block, Builder, Function, Instruction
+from mirtool.ir import CERTAIN, Block, Builder, Function, Instruction
 
 from ..base import Log
 
@@ -24,19 +24,28 @@ def fold_branches(function: Function, tracker: BitTracker, jump_for: JumpFor, lo
     for block, (_, only) in jumps.items():
         for branch in block.terminators:
             branch.erase()
-        for successor in dict.fromkeys(block.successors):
-            if successor is not only:
-                block.remove_successor(successor)
+        block.set_successors([only], [CERTAIN])
         log.count("known-branch")
     for block in unreached:
-        for successor in dict.fromkeys(block.successors):
-            block.remove_successor(successor)
+        block.set_successors([])
+    for block in function.blocks:
+        if block in reached:
+            _prune_phis(block)
     for block in unreached:
         function.remove_block(block)
         log.count("unreachable-block")
     for block, (branch, only) in jumps.items():
         if function.block_after(block) is not only and (jump := jump_for(branch)):
             Builder(block, origin=branch).emit(jump, only)
+
+
+def _prune_phis(block: Block) -> None:
+    """Once for all the edges that went, since a PHI may have thousands."""
+    sources = set(block.predecessors)
+    for phi in block.phis:
+        kept = [operand for value, source in phi.incoming if source in sources for operand in (value, source.ref)]
+        if len(kept) < len(phi.operands) - 1:
+            phi.rewrite(operands=[phi.operands[0], *kept])
 
 
 def _only_way(block: Block, tracker: BitTracker, jump_for: JumpFor) -> Block | None:
