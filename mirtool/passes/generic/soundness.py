@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.analysis.order import BlockOrder
-from mirtool.ir import Function, Instruction, Reg, Type, Vector
+from mirtool.ir import Function, Instruction, Predicate, Reg, Type, Vector
 
 from .values import Values
 
@@ -27,6 +27,10 @@ def _types_fit(values: Values, inst: Instruction) -> bool:
                 return False
             if by_index.setdefault(spec.type_index, type := values.type_of(operand.name)) != type:
                 return False
+    if inst.is_phi:
+        return all(values.type_of(value.name) == by_index[0] for value, _ in inst.incoming)
+    if inst.opcode in ("G_ICMP", "G_FCMP"):
+        return isinstance(inst.operands[1], Predicate)
     if inst.opcode in (*_EXTENSIONS, *_TRUNCATIONS):
         result, source = inst.reg(0).name, inst.reg(1).name
         wide, narrow = (result, source) if inst.opcode in _EXTENSIONS else (source, result)

@@ -57,7 +57,16 @@ def test_the_phi_at_a_loop_exit_stays_on_amdgpu():
     assert "trivial-phi" not in run(*start, *loop, *end, triple="amdgcn")[1]
 
 
-@pytest.mark.parametrize("code", ["%r = G_ADD %x, %c", "%r = G_ZEXT %x", "%r = G_MERGE_VALUES %x, %x"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "%r = G_ADD %x, %c",
+        "%r = G_ZEXT %x",
+        "%r = G_MERGE_VALUES %x, %x",
+        "%r = G_PHI %c, %bb.0",
+        "%r = G_ICMP 1, %x, %x",
+    ],
+)
 def test_types_that_do_not_fit_are_an_error(code):
     with pytest.raises(MirError, match="types that it needs"):
         combined(program(code))
