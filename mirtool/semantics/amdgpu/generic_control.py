@@ -6,13 +6,14 @@ is where `exec` changes, after the lanes have left their values for the successo
 
 from __future__ import annotations
 
-from mirtool.ir import Instruction
+from mirtool.ir import Instruction, Reg
 
-from .. import common, masks
+from .. import masks
 from ..generic.control import branch_if
 from ..generic.operands import definition, require
 from ..state import State, immediate
 from ..value import Value
+from . import scalar
 from .control import lanes_of_else, read_exec, read_mask
 from .intrinsics import intrinsic
 from .table import SEMANTICS
@@ -88,19 +89,21 @@ def conditional_branch(state: State, inst: Instruction) -> None:
     state.branch(inst.targets[0], _flag(tested, lanes) ^ int(inverted))
 
 
+def _is_machine_mask(state: State, reg: Reg) -> bool:
+    return reg.name != scalar.SCC and not state.is_per_lane(reg.name) and state.width(reg, 1) == state.wave_size
+
+
 @SEMANTICS.opcode("COPY")
 def copy(state: State, inst: Instruction) -> None:
     """A mask is copied whole, with the bits of the inactive lanes."""
     target, source = inst.reg(0), inst.reg(1)
     to_mask, from_mask = state.is_boolean_mask(target.name), state.is_boolean_mask(source.name)
-    other = source if to_mask else target
     if to_mask and from_mask:
         state.write(target, state.read(source), all_lanes=True)
-    elif (to_mask or from_mask) and not state.is_per_lane(other.name) and state.width(other, 1) == state.wave_size:
-        is_flag = other.name == "$scc"
-        state.write(target, state.read(source, 1 if is_flag else state.wave_size))
+    elif (to_mask or from_mask) and _is_machine_mask(state, source if to_mask else target):
+        state.write(target, state.read(source, state.wave_size))
     else:
-        common.copy(state, inst)
+        scalar.copy(state, inst)
 
 
 @SEMANTICS.opcode("G_AMDGPU_COPY_VCC_SCC")

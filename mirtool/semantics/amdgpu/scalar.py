@@ -310,7 +310,6 @@ def initialize_m0(state: State, inst: Instruction) -> None:
     state.write("$m0", source(state, inst, 0))
 
 
-@SEMANTICS.opcode("COPY")
 def copy(state: State, inst: Instruction) -> None:
     """A copy to `$scc` is lowered to a comparison with zero, and one from it to a choice of 1 or 0."""
     target, origin = inst.reg(0), inst.reg(1)
