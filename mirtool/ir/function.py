@@ -28,6 +28,7 @@ class Property(Enum):
     SSA = "isSSA"
     NO_PHIS = "noPhis"
     NO_VIRTUAL_REGISTERS = "noVRegs"
+    TWO_ADDRESS = "tiedOpsRewritten"  # llc knows no such key, so only the body tells; never `set` it
     LEGALIZED = "legalized"
     BANKS_SELECTED = "regBankSelected"
     SELECTED = "selected"
@@ -106,6 +107,9 @@ class Function:
             return not any(block.phis for block in self.blocks)
         if wanted is Property.NO_VIRTUAL_REGISTERS:
             return not self.registers.names()
+        if wanted is Property.TWO_ADDRESS:
+            lowered = ("REG_SEQUENCE", "INSERT_SUBREG")
+            return not any(inst.opcode in lowered or inst.open_ties() for inst in self.instructions())
         return bool(stated)
 
     def set(self, changed: Property, holds: bool) -> None:

@@ -105,6 +105,20 @@ class Instruction:
             return operand.tied_def
         return self.info.operands[position].tied_to if position < len(self.info.operands) else None
 
+    def open_ties(self) -> list[tuple[int, int]]:
+        """The positions of each tied use and its definition that are not yet the same register.
+
+        Two physical registers are past changing, and do not count.
+        """
+        found = []
+        for position, use in enumerate(self.operands):
+            if type(use) is Reg and not use.is_def and (partner := self.tied_def(position)) is not None:
+                result = self.operands[partner] if 0 <= partner < len(self.operands) else None
+                if type(result) is Reg and result.is_def and (use.name, use.sub) != (result.name, result.sub):
+                    if use.is_virtual or result.is_virtual:
+                        found.append((position, partner))
+        return found
+
     def error(self, message: str) -> MirError:
         indent = len(self.text) - len(self.text.lstrip()) if self.text else 0
         return MirError(message, self.line, indent + 1)

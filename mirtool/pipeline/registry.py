@@ -18,6 +18,7 @@ _BUILT_IN = {
     "lower-cf": "lower_cf.LowerCf",
     "lower-indirect": "lower_indirect.LowerIndirect",
     "phi-elim": "phi_elim.PhiElim",
+    "two-address": "two_address.TwoAddress",
     "dce": "dead_code.Dce",
     "cse": "cse.Cse",
     "bit-simplify": "bit_simplify.BitSimplify",
@@ -27,6 +28,7 @@ LLVM_NAMES = {
     "si-fold-operands": "fold",
     "si-lower-control-flow": "lower-cf",
     "phi-node-elimination": "phi-elim",
+    "twoaddressinstruction": "two-address",
     "dead-mi-elimination": "dce",
     "aarch64-prelegalizer-combiner": "combine",
     "amdgpu-prelegalizer-combiner": "combine",
@@ -34,7 +36,7 @@ LLVM_NAMES = {
     "machine-cse": "cse",
     "hexagon-bit-simplify": "bit-simplify",
 }
-PROVIDERS = {Property.NO_PHIS: "phi-elim"}
+PROVIDERS = {Property.NO_PHIS: "phi-elim", Property.TWO_ADDRESS: "two-address"}
 """The pass that the pipeline runs unasked when a later one needs the property."""
 
 _ITEM = re.compile(r"\s*(?P<name>[^\s,<>]+)\s*(?:<(?P<options>[^<>]*)>)?\s*(?:,|\Z)")

@@ -21,6 +21,7 @@ _DESCRIPTIONS = {
     Property.SSA: "SSA form",
     Property.NO_PHIS: "code without PHIs",
     Property.NO_VIRTUAL_REGISTERS: "allocated registers",
+    Property.TWO_ADDRESS: "code in two-address form",
     Property.LEGALIZED: "legalized code",
     Property.TRACKS_LIVENESS: "`tracksRegLiveness: true`",
 }

@@ -1,0 +1,36 @@
+"""`two-address`: gives each tied use the register of its definition, and lowers REG_SEQUENCE and INSERT_SUBREG."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mirtool.ir import Function, Property
+from mirtool.passes.base import ALL_TABLES, Log, Pass
+from mirtool.passes.leave_ssa import leave_ssa
+
+from .sequences import lower_insert, lower_sequence
+from .ties import tie_bundle, tie_instruction
+
+
+@dataclass(frozen=True)
+class TwoAddress(Pass):
+    """Satisfy tied operands with few copies, and lower REG_SEQUENCE and INSERT_SUBREG."""
+
+    name = "two-address"
+    targets = ALL_TABLES
+    needs = (Property.NO_PHIS,)
+
+    def run(self, function: Function, log: Log) -> None:
+        for inst in function.instructions():
+            if inst.info.is_opaque:
+                if inst.open_ties():
+                    raise inst.error(f"cannot tie the operands of {inst.opcode}: they do not fit the target's tables")
+            elif inst.opcode == "REG_SEQUENCE":
+                lower_sequence(inst, log)
+            elif inst.opcode == "INSERT_SUBREG":
+                lower_insert(inst, log)
+            elif not inst.in_bundle:
+                tie_instruction(inst, log)
+            elif not inst.bundled:
+                tie_bundle(inst, log)
+        leave_ssa(function)
