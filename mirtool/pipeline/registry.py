@@ -23,6 +23,7 @@ _BUILT_IN = {
     "cse": "cse.Cse",
     "bit-simplify": "bit_simplify.BitSimplify",
     "combine": "combine.Combine",
+    "tail-dup": "tail_dup.TailDup",
 }
 LLVM_NAMES = {
     "si-fold-operands": "fold",
@@ -34,6 +35,8 @@ LLVM_NAMES = {
     "amdgpu-prelegalizer-combiner": "combine",
     "riscv-prelegalizer-combiner": "combine",
     "machine-cse": "cse",
+    "early-tailduplication": "tail-dup",
+    "tailduplication": "tail-dup",
     "hexagon-bit-simplify": "bit-simplify",
 }
 PROVIDERS = {Property.NO_PHIS: "phi-elim", Property.TWO_ADDRESS: "two-address"}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
-from mirtool.ir import Function
+from mirtool.ir import Function, Instruction
 
 _KEYS = ("callSites", "calledGlobals")
 _ENTRY = re.compile(r"\n[ \t]*- +(?=\{?\s*bb:)(?:(?!\n[ \t]*- +\{?\s*bb:).)*", re.S)
@@ -45,3 +46,25 @@ def write_call_sites(function: Function) -> None:
         if raw := function.header.raw(key):
             function.header.set_raw(key, _PLACE.sub(moved, _ENTRY.sub(kept, raw)) or "[]")
     function.call_sites = {places[call]: call for call in function.call_sites.values() if call in places}
+
+
+def copy_call_sites(function: Function, originals: Mapping[Instruction, Instruction]) -> None:
+    """Give each copy of a call the entries of its original, under a made-up place until the function is written."""
+    if not (originals and function.call_sites):
+        return
+    places = {call: place for place, call in function.call_sites.items()}
+    unused = max(position for position, _ in function.call_sites) + 1
+    offsets: dict[tuple[int, int], list[int]] = {}
+    for offset, (twin, original) in enumerate(originals.items()):
+        if original in places:
+            function.call_sites[unused, offset] = twin
+            offsets.setdefault(places[original], []).append(offset)
+
+    def with_copies(entry: re.Match[str]) -> str:
+        place = _PLACE.search(entry[0])
+        copies = offsets.get((int(place[2]), int(place[4])), []) if place else []
+        return entry[0] + "".join(_PLACE.sub(rf"\g<1>{unused}\g<3>{offset}", entry[0]) for offset in copies)
+
+    for key in _KEYS:
+        if raw := function.header.raw(key):
+            function.header.set_raw(key, _ENTRY.sub(with_copies, raw))

@@ -1,0 +1,111 @@
+"""The two rewrites. Each path runs the same instructions as before, so the live-ins of every block stay true."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mirtool.ir import Block, Builder, Function, Instruction, Operand, Reg
+from mirtool.targets.branches import append_jump, drop_needless_branches
+
+from ..base import Log
+from ..ssa_updater import update_ssa
+
+Renaming = dict[str, str]  # a register that the tail defines -> the register for it in one copy
+
+
+class Editor:
+    def __init__(self, function: Function, is_ssa: bool, log: Log) -> None:
+        self._function = function
+        self._registers = function.registers
+        self._is_ssa = is_ssa
+        self._log = log
+        self.copied_calls: dict[Instruction, Instruction] = {}  # each with the call that the input had
+
+    def bypass(self, tail: Block, sources: list[Block]) -> None:
+        """Send `sources` straight to where `tail`, which only jumps, would send them."""
+        target = tail.successors[0]
+        _extend_phis(tail, {source: {} for source in sources})
+        for source in sources:
+            if source.can_fall_through and self._function.block_after(source) is tail:
+                append_jump(source, target)
+            source.redirect(tail, target)
+        self._finish(tail, sources)
+
+    def duplicate(self, tail: Block, sources: list[Block]) -> None:
+        """Put a copy of `tail` in the place of the branches of `sources`, which have no other successor."""
+        defined = [operand.name for inst in tail for operand in inst.defs if self._is_ssa and operand.is_virtual]
+        incoming = {phi.reg(0).name: {source: value for value, source in phi.incoming} for phi in tail.phis}
+        heir = sources[-1] if len(sources) == len(tail.predecessors) else None
+        renamings: dict[Block, Renaming] = {}
+        for source in sources:
+            for branch in source.terminators:
+                branch.erase()
+            renaming = {name: self._receive(name, values[source], source, tail) for name, values in incoming.items()}
+            renaming |= {name: self._registers.new_like(name) for name in defined if name not in incoming}
+            self._copy_body(tail, source, renaming, keeps_numbers=source is heir)
+            source.set_successors(tail.successors, tail.probabilities)
+            renamings[source] = renaming
+        _extend_phis(tail, renamings)
+        for phi in tail.phis:
+            kept = [(value, source.ref) for value, source in phi.incoming if source not in renamings]
+            phi.rewrite(operands=[phi.operands[0], *(operand for pair in kept for operand in pair)])
+        self._finish(tail, sources)
+        for name in defined:
+            definitions = {source: renaming[name] for source, renaming in renamings.items()}
+            if added := update_ssa(self._function, name, definitions if heir else {**definitions, tail: name}):
+                self._log.count("new-phi", added)
+
+    def _receive(self, result: str, value: Reg, source: Block, tail: Block) -> str:
+        """The register that stands for a PHI's result in `source`."""
+        classes = self._registers.classes
+        is_whole = value.is_virtual and not (value.sub or value.undef)
+        fits = is_whole and self._function.machine.registers.is_subclass(classes[value.name], classes[result])
+        # What the tail itself made on an earlier visit is about to be renamed, so it is pinned down by a copy.
+        if fits and all(maker.block is not tail for maker in self._registers.defs(value.name)):
+            return value.name
+        received = self._registers.new_like(result)
+        if value.undef:
+            Builder(source).emit("IMPLICIT_DEF", received)
+        else:
+            Builder(source).emit("COPY", received, value.as_use())
+        return received
+
+    def _copy_body(self, tail: Block, source: Block, renaming: Renaming, keeps_numbers: bool) -> None:
+        """Debug instruction numbers are unique, so only the copy that replaces the tail keeps them."""
+        for inst in tail:
+            if inst.is_phi:
+                continue
+            twin = inst.copy()
+            if self._is_ssa:
+                twin.operands = tuple(_renamed(operand, renaming) for operand in inst.operands)
+            if keeps_numbers:
+                twin.attributes = inst.attributes
+            source.insert(twin, reads_live=not self._is_ssa)
+            twin.bundled = inst.bundled
+            if inst.info.is_call:
+                self.copied_calls[twin] = self.copied_calls.get(inst, inst)
+
+    def _finish(self, tail: Block, sources: list[Block]) -> None:
+        changed = list(sources)
+        if not tail.predecessors:
+            blocks = self._function.blocks
+            changed.append(blocks[blocks.index(tail) - 1])
+            self._function.remove_block(tail)
+            self._log.count("removed-block")
+        for block in changed:
+            drop_needless_branches(block)
+
+
+def _extend_phis(tail: Block, renamings: Mapping[Block, Renaming]) -> None:
+    """Let the PHIs after `tail` take from each new predecessor its version of what they take from `tail`."""
+    for successor in dict.fromkeys(tail.successors):
+        for phi in successor.phis:
+            value = next(value for value, source in phi.incoming if source is tail)
+            pairs = [(_renamed(value, renaming), source.ref) for source, renaming in renamings.items()]
+            phi.rewrite(operands=[*phi.operands, *(operand for pair in pairs for operand in pair)])
+
+
+def _renamed(operand: Operand, renaming: Renaming) -> Operand:
+    if isinstance(operand, Reg) and operand.is_virtual:
+        return operand._replace(name=renaming.get(operand.name, operand.name), kill=False)
+    return operand

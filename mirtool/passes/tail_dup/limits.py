@@ -1,0 +1,93 @@
+"""What must not be duplicated, changed or removed."""
+
+from __future__ import annotations
+
+import re
+
+from mirtool.ir import Block, Function, Imm, Instruction, Property
+from mirtool.ir.operands import McSymbol, without_target_flags
+from mirtool.targets import hooks_for
+from mirtool.targets.branches import exit_of, is_direct_branch
+
+_ENTERED_SPECIALLY = ("landing-pad", "ehfunclet-entry", "ehscope-entry", "inlineasm-br-indirect-target")
+_LABELS = ("pre-instr-symbol", "post-instr-symbol")
+_CONVERGENT_ASM = 32  # in the flags that follow the text of inline assembly
+
+
+def obstacle(function: Function) -> str | None:
+    """Why the whole function has to stay as it is."""
+    registers = function.registers
+    if any(registers.defs(name) for name in registers.types) and not function.has(Property.SELECTED):
+        return "its instructions are not selected yet"
+    if any(word.startswith("bbsections") for block in function.blocks for word in block.attributes):
+        return "its blocks are assigned to sections"
+    phis = [phi for block in function.blocks for phi in block.phis]
+    if phis and not function.has(Property.SSA):
+        return "it has PHIs but is not in SSA form"
+    for phi in phis:
+        if not phi.operands or {source for _, source in phi.incoming} != set(phi.block.predecessors):
+            return f"a PHI in bb.{phi.block.number} does not list that block's predecessors"
+    return None
+
+
+class Limits:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._has_lanes = hooks_for(function.machine).has_lanes
+        self._in_tables = {number for table in function.jump_tables().values() for number in table}
+        # The header names the blocks that get the prologue and the epilogue.
+        header = function.header.text.replace(function.header.raw("jumpTable") or "", "")
+        self._fixed = {int(number) for number in re.findall(r"(?m)^[^#\n]*?%bb\.(\d{1,9})", header)}
+        # `asm goto` and hardware loops name blocks, and are no branches that could be changed.
+        for inst in function.instructions():
+            if not (inst.is_phi or inst.info.is_terminator) and (inst.targets or inst.opcode == "INLINEASM_BR"):
+                self._fixed.update(block.number for block in (inst.block, *inst.targets))
+
+    def must_stay(self, block: Block) -> bool:
+        """Whether something other than a branch holds the block's address."""
+        return block.is_address_taken or block.number in self._in_tables
+
+    def may_change(self, source: Block) -> bool:
+        """Whether the block's branches may be replaced."""
+        return source.number not in self._fixed and exit_of(source) is not None
+
+    def may_copy(self, tail: Block) -> bool:
+        if tail.number in self._fixed or tail in tail.successors:
+            return False
+        if any(map(_is_entered_specially, (tail, *tail.successors))) or not all(map(_is_duplicable, tail)):
+            return False
+        return not self._has_lanes or self._is_safe_for_lanes(tail)
+
+    def _is_safe_for_lanes(self, tail: Block) -> bool:
+        """A new PHI would carry only the lanes that are active at its place, so none may be needed."""
+        overlap = self._function.machine.registers.overlap
+        for written in (operand for inst in tail for operand in inst.defs):
+            if overlap(written.name, "$exec"):
+                return False
+            for reader in self._function.registers.uses(written.name):
+                if reader.is_phi:
+                    if any(value.name == written.name and source is not tail for value, source in reader.incoming):
+                        return False
+                elif reader.block is not tail:
+                    return False
+        return True
+
+
+def _is_entered_specially(block: Block) -> bool:
+    return any(word in _ENTERED_SPECIALLY for word in block.attributes)
+
+
+def _is_duplicable(inst: Instruction) -> bool:
+    info = inst.info
+    if info.is_opaque or info.is_not_duplicable or info.is_convergent or inst.opcode.startswith("SEH_"):
+        return False
+    if any(key in _LABELS for key, _ in inst.attributes):
+        return False
+    if any(isinstance(without_target_flags(operand), McSymbol) for operand in inst.operands):
+        return False
+    if inst.opcode == "INLINEASM":
+        return not any(not isinstance(flags, Imm) or flags.value & _CONVERGENT_ASM for flags in inst.operands[1:2])
+    if not info.is_terminator or is_direct_branch(inst):
+        return True
+    leaves = info.is_indirect_branch or (info.is_return and not inst.block.successors)
+    return leaves and not inst.in_bundle and not any(written.is_virtual for written in inst.defs)
