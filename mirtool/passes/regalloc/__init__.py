@@ -1,0 +1,46 @@
+"""A fast register allocator: one block at a time, with values passing between blocks in stack slots."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from mirtool.ir import Function, Property
+from mirtool.passes.base import Log, Pass
+from mirtool.passes.leave_ssa import leave_ssa
+
+from .allocator import Allocator
+from .homes import Place
+
+__all__ = ["Place", "RegallocFast", "allocate"]
+
+
+@dataclass(frozen=True)
+class RegallocFast(Pass):
+    """Give every virtual register a physical one, spilling where there are too few."""
+
+    name = "regalloc-fast"
+    targets = ("x86", "aarch64", "riscv")
+    needs = (Property.TRACKS_LIVENESS, Property.NO_PHIS, Property.TWO_ADDRESS)
+    rules = ("hint", "rematerialize", "identity-copy")
+
+    def run(self, function: Function, log: Log) -> None:
+        allocate(function, log, self.disabled)
+
+
+def allocate(function: Function, log: Log, disabled: frozenset[str] = frozenset()) -> dict[str, Place]:
+    """Allocate in place, and tell where each virtual register went."""
+    places = Allocator(function, log, disabled).run() if function.registers.names() else {}
+    leave_ssa(function)
+    function.set(Property.NO_VIRTUAL_REGISTERS, True)
+    _forget_virtual_registers(function)
+    return places
+
+
+def _forget_virtual_registers(function: Function) -> None:
+    header = function.header
+    if (declared := header.raw("registers")) is not None and function.registers.declarations.classes:
+        comments = "".join(f"\n{header.indent}{text}{header.line_end}" for text in re.findall(r"#[^\r\n]*", declared))
+        header.set_raw("registers", f"[]{header.line_end}{comments}")
+    if (liveins := header.raw("liveins")) is not None:
+        header.set_raw("liveins", re.sub(r"""(virtual-reg:\s*)(['"]?)%[\w.$-]+\2""", r"\1''", liveins))

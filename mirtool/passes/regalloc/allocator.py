@@ -1,0 +1,180 @@
+"""Walks each block from the top, keeping track of which value is in which register."""
+
+from __future__ import annotations
+
+from mirtool.ir import Block, Builder, Function, Instruction, LiveIn
+from mirtool.passes.base import Log
+
+from .choice import Chooser
+from .crossing import Crossings, is_side_entry
+from .debug_values import Sighting, relocate
+from .footprints import Footprints
+from .homes import Homes, Place, Value
+from .rewriting import drop_identity_copy, is_identity_copy, rewrite_step
+from .steps import Demand, Schedule, Step
+
+
+class Allocator:
+    """Edits that would disturb the walk, or that depend on all of it, wait until its end."""
+
+    def __init__(self, function: Function, log: Log, disabled: frozenset[str]) -> None:
+        self.function = function
+        self.log = log
+        self.disabled = disabled
+        self.footprints = Footprints(function)
+        self.schedules = {block: Schedule(block, self.footprints) for block in function.blocks}
+        self.crossings = Crossings(function, self.schedules)
+        self.homes = Homes(function, log, rematerialize="rematerialize" not in disabled)
+        self.used: dict[str, dict[str, None]] = {name: {} for name in function.registers.names()}
+        self.constants: list[Value] = []
+        self.copies: list[Instruction] = []
+        self.edge_stores: list[tuple[Block, str, str]] = []
+        self.debug: list[tuple[Instruction, dict[str, Sighting]]] = []
+        self.has_debug_uses = any(map(function.registers.debug_uses, self.used))
+
+    def run(self) -> dict[str, Place]:
+        for block, schedule in self.schedules.items():
+            _BlockWalk(self, block, schedule).run()
+        for block, name, register in self.edge_stores:
+            self.homes.store(Builder(block, block.first), name, register)
+            block.set_liveins(dict.fromkeys([*block.liveins, LiveIn(register)]))
+        for value in self.constants:
+            if value.origin is not None and not value.is_read_from_origin:
+                value.origin.erase()
+                self.log.count("dead-definition")
+        for inst, sightings in self.debug:
+            relocate(inst, sightings, self.homes)
+        if "identity-copy" not in self.disabled:
+            for copy in filter(is_identity_copy, self.copies):
+                drop_identity_copy(copy)
+                self.log.count("identity-copy")
+        slots, remade = self.homes.slots, self.homes.remade
+        return {name: Place(tuple(found), slots.get(name), name in remade) for name, found in self.used.items()}
+
+
+class _BlockWalk:
+    def __init__(self, allocator: Allocator, block: Block, schedule: Schedule) -> None:
+        self._allocator = allocator
+        self._block = block
+        self._steps = schedule.steps
+        self._homes = allocator.homes
+        self._footprints = allocator.footprints
+        self._values: dict[str, Value] = {}
+        self._residents: dict[str, Value] = {}  # in a register, and to be read again in this block
+        self._intact: dict[str, Value] = {}  # for the debugger: in a register, needed or not
+        hints = "hint" not in allocator.disabled
+        self._chooser = Chooser(
+            block.function, self._footprints, self._homes, schedule.timeline, self._residents, hints
+        )
+
+    def run(self) -> None:
+        for number, step in enumerate(self._steps):
+            if self._is_unneeded_constant(step):
+                self._allocator.constants.append(Value(next(iter(step.outputs)), step.members[0]))
+            elif step.members:
+                self._chooser.choose(step, number)
+                self._read(step)
+                rewrite_step(step, self._chooser, self._write(step))
+                if step.copied is not None:
+                    self._allocator.copies.append(step.members[0])
+            for inst in step.debug:
+                self._sight(inst)
+
+    def _is_unneeded_constant(self, step: Step) -> bool:
+        return any(name in self._homes.recipes and demand.next_use is None for name, demand in step.outputs.items())
+
+    def _read(self, step: Step) -> None:
+        """Bring the inputs into their registers."""
+        needed = step.fixed_in
+        for demand in step.demands:
+            resident = self._residents.get(demand.name) if demand.reads else None
+            if resident is not None and resident.register == demand.register:
+                continue
+            if resident is not None:
+                self._homes.save(self._residents.pop(demand.name))
+            needed |= self._footprints.of(demand.register) if demand.on_entry else 0
+        self._vacate(needed)
+        for name, demand in step.inputs.items():
+            value = self._residents.get(name)
+            if value is None:
+                value = self._values.setdefault(name, Value(name, is_stored=True))
+                value.is_reloaded = True
+                self._homes.restore(name, demand.register, step.members[0])
+                self._settle(value, demand)
+            value.is_read_from_origin |= not value.is_reloaded
+            if demand.next_use is None or demand.writes:
+                del self._residents[name]
+            else:
+                value.next_use = demand.next_use
+
+    def _write(self, step: Step) -> list[str]:
+        """Enter the results, store those that other blocks need, and return those that nothing reads."""
+        overwritten = step.fixed_out | step.clobbered
+        for demand in step.outputs.values():
+            overwritten |= self._footprints.of(demand.register)
+        self._vacate(overwritten)
+        crossings, last = self._allocator.crossings, step.members[-1]
+        unread = []
+        for name, demand in step.outputs.items():
+            value = self._values[name] = Value(name, last, demand.register)
+            self._settle(value, demand)
+            leaves = crossings.is_live_at_side_exit(name, self._block) or (
+                demand.is_final and crossings.is_live_out(name, self._block)
+            )
+            if name in self._homes.recipes:
+                self._allocator.constants.append(value)
+            elif leaves:
+                self._hand_on(step, value)
+            if demand.next_use is None:
+                del self._residents[name]
+                if not leaves:
+                    unread.append(name)
+        return unread
+
+    def _hand_on(self, step: Step, value: Value) -> None:
+        """Store a value for other blocks. What a branch itself writes is stored where the branch arrives."""
+        block, writer = self._block, step.members[0]
+        if any(inst.info.is_terminator for inst in step.members):
+            arrivals, ordinary = block.successors, []
+        else:
+            self._homes.save(value)
+            if writer.opcode != "INLINEASM_BR":
+                return
+            arrivals = [target for target in block.successors if is_side_entry(target) or target in writer.targets]
+            ordinary = [target for branch in block.terminators for target in branch.targets]
+            if len(arrivals) == len(block.successors) and block.can_fall_through:
+                ordinary += filter(None, [block.function.block_after(block)])
+        for target in dict.fromkeys(arrivals):
+            if self._allocator.crossings.is_live_in(value.name, target):
+                if len(target.predecessors) > 1 or target in ordinary:
+                    raise writer.error(
+                        f"cannot store {value.name} on the way to {target}, which is reached in other ways too;"
+                        " put a block on that edge"
+                    )
+                self._allocator.edge_stores.append((target, value.name, value.register))
+
+    def _settle(self, value: Value, demand: Demand) -> None:
+        value.register, value.footprint = demand.register, self._footprints.of(demand.register)
+        value.next_use = demand.next_use or 0
+        self._residents[value.name] = value
+        self._allocator.used[value.name][value.register] = None
+        if self._allocator.has_debug_uses:
+            self._intact[value.name] = value
+
+    def _vacate(self, footprint: int) -> None:
+        for value in [value for value in self._residents.values() if value.footprint & footprint]:
+            self._homes.save(self._residents.pop(value.name))
+        if self._intact:
+            self._intact = {name: value for name, value in self._intact.items() if not value.footprint & footprint}
+
+    def _sight(self, inst: Instruction) -> None:
+        names = [use.name for use in inst.uses if use.is_virtual]
+        sightings = {}
+        for name in names:
+            if name in self._values:
+                value = self._values[name]
+                sightings[name] = Sighting(value, value.register if name in self._intact else "", value.is_reloaded)
+            elif self._allocator.crossings.is_live_in(name, self._block):
+                sightings[name] = Sighting(Value(name, is_stored=True), "", False)
+        if names:
+            self._allocator.debug.append((inst, sightings))

@@ -1,0 +1,93 @@
+"""Where a value is kept while it is in no register: a stack slot, or the instruction that makes it anew."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mirtool.ir import Builder, Function, Instruction, Reg, StackRef
+from mirtool.passes.base import Log
+from mirtool.targets.allocation import can_rematerialize, load_from_slot, spill_slot, store_to_slot
+
+
+class Place(NamedTuple):
+    """Where a virtual register went. It may get another register each time that it is written or reloaded."""
+
+    registers: tuple[str, ...] = ()
+    slot: StackRef | None = None
+    rematerialized: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    """What a virtual register holds within one block, from one write to the next."""
+
+    name: str
+    origin: Instruction | None = None  # the last instruction of the step that wrote it; None if another block did
+    first_register: str = ""
+    is_stored: bool = False
+    is_read_from_origin: bool = False
+    is_reloaded: bool = False
+    register: str = ""  # the latest
+    footprint: int = 0
+    next_use: int = 0
+
+
+def is_labelled(inst: Instruction) -> bool:
+    return any(key.endswith("instr-symbol") for key, _ in inst.attributes)
+
+
+class Homes:
+    def __init__(self, function: Function, log: Log, rematerialize: bool) -> None:
+        self._function = function
+        self._log = log
+        self.slots: dict[str, StackRef] = {}
+        self.recipes: dict[str, Instruction] = {}
+        self.remade: set[str] = set()
+        for name in function.registers.names() if rematerialize else ():
+            inst = function.registers.definition(name)
+            if inst is not None and _is_recipe(inst, name):
+                self.recipes[name] = inst.copy()
+
+    def is_safe(self, value: Value) -> bool:
+        """Whether the value can leave its register without a store."""
+        return value.is_stored or value.name in self.recipes
+
+    def save(self, value: Value) -> None:
+        """The store goes right after the write, so it serves every later eviction, and the debugger too."""
+        if value.origin is not None and not self.is_safe(value):
+            following = value.origin.next
+            while following is not None and following.bundled:
+                following = following.next
+            self.store(Builder(value.origin.block, following, value.origin), value.name, value.first_register)
+            value.is_stored = True
+
+    def store(self, builder: Builder, name: str, register: str) -> None:
+        store_to_slot(builder, register, self._function.registers.classes[name], self._slot(name), False)
+        self._log.count("spill")
+
+    def restore(self, name: str, register: str, before: Instruction) -> None:
+        if name in self.recipes:
+            twin = self.recipes[name].copy()
+            twin.operands = (Reg(register, is_def=True, renamable=True), *twin.operands[1:])
+            twin.attributes = tuple(pair for pair in before.attributes if pair[0] == "debug-location")
+            before.block.insert(twin, before)
+            self.remade.add(name)
+            self._log.count("rematerialize")
+        else:
+            load_from_slot(Builder.before(before), register, self._function.registers.classes[name], self._slot(name))
+            self._log.count("reload")
+
+    def _slot(self, name: str) -> StackRef:
+        if name not in self.slots:
+            size, alignment = spill_slot(self._function.machine, self._function.registers.classes[name])
+            self.slots[name] = self._function.frame.new_object(size, alignment, "spill-slot")
+        return self.slots[name]
+
+
+def _is_recipe(inst: Instruction, name: str) -> bool:
+    if inst.in_bundle or is_labelled(inst) or not can_rematerialize(inst):
+        return False
+    result, *others = inst.operands
+    is_whole = isinstance(result, Reg) and result.name == name and result.sub is None
+    return is_whole and not any(isinstance(other, Reg) and (other.is_virtual or other.is_def) for other in others)
