@@ -41,6 +41,7 @@ def _forget_virtual_registers(function: Function) -> None:
     header = function.header
     if (declared := header.raw("registers")) is not None and function.registers.declarations.classes:
         comments = "".join(f"\n{header.indent}{text}{header.line_end}" for text in re.findall(r"#[^\r\n]*", declared))
-        header.set_raw("registers", f"[]{header.line_end}{comments}")
+        gap = " " if declared[0] in "\r\n" else ""
+        header.set_raw("registers", f"{gap}[]{header.line_end}{comments}")
     if (liveins := header.raw("liveins")) is not None:
         header.set_raw("liveins", re.sub(r"""(virtual-reg:\s*)(['"]?)%[\w.$-]+\2""", r"\1''", liveins))
