@@ -1,0 +1,140 @@
+"""Liveness as flags and live-ins define it: by unit for physical registers, and whole for virtual ones.
+
+Unlike the analyses that other passes use, it trusts no flag and no live-in, and takes any number of definitions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+
+from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
+from mirtool.targets.amdgpu.hooks import writes_exec
+
+from .roles import Key, Keys, Roles
+
+ByBlock = dict[Block, set[Key]]
+_NOTHING: Keys = frozenset()
+
+
+@dataclass(slots=True)
+class Step:
+    """One instruction, or one whole bundle. It reads before it writes."""
+
+    members: list[Instruction]
+    reads: Keys
+    writes: Keys
+    ends: Keys  # whose earlier value is gone: not after a conditional write, but also after a call's clobber
+    switches_lanes: bool = False
+    exits: tuple[Block, ...] = ()  # the successors that control may leave for from here, in the block's middle
+
+
+class Flow:
+    def __init__(self, function: Function, roles: Roles) -> None:
+        self.function = function
+        self.roles = roles
+        self.per_lane = roles.per_lane()
+        self.steps = {block: self._steps(block) for block in function.blocks}
+        self.live_in: ByBlock = {block: set() for block in function.blocks}
+        self.live_out: ByBlock = {block: set() for block in function.blocks}
+        self._ended: ByBlock = {}
+        self._ended_before_exit: dict[tuple[Block, Block], Keys] = {}
+        exposed = {block: self._summarize(block) for block in function.blocks}
+        for block in function.blocks:
+            for phi in block.phis:
+                for value, source in phi.incoming:
+                    if value.reads:
+                        self.live_out[source] |= roles.keys(value.name)
+        self.require({block: keys | self.live_out[block] - self._ended[block] for block, keys in exposed.items()})
+
+    def effect(self, inst: Instruction) -> Step:
+        reads: list[Key] = []
+        writes: list[Key] = []
+        ends: list[Key] = []
+        is_conditional = "Predicated" in inst.info.traits
+        for operand in inst.operands[:1] if inst.is_phi else inst.operands:
+            if type(operand) is Reg:
+                keys = self.roles.keys(operand.name)
+                if operand.reads:
+                    reads += keys
+                if operand.is_def:
+                    writes += keys
+                    if operand.is_virtual:
+                        ends += keys if operand.undef or not operand.sub else ()
+                    elif not is_conditional:
+                        ends += keys
+            elif type(operand) is RegisterMask and not (is_conditional or inst.info.is_return):
+                ends += self.roles.clobbered(operand)
+        if inst.info.is_return:
+            reads += self.roles.restored
+        switches_lanes = bool(self.per_lane) and writes_exec(inst)
+        return Step([inst], frozenset(reads), frozenset(writes), frozenset(ends), switches_lanes)
+
+    def _steps(self, block: Block) -> list[Step]:
+        steps: list[Step] = []
+        for inst in block:
+            if inst.is_debug:
+                continue
+            step = self.effect(inst)
+            if inst.bundled and steps:
+                bundle = steps[-1]
+                if len(bundle.members) == 1 and bundle.members[0].opcode == "BUNDLE":
+                    bundle.ends = _NOTHING  # the members know whether a write is certain
+                bundle.members.append(inst)
+                bundle.reads |= step.reads
+                bundle.writes |= step.writes
+                bundle.ends |= step.ends
+                bundle.switches_lanes |= step.switches_lanes
+            else:
+                steps.append(step)
+        pads = tuple(successor for successor in block.successors if successor.is_landing_pad)
+        for step in reversed(steps):
+            if any(inst.opcode == "INLINEASM_BR" for inst in step.members):
+                step.exits = tuple(target for inst in step.members for target in inst.targets)
+            elif pads and any(inst.info.is_call for inst in step.members):
+                step.exits, pads = pads, ()
+        return steps
+
+    def _summarize(self, block: Block) -> set[Key]:
+        """Note what the block ends, and return what it reads before that."""
+        exposed: set[Key] = set()
+        ended = self._ended[block] = set()
+        for step in self.steps[block]:
+            exposed |= step.reads - ended
+            ended |= step.ends
+            for target in step.exits:
+                self._ended_before_exit.setdefault((block, target), frozenset(ended))
+        return exposed
+
+    def passed_to(self, block: Block, keys: Set[Key]) -> Set[Key]:
+        """Those of a block's live-ins that its predecessors must supply."""
+        return keys - self.roles.from_unwinder if block.is_landing_pad else keys
+
+    def require(self, wanted: Mapping[Block, Set[Key]]) -> None:
+        """Make registers live into blocks, and from there up to their writes."""
+        pending = {block: set(keys) for block, keys in wanted.items()}
+        while pending:
+            block, keys = pending.popitem()
+            keys -= self.live_in[block]
+            self.live_in[block] |= keys
+            passed = self.passed_to(block, keys)
+            for source in block.predecessors if passed else ():
+                self.live_out[source] |= passed
+                if through := passed - self._ended_before_exit.get((source, block), self._ended[source]):
+                    pending.setdefault(source, set()).update(through)
+
+    def spread(self, given: Iterable[tuple[Block, Set[Key]]], stoppers: ByBlock | None = None) -> ByBlock:
+        """Where the values that enter some blocks arrive while they are live."""
+        arrived: ByBlock = {block: set() for block in self.function.blocks}
+        pending: ByBlock = {}
+        for block, entering in given:
+            pending.setdefault(block, set()).update(entering)
+        pending = dict(reversed(pending.items()))
+        while pending:
+            block, keys = pending.popitem()
+            keys = (keys & self.live_in[block]) - arrived[block]
+            arrived[block] |= keys
+            for target in block.successors if keys else ():
+                through = keys - self._ended_before_exit.get((block, target), self._ended[block])
+                pending.setdefault(target, set()).update(through - stoppers[block] if stoppers else through)
+        return arrived

@@ -1,0 +1,141 @@
+"""Each block's `liveins`: the physical registers that are live there and hold a value.
+
+The second condition matters because MIR may read a wide register of which only a part was ever written.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Set
+
+from mirtool.ir import Block, LiveIn, Property
+
+from ..base import Log
+from .flow import ByBlock, Flow
+from .lanes import Lanes
+from .roles import Key, Keys, Roles
+
+
+def write_liveins(flow: Flow, lanes: dict[Block, Lanes], log: Log) -> None:
+    lists = _Lists(flow, lanes)
+    while True:
+        chosen = lists.choose()
+        # A listed register is live as a whole, also where only a part of it is read.
+        extra = {block: lists.implied(block, liveins) for block, liveins in chosen.items()}
+        if not any(extra.values()):
+            break
+        flow.require(extra)
+    for block, liveins in chosen.items():
+        old, new = set(block.liveins), set(liveins)
+        for rule, changed in ("live-in-added", new - old), ("live-in-removed", old - new):
+            if changed:
+                log.count(rule, len(changed))
+        block.set_liveins(liveins)
+
+
+class _Lists:
+    def __init__(self, flow: Flow, lanes: dict[Block, Lanes]) -> None:
+        self._flow = flow
+        self._roles = flow.roles
+        self._lanes = lanes
+        self._entry = flow.function.blocks[0]
+        self._has_phis = not flow.function.has(Property.NO_PHIS)
+        self._names = _Names(flow.roles)
+        self._written: ByBlock = {
+            block: {key for step in steps for key in step.writes & flow.roles.units}
+            for block, steps in flow.steps.items()
+        }
+        self._from_caller = self._arguments()
+
+    def _listed(self, liveins: list[LiveIn] | tuple[LiveIn, ...]) -> set[Key]:
+        return set().union(*map(self._roles.livein_keys, liveins))
+
+    def _arguments(self) -> set[Key]:
+        """What the function declares, and each register that some path reads with no part of it written."""
+        flow, roles = self._flow, self._roles
+        given = self._listed(self._entry.liveins).union(*map(roles.keys, roles.arguments))
+        unset = flow.spread([(self._entry, roles.units - given)], self._written)
+        for block, keys in unset.items():
+            for read in self._reads_within(block, keys):
+                given |= read
+        return given
+
+    def _reads_within(self, block: Block, entering: Set[Key]) -> Iterator[Keys]:
+        """The registers that the block reads while all their units still have the values of `entering`."""
+        left = set(entering)
+        for step in self._flow.steps[block]:
+            if not left:
+                break
+            if not left.isdisjoint(step.reads):
+                for inst in step.members:
+                    names = [use.name for use in inst.uses if use.reads]
+                    for name in names + self._roles.saved * inst.info.is_return:
+                        if self._roles.keys(name) <= left:
+                            yield self._roles.keys(name)
+            left -= step.writes
+            left -= step.ends
+
+    def choose(self) -> dict[Block, list[LiveIn]]:
+        flow, blocks = self._flow, self._flow.function.blocks
+        sources: list[tuple[Block, Set[Key]]] = [(self._entry, self._from_caller)]
+        sources += [(block, self._roles.from_unwinder) for block in blocks if block.is_landing_pad]
+        sources += [(target, self._written[block]) for block in blocks for target in block.successors]
+        held = flow.spread(sources)
+        return {block: self._choose(block, held[block]) for block in blocks}
+
+    def _choose(self, block: Block, held: set[Key]) -> list[LiveIn]:
+        kept = [livein for livein in block.liveins if self._stays(block, livein)]
+        listed = self._listed(kept)
+        missing = held - listed
+        for read in self._reads_within(block, (self._flow.live_in[block] & self._roles.units) - held - listed):
+            missing |= read  # nothing writes it, but llc wants every read to be answered for
+        added = self._names.cover(missing)
+        if self._has_phis and block is not self._entry and not (block.is_landing_pad or block.is_address_taken):
+            added = [name for name in added if not self._roles.is_allocatable(name)]  # LLVM allows no others there
+        return kept + [LiveIn(name) for name in added]
+
+    def _stays(self, block: Block, livein: LiveIn) -> bool:
+        roles, keys = self._roles, self._roles.livein_keys(livein)
+        if block is self._entry or roles.is_untracked(livein.register):
+            return True
+        unwound = roles.from_unwinder if block.is_landing_pad else frozenset()
+        reasons = (self._flow.live_in[block], roles.doubtful, self._lanes[block].beyond_switch, unwound)
+        return not all(map(keys.isdisjoint, reasons))
+
+    def implied(self, block: Block, liveins: list[LiveIn]) -> set[Key]:
+        """What the list makes live beyond what is known to be."""
+        live = self._flow.live_in[block]
+        partly_live = [livein for livein in liveins if not live.isdisjoint(self._roles.livein_keys(livein))]
+        return self._listed(partly_live) - live
+
+
+class _Names:
+    """Spells a set of units with the registers that the function names, and their parts."""
+
+    def __init__(self, roles: Roles) -> None:
+        self._roles = roles
+        table = roles.table
+        parts = [part for name in roles.named for part in table.sub_registers(name).values()]
+        names = [name for name in {*roles.named, *parts} if table.size(name) and not roles.is_untracked(name)]
+        names.sort(
+            key=lambda name: (-len(roles.keys(name)), name not in roles.read, -table.size(name), len(name), name)
+        )
+        self._rank = {name: rank for rank, name in enumerate(names)}
+        self._holders: dict[Key, list[str]] = defaultdict(list)
+        for name in names:
+            for unit in roles.keys(name):
+                self._holders[unit].append(name)
+
+    def cover(self, units: set[Key]) -> list[str]:
+        keys, left = self._roles.keys, set(units)
+        chosen = []
+        for name in sorted({name for unit in units for name in self._holders[unit]}, key=self._rank.__getitem__):
+            if keys(name) <= left:
+                chosen.append(name)
+                left -= keys(name)
+        for unit in sorted(left):  # a part with no name of its own, such as the top of $eax
+            if unit in left and self._holders[unit]:
+                name = min(self._holders[unit], key=lambda holder: len(keys(holder)))
+                chosen = [other for other in chosen if not keys(other) <= keys(name)] + [name]
+                left -= keys(name)
+        return sorted(chosen, key=lambda name: min(keys(name)))
