@@ -25,6 +25,7 @@ class Frame:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._unwritten: list[StackObject] = []
+        self._stack_ids: dict[StackRef, str] = {}
 
     @cached_property
     def _objects(self) -> dict[tuple[bool, int], StackObject]:
@@ -65,10 +66,15 @@ class Frame:
         self._unwritten.append(self._objects[False, ref.index])
         return ref
 
+    def set_stack_id(self, ref: StackRef, stack_id: str) -> None:
+        """Put an object from `new_object` on another stack, such as `scalable-vector`."""
+        self._stack_ids[ref] = stack_id
+
     def write(self) -> None:
         """Add the new objects to the header. LLVM raises `maxAlignment` itself as it reads them."""
         entries = [
-            f"{{ id: {new.ref.index}, type: {new.kind}, size: {new.size}, alignment: {new.alignment} }}"
+            f"{{ id: {new.ref.index}, type: {new.kind}, size: {new.size}, alignment: {new.alignment}"
+            + (f", stack-id: {self._stack_ids[new.ref]} }}" if new.ref in self._stack_ids else " }")
             for new in self._unwritten
         ]
         if entries:

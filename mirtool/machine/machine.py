@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
+from typing import Any
 
 from mirtool.machine.features import Subtarget, resolve_subtarget
 from mirtool.machine.opcodes import Opcode, OperandSpec
@@ -54,6 +55,10 @@ class Machine:
     @cached_property
     def known_cpus(self) -> tuple[str, ...]:
         return tuple(name for name in self._store.keys_under("cpu/") if name)
+
+    def record(self, key: str) -> Any:
+        """A raw record of the tables, or None, for the module of `mirtool.targets` that knows its layout."""
+        return self._store.get(key)
 
     def pointer_bits(self, address_space: int = 0) -> int:
         widths: dict[str, int] = self._store.get("pointer-bits")

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import amdgpu
+from allocation_records import add_allocation
 from back_ends import AMDGPU, BACK_ENDS, X86, BackEnd
 from cpu_records import Survey, add_cpus
 from dumper import Dumper
 from opcode_records import add_opcodes, annotate_traits
 from records import Records, runs
 from register_records import add_registers
+from x86_domains import add_domains
 
 from mirtool.machine.store import pack
 
@@ -37,6 +39,9 @@ def back_end_records(dumper: Dumper, back_end: BackEnd) -> Records:
     records["reserved"] = runs(reserved)
     add_registers(records, registers, sizes, files)
     add_opcodes(records, opcodes, kinds)
+    if back_end is X86:
+        add_domains(records, dumper, opcodes)
+    add_allocation(records, dumper, back_end, registers)
     return records
 
 
