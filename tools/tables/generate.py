@@ -8,6 +8,7 @@ from typing import Any
 import amdgpu
 from allocation_records import add_allocation
 from back_ends import AMDGPU, BACK_ENDS, X86, BackEnd
+from commute_records import add_commutes
 from cpu_records import Survey, add_cpus
 from dumper import Dumper
 from opcode_records import add_opcodes, annotate_traits
@@ -40,6 +41,7 @@ def back_end_records(dumper: Dumper, back_end: BackEnd) -> Records:
     add_registers(records, registers, sizes, files)
     add_opcodes(records, opcodes, kinds)
     if back_end is X86:
+        add_commutes(records, dumper)
         add_domains(records, dumper, opcodes)
     add_allocation(records, dumper, back_end, registers)
     return records
