@@ -8,6 +8,7 @@ from mirtool.ir import Function, Property
 from mirtool.passes.base import ALL_TABLES, Log, Pass
 from mirtool.passes.leave_ssa import leave_ssa
 
+from .forms import choose_forms
 from .sequences import lower_insert, lower_sequence
 from .ties import tie_bundle, tie_instruction
 
@@ -19,8 +20,10 @@ class TwoAddress(Pass):
     name = "two-address"
     targets = ALL_TABLES
     needs = (Property.NO_PHIS,)
+    rules = ("commute", "three-address")
 
     def run(self, function: Function, log: Log) -> None:
+        choose_forms(function, log, self.disabled)
         for inst in function.instructions():
             if inst.info.is_opaque:
                 if inst.open_ties():

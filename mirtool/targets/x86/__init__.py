@@ -1,0 +1,1 @@
+"""What the tables cannot say about x86-64."""
