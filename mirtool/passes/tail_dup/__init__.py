@@ -56,8 +56,8 @@ class _Driver:
     def visit(self, tail: Block) -> None:
         if not tail.predecessors or not self._is_worth_copying(tail) or not self._limits.may_copy(tail):
             return
-        is_only_jump = all(inst.is_debug or inst is tail.last for inst in tail) and exit_of(tail) is not None
-        if is_only_jump:
+        end = exit_of(tail)
+        if end is not None and all(inst.is_debug or inst is end.jump for inst in tail):
             rule, sources, apply = "bypass", self._sources_to_redirect(tail), self.editor.bypass
         else:
             rule, sources, apply = "duplicate", self._sources_to_extend(tail), self.editor.duplicate

@@ -37,7 +37,7 @@ class Limits:
         self._in_tables = {number for table in function.jump_tables().values() for number in table}
         # The header names the blocks that get the prologue and the epilogue.
         header = function.header.text.replace(function.header.raw("jumpTable") or "", "")
-        self._fixed = {int(number) for number in re.findall(r"(?m)^[^#\n]*?%bb\.(\d{1,9})", header)}
+        self._fixed = {int(number) for number in re.findall(r"%bb\.(\d{1,9})", re.sub("#.*", "", header))}
         # `asm goto` and hardware loops name blocks, and are no branches that could be changed.
         for inst in function.instructions():
             if not (inst.is_phi or inst.info.is_terminator) and (inst.targets or inst.opcode == "INLINEASM_BR"):
