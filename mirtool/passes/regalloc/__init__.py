@@ -1,4 +1,4 @@
-"""A fast register allocator: one block at a time, with values passing between blocks in stack slots."""
+"""A fast register allocator: one pass over the blocks, with a stack slot behind each value that leaves its block."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class RegallocFast(Pass):
     name = "regalloc-fast"
     targets = ("x86", "aarch64", "riscv")
     needs = (Property.TRACKS_LIVENESS, Property.NO_PHIS, Property.TWO_ADDRESS)
-    rules = ("hint", "rematerialize", "identity-copy")
+    rules = ("hint", "carry", "rematerialize", "identity-copy")
 
     def run(self, function: Function, log: Log) -> None:
         allocate(function, log, self.disabled)

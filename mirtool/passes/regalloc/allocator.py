@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Block, Builder, Function, Instruction, LiveIn
+from mirtool.analysis.order import BlockOrder
+from mirtool.ir import Block, Function, Instruction
 from mirtool.passes.base import Log
 
 from .choice import Chooser
 from .crossing import Crossings, is_side_entry
 from .debug_values import Sighting, relocate
 from .footprints import Footprints
-from .homes import Homes, Place, Value
+from .homes import Arrival, Homes, Place, Value, mark_read
 from .rewriting import drop_identity_copy, is_identity_copy, rewrite_step
 from .steps import Demand, Schedule, Step
 
@@ -28,16 +29,14 @@ class Allocator:
         self.used: dict[str, dict[str, None]] = {name: {} for name in function.registers.names()}
         self.constants: list[Value] = []
         self.copies: list[Instruction] = []
-        self.edge_stores: list[tuple[Block, str, str]] = []
+        self.exits: dict[Block, dict[str, Value]] = {}  # what a block leaves in registers for its successors
         self.debug: list[tuple[Instruction, dict[str, Sighting]]] = []
         self.has_debug_uses = any(map(function.registers.debug_uses, self.used))
 
     def run(self) -> dict[str, Place]:
-        for block, schedule in self.schedules.items():
-            _BlockWalk(self, block, schedule).run()
-        for block, name, register in self.edge_stores:
-            self.homes.store(Builder(block, block.first), name, register)
-            block.set_liveins(dict.fromkeys([*block.liveins, LiveIn(register)]))
+        for block in dict.fromkeys([*self.function.analysis(BlockOrder).blocks, *self.function.blocks]):
+            _BlockWalk(self, block, self.schedules[block]).run()
+        self.homes.emit_stores()
         for value in self.constants:
             if value.origin is not None and not value.is_read_from_origin:
                 value.origin.erase()
@@ -57,10 +56,12 @@ class _BlockWalk:
         self._allocator = allocator
         self._block = block
         self._steps = schedule.steps
+        self._first_uses = schedule.first_uses
+        self._carries = "carry" not in allocator.disabled and _ends_plainly(block)
         self._homes = allocator.homes
         self._footprints = allocator.footprints
         self._values: dict[str, Value] = {}
-        self._residents: dict[str, Value] = {}  # in a register, and to be read again in this block
+        self._residents: dict[str, Value] = {}  # in a register, and to be read again
         self._intact: dict[str, Value] = {}  # for the debugger: in a register, needed or not
         hints = "hint" not in allocator.disabled
         self._chooser = Chooser(
@@ -68,10 +69,14 @@ class _BlockWalk:
         )
 
     def run(self) -> None:
+        self._inherit()
+        is_live_out = self._allocator.crossings.is_live_out
         for number, step in enumerate(self._steps):
             if self._is_unneeded_constant(step):
                 self._allocator.constants.append(Value(next(iter(step.outputs)), step.members[0]))
             elif step.members:
+                for demand in step.demands:
+                    demand.lingers = self._carries and demand.is_final and is_live_out(demand.name, self._block)
                 self._chooser.choose(step, number)
                 self._read(step)
                 rewrite_step(step, self._chooser, self._write(step))
@@ -79,6 +84,25 @@ class _BlockWalk:
                     self._allocator.copies.append(step.members[0])
             for inst in step.debug:
                 self._sight(inst)
+        if self._carries:
+            self._allocator.exits[self._block] = self._residents
+
+    def _inherit(self) -> None:
+        """Start with the values that all predecessors leave in the same register. A loop's header starts empty."""
+        block = self._block
+        exits = [self._allocator.exits.get(source, {}) for source in block.predecessors]
+        if not exits or is_side_entry(block) or block.is_address_taken or block is block.function.blocks[0]:
+            return
+        for name, first in exits[0].items():
+            sources = [left[name] for left in exits if name in left and left[name].register == first.register]
+            if len(sources) == len(exits) and self._allocator.crossings.is_live_in(name, block):
+                value = Value(name, is_stored=True, arrival=Arrival(block, first.register, sources))
+                value.register, value.footprint = first.register, first.footprint
+                value.next_use = self._first_uses.get(name, len(self._steps))
+                self._values[name] = self._residents[name] = value
+                if self._allocator.has_debug_uses and name not in self._homes.recipes:
+                    self._intact[name] = value
+        self._vacate(self._steps[0].fixed_in)
 
     def _is_unneeded_constant(self, step: Step) -> bool:
         return any(name in self._homes.recipes and demand.next_use is None for name, demand in step.outputs.items())
@@ -98,14 +122,16 @@ class _BlockWalk:
             value = self._residents.get(name)
             if value is None:
                 value = self._values.setdefault(name, Value(name, is_stored=True))
-                value.is_reloaded = True
+                value.is_reloaded, value.arrival = True, None
                 self._homes.restore(name, demand.register, step.members[0])
                 self._settle(value, demand)
-            value.is_read_from_origin |= not value.is_reloaded
-            if demand.next_use is None or demand.writes:
+            mark_read(value)
+            if self._allocator.has_debug_uses:
+                self._intact[name] = value
+            if demand.writes or not demand.outlives_step:
                 del self._residents[name]
             else:
-                value.next_use = demand.next_use
+                value.next_use = demand.next_use or len(self._steps)
 
     def _write(self, step: Step) -> list[str]:
         """Enter the results, store those that other blocks need, and return those that nothing reads."""
@@ -125,7 +151,7 @@ class _BlockWalk:
                 self._allocator.constants.append(value)
             elif leaves:
                 self._hand_on(step, value)
-            if demand.next_use is None:
+            if not demand.outlives_step:
                 del self._residents[name]
                 if not leaves:
                     unread.append(name)
@@ -136,6 +162,7 @@ class _BlockWalk:
         block, writer = self._block, step.members[0]
         if any(inst.info.is_terminator for inst in step.members):
             arrivals, ordinary = block.successors, []
+            value.is_stored = True
         else:
             self._homes.save(value)
             if writer.opcode != "INLINEASM_BR":
@@ -151,11 +178,11 @@ class _BlockWalk:
                         f"cannot store {value.name} on the way to {target}, which is reached in other ways too;"
                         " put a block on that edge"
                     )
-                self._allocator.edge_stores.append((target, value.name, value.register))
+                self._homes.save_on_arrival(value, target)
 
     def _settle(self, value: Value, demand: Demand) -> None:
         value.register, value.footprint = demand.register, self._footprints.of(demand.register)
-        value.next_use = demand.next_use or 0
+        value.next_use = demand.next_use or len(self._steps)
         self._residents[value.name] = value
         self._allocator.used[value.name][value.register] = None
         if self._allocator.has_debug_uses:
@@ -178,3 +205,10 @@ class _BlockWalk:
                 sightings[name] = Sighting(Value(name, is_stored=True), "", False)
         if names:
             self._allocator.debug.append((inst, sightings))
+
+
+def _ends_plainly(block: Block) -> bool:
+    """Whether the registers reach each ordinary successor as they are at the block's end."""
+    return all(inst.info.is_branch for inst in block.terminators) and all(
+        inst.opcode != "INLINEASM_BR" for inst in block
+    )

@@ -63,7 +63,7 @@ class Chooser:
             footprint = self.footprints.of(demand.register)
             taken_in |= footprint if demand.on_entry else 0
             taken_out |= footprint if demand.writes else 0
-            held_out |= footprint if demand.next_use is not None else 0
+            held_out |= footprint if demand.outlives_step else 0
         return None
 
     def _free(self, step: Step, number: int, demand: Demand, barred: int) -> str:
@@ -73,11 +73,13 @@ class Chooser:
         soon = self.timeline.occupied(start, 2 * (demand.next_use or number))
         own = self.timeline.occupied(start, 2 * demand.until)
         chain = self.timeline.occupied(start, 2 * demand.reach)
+        onward = self.timeline.occupied(start, self.timeline.end) if demand.lingers else 0
         source, target = (self._source(step, demand), demand.hint) if self.use_hints else (0, 0)
         anywhere = -1
         for wanted, avoided in (
             (source, own),
             (target, chain),
+            (anywhere, chain | onward),
             (anywhere, chain),
             (anywhere, own),
             (source, soon),
@@ -113,4 +115,4 @@ class Chooser:
 
 def _outlives(step: Step, name: str) -> bool:
     demand = step.inputs.get(name)
-    return demand is None or (demand.next_use is not None and not demand.writes)
+    return demand is None or (demand.outlives_step and not demand.writes)

@@ -55,6 +55,7 @@ class Timeline:
     """
 
     def __init__(self, points: list[int]) -> None:
+        self.end = len(points) - 1
         self._levels = [points]  # level k holds the union of each 2**k points in a row
 
     def occupied(self, first: int, last: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mirtool.ir import Builder, Function, Instruction, Reg, StackRef
+from mirtool.ir import Block, Builder, Function, Instruction, LiveIn, Reg, StackRef
 from mirtool.passes.base import Log
 from mirtool.targets.allocation import can_rematerialize, load_from_slot, spill_slot, store_to_slot
 
@@ -31,10 +31,35 @@ class Value:
     register: str = ""  # the latest
     footprint: int = 0
     next_use: int = 0
+    arrival: Arrival | None = None  # until something reads it from the register that it came in
+
+
+class Arrival(NamedTuple):
+    """A value that every predecessor of a block leaves in the same register."""
+
+    block: Block
+    register: str
+    sources: list[Value]
 
 
 def is_labelled(inst: Instruction) -> bool:
     return any(key.endswith("instr-symbol") for key, _ in inst.attributes)
+
+
+def add_livein(block: Block, register: str) -> None:
+    block.set_liveins(dict.fromkeys([*block.liveins, LiveIn(register)]))
+
+
+def mark_read(value: Value) -> None:
+    """Record a read from the value's first register, in every block on its way here."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        value.is_read_from_origin |= not value.is_reloaded
+        if value.arrival is not None:
+            add_livein(value.arrival.block, value.arrival.register)
+            pending += value.arrival.sources
+            value.arrival = None
 
 
 class Homes:
@@ -43,6 +68,7 @@ class Homes:
         self._log = log
         self.slots: dict[str, StackRef] = {}
         self.recipes: dict[str, Instruction] = {}
+        self._stores: list[tuple[Value, Block | None]] = []
         self.remade: set[str] = set()
         for name in function.registers.names() if rematerialize else ():
             inst = function.registers.definition(name)
@@ -55,16 +81,26 @@ class Homes:
 
     def save(self, value: Value) -> None:
         """The store goes right after the write, so it serves every later eviction, and the debugger too."""
-        if value.origin is not None and not self.is_safe(value):
-            following = value.origin.next
-            while following is not None and following.bundled:
-                following = following.next
-            self.store(Builder(value.origin.block, following, value.origin), value.name, value.first_register)
+        if not self.is_safe(value):
+            self._stores.append((value, None))
             value.is_stored = True
 
-    def store(self, builder: Builder, name: str, register: str) -> None:
-        store_to_slot(builder, register, self._function.registers.classes[name], self._slot(name), False)
-        self._log.count("spill")
+    def save_on_arrival(self, value: Value, block: Block) -> None:
+        self._stores.append((value, block))
+
+    def emit_stores(self) -> None:
+        """Only a reload makes a slot, so a virtual register that is never reloaded is never stored."""
+        for value, block in self._stores:
+            if value.name not in self.slots or value.origin is None:
+                continue
+            register, class_name = value.first_register, self._function.registers.classes[value.name]
+            if block is None:
+                builder = Builder.after(value.origin)
+            else:
+                builder = Builder(block, block.first)
+                add_livein(block, register)
+            store_to_slot(builder, register, class_name, self.slots[value.name])
+            self._log.count("spill")
 
     def restore(self, name: str, register: str, before: Instruction) -> None:
         if name in self.recipes:

@@ -24,7 +24,7 @@ def rewrite_step(step: Step, chooser: Chooser, unread: Collection[str]) -> None:
             whole = _register(step, chooser, inst, named)
             is_alone = len(step.members) == 1
             source = step.inputs.get(operand.name)
-            is_last_use = source is not None and source.next_use is None and not source.writes
+            is_last_use = source is not None and not source.outlives_step and not source.writes
             dead = is_alone and operand.is_def and operand.name in unread
             operands[position] = operand._replace(
                 name=physical_part(inst, whole, named.sub),

@@ -25,7 +25,12 @@ class Demand:
     reach: int = 0  # the same, for the copies that could take the register over
     hint: int = 0  # the footprint of the physical register that the value is bound for
     is_final: bool = False  # no later step of the block writes the virtual register
+    lingers: bool = False  # worth keeping in its register for the blocks that follow
     register: str = ""
+
+    @property
+    def outlives_step(self) -> bool:
+        return self.next_use is not None or self.lingers
 
     @property
     def on_entry(self) -> bool:
@@ -60,7 +65,7 @@ class Schedule:
         for step in self.steps[1:]:
             _find_demands(step)
         _find_fixed_registers(block, self.steps, footprints)
-        _look_ahead(self.steps, footprints)
+        self.first_uses = _look_ahead(self.steps, footprints)
         self.timeline = Timeline([at for step in self.steps for at in (step.fixed_in, step.fixed_out | step.clobbered)])
 
 
@@ -159,8 +164,11 @@ def _find_fixed_registers(block: Block, steps: list[Step], footprints: Footprint
             step.fixed_in |= step.clobbered  # what it relocates has to survive the call
 
 
-def _look_ahead(steps: list[Step], footprints: Footprints) -> None:
-    """Tell each demand how long its value is needed, and where copies will take it."""
+def _look_ahead(steps: list[Step], footprints: Footprints) -> dict[str, int]:
+    """Tell each demand how long its value is needed, and where copies will take it.
+
+    Return the step that first reads each value from another block.
+    """
     upcoming: dict[str, tuple[int, Demand]] = {}
     written = set()
 
@@ -179,6 +187,7 @@ def _look_ahead(steps: list[Step], footprints: Footprints) -> None:
         for name, demand in step.inputs.items():
             if not demand.writes:
                 inherit(demand, number, upcoming.get(name))
+                demand.is_final = name not in written
             upcoming[name] = number, demand
         source = step.inputs.get(step.copied.name) if step.copied else None
         if source is not None and source.next_use is None:
@@ -187,3 +196,4 @@ def _look_ahead(steps: list[Step], footprints: Footprints) -> None:
                 source.hint, source.reach = step.outputs[target.name].hint, step.outputs[target.name].reach
             else:
                 source.hint = footprints.of(target.name)
+    return {name: number for name, (number, _) in upcoming.items()}
