@@ -25,6 +25,7 @@ _BUILT_IN = {
     "cse": "cse.Cse",
     "bit-simplify": "bit_simplify.BitSimplify",
     "combine": "combine.Combine",
+    "domain-fix": "domain_fix.DomainFix",
     "tail-dup": "tail_dup.TailDup",
 }
 LLVM_NAMES = {
@@ -39,6 +40,7 @@ LLVM_NAMES = {
     "amdgpu-prelegalizer-combiner": "combine",
     "riscv-prelegalizer-combiner": "combine",
     "machine-cse": "cse",
+    "x86-execution-domain-fix": "domain-fix",
     "early-tailduplication": "tail-dup",
     "tailduplication": "tail-dup",
     "hexagon-bit-simplify": "bit-simplify",

@@ -1,6 +1,6 @@
 """An instruction with no semantics, seen as a named function of its inputs.
 
-The encodings and the commuted forms of one operation get one name and the same inputs.
+The encodings, the commuted forms and x86's domain forms of one operation get one name and the same inputs.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from mirtool.ir import Instruction, Operand, Reg
 from mirtool.semantics.memory import noise
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
+from mirtool.targets.x86 import domains
 
 DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give
 _HASH_BITS = 64
@@ -36,11 +37,16 @@ def hash_function(bits: int, *key: object) -> Callable[..., int]:
 
 def application(state: State, inst: Instruction) -> Application:
     name, swapped, symmetric = _canonical_form(inst)
+    rescaled = None  # the position of an immediate that the name accounts for
+    if state.machine.arch == "x86" and (shared := domains.operation(inst)):
+        name, swapped, symmetric = shared.form.opcode, False, shared.symmetric
+        if shared.form.immediate is not None:
+            name, rescaled = f"{name} {shared.form.immediate}", len(inst.info.operands) - 1
     labels = {position: label for label, position in inst.info.index.items()}
     settings: list[str] = []
     inputs: dict[str, Value] = {}
     for position, operand in enumerate(inst.operands):
-        if not _is_input(state, operand):
+        if position == rescaled or not _is_input(state, operand):
             continue
         label = labels.get(position) or f"~{len(inputs) + len(settings):03}"
         if swapped:
