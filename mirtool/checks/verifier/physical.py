@@ -7,16 +7,10 @@ from functools import cache
 
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
 from mirtool.machine import Machine
+from mirtool.targets.conventions import SOMETIMES_RESERVED
 
 from .common import Problems, bundles, error_at, heading_error, tables_apply
 
-# A function may reserve these as its base pointer, a platform for itself, or an extension for its state.
-_SOMETIMES_RESERVED = {
-    "x86": ("$rbx",),
-    "aarch64": ("$x18", "$x19", "$ffr", "$za", "$zt0", "$vg"),
-    "riscv": ("$x9",),
-    "hexagon": ("$r19",),
-}
 # These attributes shrink a GPU function's share of the registers, and the rest are reserved.
 _BUDGET_ATTRIBUTES = ("amdgpu-waves-per-eu", "amdgpu-num-vgpr")
 _BEYOND_SMALLEST_BUDGET = tuple(f"$vgpr{number}" for number in range(24, 256))
@@ -66,7 +60,7 @@ def _exempt_registers(function: Function) -> set[str]:
     """What this function may reserve, and what it holds for its caller once the prologue is in place."""
     machine, header = function.machine, function.header
     table = machine.registers
-    names = [table.stack_pointer, table.frame_pointer, *_SOMETIMES_RESERVED.get(machine.arch, ())]
+    names = [table.stack_pointer, table.frame_pointer, *SOMETIMES_RESERVED.get(machine.arch, ())]
     names += ["$" + found[1] for found in map(_RESERVING_FEATURE.fullmatch, machine.features) if found]
     if any(name in function.ir.attributes for name in _BUDGET_ATTRIBUTES):
         names += _BEYOND_SMALLEST_BUDGET

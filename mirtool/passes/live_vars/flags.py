@@ -78,14 +78,15 @@ class _Walk:
         for position, operand in defs.items():
             keys = self._roles.keys(operand.name)
             needed = {key for key in keys if key in live or key in self._lanes.exposed}
+            is_restore = "frame-destroy" in inst.flags and not operand.implicit
+            is_for_caller = is_restore or not keys.isdisjoint(self._roles.doubtful)
             if operand.dead:
                 # In `dead $eax = ..., implicit-def $al` the second operand answers for what is read later.
                 others = (other for other in defs.values() if not other.dead and other.is_physical)
                 if not needed or any(needed <= self._roles.keys(other.name) for other in others):
                     dead.add(position)
-            elif may_add and not needed and keys.isdisjoint(self._roles.doubtful):
-                if operand.implicit or "frame-destroy" not in inst.flags:  # an epilogue loads for the caller
-                    dead.add(position)
+            elif may_add and not needed and not is_for_caller:
+                dead.add(position)
         return dead
 
     def _killed(self, uses: dict[int, Reg], step: Step, live: Set[Key], may_add: bool, bundle: Step | None) -> set[int]:
@@ -93,6 +94,7 @@ class _Walk:
         killed = set()
         covered: set[Key] = set()
         candidates = []
+        maybe_live = (live, self._lanes.exposed, self._roles.doubtful)
         for position, operand in uses.items():
             keys = keys_of(operand.name)
             surviving = keys - step.ends
@@ -100,9 +102,8 @@ class _Walk:
                 if live.isdisjoint(surviving - bundle.ends if bundle and not operand.internal else surviving):
                     killed.add(position)
                     covered |= keys if operand.reads else set()
-            elif may_add and operand.reads and live.isdisjoint(surviving) and keys.isdisjoint(self._roles.doubtful):
-                if self._lanes.exposed.isdisjoint(surviving):
-                    candidates.append(position)
+            elif may_add and operand.reads and all(map(surviving.isdisjoint, maybe_live)):
+                candidates.append(position)
         # One flag ends a register, and the widest operand's ends its parts too.
         for position in sorted(candidates, key=lambda position: -len(keys_of(uses[position].name))):
             if not keys_of(uses[position].name) <= covered:

@@ -6,7 +6,7 @@ The second condition matters because MIR may read a wide register of which only 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 
 from mirtool.ir import Block, LiveIn, Property
 
@@ -41,13 +41,18 @@ class _Lists:
         self._entry = flow.function.blocks[0]
         self._has_phis = not flow.function.has(Property.NO_PHIS)
         self._names = _Names(flow.roles)
-        self._written: ByBlock = {
-            block: {key for step in steps for key in step.writes & flow.roles.units}
-            for block, steps in flow.steps.items()
-        }
+        self._written: ByBlock = {block: self._left_by(block) for block in flow.steps}
         self._from_caller = self._arguments()
 
-    def _listed(self, liveins: list[LiveIn] | tuple[LiveIn, ...]) -> set[Key]:
+    def _left_by(self, block: Block) -> set[Key]:
+        """The units that the block writes and no later call of its own clobbers."""
+        written: set[Key] = set()
+        for step in self._flow.steps[block]:
+            written -= step.ends
+            written |= step.writes & self._roles.units
+        return written
+
+    def _listed(self, liveins: Iterable[LiveIn]) -> set[Key]:
         return set().union(*map(self._roles.livein_keys, liveins))
 
     def _arguments(self) -> set[Key]:
