@@ -28,23 +28,37 @@ _SYMBOL_ATTRIBUTES = ("pre-instr-symbol", "post-instr-symbol")
 
 def reserved_units(function: Function) -> frozenset[int]:
     """The units whose liveness llc does not track in this function. Only `allocation_order` tells what is free."""
-    return _reservations(function).certain
+    return function.analysis(_Survey).reservations.certain
 
 
 def allocation_order(function: Function, class_name: str) -> tuple[str, ...]:
-    """The registers that a value of the class may get, with those that the prologue would have to save last."""
-    return _order(function.machine, class_name, _reservations(function))
+    """The registers that a value of the class may get, with those that the prologue would have to save last.
+
+    Raises if the function is at a point of llc's pipeline where its registers cannot all be allocated.
+    """
+    if waiting := function.analysis(_Survey).unset_length:
+        raise waiting.error(
+            f"{waiting.opcode} still takes its vector length from a virtual register, and llc cannot read a physical"
+            " one there; allocate after llc's riscv-insert-vsetvli"
+        )
+    return _order(function.machine, class_name, function.analysis(_Survey).reservations)
 
 
-def _reservations(function: Function) -> Reservations:
-    return function.analysis(_FrameRegisters).reservations
-
-
-class _FrameRegisters:
+class _Survey:
     cfg_only = True  # spill slots never realign the stack, so the answer holds while the allocator edits the code
 
     def __init__(self, function: Function) -> None:
         self.reservations = reservations(function)
+        is_riscv = function.machine.arch == "riscv"
+        self.unset_length = next(filter(_has_virtual_length, function.instructions()), None) if is_riscv else None
+
+
+def _has_virtual_length(inst: Instruction) -> bool:
+    """RISC-V's vector length is the one operand of this class that may be an immediate too."""
+    return any(
+        spec.register_class == "gprnox0" and spec.kind == "unknown" and isinstance(operand, Reg) and operand.is_virtual
+        for spec, operand in zip(inst.info.operands, inst.operands, strict=False)
+    )
 
 
 @cache

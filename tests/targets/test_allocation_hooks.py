@@ -192,3 +192,14 @@ def test_other_accesses_are_not_reloads(line):
 )
 def test_rematerialization(triple, line, expected):
     assert allocation.can_rematerialize(only_instruction(line, triple)) == expected
+
+
+@pytest.mark.parametrize("length", ["%0", "4"])
+def test_a_vector_length_in_a_virtual_register_is_refused(length):
+    code = ["%0:gprnox0 = IMPLICIT_DEF", f"%1:vr = PseudoVID_V_M1 undef $noreg, {length}, 5, 0"]
+    function = parse_function(function_text(code), triple=RISCV, features="+v")
+    if length == "4":
+        assert "$v8" in allocation.allocation_order(function, "vr")
+    else:
+        with pytest.raises(MirError, match="riscv-insert-vsetvli"):
+            allocation.allocation_order(function, "vr")
