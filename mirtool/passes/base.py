@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from mirtool.ir import Function, Property
+from mirtool.machine import Machine
 
 ALL_TABLES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
 
@@ -46,6 +47,10 @@ class Pass:
     rules: ClassVar[tuple[str, ...]] = ()
 
     disabled: frozenset[str] = frozenset()
+
+    def covers(self, machine: Machine) -> bool:
+        """Whether the pass can run on a machine."""
+        return self.targets is None or machine.arch in self.targets
 
     def run(self, function: Function, log: Log) -> None:
         """Rewrite `function` in place, and set the properties that this changes."""

@@ -140,7 +140,7 @@ def _described(need: Property) -> str:
 
 def _require_target(wanted: Pass, function: Function) -> None:
     machine = function.machine
-    if wanted.targets is None or machine.arch in wanted.targets:
+    if wanted.targets is None or wanted.covers(machine):
         return
     if not machine.triple:
         example = "--mtriple=amdgcn-amd-amdhsa --mcpu=gfx90a" if "amdgpu" in wanted.targets else "--mtriple=x86_64"

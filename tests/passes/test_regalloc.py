@@ -183,7 +183,7 @@ def test_more_values_than_registers(triple, load, store):
 
 def test_running_out_of_registers_is_located():
     outputs = ", ".join(f"10, def %{n}:gr32_abcd" for n in range(5))
-    with pytest.raises(MirError, match="ran out of registers: inline assembly .* gr32_abcd") as caught:
+    with pytest.raises(MirError, match=r"ran out of registers: inline assembly .* gr32_abcd") as caught:
         allocated(f'NOOP\nINLINEASM &"", 0, {outputs}')
     assert caught.value.line == 7
 
@@ -193,3 +193,11 @@ def test_refusals():
         allocated("%0:intregs = A2_tfrsi 1", triple="hexagon")
     with pytest.raises(MirError, match="%0 has no register class"):
         allocated("%0:_(s32) = G_CONSTANT i32 1")
+
+
+@needs_llc
+def test_32_bit_x86_gets_only_its_own_registers():
+    values = [f"%{n}:gr32 = MOV32r0 implicit-def dead $eflags" for n in range(12)]
+    text = allocated("\n".join([*values, *(f"NOOP implicit %{n}" for n in range(12))]), triple="i386-linux-gnu")
+    assert set(re.findall(r"\$(\w+) =", text)) == {"eax", "ebx", "ecx", "edx", "esi", "edi"}
+    llc(text, triple="i386-linux-gnu")

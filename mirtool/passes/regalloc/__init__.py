@@ -6,11 +6,15 @@ import re
 from dataclasses import dataclass
 
 from mirtool.ir import Function, Property
+from mirtool.machine import Machine
 from mirtool.passes.base import Log, Pass
 from mirtool.passes.leave_ssa import leave_ssa
+from mirtool.targets.allocation import allocation_order
 
 from .allocator import Allocator
+from .footprints import Order
 from .homes import Place
+from .x86_32 import borrowed_tables, is_x86_32, narrow_order
 
 __all__ = ["Place", "RegallocFast", "allocate"]
 
@@ -24,13 +28,23 @@ class RegallocFast(Pass):
     needs = (Property.TRACKS_LIVENESS, Property.NO_PHIS, Property.TWO_ADDRESS)
     rules = ("hint", "carry", "rematerialize", "identity-copy")
 
+    def covers(self, machine: Machine) -> bool:
+        return super().covers(machine) or is_x86_32(machine)
+
     def run(self, function: Function, log: Log) -> None:
         allocate(function, log, self.disabled)
 
 
 def allocate(function: Function, log: Log, disabled: frozenset[str] = frozenset()) -> dict[str, Place]:
     """Allocate in place, and tell where each virtual register went."""
-    places = Allocator(function, log, disabled).run() if function.registers.names() else {}
+    if is_x86_32(function.machine):
+        with borrowed_tables(function):
+            return _allocate(function, log, disabled, narrow_order)
+    return _allocate(function, log, disabled, allocation_order)
+
+
+def _allocate(function: Function, log: Log, disabled: frozenset[str], order: Order) -> dict[str, Place]:
+    places = Allocator(function, log, disabled, order).run() if function.registers.names() else {}
     leave_ssa(function)
     function.set(Property.NO_VIRTUAL_REGISTERS, True)
     _forget_virtual_registers(function)

@@ -9,7 +9,7 @@ from mirtool.passes.base import Log
 from .choice import Chooser
 from .crossing import Crossings, is_side_entry
 from .debug_values import Sighting, relocate
-from .footprints import Footprints
+from .footprints import Footprints, Order
 from .homes import Arrival, Homes, Place, Value, mark_read
 from .rewriting import drop_identity_copy, is_identity_copy, rewrite_step
 from .steps import Demand, Schedule, Step
@@ -18,11 +18,11 @@ from .steps import Demand, Schedule, Step
 class Allocator:
     """Edits that would disturb the walk, or that depend on all of it, wait until its end."""
 
-    def __init__(self, function: Function, log: Log, disabled: frozenset[str]) -> None:
+    def __init__(self, function: Function, log: Log, disabled: frozenset[str], order: Order) -> None:
         self.function = function
         self.log = log
         self.disabled = disabled
-        self.footprints = Footprints(function)
+        self.footprints = Footprints(function, order)
         self.schedules = {block: Schedule(block, self.footprints) for block in function.blocks}
         self.crossings = Crossings(function, self.schedules)
         self.homes = Homes(function, log, rematerialize="rematerialize" not in disabled)

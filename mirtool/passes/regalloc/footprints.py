@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mirtool.ir import Function, RegisterMask
-from mirtool.targets.allocation import allocation_order
+
+Order = Callable[[Function, str], tuple[str, ...]]
+"""The registers that a function may give to a class."""
 
 
 class Footprints:
@@ -12,7 +16,7 @@ class Footprints:
     Calls clobber through the latter, because a mask may preserve a register and not a wider one with the same units.
     """
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, allocation_order: Order) -> None:
         self._table = function.machine.registers
         self._bits: dict[int | str, int] = {}
         self._known: dict[str, int] = {}
