@@ -12,6 +12,7 @@ from mirtool.ir import (
     Instruction,
     MemoryOperand,
     Operand,
+    PseudoSource,
     Reg,
     Scalar,
     StackRef,
@@ -23,6 +24,7 @@ from .reserved import Reservations, reservations, stack_alignment
 
 _SLOT, _VALUE = "slot", "value"  # in a form's operands; any other word but $noreg names a part of the value
 _X86_HIGH_BYTES = "gr8_abcd_h"  # no instruction with a REX prefix can name these
+_CONSTANT_MEMORY = (PseudoSource("constant-pool"), PseudoSource("got"))
 _SYMBOL_ATTRIBUTES = ("pre-instr-symbol", "post-instr-symbol")
 
 
@@ -177,9 +179,11 @@ def _pairs(machine: Machine) -> dict[frozenset[tuple[str, str | None]], str]:
 def can_rematerialize(inst: Instruction) -> bool:
     """Whether a copy of the instruction gives the same value anywhere in the function, and does nothing else."""
     info = inst.info
-    if not info.is_rematerializable or info.is_not_duplicable or inst.in_bundle:
+    if not (info.is_rematerializable or inst.opcode == "COPY") or info.is_not_duplicable or inst.in_bundle:
         return False
-    if info.may_load or info.may_store or info.has_side_effects or info.may_raise_fp_exception:
+    if info.may_store or info.has_side_effects or info.may_raise_fp_exception:
+        return False
+    if info.may_load and not (inst.memory and all(map(_is_constant_memory, inst.memory))):
         return False
     defs = inst.defs
     if len(defs) != 1 or defs[0].implicit or defs[0].sub or info.implicit_defs:
@@ -187,11 +191,17 @@ def can_rematerialize(inst: Instruction) -> bool:
     if any(key in _SYMBOL_ATTRIBUTES for key, _ in inst.attributes):
         return False
     table = inst.block.function.machine.registers
+    if inst.opcode == "COPY":
+        return len(inst.operands) == 2 and all(table.is_constant(source.name) for source in inst.uses)
     return all(
         operand.name == NO_REGISTER or table.is_constant(operand.name) or _is_symbol_base(inst, position)
         for position, operand in enumerate(inst.operands)
         if isinstance(operand, Reg) and not operand.is_def
     )
+
+
+def _is_constant_memory(access: MemoryOperand) -> bool:
+    return access.source in _CONSTANT_MEMORY and not access.is_ordered
 
 
 def _is_symbol_base(inst: Instruction, position: int) -> bool:
