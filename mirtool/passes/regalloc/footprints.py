@@ -34,7 +34,7 @@ class Footprints:
 
     def of(self, register: str) -> int:
         if register not in self._known:
-            self._known[register] = sum(map(self._bit, [register, *sorted(self._table.units(register))]))
+            self._known[register] = self._bit(register) | sum(map(self._bit, self._table.units(register)))
         return self._known[register]
 
     def units_of(self, register: str) -> int:
