@@ -24,10 +24,13 @@ class TwoAddress(Pass):
 
     def run(self, function: Function, log: Log) -> None:
         choose_forms(function, log, self.disabled)
+        unknown: dict[str, int] = {}
         for inst in function.instructions():
             if inst.info.is_opaque:
                 if inst.open_ties():
                     raise inst.error(f"cannot tie the operands of {inst.opcode}: they do not fit the target's tables")
+                if function.machine.opcode(inst.opcode) is None and any(result.is_virtual for result in inst.defs):
+                    unknown.setdefault(inst.opcode, inst.line)
             elif inst.opcode == "REG_SEQUENCE":
                 lower_sequence(inst, log)
             elif inst.opcode == "INSERT_SUBREG":
@@ -36,4 +39,6 @@ class TwoAddress(Pass):
                 tie_instruction(inst, log)
             elif not inst.bundled:
                 tie_bundle(inst, log)
+        for opcode, line in unknown.items():
+            log.note(line, f"the tables lack {opcode}, so any tied operands of it are left as they are")
         leave_ssa(function)

@@ -30,6 +30,8 @@ def convert(inst: Instruction) -> bool:
     if not draft_fits(function, info, operands):
         return False
     result = inst.reg(0)
+    if info.operands[0].early_clobber and any(use.name == result.name for use in inst.uses):
+        return False
     operands[0] = result._replace(early_clobber=result.early_clobber or info.operands[0].early_clobber)
     inst.rewrite(info.name, operands)
     return True
