@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mirtool.ir import Imm, Instruction, Reg, SubRegisterIndex
 from mirtool.passes.base import Log
 
@@ -37,7 +39,7 @@ def lower_insert(inst: Instruction, log: Log) -> None:
     log.count("insert-subreg")
 
 
-def _replace(inst: Instruction, parts: list[tuple[Reg, str | None]]) -> None:
+def _replace(inst: Instruction, parts: Sequence[tuple[Reg, str | None]]) -> None:
     """Write each source to its part of the result. `inst` becomes the last copy, and so keeps its comments."""
     if not parts:
         inst.rewrite("IMPLICIT_DEF", inst.operands[:1])

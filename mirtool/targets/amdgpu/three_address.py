@@ -24,7 +24,7 @@ def convert(inst: Instruction) -> bool:
     if len(info.operands) == len(inst.info.operands):
         operands = list(inst.operands)
     else:
-        operands = [Imm(0)] * len(info.operands) + list(inst.operands[len(inst.info.operands) :])
+        operands = [*[Imm(0)] * len(info.operands), *inst.operands[len(inst.info.operands) :]]
         for name, position in inst.info.index.items():
             operands[info.index[name]] = inst.operands[position]
     if not draft_fits(function, info, operands):

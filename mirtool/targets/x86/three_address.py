@@ -16,7 +16,7 @@ _BASE_CLASS, _INDEX_CLASS = "gr64", "gr64_nosp"
 class _Address(NamedTuple):
     base: Reg | None
     scale: int = 1
-    index: Reg | None = None
+    scaled: Reg | None = None
     displacement: int = 0
 
 
@@ -50,7 +50,7 @@ def _address(operation: str, inst: Instruction) -> _Address | None:
         return _Address(source, displacement=1 if operation == "INC" else -1)
     second = inst.operands[2]
     if isinstance(second, Reg):
-        return _Address(source, index=second.as_use()) if operation == "ADD" else None
+        return _Address(source, scaled=second.as_use()) if operation == "ADD" else None
     if not isinstance(second, Imm):
         return None
     if operation == "SHL":
@@ -64,7 +64,7 @@ def _fits_as_it_is(function: Function, address: _Address) -> bool:
     table, classes = function.machine.registers, function.registers.classes
     return all(
         value is None or (not value.sub and table.common_subclass(classes[value.name], wanted))
-        for value, wanted in ((address.base, _BASE_CLASS), (address.index, _INDEX_CLASS))
+        for value, wanted in ((address.base, _BASE_CLASS), (address.scaled, _INDEX_CLASS))
     )
 
 
