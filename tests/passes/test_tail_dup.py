@@ -108,6 +108,11 @@ def test_what_is_never_duplicated(instruction):
     assert is_unchanged(LATE.replace(ADD, instruction))
 
 
+@pytest.mark.parametrize("instead", ["BRK 1", "dead $w0 = MOVi32imm 1", "$w0 = MOVi32imm 1\n  FAKE_USE killed $w0"])
+def test_a_predecessor_must_provide_the_live_ins(instead):
+    assert is_unchanged(LATE.replace("$w0 = MOVi32imm 1", instead))
+
+
 def test_plain_inline_assembly_is_duplicated():
     assert run(LATE.replace(ADD, 'INLINEASM &"", 1')).count("INLINEASM") == 2
 

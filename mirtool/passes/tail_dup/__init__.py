@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mirtool.ir import Block, Function, Property
@@ -35,8 +36,10 @@ class TailDup(Pass):
         driver = _Driver(self, function, log)
         for _ in range(_ROUNDS):
             version = function.version
-            for tail in function.blocks[1:]:
-                driver.visit(tail)
+            if "bypass" not in self.disabled:
+                driver.bypass_jumps()
+            if "duplicate" not in self.disabled:
+                driver.duplicate_tails()
             if function.version == version:
                 break
         copy_call_sites(function, driver.editor.copied_calls)
@@ -53,19 +56,26 @@ class _Driver:
         self._limits = Limits(function)
         self.editor = Editor(function, self._is_ssa, log)
 
-    def visit(self, tail: Block) -> None:
-        if not tail.predecessors or not self._is_worth_copying(tail) or not self._limits.may_copy(tail):
-            return
-        end = exit_of(tail)
-        if end is not None and all(inst.is_debug or inst is end.jump for inst in tail):
-            rule, sources, apply = "bypass", self._sources_to_redirect(tail), self.editor.bypass
-        else:
-            rule, sources, apply = "duplicate", self._sources_to_extend(tail), self.editor.duplicate
+    def bypass_jumps(self) -> None:
+        for tail in self._function.blocks[1:]:
+            if _only_jumps(tail) and self._is_candidate(tail):
+                self._apply("bypass", self.editor.bypass, tail, self._sources_to_redirect(tail))
+        self.editor.settle_bypasses()
+
+    def duplicate_tails(self) -> None:
+        for tail in self._function.blocks[1:]:
+            if not _only_jumps(tail) and self._is_candidate(tail):
+                self._apply("duplicate", self.editor.duplicate, tail, self._sources_to_extend(tail))
+
+    def _apply(self, rule: str, edit: Callable[[Block, list[Block]], None], tail: Block, sources: list[Block]) -> None:
         if len(sources) == len(tail.predecessors) and self._limits.must_stay(tail):
             sources.pop()
-        if sources and rule not in self._options.disabled:
-            apply(tail, sources)
+        if sources:
+            edit(tail, sources)
             self._log.count(rule, len(sources))
+
+    def _is_candidate(self, tail: Block) -> bool:
+        return bool(tail.predecessors) and self._is_worth_copying(tail) and self._limits.may_copy(tail)
 
     def _is_worth_copying(self, tail: Block) -> bool:
         options = self._options
@@ -91,16 +101,12 @@ class _Driver:
 
     def _sources_to_redirect(self, tail: Block) -> list[Block]:
         target = tail.successors[0]
+        sources = [source for source in tail.predecessors if self._limits.may_change(source)]
         # A PHI cannot tell two edges from one block apart.
-        taken = set(target.predecessors) if target.phis else set()
-        return [source for source in tail.predecessors if source not in taken and self._limits.may_change(source)]
+        return [source for source in sources if target not in source.successors] if target.phis else sources
 
     def _sources_to_extend(self, tail: Block) -> list[Block]:
-        sources = [
-            source
-            for source in tail.predecessors
-            if len(set(source.successors)) == 1 and self._limits.may_change(source)
-        ]
+        sources = [source for source in tail.predecessors if self._limits.may_extend(source, tail)]
         is_complete = len(sources) == len(tail.predecessors)
         if is_complete and not self._limits.must_stay(tail):
             return sources
@@ -108,6 +114,11 @@ class _Driver:
         if self._is_early and not is_complete and not _is_indirect(tail):
             return []
         return [source for source in sources if self._function.block_after(source) is not tail]
+
+
+def _only_jumps(block: Block) -> bool:
+    code = (inst for inst in block if not inst.is_debug)
+    return all(inst.info.is_barrier for inst in code) and exit_of(block) is not None
 
 
 def _is_indirect(block: Block) -> bool:

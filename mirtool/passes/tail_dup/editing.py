@@ -20,16 +20,30 @@ class Editor:
         self._is_ssa = is_ssa
         self._log = log
         self.copied_calls: dict[Instruction, Instruction] = {}  # each with the call that the input had
+        self._stand_ins: dict[Block, dict[Operand, Operand]] = {}  # per block: new predecessor -> the one in its PHIs
 
     def bypass(self, tail: Block, sources: list[Block]) -> None:
-        """Send `sources` straight to where `tail`, which only jumps, would send them."""
+        """Send `sources` straight to where `tail`, which only jumps, would. `settle_bypasses` must follow."""
         target = tail.successors[0]
-        _extend_phis(tail, {source: {} for source in sources})
+        stand_ins = self._stand_ins.setdefault(target, {})
         for source in sources:
             if source.can_fall_through and self._function.block_after(source) is tail:
                 append_jump(source, target)
             source.redirect(tail, target)
+            stand_ins[source.ref] = stand_ins.get(tail.ref, tail.ref)
+        if not tail.predecessors:
+            tail.set_successors([])
         self._finish(tail, sources)
+
+    def settle_bypasses(self) -> None:
+        """Bring the PHIs up to date, each once however many of its edges were moved."""
+        for target, stand_ins in self._stand_ins.items():
+            for phi in target.phis:
+                values = dict(zip(phi.operands[2::2], phi.operands[1::2], strict=True))
+                refs = [source.ref for source in target.predecessors]
+                pairs = [(_renamed(values[stand_ins.get(ref, ref)], {}), ref) for ref in refs]
+                phi.rewrite(operands=[phi.operands[0], *(operand for pair in pairs for operand in pair)])
+        self._stand_ins.clear()
 
     def duplicate(self, tail: Block, sources: list[Block]) -> None:
         """Put a copy of `tail` in the place of the branches of `sources`, which have no other successor."""

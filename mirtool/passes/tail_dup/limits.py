@@ -51,6 +51,15 @@ class Limits:
         """Whether the block's branches may be replaced."""
         return source.number not in self._fixed and exit_of(source) is not None
 
+    def may_extend(self, source: Block, tail: Block) -> bool:
+        if len(set(source.successors)) > 1 or not self.may_change(source):
+            return False
+        # A block may list a live-in that a predecessor never writes. The copy would read an undefined register.
+        overlap = self._function.machine.registers.overlap
+        read = {operand.name for inst in tail if not inst.is_debug for operand in inst.uses if operand.is_physical}
+        needed = (name for name, _ in tail.liveins if any(overlap(name, other) for other in read))
+        return all(_provides(source, name) for name in needed)
+
     def may_copy(self, tail: Block) -> bool:
         if tail.number in self._fixed or tail in tail.successors:
             return False
@@ -71,6 +80,19 @@ class Limits:
                 elif reader.block is not tail:
                     return False
         return True
+
+
+def _provides(block: Block, register: str) -> bool:
+    """Whether some part of a physical register has a value at the block's end."""
+    table = block.function.machine.registers
+    if table.is_reserved(register):
+        return True
+    for inst in reversed(block):
+        if written := [operand for operand in inst.defs if table.overlap(operand.name, register)]:
+            return not all(operand.dead for operand in written)
+        if any(operand.kill and table.units(register) <= table.units(operand.name) for operand in inst.uses):
+            return False
+    return any(table.overlap(name, register) for name, _ in block.liveins)
 
 
 def _is_entered_specially(block: Block) -> bool:
