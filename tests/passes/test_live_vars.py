@@ -95,6 +95,16 @@ CASES = {
           $sgpr6 = S_MOV_B32 2
           $exec = S_MOV_B64 -1
           S_ENDPGM 0, implicit killed $vgpr0, implicit killed $sgpr6"""),
+    "virtual write under another mask": (GPU, TRACKED, """
+        bb.0:
+          %0:vgpr_32 = V_MOV_B32_e32 1, implicit $exec
+          S_NOP 0, implicit %0
+          $exec = S_MOV_B64 1
+        bb.1:
+          %0:vgpr_32 = V_MOV_B32_e32 2, implicit $exec
+        bb.2:
+          $exec = S_MOV_B64 -1
+          S_ENDPGM 0, implicit killed %0"""),
     "predicated write": ({"triple": "hexagon"}, TRACKED, """
         bb.0:
           liveins: $p0, $r31

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
+from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
 from mirtool.targets.amdgpu.hooks import writes_exec
 
@@ -26,6 +27,7 @@ class Step:
     writes: Keys
     ends: Keys  # whose earlier value is gone: not after a conditional write, but also after a call's clobber
     switches_lanes: bool = False
+    begins: Keys = _NOTHING  # the per-lane virtual registers that no write before this one can have reached
     exits: tuple[Block, ...] = ()  # the successors that control may leave for from here, in the block's middle
 
 
@@ -35,6 +37,8 @@ class Flow:
         self.roles = roles
         self.per_lane = roles.per_lane()
         self.steps = {block: self._steps(block) for block in function.blocks}
+        if self.per_lane:
+            self._find_first_writes()
         self.live_in: ByBlock = {block: set() for block in function.blocks}
         self.live_out: ByBlock = {block: set() for block in function.blocks}
         self._ended: ByBlock = {}
@@ -94,6 +98,18 @@ class Flow:
             elif pads and any(inst.info.is_call for inst in step.members):
                 step.exits, pads = pads, ()
         return steps
+
+    def _find_first_writes(self) -> None:
+        """Lanes are not followed above these, which keeps the sets small."""
+        order = self.function.analysis(BlockOrder)
+        unwritten = {key for key in self.per_lane if isinstance(key, str)}
+        loop_end = -1  # the furthest block that branches back to here or above
+        for position, block in enumerate(order.blocks):
+            loop_end = max([loop_end, *(order.position.get(source, -1) for source in block.predecessors)])
+            for step in self.steps[block]:
+                if first := step.writes & unwritten:
+                    unwritten.difference_update(first)
+                    step.begins = first if loop_end < position else _NOTHING
 
     def _summarize(self, block: Block) -> set[Key]:
         """Note what the block ends, and return what it reads before that."""

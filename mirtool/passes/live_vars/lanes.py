@@ -28,6 +28,8 @@ class Lanes:
             self.exposed = set(self.beyond_switch)
         else:
             self.exposed -= step.ends
+        self.beyond_switch -= step.begins
+        self.exposed -= step.begins
         self.live -= step.ends
         self.live |= step.reads & flow.per_lane
 
