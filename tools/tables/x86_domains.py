@@ -8,12 +8,15 @@ from records import Pool, Records
 
 # The features at which the choice of forms changes; each implies those before it.
 LEVELS = ("sse2", "avx", "avx2", "avx512f", "avx512dq")
+# Asked about these on a CPU that lacks them, LLVM answers with wrong immediates.
+AVX2_BLENDS = ("VPBLENDD", "VPBLENDWY")
 
 Form = tuple[str, int | None]  # an opcode, with its immediate if that depends on the domain
 
 
 def add_domains(records: Records, dumper: Dumper, opcodes: dict[str, Any]) -> None:
     answers = {level: dumper.probe("domains", X86.triple, "", f"+{level}") for level in LEVELS}
+    answers["avx"] = {name: facts for name, facts in answers["avx"].items() if not name.startswith(AVX2_BLENDS)}
     rescaled = _rescaled_opcodes(answers)
     choices, operations = Pool(records, "domain-choices"), _Operations()
     levels: dict[str, dict[str, int]] = {}
