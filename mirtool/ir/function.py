@@ -43,6 +43,7 @@ class IrFunction:
 
     calling_convention: str = ""
     attributes: Mapping[str, str] = field(default_factory=dict)
+    stack_alignment: int = 0  # in bytes, if a module flag overrides the ABI's
 
 
 class Function:

@@ -13,6 +13,7 @@ _GROUP = re.compile(r"attributes #(\d+)\s*=\s*\{([^\n]*)")
 _ATTRIBUTE = re.compile(r'"([^"]*)"(?:\s*=\s*"([^"]*)")?|(\w+)(?:\(([^)]*)\))?')
 _INLINE_ATTRIBUTE = re.compile(r'"([^"]*)"\s*=\s*"([^"]*)"')
 _CONVENTION = re.compile(r"\b(amdgpu_\w+|spir_\w+|\w+cc|cc ?\d+)\b")
+_STACK_ALIGNMENT = re.compile(r'!\d+ = !\{i32 \d+, !"override-stack-alignment",\s*i32 (\d{1,9})')
 _MAX_SIGNATURE = 20_000
 
 
@@ -36,7 +37,11 @@ class EmbeddedModule:
         attributes = dict(_INLINE_ATTRIBUTE.findall(after))
         for number in re.findall(r"\d+", groups[0]) if groups else ():
             attributes.update(self._groups.get(number, {}))
-        return IrFunction(convention[1] if convention else "", attributes)
+        return IrFunction(convention[1] if convention else "", attributes, self._stack_alignment)
+
+    @cached_property
+    def _stack_alignment(self) -> int:
+        return next((int(found[1]) for found in _STACK_ALIGNMENT.finditer(self.text) if self._is_code(found)), 0)
 
     def _is_code(self, found: re.Match[str]) -> bool:
         """Whether a match starts its line, and so is no part of a comment."""

@@ -88,7 +88,8 @@ def _frame_needs(function: Function) -> tuple[set[str], set[str]]:
     if varies and realigns:
         certain.add(BASE_POINTER)
 
-    asks_alignment = any(name.startswith("alignstack") for name in attributes)
+    # On a stack with less than the usual alignment, even a spill slot may realign it.
+    asks_alignment = "alignstack" in attributes or 0 < function.ir.stack_alignment < stack_alignment(machine)
     if (
         policy != "none"
         or asks_alignment

@@ -208,3 +208,10 @@ def test_a_vector_length_in_a_virtual_register_is_refused(length):
     else:
         with pytest.raises(MirError, match="riscv-insert-vsetvli"):
             allocation.allocation_order(function, "vr")
+
+
+@pytest.mark.parametrize("alignment", [8, 16])
+def test_a_stack_with_less_alignment_keeps_the_frame_pointer(alignment):
+    flag = f'  !llvm.module.flags = !{{!0}}\n  !0 = !{{i32 1, !"override-stack-alignment", i32 {alignment}}}\n...\n'
+    text = frame_text().replace("...\n", flag, 1)
+    assert ("$rbp" in free_registers(text, triple=X86)) == (alignment == 16)
