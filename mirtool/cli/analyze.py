@@ -17,7 +17,7 @@ from .inspecting import inspect_functions
 from .streams import STANDARD_STREAM, write_standard_output
 from .terminal import show_table
 
-_LIST = "\n".join(f"{name:10}{summary}" for name, summary in ANALYSES.items())
+_LIST = "\n".join(f"{name:12}{summary}" for name, summary in ANALYSES.items())
 
 
 @click.command(

@@ -94,6 +94,15 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
     return outcome
 
 
+def prepare(wanted: Pass, function: Function) -> None:
+    """Run the prerequisites of a built-in pass, but not the pass itself."""
+    _require_definitions(function)
+    for running in _with_prerequisites(wanted, function, Outcome()):
+        if running is not wanted:
+            running.run(function, Log())
+            function.registers.release_debug_uses()
+
+
 def _run_pass(running: Pass, document: Document, function: Function, step: Step, outcome: Outcome) -> None:
     log, start = Log(), perf_counter()
     if is_built_in(type(running)):

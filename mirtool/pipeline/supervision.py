@@ -47,4 +47,6 @@ def check_meaning(function: Function, document: Document, before: str, after: st
         command = f"mirtool run FILE {shlex.join(verdict.run_arguments)}"
         message = f"{name} changed the meaning of '{function.name}': {verdict.detail}"
         raise CheckFailedError([function.error(f"{message}\nto see it, run this before and after {name}: {command}")])
+    if verdict.wrong_allocation:
+        raise CheckFailedError([function.error(f"after {name} on '{function.name}', {verdict.detail}")])
     return verdict.kind, verdict.detail

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from mirtool.ir import Function
 
+from .allocated import allocation_verdict
 from .changes import changed_constant, is_same_code
 from .inputs import Trial
 from .judge import Judge
@@ -21,8 +24,15 @@ def compare(before: Function, after: Function, seed: int = 0, proof_seconds: flo
         return Verdict("proved", "the code is the same")
     if obstacle := _obstacle(before, after):
         return Verdict("unchecked", obstacle)
+    allocation = allocation_verdict(before, after)
+    if allocation and allocation.kind == "proved":
+        return allocation
     judge = Judge(before, after)
     verdict = Search(judge, seed).run()
+    if allocation and verdict.kind == "differs":
+        return replace(verdict, detail=f"{verdict.detail}; {allocation.detail}", wrong_allocation=True)
+    if allocation:
+        return allocation
     if verdict.kind == "differs" or not proof_seconds:
         return verdict
     return _ask_solver(judge, proof_seconds) or verdict

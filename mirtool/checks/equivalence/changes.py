@@ -15,7 +15,16 @@ _CODE_GENERATION_HINTS = ("nofpexcept", "frame-setup", "frame-destroy")
 
 def is_same_code(before: Function, after: Function) -> bool:
     """Whether only register names, liveness flags, comments and debug information set the two apart."""
-    return _outline(before) == _outline(after) and _header_facts(before) == _header_facts(after)
+    return _outline(before) == _outline(after) and _has_same_header(before, after)
+
+
+def _has_same_header(before: Function, after: Function) -> bool:
+    return before.frame.objects == after.frame.objects and same_environment(before, after)
+
+
+def same_environment(before: Function, after: Function) -> bool:
+    """Whether all but the body and the frame is the same."""
+    return _header_facts(before) == _header_facts(after)
 
 
 def changed_constant(before: Function, after: Function) -> str | None:
@@ -108,7 +117,6 @@ def _header_facts(function: Function) -> list[object]:
         function.ir.calling_convention,
         {key: value for key, value in function.ir.attributes.items() if "fp-math" in key or "amdgpu-" in key},
         [info.get(key) for key in ("mode", "highBitsOf32BitAddress", "stackPtrOffsetReg", "frameOffsetReg")],
-        function.frame.objects,
         function.jump_tables(),
         _constants(function),
     ]

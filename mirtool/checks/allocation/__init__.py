@@ -1,0 +1,60 @@
+"""Checks a register allocation from the code before and after alone: every use must read the value that it read before.
+
+It asks the allocator nothing. The instructions that are no copies, spills, reloads or constants must be the same on both
+sides. Each of their operands demands that some bits be equal, and the demands flow backwards to a fixed point.
+"""
+
+from __future__ import annotations
+
+from mirtool.ir import Function, StackRef
+from mirtool.targets.allocation import reserved_units
+
+from .alignment import align, check_constraints
+from .faults import NotComparableError, WrongAllocationError
+from .flow import Flow
+from .moves import Side
+
+__all__ = ["NotComparableError", "WrongAllocationError", "check_allocation"]
+
+_TARGETS = ("x86", "aarch64", "riscv")
+
+
+def check_allocation(before: Function, after: Function) -> None:
+    """Returns only if `after` is a right allocation of `before`."""
+    _require_same_shape(before, after)
+    reserved = reserved_units(before)
+    old, new = Side(before, reserved), Side(after, reserved, _spill_slots(before, after))
+    pairs = {block: align(old, new, block) for block in before.blocks}
+    for block in before.blocks:
+        for pair in pairs[block]:
+            if pair.old and pair.new:
+                check_constraints(old, pair.old, pair.new)
+    Flow(old, new, pairs).check()
+
+
+def _require_same_shape(before: Function, after: Function) -> None:
+    if before.machine.arch not in _TARGETS or after.machine.arch != before.machine.arch:
+        raise NotComparableError(f"allocations are checked on {', '.join(_TARGETS)} only")
+    if any(block.phis for block in before.blocks):
+        raise NotComparableError("the original has PHIs")
+    if any(reg.is_virtual for inst in after.instructions() if not inst.is_debug for reg in inst.defs + inst.uses):
+        raise NotComparableError("virtual registers are left")
+    if _graph(before) != _graph(after) or before.jump_tables() != after.jump_tables():
+        raise NotComparableError("the blocks or their edges have changed")
+    if not set(before.frame.objects) <= set(after.frame.objects):
+        raise NotComparableError("a stack object has changed")
+
+
+def _graph(function: Function) -> list[tuple[int, bool, set[int]]]:
+    return [
+        (block.number, block.is_landing_pad, {successor.number for successor in block.successors})
+        for block in function.blocks
+    ]
+
+
+def _spill_slots(before: Function, after: Function) -> set[int]:
+    """The stack objects that the original lacks, and the spill slots that it never names."""
+    operands = (operand for inst in before.instructions() for operand in inst.operands)
+    named = {operand.index for operand in operands if isinstance(operand, StackRef) and not operand.fixed}
+    new = (each for each in after.frame.objects if each.kind == "spill-slot" or not before.frame.lookup(each.ref))
+    return {each.ref.index for each in new if not each.ref.fixed} - named

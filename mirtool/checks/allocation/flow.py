@@ -1,0 +1,170 @@
+"""Carries each use's demand backwards along every path, until a definition meets it or fails to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from mirtool.analysis.order import BlockOrder
+from mirtool.ir import Block, Instruction, Reg, RegisterMask
+
+from .alignment import Pair, register_pairs
+from .demands import NEW, OLD, Demand, Demands, Result, Use
+from .moves import Side, Undefined, Write, fill
+from .storage import ALL_BITS, Span, paired, preserved_bits
+
+Wanted = dict[Demand, Use]
+
+
+class _Step(NamedTuple):
+    pair: Pair
+    old_writes: list[Write]
+    new_writes: list[Write]
+
+
+class Flow:
+    """Demands do not depend on one another, so each passes through a block once, however often the block is visited."""
+
+    def __init__(self, before: Side, after: Side, pairs: dict[Block, list[Pair]]) -> None:
+        self._before, self._after = before, after
+        self._order = before.function.analysis(BlockOrder)
+        self._physical = self._physical_stores()
+        self._clobbers: dict[RegisterMask, list[Write]] = {}
+        self._steps = {block: [self._step(pair) for pair in pairs[block]] for block in self._order.blocks}
+        self._written = {block: self._stores_written(block) for block in self._order.blocks}
+        self._exits = {block: self._exits_of(block) for block in self._order.blocks}
+
+    def check(self) -> None:
+        blocks, position = self._order.blocks, self._order.position
+        pending: dict[Block, dict[int, Wanted]] = {block: {} for block in blocks}
+        known: dict[Block, set[Demand]] = {}
+        queue = sorted(-number for number in range(len(blocks)))
+        while queue:
+            block = blocks[-heappop(queue)]
+            wanted = self._through(block, pending.pop(block), with_uses=block not in known)
+            seen = known.setdefault(block, set())
+            fresh = {demand: use for demand, use in wanted.items() if demand not in seen}
+            seen.update(fresh)
+            if block is blocks[0]:
+                _check_entry(fresh)
+            for source in block.predecessors if fresh else ():
+                if source not in position:
+                    continue
+                if source not in pending:
+                    pending[source] = {}
+                    heappush(queue, -position[source])
+                for number in self._exits[source][block]:
+                    pending[source].setdefault(number, {}).update(fresh)
+
+    def _through(self, block: Block, arriving: dict[int, Wanted], with_uses: bool) -> Wanted:
+        """What the start of the block owes for the demands that arrive below its steps."""
+        demands, untouched = Demands(), {}
+        steps, (old_stores, new_stores) = self._steps[block], self._written[block]
+        for number in reversed(range(len(steps))):
+            for demand, use in arriving.get(number, {}).items():
+                if demand.old in old_stores or demand.new in new_stores:
+                    demands.add(demand, use)
+                else:
+                    untouched[demand] = use
+            if not (demands.uses or with_uses):
+                continue
+            pair, old_writes, new_writes = steps[number]
+            demands.step_over_pair(old_writes, new_writes, pair.new)
+            if with_uses and pair.old and pair.new:
+                self._demand_operands(demands, pair.old, pair.new)
+            for side, moves in ((OLD, pair.old_moves), (NEW, pair.new_moves)):
+                for writes in reversed(moves):
+                    demands.step_over_move(side, writes)
+        if block.is_landing_pad:
+            delivered = self._delivered(block)
+            demands.step_over_pair(delivered, delivered, None)
+        return untouched | demands.uses
+
+    def _demand_operands(self, demands: Demands, old: Instruction, new: Instruction) -> None:
+        for _, was, now in register_pairs(old, new):
+            if was.is_def or was.undef:
+                continue
+            spans = (Span(Undefined(new), 0, ALL_BITS),) if now.undef else self._after.spans(now)
+            for one, other in paired(self._before.spans(was), spans):
+                demands.add(Demand(one.store, one.low, other.store, other.low, one.bits), Use(new, was, now))
+
+    def _step(self, pair: Pair) -> _Step:
+        old, new = pair.old, pair.new
+        if old is None or new is None:
+            return _Step(pair, [], [])
+        results = [(position, was, now) for position, was, now in register_pairs(old, new) if was.is_def]
+        old_writes = [write for at, was, _ in results for write in fill(self._before.written(was), Result(at))]
+        old_writes += [write for _, was, _ in results for write in self._before.define(old, was, Undefined(old))]
+        new_writes = [write for at, _, now in results for write in fill(self._after.written(now), Result(at))]
+        for extra in new.operands[len(old.operands) :]:
+            # One around a result only tells liveness of a partial write.
+            if isinstance(extra, Reg) and extra.is_def and not self._overlaps(extra, [now for _, _, now in results]):
+                new_writes += self._after.define(new, extra, Undefined(new))
+        clobbers = [write for mask in old.operands if isinstance(mask, RegisterMask) for write in self._clobbered(mask)]
+        return _Step(pair, old_writes + clobbers, new_writes + clobbers)
+
+    def _overlaps(self, reg: Reg, others: list[Reg]) -> bool:
+        return any(self._after.table.overlap(reg.name, other.name) for other in others)
+
+    def _clobbered(self, mask: RegisterMask) -> list[Write]:
+        if mask not in self._clobbers:
+            kept = preserved_bits(self._before.machine, mask)
+            lost = (Span(store, kept.get(store, 0), ALL_BITS) for store in self._physical)
+            self._clobbers[mask] = [Write(span, Result(span.store), span.low) for span in lost]
+        return self._clobbers[mask]
+
+    def _delivered(self, pad: Block) -> list[Write]:
+        """The unwinder writes the registers that are live into the original's landing pad."""
+        names = [livein.register for livein in pad.liveins]
+        return [write for name in names for write in fill(self._before.written(Reg(name)), Result(name))]
+
+    def _physical_stores(self) -> list[Hashable]:
+        names = {
+            operand.name: None
+            for side in (self._before, self._after)
+            for inst in side.function.instructions()
+            for operand in inst.operands
+            if isinstance(operand, Reg) and operand.is_physical
+        }
+        stores = (span.store for name in names for span in self._after.spans(Reg(name)))
+        return list(dict.fromkeys(store for store in stores if isinstance(store, frozenset)))
+
+    def _stores_written(self, block: Block) -> tuple[set[Hashable], set[Hashable]]:
+        delivered = self._delivered(block) if block.is_landing_pad else []
+        old, new = [delivered], [delivered]
+        for pair, old_writes, new_writes in self._steps[block]:
+            old += [*pair.old_moves, old_writes]
+            new += [*pair.new_moves, new_writes]
+        return _targets(old), _targets(new)
+
+    def _exits_of(self, block: Block) -> dict[Block, list[int]]:
+        """For each successor, the steps after which control may leave for it. A later spill is too late."""
+        steps = self._steps[block]
+        code = [(number, step.pair.old) for number, step in enumerate(steps) if step.pair.old]
+        end, last_call = len(steps) - 1, [number for number, inst in code if inst.info.is_call][-1:]
+        exits: dict[Block, list[int]] = {successor: [] for successor in block.successors}
+        for number, inst in code:
+            for target in inst.targets if inst.info.is_terminator or inst.opcode == "INLINEASM_BR" else ():
+                exits.setdefault(target, []).append(number)
+        terminators = [number for number, inst in code if inst.info.is_terminator]
+        following = block.function.block_after(block) if block.can_fall_through else None
+        for successor, numbers in exits.items():
+            if successor.is_landing_pad and last_call:
+                numbers += last_call
+            elif successor is following:
+                numbers.append(end)
+            elif not numbers:
+                numbers += terminators or [end]
+        return exits
+
+
+def _targets(groups: list[list[Write]]) -> set[Hashable]:
+    return {write.target.store for writes in groups for write in writes}
+
+
+def _check_entry(wanted: Wanted) -> None:
+    """Both sides start with the same physical registers. A virtual register starts undefined."""
+    for demand, use in wanted.items():
+        if not (demand.is_trivial or isinstance(demand.old, str)):
+            raise use.fault("on some path from the entry that value does not get there")

@@ -1,0 +1,151 @@
+"""The checker of register allocations, and the allocator's map."""
+
+import json
+from random import Random
+
+import pytest
+
+from mirtool.checks.allocation import NotComparableError, WrongAllocationError, check_allocation
+from mirtool.checks.equivalence import compare
+from tests.support import cli, function_text, optimize, parse_function
+
+X86 = "x86_64-linux-gnu"
+SLOTS = """
+tracksRegLiveness: true
+stack:
+  - { id: 0, type: spill-slot, size: 4, alignment: 4 }
+  - { id: 1, type: spill-slot, size: 4, alignment: 4 }
+"""
+BEFORE = """
+bb.0:
+  liveins: $edi, $esi
+  %0:gr32 = COPY $edi
+  %1:gr32 = COPY $esi
+  %2:gr32 = MOV32ri 7
+bb.1:
+  successors: %bb.1, %bb.2
+  CALL64pcrel32 &g, csr_64, implicit $rsp, implicit $ssp
+  %0:gr32 = SUB32rr %0, %1, implicit-def $eflags
+  JCC_1 %bb.1, 5, implicit $eflags
+bb.2:
+  early-clobber %3:gr32 = MOVZX32rr8 %1.sub_8bit
+  CMP32rr %3, %2, implicit-def $eflags
+  $eax = COPY %0
+  RET 0, $eax
+"""
+AFTER = """
+bb.0:
+  liveins: $edi, $esi
+  MOV32mr %stack.0, 1, $noreg, 0, $noreg, $edi
+  $ebx = COPY $esi
+bb.1:
+  successors: %bb.1, %bb.2
+  CALL64pcrel32 &g, csr_64, implicit $rsp, implicit $ssp
+  $eax = MOV32rm %stack.0, 1, $noreg, 0, $noreg
+  $eax = SUB32rr $eax, $ebx, implicit-def $eflags
+  MOV32mr %stack.0, 1, $noreg, 0, $noreg, $eax
+  JCC_1 %bb.1, 5, implicit $eflags
+bb.2:
+  early-clobber $ecx = MOVZX32rr8 $bl
+  $edx = MOV32ri 7
+  CMP32rr $ecx, $edx, implicit-def $eflags
+  RET 0, $eax
+"""
+SPILL = "MOV32mr %stack.0, 1, $noreg, 0, $noreg, $eax"
+FAULTS = {
+    "wrong register": [("$eax, $ebx", "$eax, $r12d")],
+    "spill dropped in the loop": [(SPILL, "")],
+    "spill too narrow": [(SPILL, "MOV16mr %stack.0, 1, $noreg, 0, $noreg, $ax")],
+    "wrong slot": [("MOV32rm %stack.0", "MOV32rm %stack.1")],
+    "clobbered by the call": [("$ebx", "$r8d"), ("$bl", "$r8b")],
+    "wrong constant": [("ri 7", "ri 8")],
+    "wrong part": [("$bl", "$bh")],
+    "part overwritten": [("  RET", "  $ah = MOV8ri 0\n  RET")],
+    "flags clobbered": [("  JCC", "  $edx = MOV32r0 implicit-def $eflags\n  JCC")],
+    "tie": [("$eax = SUB", "$ecx = SUB"), (SPILL, "$eax = COPY $ecx\n  " + SPILL)],
+    "early clobber": [("$ecx", "$ebx")],
+    "class": [("$ecx", "$rcx")],
+    "reserved": [("$ecx", "$esp")],
+}
+
+
+def sides(edits=()):
+    after = AFTER
+    for old, new in edits:
+        assert old in after
+        after = after.replace(old, new)
+    texts = function_text(BEFORE), function_text(after, header=SLOTS)
+    return [parse_function(text, triple=X86) for text in texts]
+
+
+def test_a_right_allocation_is_proved():
+    assert compare(*sides()).kind == "proved"
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_broken_allocation_is_rejected(fault):
+    with pytest.raises(WrongAllocationError):
+        check_allocation(*sides(FAULTS[fault]))
+
+
+def test_a_fault_that_no_run_shows_is_not_called_tested():
+    verdict = compare(*sides(FAULTS["early clobber"]), proof_seconds=0)
+    assert (verdict.kind, verdict.wrong_allocation) == ("unchecked", True)
+
+
+def test_other_changes_are_no_allocation():
+    with pytest.raises(NotComparableError):
+        check_allocation(*sides([("SUB32rr", "ADD32rr")]))
+
+
+TARGETS = {
+    X86: ("gr64", "$rdi", "MOV64ri {}", "SUB64rr {}, {}, implicit-def dead $eflags",
+          "CALL64pcrel32 &g, csr_64, implicit $rsp, implicit $ssp",
+          "TEST64rr {0}, {0}, implicit-def $eflags\n  JCC_1 %bb.{1}, 5, implicit $eflags", "RET 0,"),
+    "aarch64": ("gpr64", "$x0", "MOVi64imm {}", "SUBXrr {}, {}",
+                "BL &g, csr_aarch64_aapcs, implicit-def $lr, implicit $sp", "CBZX {}, %bb.{}", "RET_ReallyLR implicit"),
+    "riscv64": ("gpr", "$x10", "ADDI $x0, {}", "SUB {}, {}",
+                "PseudoCALL target-flags(riscv-call) &g, csr_ilp32_lp64, implicit-def $x1",
+                "BEQ {}, $x0, %bb.{}", "PseudoRET implicit"),
+}  # fmt: skip
+
+
+def crowded(triple, seed, count=40, blocks=5):
+    """More live values than registers, across calls and random edges."""
+    kind, argument, constant, subtract, call, branch, leave = TARGETS[triple]
+    random, names = Random(seed), [f"%{number}" for number in range(count)]
+    lines = ["bb.0:", f"  liveins: {argument}"]
+    for number, name in enumerate(names):
+        lines.append(f"  {name}:{kind} = {constant.format(number) if number % 2 else f'COPY {argument}'}")
+    for block in range(1, blocks + 1):
+        lines.append(f"bb.{block}:")
+        for _ in range(12):
+            target, source = random.choice(names[: count // 2]), random.choice(names)
+            update = f"{target} = {subtract.format(target, source)}"
+            lines.append("  " + random.choice([update] * 6 + [f"{target} = COPY {source}", call]))
+        lines.append("  " + branch.format(random.choice(names), random.randint(1, blocks)))
+    lines += [f"bb.{blocks + 1}:", *(f"  %0 = {subtract.format('%0', name)}" for name in names[1:])]
+    return function_text([*lines, f"  {argument} = COPY %0", f"  {leave} {argument}"])
+
+
+@pytest.mark.parametrize("triple", TARGETS)
+@pytest.mark.parametrize("seed", range(4))
+def test_random_functions_under_pressure(triple, seed):
+    text = crowded(triple, seed)
+    allocated = optimize(text, "regalloc-fast", triple=triple)
+    before = parse_function(text, triple=triple)
+    check_allocation(before, parse_function(allocated, triple=triple))
+    lines = allocated.splitlines(keepends=True)
+    last_reload = max(number for number, line in enumerate(lines) if "from %stack." in line)
+    del lines[last_reload]
+    with pytest.raises(WrongAllocationError):
+        check_allocation(before, parse_function("".join(lines), triple=triple))
+
+
+def test_the_map_names_the_slots_of_the_allocated_code():
+    text = crowded(X86, 0)
+    (function,) = json.loads(cli("analyze", "allocation", "--json", "--mtriple", X86, input=text).stdout)["functions"]
+    slots = {entry["slot"] for entry in function["registers"].values()} - {None}
+    frame = parse_function(optimize(text, "regalloc-fast", triple=X86), triple=X86).frame
+    assert slots == {str(each.ref) for each in frame.objects} != set()
+    assert "%stack.0" in cli("analyze", "allocation", "--mtriple", X86, input=text).stdout
