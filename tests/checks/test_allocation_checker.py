@@ -93,6 +93,29 @@ def test_a_fault_that_no_run_shows_is_not_called_tested():
     assert (verdict.kind, verdict.wrong_allocation) == ("unchecked", True)
 
 
+@pytest.mark.parametrize("is_in_time", [True, False])
+def test_a_landing_pad_gets_only_what_was_spilled_before_the_call(is_in_time):
+    shape = """
+    bb.0:
+      successors: %bb.1, %bb.2
+      liveins: $edi
+      {}
+      CALL64pcrel32 &g, csr_64, implicit $rsp, implicit $ssp
+      {}
+    bb.1:
+      RET 0
+    bb.2 (landing-pad):
+      $eax = {}
+      RET 0, $eax
+    """
+    spill = "MOV32mr %stack.0, 1, $noreg, 0, $noreg, "
+    around = (spill + "$edi", "") if is_in_time else ("$ebx = COPY $edi", spill + "$ebx")
+    before = function_text(shape.format("%0:gr32 = COPY $edi", "", "COPY %0"))
+    after = function_text(shape.format(*around, "MOV32rm %stack.0, 1, $noreg, 0, $noreg"), header=SLOTS)
+    verdict = compare(parse_function(before, triple=X86), parse_function(after, triple=X86), proof_seconds=0)
+    assert (verdict.kind == "proved", verdict.wrong_allocation) == (is_in_time, not is_in_time)
+
+
 def test_other_changes_are_no_allocation():
     with pytest.raises(NotComparableError):
         check_allocation(*sides([("SUB32rr", "ADD32rr")]))
@@ -117,6 +140,8 @@ def crowded(triple, seed, count=40, blocks=5):
     lines = ["bb.0:", f"  liveins: {argument}"]
     for number, name in enumerate(names):
         lines.append(f"  {name}:{kind} = {constant.format(number) if number % 2 else f'COPY {argument}'}")
+        if number % 2 == 0:  # equal values could stand in for each other
+            lines.append(f"  {name} = {subtract.format(name, names[0])}")
     for block in range(1, blocks + 1):
         lines.append(f"bb.{block}:")
         for _ in range(12):

@@ -1,6 +1,6 @@
 """Checks a register allocation from the code before and after alone: every use must read the value that it read before.
 
-It asks the allocator nothing. The instructions that are no copies, spills, reloads or constants must be the same on both
+It asks the allocator nothing. All instructions but copies, spills, reloads and constants must be the same on both
 sides. Each of their operands demands that some bits be equal, and the demands flow backwards to a fixed point.
 """
 

@@ -4,7 +4,7 @@ from mirtool.ir import Instruction
 
 
 class NotComparableError(Exception):
-    """The second function is more than an allocation of the first, or holds something that the checker cannot follow."""
+    """The second function is more than an allocation of the first, or holds what the checker cannot follow."""
 
 
 class WrongAllocationError(Exception):

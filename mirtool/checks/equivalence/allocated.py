@@ -9,7 +9,7 @@ from .verdict import Verdict
 
 
 def allocation_verdict(before: Function, after: Function) -> Verdict | None:
-    """None unless one side is an allocation of the other's instructions. A fault is `unchecked` until a run shows it."""
+    """None unless `after` allocates the same instructions. A fault is `unchecked` until a run shows it."""
     if before.has(Property.NO_VIRTUAL_REGISTERS) or after.registers.names() or not same_environment(before, after):
         return None
     from mirtool.checks.allocation import NotComparableError, WrongAllocationError, check_allocation
