@@ -62,6 +62,7 @@ FAULTS = {
     "wrong part": [("$bl", "$bh")],
     "part overwritten": [("  RET", "  $ah = MOV8ri 0\n  RET")],
     "flags clobbered": [("  JCC", "  $edx = MOV32r0 implicit-def $eflags\n  JCC")],
+    "implicit definition": [("ri 7", "ri 7, implicit-def $eax")],
     "tie": [("$eax = SUB", "$ecx = SUB"), (SPILL, "$eax = COPY $ecx\n  " + SPILL)],
     "early clobber": [("$ecx", "$ebx")],
     "class": [("$ecx", "$rcx")],

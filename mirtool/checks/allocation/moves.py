@@ -99,6 +99,16 @@ class Side:
 
     def move(self, inst: Instruction) -> list[Write] | None:
         """What a move writes; None for any other instruction."""
+        writes = self._plain_move(inst)
+        if writes is None:
+            return None
+        results = [reg.name for reg in inst.defs if not reg.implicit]
+        for reg in inst.defs:
+            if not any(reg.name == name or self.table.overlap(reg.name, name) for name in results):
+                writes += self.define(inst, reg, Undefined(inst))  # an implicit definition that no code stands behind
+        return writes
+
+    def _plain_move(self, inst: Instruction) -> list[Write] | None:
         if inst.opcode in ("COPY", "KILL") and len(inst.explicit_operands) == 2:
             return self._copy(inst, inst.reg(0), inst.reg(1))
         if inst.opcode == "KILL":
