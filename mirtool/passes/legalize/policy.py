@@ -1,0 +1,142 @@
+"""How a target says what is legal, and which step takes anything else towards it.
+
+    policy.on("G_ADD", "G_SUB")(legal(S32, S64), scalarize(), fit(32, 64))
+
+The first clause that answers decides. `index` is an opcode's type index: 0 for a shift's value, 1 for its amount.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+from mirtool.ir import Pointer, Scalar, Type, Vector
+from mirtool.machine import Machine
+from mirtool.passes.generic.replacement import Replacement
+from mirtool.passes.generic.values import element_of
+
+S1, S8, S16, S32, S64, S128 = map(Scalar, (1, 8, 16, 32, 64, 128))
+
+Expansion = Callable[..., Replacement]
+
+
+class Action(Enum):
+    LEGAL = "legal"
+    WIDEN = "widen"  # compute in a wider scalar, or in wider elements
+    NARROW = "narrow"  # compute in scalar parts
+    SPLIT = "split"  # compute in shorter vectors, or element by element
+    PAD = "pad"  # compute in a longer vector
+    BITCAST = "bitcast"  # compute in another type of the same width
+    LOWER = "lower"  # say it with other generic opcodes
+    LIBCALL = "libcall"
+    CUSTOM = "custom"
+
+
+class Step(NamedTuple):
+    action: Action
+    type_index: int = 0
+    type: Type | None = None
+    expansion: Expansion | None = None
+
+
+class Access(NamedTuple):
+    bits: int
+    alignment: int  # in bytes
+    is_atomic: bool = False
+
+
+class Query(NamedTuple):
+    """All that a decision may depend on, so that it can be cached."""
+
+    machine: Machine
+    opcode: str
+    types: tuple[Type, ...]  # by type index
+    accesses: tuple[Access, ...] = ()
+    intrinsic: str = ""
+
+    def width(self, index: int = 0) -> int:
+        """Of a scalar or a pointer, or of a vector's element."""
+        element = element_of(self.types[index])
+        return self.machine.pointer_bits(element.address_space) if isinstance(element, Pointer) else element.bits
+
+    def bits(self, index: int = 0) -> int:
+        type = self.types[index]
+        return self.width(index) * (type.count if isinstance(type, Vector) else 1)
+
+
+Clause = Callable[[Query], Step | None]
+
+
+class Policy:
+    def __init__(self) -> None:
+        self.clauses: defaultdict[str, list[Clause]] = defaultdict(list)
+
+    def on(self, *opcodes: str) -> Callable[..., None]:
+        def add(*clauses: Clause) -> None:
+            for opcode in opcodes:
+                self.clauses[opcode] += clauses
+
+        return add
+
+    def decide(self, query: Query) -> Step | None:
+        """None if the target has no way to handle it."""
+        return next(filter(None, (clause(query) for clause in self.clauses.get(query.opcode, ()))), None)
+
+
+def always(action: Action) -> Clause:
+    return lambda query: Step(action)
+
+
+accept, lower, libcall = map(always, (Action.LEGAL, Action.LOWER, Action.LIBCALL))
+
+
+def when(condition: Callable[[Query], bool], clause: Clause) -> Clause:
+    return lambda query: clause(query) if condition(query) else None
+
+
+def only(clause: Clause, *forms: Type | tuple[Type, ...]) -> Clause:
+    """A form gives the first type, or the first few."""
+    starts = [form if isinstance(form, tuple) else (form,) for form in forms]
+    return when(lambda query: any(query.types[: len(start)] == start for start in starts), clause)
+
+
+def legal(*forms: Type | tuple[Type, ...]) -> Clause:
+    return only(accept, *forms)
+
+
+def custom(expansion: Expansion) -> Clause:
+    """The target's own `expansion(at, *sources)`."""
+    return lambda query: Step(Action.CUSTOM, expansion=expansion)
+
+
+def fit(*widths: int, index: int = 0) -> Clause:
+    """Widens a scalar to the next of the ascending widths. Above the last: to a multiple of it, then into parts."""
+
+    def clause(query: Query) -> Step | None:
+        type, widest = query.types[index], widths[-1]
+        if not isinstance(type, Scalar) or type.bits in widths:
+            return None
+        if type.bits > widest and type.bits % widest == 0:
+            return Step(Action.NARROW, index, Scalar(widest))
+        wider = next((width for width in widths if width > type.bits), type.bits + -type.bits % widest)
+        return Step(Action.WIDEN, index, Scalar(wider))
+
+    return clause
+
+
+def split(count: int, index: int = 0) -> Clause:
+    """Cuts a vector of more than `count` elements into such vectors and what is left over."""
+
+    def clause(query: Query) -> Step | None:
+        type = query.types[index]
+        if not isinstance(type, Vector) or type.scalable or type.count <= count:
+            return None
+        return Step(Action.SPLIT, index, Vector(count, type.element) if count > 1 else type.element)
+
+    return clause
+
+
+def scalarize(index: int = 0) -> Clause:
+    return split(1, index)

@@ -1,0 +1,72 @@
+"""What an expansion sees: the instruction, the step that the target asks for, and a way to build instructions."""
+
+from __future__ import annotations
+
+from mirtool.ir import Builder, Function, Instruction, Intrinsic, Reg, Type
+from mirtool.passes.generic.accesses import alignment_of
+from mirtool.passes.generic.emitter import Emitter
+from mirtool.passes.generic.values import results
+
+from .policy import Access, Action, Policy, Query, Step
+
+KEEP = "keep"
+"""What an expansion returns to leave its instruction in place, perhaps rewritten, as a legal one."""
+
+
+class Site(Emitter):
+    """New instructions go before `inst` and have no flags unless the expansion gives them."""
+
+    def __init__(self, function: Function, policy: Policy) -> None:
+        super().__init__(function)
+        self.machine = function.machine
+        self._policy = policy
+        self._decisions: dict[Query, Step | None] = {}
+
+    def move_to(self, inst: Instruction, step: Step) -> None:
+        self.inst = inst
+        self.step = step
+        self.opcode = inst.opcode
+        self.flags = inst.flags
+        self.results = results(inst)
+        self.start(Builder.before(inst))
+
+    @property
+    def type(self) -> Type:
+        """Of the first result."""
+        return self.type_of(self.results[0])
+
+    @property
+    def width(self) -> int:
+        """Of the first result, or of its elements."""
+        return self.width_of(self.results[0])
+
+    @property
+    def wanted(self) -> Type:
+        """The type that the step asks for, in the place of the one at `step.type_index`."""
+        assert self.step.type is not None
+        return self.step.type
+
+    def decide(self, query: Query) -> Step | None:
+        if query not in self._decisions:
+            self._decisions[query] = self._policy.decide(query)
+        return self._decisions[query]
+
+    def is_legal(self, opcode: str, *types: Type) -> bool:
+        """Lets an expansion choose among several ways."""
+        step = self.decide(Query(self.machine, opcode, types))
+        return step is not None and step.action is Action.LEGAL
+
+    def query(self, inst: Instruction) -> Query:
+        types: dict[int, Type] = {}
+        for position, spec in enumerate(inst.info.operands):
+            # An unmerge's source comes after all of its results, however many they are.
+            operand = inst.operands[-1 if inst.opcode == "G_UNMERGE_VALUES" and position else position]
+            if spec.type_index is not None and isinstance(operand, Reg) and operand.name in self.registers.types:
+                types.setdefault(spec.type_index, self.type_of(operand.name))
+        accesses = tuple(
+            Access(self.function.bits(access.type), alignment_of(self.function, access), bool(access.orderings))
+            for access in inst.memory
+            if access.type is not None
+        )
+        intrinsic = next((operand.name for operand in inst.operands if isinstance(operand, Intrinsic)), "")
+        return Query(self.machine, inst.opcode, tuple(types[index] for index in sorted(types)), accesses, intrinsic)
