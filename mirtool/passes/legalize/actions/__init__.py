@@ -2,6 +2,9 @@
 
 from importlib import import_module
 
-_MODULES: tuple[str, ...] = ()
+_MODULES: tuple[str, ...] = (
+    "memory",
+    "elementwise",
+)
 for _module in _MODULES:
     import_module(f"{__name__}.{_module}")
