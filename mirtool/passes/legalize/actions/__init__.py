@@ -3,6 +3,13 @@
 from importlib import import_module
 
 _MODULES: tuple[str, ...] = (
+    "widen_values",
+    "widen_integers",
+    "resize_shifts",
+    "resize_floats",
+    "narrow_values",
+    "narrow_integers",
+    "resize_pieces",
     "memory",
     "elementwise",
 )

@@ -1,0 +1,119 @@
+"""What widening and narrowing share: extending a value, cutting it into words and putting it together again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mirtool.ir import Builder, Operand, Pointer, Scalar, Type, Vector
+from mirtool.passes.generic.values import element_of, with_width
+from mirtool.passes.legalize.site import Site
+from mirtool.semantics.value import signed
+
+ANY, ZERO, SIGN = "G_ANYEXT", "G_ZEXT", "G_SEXT"
+
+
+def wanted_width(at: Site) -> int:
+    return at.function.bits(element_of(at.wanted))
+
+
+def as_integer(at: Site, value: str) -> str:
+    type = at.type_of(value)
+    if isinstance(element_of(type), Pointer):
+        return at.emit("G_PTRTOINT", value, type=with_width(type, at.width_of(value)))
+    return value
+
+
+def resized(at: Site, value: str, bits: int, extension: str = ANY) -> str:
+    """An integer with elements of `bits`. A constant stays one, so that later steps can see it."""
+    value = as_integer(at, value)
+    width = at.width_of(value)
+    if width != bits and (known := at.constant(value)) is not None:
+        keeps_sign = extension == SIGN or (extension == ANY and width > 1)
+        return at.make_constant(signed(known, width) if keeps_sign else known, with_width(at.type_of(value), bits))
+    return at.resize(value, bits, extension)
+
+
+def widened(at: Site, value: str, extension: str = ANY) -> str:
+    return resized(at, value, wanted_width(at), extension)
+
+
+def as_result(at: Site, value: str, extension: str = ANY) -> str:
+    """The integer in the type of the first result."""
+    value = at.resize(value, at.width, extension)
+    return at.emit("G_INTTOPTR", value, type=at.type) if isinstance(element_of(at.type), Pointer) else value
+
+
+def rebuild(at: Site, *sources: str | Operand, type: Type | None = None) -> str:
+    """The same operation with the same flags, for sources that mean what the old ones did."""
+    return at.emit(at.opcode, *sources, type=type or at.type, flags=at.flags)
+
+
+def words_of(at: Site, value: str, extension: str = ANY, bits: int | None = None) -> list[str]:
+    """Words of `bits`, by default of the wanted width, lowest first. The extension fills up the last."""
+    word = Scalar(bits or wanted_width(at))
+    value = flattened(at, value)
+    width = at.width_of(value)
+    padded = width + -width % word.bits
+    if (known := at.constant(value)) is not None:
+        known = known if extension == ZERO else signed(known, width)
+        return [at.make_constant(known >> offset, word) for offset in range(0, padded, word.bits)]
+    return at.unmerge(at.resize(value, padded, extension), word)
+
+
+def flattened(at: Site, value: str) -> str:
+    """All the bits of any value, as one scalar."""
+    value = as_integer(at, value)
+    type = at.type_of(value)
+    return at.emit("G_BITCAST", value, type=Scalar(at.function.bits(type))) if isinstance(type, Vector) else value
+
+
+def joined(at: Site, words: Sequence[str], type: Type | None = None) -> str:
+    """The low bits of the words as a value of `type`, by default the first result's."""
+    type = type or at.type
+    bits, word_bits = at.function.bits(type), at.width_of(words[0])
+    words = words[: -(-bits // word_bits)]
+    value = at.resize(at.merge(words, Scalar(len(words) * word_bits)), bits)
+    if isinstance(type, Vector):
+        value = at.emit("G_BITCAST", value, type=with_width(type, bits // type.count))
+    return at.emit("G_INTTOPTR", value, type=type) if isinstance(element_of(type), Pointer) else value
+
+
+def shifted(at: Site, opcode: str, value: str, amount: int) -> str:
+    return at.emit(opcode, value, amount) if amount else value
+
+
+def word_at(at: Site, words: Sequence[str], offset: int, needed: int) -> str:
+    """A word whose low `needed` bits are those from `offset` on."""
+    bits = at.width_of(words[0])
+    index, within = divmod(offset, bits)
+    low = shifted(at, "G_LSHR", words[index], within)
+    if within + needed <= bits:
+        return low
+    return at.emit("G_OR", low, at.emit("G_SHL", words[index + 1], bits - within))
+
+
+def field_of(at: Site, words: Sequence[str], offset: int, type: Type) -> str:
+    bits, size = at.width_of(words[0]), at.function.bits(type)
+    return joined(
+        at, [word_at(at, words, offset + done, min(bits, size - done)) for done in range(0, size, bits)], type
+    )
+
+
+def rebuild_phi(at: Site, types: Sequence[Type], convert: Callable[[str], Sequence[str]]) -> list[str]:
+    """A PHI of each type, for the values that `convert` builds in each predecessor. Building goes on after the PHIs."""
+    inst = at.inst
+    converted: dict[int, Sequence[str]] = {}
+    for value, block in inst.incoming:
+        if block.number not in converted:
+            at.builder = Builder(block, block.first_terminator(), inst)
+            converted[block.number] = convert(value.name)
+    at.builder = Builder.before(inst)
+    phis = []
+    for index, type in enumerate(types):
+        pairs = [(converted[block.number][index], block.ref) for _, block in inst.incoming]
+        phis.append(at.emit(at.opcode, *(operand for pair in pairs for operand in pair), type=type))
+    following = inst.next
+    while following is not None and (following.is_phi or following.opcode == "EH_LABEL"):
+        following = following.next
+    at.builder = Builder(inst.block, following, inst)
+    return phis
