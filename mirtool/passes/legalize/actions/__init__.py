@@ -12,6 +12,9 @@ _MODULES: tuple[str, ...] = (
     "resize_pieces",
     "memory",
     "elementwise",
+    "vector_builds",
+    "vector_elements",
+    "bit_ranges",
 )
 for _module in _MODULES:
     import_module(f"{__name__}.{_module}")

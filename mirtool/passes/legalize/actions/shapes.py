@@ -80,3 +80,18 @@ def reinterpret(at: Emitter, value: str, type: Type) -> str:
 
 def as_integer(at: Emitter, value: str) -> str:
     return reinterpret(at, value, Scalar(at.function.bits(at.type_of(value))))
+
+
+def pack(at: Emitter, parts: Sequence[str]) -> str:
+    """One integer with the bits of all parts, lowest first, made by shifts."""
+    size = at.function.bits(at.type_of(parts[0]))
+    packed, *higher = (at.resize(as_integer(at, part), size * len(parts), "G_ZEXT") for part in parts)
+    for number, part in enumerate(higher, 1):
+        packed = at.emit("G_OR", packed, at.emit("G_SHL", part, number * size))
+    return packed
+
+
+def field(at: Emitter, integer: str, offset: int, type: Type) -> str:
+    """The value of `type` that starts at a bit of an integer."""
+    shifted = at.emit("G_LSHR", integer, offset) if offset else integer
+    return reinterpret(at, at.resize(shifted, at.function.bits(type)), type)
