@@ -3,7 +3,7 @@
 from .block import CERTAIN, Block, LiveIn
 from .builder import Builder, OperandLike, complete_operands
 from .frame import Frame, StackObject
-from .function import Function, IrFunction, Property
+from .function import Function, IrFunction, IrSymbol, Property
 from .header import Header
 from .instruction import Instruction, describe
 from .memory import IrValue, MemoryOperand, PseudoSource
@@ -61,6 +61,7 @@ __all__ = [
     "Instruction",
     "Intrinsic",
     "IrFunction",
+    "IrSymbol",
     "IrValue",
     "JumpTableRef",
     "LaneMask",

@@ -38,12 +38,25 @@ class Property(Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class IrSymbol:
+    """What the embedded module says about where a global variable or a function is."""
+
+    is_local: bool = False  # bound within the linked object, so that it needs no global offset table
+    address: int | None = None  # if `!absolute_symbol` leaves only one
+
+
+def _unknown_symbol(name: str) -> IrSymbol:
+    return IrSymbol()
+
+
+@dataclass(frozen=True, slots=True)
 class IrFunction:
     """What the embedded module says about a function. An attribute with no value maps to ""."""
 
     calling_convention: str = ""
     attributes: Mapping[str, str] = field(default_factory=dict)
     stack_alignment: int = 0  # in bytes, if a module flag overrides the ABI's
+    symbol: Callable[[str], IrSymbol] = field(default=_unknown_symbol, compare=False)  # by its name as written
 
 
 class Function:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from mirtool.ir import IrFunction
+from mirtool.ir import IrFunction, IrSymbol
 
 _TRIPLE = re.compile(r'target triple\s*=\s*"([^"]*)"')
 _DEFINITION = re.compile(r'define (?P<before>[^@\n]*)@(?P<name>"[^"\n]*"|[\w.$-]+)\s*\((?P<after>[^\n]*)')
@@ -20,6 +20,7 @@ _MAX_SIGNATURE = 20_000
 class EmbeddedModule:
     def __init__(self, text: str = "") -> None:
         self.text = text
+        self._symbols = _Symbols(text)
 
     @cached_property
     def triple(self) -> str:
@@ -28,7 +29,7 @@ class EmbeddedModule:
     def function(self, name: str) -> IrFunction:
         found = self._definitions.get(name)
         if found is None:
-            return IrFunction()
+            return IrFunction(symbol=self._symbols.find)
         after = found["after"]
         if "{" not in after:  # the signature goes on over several lines
             after += self.text[found.end() : found.end() + _MAX_SIGNATURE].partition("{")[0]
@@ -37,7 +38,7 @@ class EmbeddedModule:
         attributes = dict(_INLINE_ATTRIBUTE.findall(after))
         for number in re.findall(r"\d+", groups[0]) if groups else ():
             attributes.update(self._groups.get(number, {}))
-        return IrFunction(convention[1] if convention else "", attributes, self._stack_alignment)
+        return IrFunction(convention[1] if convention else "", attributes, self._stack_alignment, self._symbols.find)
 
     @cached_property
     def _stack_alignment(self) -> int:
@@ -58,6 +59,32 @@ class EmbeddedModule:
             for found in _GROUP.finditer(self.text)
             if self._is_code(found)
         }
+
+
+class _Symbols:
+    """Few passes ask, so nothing is read or compiled until one does."""
+
+    _DECLARATION = r'(?m)^[ \t]*(?P<before>(?:define|declare) [^@\n]*)?@(?P<name>"[^"\n]*"|[\w.$-]+)(?P<after>[^\n]*)'
+    _RANGE = r"(?m)^[ \t]*!(\d+) = !\{i\d+ (\d{1,20}), i\d+ (\d{1,20})\}"
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def find(self, name: str) -> IrSymbol:
+        return self._by_name.get(_unquoted(name), IrSymbol())
+
+    @cached_property
+    def _by_name(self) -> dict[str, IrSymbol]:
+        ranges = re.findall(self._RANGE, self._text)
+        addresses = {label: int(start) for label, start, end in ranges if int(end) == int(start) + 1}
+        symbols = {}
+        for before, name, after in re.findall(self._DECLARATION, self._text):
+            words = set((before or re.split(r"\b(?:global|constant|alias|ifunc)\b", after)[0]).split())
+            is_hidden = bool(words & {"hidden", "protected"}) and "extern_weak" not in words
+            is_local = is_hidden or bool(words & {"private", "internal", "dso_local"})
+            absolute = re.search(r'!absolute_symbol !(\d+)[^"]*$', after)
+            symbols[_unquoted(name)] = IrSymbol(is_local, addresses.get(absolute[1]) if absolute else None)
+        return symbols
 
 
 def _unquoted(name: str) -> str:

@@ -13,7 +13,7 @@ from .intrinsics import intrinsic
 from .table import SEMANTICS
 
 # The entries of `argumentInfo`
-_PRELOADED = {
+PRELOADED = {
     **{f"workitem.id.{axis}": f"workItemID{axis.upper()}" for axis in "xyz"},
     **{f"workgroup.id.{axis}": f"workGroupID{axis.upper()}" for axis in "xyz"},
     "dispatch.ptr": "dispatchPtr",
@@ -51,11 +51,11 @@ def wave_size(state: State, inst: Instruction) -> None:
     write(state, inst.reg(0), state.constant(state.wave_size, 32))
 
 
-@intrinsic(*_PRELOADED, arguments=0)
+@intrinsic(*PRELOADED, arguments=0)
 def preloaded(state: State, inst: Instruction) -> None:
     """A field of the register that `argumentInfo` names, as it was on entry."""
     described = state.function.info.get("argumentInfo")
-    entry = described.get(_PRELOADED[intrinsic_name(inst) or ""]) if isinstance(described, dict) else None
+    entry = described.get(PRELOADED[intrinsic_name(inst) or ""]) if isinstance(described, dict) else None
     if not isinstance(entry, dict) or not str(entry.get("reg")).startswith("$"):
         raise UnsupportedError("the function's argumentInfo gives no register for it")
     bits = width(state, inst.reg(0))
