@@ -6,10 +6,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from mirtool.errors import MirError
 from mirtool.ir import Function, Property
 from mirtool.machine import Machine
 
 ALL_TABLES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
+
+
+class DeclinedError(MirError):
+    """A pass that `may_decline` gives up on a function. The pipeline undoes the pass, and runs no further one on it."""
 
 
 class Note(NamedTuple):
@@ -47,6 +52,11 @@ class Pass:
     rules: ClassVar[tuple[str, ...]] = ()
 
     disabled: frozenset[str] = frozenset()
+
+    @property
+    def may_decline(self) -> bool:
+        """Whether `run` may raise `DeclinedError`."""
+        return False
 
     def covers(self, machine: Machine) -> bool:
         """Whether the pass can run on a machine."""

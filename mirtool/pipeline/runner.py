@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mirtool.errors import MirError
 from mirtool.ir import Function, IrFunction, Property
 from mirtool.machine import Machine
-from mirtool.passes.base import Log, Note, Pass
+from mirtool.passes.base import DeclinedError, Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
 
 from .formatting import Formatting
@@ -80,6 +80,8 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
             for running in _with_prerequisites(wanted, function, outcome):
                 step = Step(running.name, position, is_prerequisite=running is not wanted)
                 outcome.steps.append(step)
+                if running.may_decline:
+                    outcome.text = print_function(function)
                 _run_pass(running, task.document, function, step, outcome)
                 if form is not None:
                     print_function(function)  # brings the header up to date
@@ -87,6 +89,8 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
                 if pipeline.keep_each or pipeline.equiv:
                     _inspect(pipeline, task.document, function, step, outcome)
         outcome.text = print_function(function)
+    except DeclinedError as refusal:
+        outcome.notes.append(Note(refusal.line, f"{refusal.message}; the function is left for llc"))
     except MirError as error:
         outcome.error = error
     except CheckFailedError as failure:

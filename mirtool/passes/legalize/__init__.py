@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from mirtool.errors import MirError
 from mirtool.ir import Function, Property
-from mirtool.passes.base import Log, Pass
+from mirtool.passes.base import DeclinedError, Log, Pass
+from mirtool.passes.generic.soundness import early_reader, require_fitting_types
 
 from . import actions  # noqa: F401  (registers the expansions)
 from .driver import Driver
 from .targets import TARGETS, policy_for
+
+_PAST_LEGALIZING = (Property.LEGALIZED, Property.BANKS_SELECTED, Property.SELECTED, Property.FAILED_SELECTION)
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,22 @@ class Legalize(Pass):
     targets = TARGETS
     needs = (Property.SSA,)
 
+    keep_going: bool = False
+
+    @property
+    def may_decline(self) -> bool:
+        return self.keep_going
+
     def run(self, function: Function, log: Log) -> None:
-        Driver(function, policy_for(function.machine), log).run()
+        if any(map(function.has, _PAST_LEGALIZING)):
+            return
+        require_fitting_types(function)
+        try:
+            if inst := early_reader(function):
+                raise inst.error(f"cannot legalize '{function.name}': this reads a register before it is written")
+            Driver(function, policy_for(function.machine), log).run()
+        except MirError as error:
+            if self.keep_going:
+                raise DeclinedError(error.message, error.line, error.column) from None
+            raise
         function.set(Property.LEGALIZED, True)

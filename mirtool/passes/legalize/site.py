@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from mirtool.analysis.bits import BitQueries, Known
 from mirtool.ir import Builder, Function, Instruction, Intrinsic, Reg, Type
 from mirtool.passes.generic.accesses import alignment_of
 from mirtool.passes.generic.emitter import Emitter
 from mirtool.passes.generic.values import results
 
+from .artifacts.bits import scalar_value
 from .policy import Access, Action, Policy, Query, Step
 
 KEEP = "keep"
@@ -21,6 +23,8 @@ class Site(Emitter):
         self.machine = function.machine
         self._policy = policy
         self._decisions: dict[Query, Step | None] = {}
+        self._queries = BitQueries(function)
+        self.maker: dict[Instruction, Instruction] = {}  # the artifact whose legalization made an instruction
 
     def move_to(self, inst: Instruction, step: Step) -> None:
         self.inst = inst
@@ -55,6 +59,33 @@ class Site(Emitter):
         """Lets an expansion choose among several ways."""
         step = self.decide(Query(self.machine, opcode, types))
         return step is not None and step.action is Action.LEGAL
+
+    def is_supported(self, opcode: str, *types: Type) -> bool:
+        """Whether it is legal, or the target has a step for it."""
+        return self.decide(Query(self.machine, opcode, types)) is not None
+
+    def is_legal_definition(self, register: str) -> bool:
+        inst = self.definition(register)
+        step = inst and self.decide(self.query(inst))
+        return step is not None and step.action is Action.LEGAL
+
+    def made_with(self, register: str) -> bool:
+        """Whether one artifact's step made both `inst` and this register, so that combining them may undo it."""
+        inst = self.definition(register)
+        return inst in self.maker and self.maker[inst] is self.maker.get(self.inst)
+
+    def constants(self, register: str) -> list[int] | None:
+        """Also sees a constant through the artifacts that earlier steps have put around it."""
+        found = [scalar_value(self, part) for part in self.match(register, "G_BUILD_VECTOR") or [register]]
+        return super().constants(register) if None in found else [value or 0 for value in found]
+
+    def bits(self, register: str) -> Known:
+        """The bits that are known in every element, unless it is poison."""
+        return self._queries.known(register)
+
+    def sign_bits(self, register: str) -> int:
+        """How many of each element's top bits are known to be equal; at least one."""
+        return self._queries.sign_bits(register)
 
     def query(self, inst: Instruction) -> Query:
         types: dict[int, Type] = {}
