@@ -14,6 +14,8 @@ _MODULES: tuple[str, ...] = (
     "elementwise",
     "lower_arithmetic",
     "lower_bits",
+    "lower_conversions",
+    "lower_floats",
     "lower_memory",
     "vector_builds",
     "vector_elements",
