@@ -114,9 +114,10 @@ class Instruction:
         for position, use in enumerate(self.operands):
             if type(use) is Reg and not use.is_def and (partner := self.tied_def(position)) is not None:
                 result = self.operands[partner] if 0 <= partner < len(self.operands) else None
-                if type(result) is Reg and result.is_def and (use.name, use.sub) != (result.name, result.sub):
-                    if use.is_virtual or result.is_virtual:
-                        found.append((position, partner))
+                if type(result) is not Reg or not result.is_def or (use.name, use.sub) == (result.name, result.sub):
+                    continue
+                if use.is_virtual or result.is_virtual:
+                    found.append((position, partner))
         return found
 
     def error(self, message: str) -> MirError:

@@ -2,10 +2,11 @@
 
 import pytest
 from cli_support import foldable
-from support import cli
+from support import cli, function_text
 
 from mirtool.ir import Imm
 from mirtool.passes.dead_code import Dce
+from mirtool.passes.regalloc import RegallocFast, allocate
 
 PASSES = ["--passes=fold,dce,phi-elim", "--mcpu=gfx90a"]
 
@@ -41,3 +42,25 @@ def test_invalid_input_is_blamed_on_no_pass():
     done = cli("opt", *PASSES, "--verify-each", input=foldable().replace("%1:sreg_32", "%1:sreg_64"))
     assert (done.exit_code, done.stdout) == (1, "")
     assert "error: in the input: " in done.stderr
+
+
+def test_a_wrong_allocation_fails_even_where_no_run_shows_it(monkeypatch):
+    def swap_sources(self, function, log):
+        allocate(function, log)
+        inst = next(inst for inst in function.instructions() if inst.opcode == "MUL")
+        inst.set_operand(2, inst.operands[1])
+
+    code = """
+        bb.0:
+          liveins: $x10, $x11
+          %0:gpr = COPY $x10
+          %1:gpr = COPY $x11
+          %2:gpr = MUL %0, %1
+          PseudoRET
+    """
+    command = ["opt", "--passes=regalloc-fast", "--equiv", "--mtriple=riscv64"]
+    assert cli(*command, input=function_text(code)).exit_code == 0
+    monkeypatch.setattr(RegallocFast, "run", swap_sources)
+    done = cli(*command, input=function_text(code))
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert "after regalloc-fast on 'f'" in done.stderr
