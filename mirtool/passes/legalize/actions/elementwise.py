@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from mirtool.ir import Block, BlockRef, Builder, Operand, Vector
+from mirtool.ir import Operand, Vector
 from mirtool.passes.generic.replacement import Replacement
 
 from ..policy import Action
 from ..registry import expands
 from ..site import Site
+from .scalar_parts import rebuild_phi
 from .shapes import count_of, cut, is_scalable, join, pad, portions, reinterpret, unpad, with_count
 
 
@@ -92,44 +93,23 @@ def bitcast_select(at: Site, condition: str, *values: str) -> Replacement:
     return reinterpret(at, at.select(condition, if_set, if_clear), at.type)
 
 
-def _phis_of_parts(at: Site, take_apart: Callable[[str], list[str]]) -> list[str]:
-    """Each value is taken apart where it comes from. The builder is left after the block's PHIs."""
-    phi = at.inst
-    incoming = [(value.name, block) for value, block in phi.incoming]
-    parts: dict[tuple[str, Block], list[str]] = {}
-    for value, block in dict.fromkeys(incoming):
-        at.builder = Builder(block, block.first_terminator, phi)
-        parts[value, block] = take_apart(value)
-    at.builder = Builder.before(phi)
-    phis = []
-    for column in zip(*(parts[edge] for edge in incoming), strict=True):
-        operands: list[str | BlockRef] = []
-        for part, (_, block) in zip(column, incoming, strict=True):
-            operands += [part, block.ref]
-        phis.append(at.emit("G_PHI", *operands))
-    following = phi.next
-    while following is not None and (following.is_phi or following.opcode == "EH_LABEL"):
-        following = following.next
-    at.builder = Builder(phi.block, following, phi)
-    return phis
-
-
 @expands(Action.SPLIT, "G_PHI")
-def split_phi(at: Site, *sources: str | Operand) -> Replacement:
+def split_phi(at: Site, *incoming: str | Operand) -> Replacement:
     counts = portions(count_of(at.type), count_of(at.wanted))
-    return join(at, _phis_of_parts(at, lambda value: cut(at, value, counts))) if sources else None
+    types = [with_count(at.type, count) for count in counts]
+    return join(at, rebuild_phi(at, types, lambda value: cut(at, value, counts)))
 
 
 @expands(Action.PAD, "G_PHI")
-def pad_phi(at: Site, *sources: str | Operand) -> Replacement:
-    phis = _phis_of_parts(at, lambda value: [pad(at, value, count_of(at.wanted))])
-    return unpad(at, phis[0], count_of(at.type)) if sources else None
+def pad_phi(at: Site, *incoming: str | Operand) -> Replacement:
+    (phi,) = rebuild_phi(at, [at.wanted], lambda value: [pad(at, value, count_of(at.wanted))])
+    return unpad(at, phi, count_of(at.type))
 
 
 @expands(Action.BITCAST, "G_PHI")
-def bitcast_phi(at: Site, *sources: str | Operand) -> Replacement:
-    phis = _phis_of_parts(at, lambda value: [reinterpret(at, value, at.wanted)])
-    return reinterpret(at, phis[0], at.type) if sources else None
+def bitcast_phi(at: Site, *incoming: str | Operand) -> Replacement:
+    (phi,) = rebuild_phi(at, [at.wanted], lambda value: [reinterpret(at, value, at.wanted)])
+    return reinterpret(at, phi, at.type)
 
 
 @expands(Action.LOWER, "G_SELECT")

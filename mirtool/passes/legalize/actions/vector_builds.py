@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache, reduce
 
-from mirtool.ir import Imm, Scalar, ShuffleMask, Vector
+from mirtool.ir import Imm, ShuffleMask, Vector
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import element_of
 
@@ -71,17 +71,6 @@ def pad_build(at: Site, *parts: str) -> Replacement:
     if count_of(at.wanted) % count_of(at.type) == 0:
         return unpad(at, padded, count_of(at.type))
     return at.emit("G_EXTRACT", padded, Imm(0), type=at.type)  # taking the elements would need this build again
-
-
-@expands(Action.WIDEN, *_BUILDS)
-def widen_build(at: Site, *elements: str) -> Replacement:
-    if not isinstance(element_of(at.type), Scalar):
-        return None
-    bits = at.function.bits(element_of(at.wanted))
-    wide = [at.resize(element, bits) for element in elements]
-    if at.step.type_index:
-        return at.emit("G_BUILD_VECTOR_TRUNC", *wide, type=at.type)
-    return at.resize(at.merge(wide, with_count(Scalar(bits), len(wide))), at.width)
 
 
 @expands(Action.BITCAST, "G_BUILD_VECTOR", "G_CONCAT_VECTORS")

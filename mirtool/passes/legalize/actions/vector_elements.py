@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Scalar, Vector
+from mirtool.ir import Vector
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of, with_width
+from mirtool.passes.generic.values import element_of
 
 from ..policy import Action
 from ..registry import expands
@@ -12,7 +12,6 @@ from ..site import Site
 from .shapes import as_integer, count_of, elements_of, is_scalable, pad, reinterpret, undefined, unpad, with_count
 
 _EXTRACT, _INSERT = "G_EXTRACT_VECTOR_ELT", "G_INSERT_VECTOR_ELT"
-_INDEX = 2  # the type index of the position, in both opcodes
 
 
 def _reachable(at: Site, elements: list[str], index: str) -> list[str]:
@@ -46,26 +45,6 @@ def lower_insert(at: Site, vector: str, new: str, index: str) -> Replacement:
     elif known < len(elements):
         elements[known] = new
     return at.merge(elements, at.type)
-
-
-@expands(Action.NARROW, _EXTRACT, _INSERT)
-def resize_index(at: Site, *sources: str) -> Replacement:
-    if at.step.type_index != _INDEX:
-        return None
-    *values, index = sources
-    return at.emit(at.opcode, *values, at.resize(index, at.function.bits(at.wanted), "G_ZEXT"), type=at.type)
-
-
-@expands(Action.WIDEN, _EXTRACT, _INSERT)
-def widen(at: Site, *sources: str) -> Replacement:
-    if at.step.type_index == _INDEX:
-        return resize_index(at, *sources)
-    if not isinstance(element_of(at.type), Scalar):
-        return None
-    *values, index = sources
-    bits = at.function.bits(element_of(at.wanted))
-    wide = at.emit(at.opcode, *(at.resize(value, bits) for value in values), index, type=with_width(at.type, bits))
-    return at.resize(wide, at.width)
 
 
 @expands(Action.PAD, _EXTRACT, _INSERT)

@@ -1,0 +1,77 @@
+"""Loads and stores keep their bytes through each step."""
+
+import pytest
+from combine_support import program
+from legalize_support import assert_legalizes, legalized
+
+from mirtool.errors import MirError
+from mirtool.ir import Scalar, Vector
+from mirtool.passes.legalize.policy import S32, Action, Step, fit, lower, split, when
+
+ACCESSES = "G_LOAD G_SEXTLOAD G_ZEXTLOAD G_STORE"
+
+
+def is_awkward(query):
+    access = query.accesses[0]
+    return access.bits < 8 or access.bits.bit_count() > 1 or access.bits > 8 * access.alignment
+
+
+WORDS = {ACCESSES: [fit(32), when(is_awkward, lower)]}
+
+
+def load(type, opcode="G_LOAD", stored=None, align=4):
+    return f"%r:_({type}) = {opcode} %p :: (load ({stored or type}), align {align})"
+
+
+def store(type, stored=None, align=4):
+    return f"%v:_({type}) = G_LOAD %q :: (load ({type})); G_STORE %v, %p :: (store ({stored or type}), align {align})"
+
+
+@pytest.mark.parametrize(("bits", "align"), [(1, 1), (13, 2), (24, 4), (32, 1), (56, 2), (65, 4), (96, 4)])
+def test_scalars_go_in_aligned_words(bits, align):
+    type = f"s{bits}"
+    for code in (
+        load(type, align=align),
+        load("s128", "G_SEXTLOAD", type, align),
+        load(f"s{bits + 3}", "G_ZEXTLOAD", type, align),
+        store(type, align=align),
+        store("s128", type, align),
+    ):
+        assert_legalizes(code, WORDS, proved=False)
+
+
+@pytest.mark.parametrize("opcode", ["G_LOAD", "G_SEXTLOAD", "G_ZEXTLOAD"])
+def test_an_extending_load_becomes_a_load_and_an_extension(opcode):
+    extends = when(lambda query: query.bits() > query.accesses[0].bits, lower)
+    after = assert_legalizes(
+        f"{load('s32', opcode, 's16')}".replace("%r", "%v") + "; %r:_(s16) = G_TRUNC %v", {ACCESSES: extends}
+    )
+    assert "(s16) = G_LOAD" in after
+
+
+@pytest.mark.parametrize("type", ["<3 x s16>", "<5 x s8>", "<4 x s32>", "<3 x p0>", "<8 x s1>", "<4 x s6>"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_vectors_go_in_parts(type, count):
+    assert_legalizes(store(type), {ACCESSES: split(count)}, proved=False)
+
+
+@pytest.mark.parametrize(("type", "other"), [("<4 x s8>", S32), ("p0", Vector(2, S32)), ("<2 x p0>", Scalar(128))])
+def test_an_access_changes_its_type(type, other):
+    def cast(query):
+        return None if query.types[0] == other else Step(Action.BITCAST, 0, other)
+
+    assert_legalizes(store(type), {ACCESSES: cast}, proved=False)
+
+
+@pytest.mark.parametrize(("access", "grows"), [("load", True), ("volatile load", False)])
+@pytest.mark.parametrize("align", [4, 16])
+def test_a_load_grows_only_within_its_alignment(access, grows, align):
+    pad = when(lambda query: query.types[0] == Vector(3, S32), lambda query: Step(Action.PAD, 0, Vector(4, S32)))
+    code = f"%r:_(<3 x s32>) = G_LOAD %p :: ({access} (<3 x s32>), align {align})"
+    assert ("load (<4 x s32>)" in legalized(program(code), {"G_LOAD": pad})) == (grows and align == 16)
+
+
+@pytest.mark.parametrize("code", [load("s64", align=8), load("s32", align=1), "G_STORE #1:s64, %p :: (store (s64))"])
+def test_an_atomic_access_is_never_divided(code):
+    with pytest.raises(MirError, match="cannot legalize"):
+        legalized(program(code.replace("(load", "(load acquire").replace("(store", "(store release")), WORDS)
