@@ -56,6 +56,7 @@ class IrFunction:
     calling_convention: str = ""
     attributes: Mapping[str, str] = field(default_factory=dict)
     stack_alignment: int = 0  # in bytes, if a module flag overrides the ABI's
+    abi: str = ""  # the module flag `target-abi`
     symbol: Callable[[str], IrSymbol] = field(default=_unknown_symbol, compare=False)  # by its name as written
 
 

@@ -37,7 +37,10 @@ class Legalize(Pass):
         try:
             if inst := early_reader(function):
                 raise inst.error(f"cannot legalize '{function.name}': this reads a register before it is written")
-            Driver(function, policy_for(function.machine), log).run()
+            policy = policy_for(function.machine)
+            Driver(function, policy, log).run()
+            for last_step in policy.finally_run:
+                last_step(function)
         except MirError as error:
             if self.keep_going:
                 raise DeclinedError(error.message, error.line, error.column) from None

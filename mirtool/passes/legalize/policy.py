@@ -12,7 +12,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
-from mirtool.ir import Pointer, Scalar, Type, Vector
+from mirtool.ir import Function, Pointer, Scalar, Type, Vector
 from mirtool.machine import Machine
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import element_of
@@ -72,6 +72,8 @@ Clause = Callable[[Query], Step | None]
 class Policy:
     def __init__(self) -> None:
         self.clauses: defaultdict[str, list[Clause]] = defaultdict(list)
+        self.emit_call: Expansion | None = None  # `emit_call(at, call)`: the calling convention, for library calls
+        self.finally_run: list[Callable[[Function], None]] = []  # once every instruction is legal
 
     def on(self, *opcodes: str) -> Callable[..., None]:
         def add(*clauses: Clause) -> None:

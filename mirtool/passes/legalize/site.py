@@ -6,9 +6,11 @@ from mirtool.analysis.bits import BitQueries, Known
 from mirtool.ir import Builder, Function, Instruction, Intrinsic, Reg, Type
 from mirtool.passes.generic.accesses import alignment_of
 from mirtool.passes.generic.emitter import Emitter
+from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import results
 
 from .artifacts.bits import scalar_value
+from .calls import Call
 from .policy import Access, Action, Policy, Query, Step
 
 KEEP = "keep"
@@ -54,6 +56,10 @@ class Site(Emitter):
         if query not in self._decisions:
             self._decisions[query] = self._policy.decide(query)
         return self._decisions[query]
+
+    def call(self, call: Call) -> Replacement:
+        """The result's register, or `()`. None if the target cannot make the call."""
+        return self._policy.emit_call(self, call) if self._policy.emit_call else None
 
     def is_legal(self, opcode: str, *types: Type) -> bool:
         """Lets an expansion choose among several ways."""

@@ -20,6 +20,7 @@ _MODULES: tuple[str, ...] = (
     "vector_builds",
     "vector_elements",
     "bit_ranges",
+    "library",
 )
 for _module in _MODULES:
     import_module(f"{__name__}.{_module}")
