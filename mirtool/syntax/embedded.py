@@ -14,6 +14,7 @@ _ATTRIBUTE = re.compile(r'"([^"]*)"(?:\s*=\s*"([^"]*)")?|(\w+)(?:\(([^)]*)\))?')
 _INLINE_ATTRIBUTE = re.compile(r'"([^"]*)"\s*=\s*"([^"]*)"')
 _CONVENTION = re.compile(r"\b(amdgpu_\w+|spir_\w+|\w+cc|cc ?\d+)\b")
 _STACK_ALIGNMENT = re.compile(r'!\d+ = !\{i32 \d+, !"override-stack-alignment",\s*i32 (\d{1,9})')
+_ABI = re.compile(r'!\d+ = !\{i32 \d+, !"target-abi",\s*!"(\w*)"')
 _MAX_SIGNATURE = 20_000
 
 
@@ -29,7 +30,7 @@ class EmbeddedModule:
     def function(self, name: str) -> IrFunction:
         found = self._definitions.get(name)
         if found is None:
-            return IrFunction(symbol=self._symbols.find)
+            return IrFunction(abi=self._abi, symbol=self._symbols.find)
         after = found["after"]
         if "{" not in after:  # the signature goes on over several lines
             after += self.text[found.end() : found.end() + _MAX_SIGNATURE].partition("{")[0]
@@ -38,7 +39,12 @@ class EmbeddedModule:
         attributes = dict(_INLINE_ATTRIBUTE.findall(after))
         for number in re.findall(r"\d+", groups[0]) if groups else ():
             attributes.update(self._groups.get(number, {}))
-        return IrFunction(convention[1] if convention else "", attributes, self._stack_alignment, self._symbols.find)
+        called = convention[1] if convention else ""
+        return IrFunction(called, attributes, self._stack_alignment, self._abi, self._symbols.find)
+
+    @cached_property
+    def _abi(self) -> str:
+        return next((found[1] for found in _ABI.finditer(self.text) if self._is_code(found)), "")
 
     @cached_property
     def _stack_alignment(self) -> int:

@@ -169,12 +169,8 @@ def require_free_registers(function: Function) -> None:
     for block in function.blocks:
         if not any(map(_is_library_call, block)):
             continue
-        live = {
-            entry.register
-            for successor in block.successors
-            for entry in successor.liveins
-            if not successor.is_landing_pad
-        }
+        following = [successor for successor in block.successors if not successor.is_landing_pad]
+        live = {entry.register for successor in following for entry in successor.liveins}
         for inst in reversed(block):
             for written in inst.defs:
                 if written.is_physical:

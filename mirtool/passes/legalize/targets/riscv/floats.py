@@ -49,12 +49,12 @@ def add_rules(policy: Policy, machine: Machine) -> None:
     on(*_INSTRUCTIONS)(legal(*native))
     on("G_FMA")(_half_as(S64))  # in single precision the sum would be rounded twice
     on(*_ARITHMETIC, *LIBM, "G_FPOWI", "G_FLDEXP")(_half_as(S32), libcall)
-    on("G_FFREXP", "G_FMODF")(libcall)
+    on("G_FFREXP", "G_FMODF")(_half_as(S32), libcall)
     on(*ROUNDING_TO_INTEGERS)(only(custom(_round_to_long), S32), _half_as(S32, 1), only(libcall, S64))
-    on("G_FSINCOS")(custom(lambda at, angle: (at.emit("G_FSIN", angle), at.emit("G_FCOS", angle))))
+    on("G_FSINCOS")(lower)
     on("G_FNEG", "G_FABS", "G_FCONSTANT")(legal(*native), lower)
     on("G_FCOPYSIGN")(legal(*((value, sign) for value in native for sign in native)), lower)
-    on("G_FCANONICALIZE")(custom(lambda at, value: at.emit("G_FMINIMUMNUM", value, value)))
+    on("G_FCANONICALIZE")(legal(*native))
     on("G_FMINIMUM", "G_FMAXIMUM", "G_FMAD", "G_FPTOSI_SAT", "G_FPTOUI_SAT")(lower)
 
     on("G_FCMP")(legal(*((S64, type) for type in native)), when(reads_native, fit(64)), _half_as(S32, 1), libcall)
