@@ -13,7 +13,7 @@ from mirtool.passes.generic.soundness import early_reader, require_fitting_types
 from mirtool.passes.generic.values import sources
 
 from .branches import simplify_branches
-from .legality import SeenForms
+from .legality import LegalForms
 from .registry import RULES, Rule
 from .site import Site
 
@@ -59,7 +59,7 @@ class Driver:
         self._registers = function.registers
         self._log = log
         self._at = Site(function)
-        self._forms = SeenForms(function) if self._at.is_legalized else None
+        self._forms = LegalForms(function) if self._at.is_legalized else None
         self._rules = {opcode: list(filter(is_enabled, rules)) for opcode, rules in RULES.items()}
         # Unreachable code may define a value by itself, which no rule expects.
         self._order = function.analysis(BlockOrder)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
-from mirtool.ir import Function, Instruction, Reg, TypedFloat, TypedInt
+from mirtool.ir import Function, Instruction, Property, Reg, TypedFloat, TypedInt
 
 
-class SeenForms:
-    """An instruction is legal if the legalized function had one of the same opcode, types, banks and accesses."""
+class LegalForms:
+    """An instruction is legal if the legalized function had one of the same opcode, types, banks and accesses.
+
+    Until there are banks, of which they know nothing, it is also legal if the rules of `legalize` say so.
+    """
 
     def __init__(self, function: Function) -> None:
         self._registers = function.registers
         self._forms = {self._form(inst) for inst in function.instructions() if inst.info.is_generic}
+        self._target_allows = _rules_of_target(function)
 
     def allows(self, inst: Instruction) -> bool:
-        return not inst.info.is_generic or self._form(inst) in self._forms
+        return not inst.info.is_generic or self._form(inst) in self._forms or self._target_allows(inst)
 
     def _form(self, inst: Instruction) -> Hashable:
         types, classes = self._registers.types, self._registers.classes
@@ -26,3 +30,13 @@ class SeenForms:
         )
         accesses = tuple((access.type, access.align, access.orderings) for access in inst.memory)
         return inst.opcode, operands, accesses
+
+
+def _rules_of_target(function: Function) -> Callable[[Instruction], bool]:
+    # Imported here, since most runs of `combine` come before legalization.
+    from mirtool.passes.legalize.site import Site
+    from mirtool.passes.legalize.targets import TARGETS, policy_for
+
+    if function.machine.arch not in TARGETS or function.has(Property.BANKS_SELECTED):
+        return lambda inst: False
+    return Site(function, policy_for(function.machine)).is_legal_instruction

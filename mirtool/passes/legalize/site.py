@@ -70,10 +70,13 @@ class Site(Emitter):
         """Whether it is legal, or the target has a step for it."""
         return self.decide(Query(self.machine, opcode, types)) is not None
 
+    def is_legal_instruction(self, inst: Instruction) -> bool:
+        step = self.decide(self.query(inst))
+        return step is not None and step.action is Action.LEGAL
+
     def is_legal_definition(self, register: str) -> bool:
         inst = self.definition(register)
-        step = inst and self.decide(self.query(inst))
-        return step is not None and step.action is Action.LEGAL
+        return inst is not None and self.is_legal_instruction(inst)
 
     def made_with(self, register: str) -> bool:
         """Whether one artifact's step made both `inst` and this register, so that combining them may undo it."""

@@ -26,9 +26,9 @@ def unmerge(at: Site, whole: str) -> Sequence[str | int] | None:
         return _regroup(at, sources(inner))
     if inner.opcode == "G_BUILD_VECTOR_TRUNC" and at.type == element_of(at.type_of(whole)):
         return [at.resize(part, at.width) for part in sources(inner)]
-    if isinstance(at.type, Scalar) and isinstance(at.type_of(whole), Scalar):
-        if (value := at.constant(whole)) is not None:
-            return [value >> index * at.width for index in range(len(at.results))]
+    are_scalars = isinstance(at.type, Scalar) and isinstance(at.type_of(whole), Scalar)
+    if are_scalars and (value := at.constant(whole)) is not None:
+        return [value >> index * at.width for index in range(len(at.results))]
     step = size(at, at.results[0])
     known = [earlier_register(at, whole, index * step, at.type) for index in range(len(at.results))]
     if all(known):
