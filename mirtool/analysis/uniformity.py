@@ -1,0 +1,223 @@
+"""Which registers of a GPU function's generic MIR hold one value in all the active lanes.
+
+A value diverges if it comes from a lane's own state, from a divergent value, from a PHI where lanes that a divergent
+branch parted meet again, or from inside a loop that lanes leave at different times.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+
+from mirtool.ir import Block, Function, Instruction, Pointer, Reg, Scalar
+from mirtool.semantics.masks import control_masks
+from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
+from mirtool.targets.amdgpu.legality import register_files
+
+from .dominators import Dominators
+from .loops import Loop, Loops
+from .order import BlockOrder
+
+_MASKED_BRANCHES = ("SI_IF", "SI_ELSE", "SI_LOOP")
+_PER_LANE_MEMORY = (Pointer(0), Pointer(5))  # private memory, and flat addresses, which may point into it
+
+
+class Uniformity:
+    """Needs SSA form. Where it cannot tell, a value is divergent."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._order = function.analysis(BlockOrder)
+        self._loops = function.analysis(Loops)
+        self.masks = _wave_masks(function)
+        self.divergent: set[str] = set()
+        self.late_uses: dict[str, dict[Instruction, None]] = defaultdict(dict)
+        """For a register, its readers beyond a divergent loop: each lane must see the value of its own last round."""
+
+        self._waiting: list[str] = []
+        self._branches: list[tuple[int, Block]] = []  # a heap that gives the innermost first
+        self._parted: set[Block | Loop] = set()
+        self._meeting: dict[Block, Block] = {}  # the end of the closed region that a divergent branch opens
+        self._joins: set[Block] = set()
+        self._exits: dict[Loop, dict[Block, None]] = defaultdict(dict)
+        self._escapes: dict[Loop, list[tuple[str, Instruction]]] = defaultdict(list)
+        self._is_irreducible = False
+        self._survey()
+        self._solve()
+
+    def _survey(self) -> None:
+        position, registers = self._order.position, self._function.registers
+        for block in self._order.blocks:
+            for successor in block.successors:
+                if position[successor] <= position[block] and not self._loops.is_back_edge(block, successor):
+                    self._is_irreducible = True
+                for loop in self._loops_left(block, successor):
+                    self._exits[loop][successor] = None
+        for inst in self._function.instructions():
+            if inst.opcode in _MASKED_BRANCHES:
+                self._add_branch(inst.block)
+            for written in inst.defs:
+                if written.is_virtual and self._starts_divergent(inst, written.name):
+                    self._mark(written.name)
+                if written.is_virtual and self._loops.innermost(inst.block):
+                    for user in registers.uses(written.name):
+                        for loop in self._loops_left(inst.block, user.block):
+                            self._escapes[loop].append((written.name, user))
+
+    def _loops_left(self, source: Block, target: Block) -> list[Loop]:
+        left, loop = [], self._loops.innermost(source)
+        while loop is not None and not self._loops.contains(loop, target):
+            left.append(loop)
+            loop = loop.parent
+        return left
+
+    def _starts_divergent(self, inst: Instruction, name: str) -> bool:
+        function, types = self._function, self._function.registers.types
+        is_boolean = types.get(name) == Scalar(1)
+        if inst.is_phi:
+            return inst.opcode == "PHI" and is_boolean
+        if inst.opcode == "COPY":
+            physical = [use for use in inst.uses if use.is_physical]
+            return any(is_boolean or use.implicit or register_files(function, use.name) != {"sgpr"} for use in physical)
+        if not inst.opcode.startswith("G_"):
+            return is_boolean or register_files(function, name) != {"sgpr"}
+        if intrinsic := name_of(inst):
+            signature = signature_of(intrinsic)
+            return signature is None or signature.result is Result.PER_LANE
+        if inst.opcode in ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD"):
+            return any(types.get(use.name) in _PER_LANE_MEMORY for use in inst.uses)
+        return inst.info.is_opaque or inst.info.may_store or inst.opcode == "G_AMDGPU_WHOLE_WAVE_FUNC_SETUP"
+
+    def _solve(self) -> None:
+        while self._waiting or self._branches:
+            if self._waiting:
+                for user in self._function.registers.uses(self._waiting.pop()):
+                    self._infect(user)
+            elif self._is_irreducible:
+                self._branches.clear()
+                self._assume_the_worst()
+            else:
+                block = heapq.heappop(self._branches)[1]
+                self._follow_branch(block)
+
+    def _mark(self, name: str) -> None:
+        if name not in self.divergent and name not in self.masks:
+            self.divergent.add(name)
+            self._waiting.append(name)
+
+    def _infect(self, inst: Instruction) -> None:
+        """One of the instruction's operands is divergent."""
+        if inst.info.is_branch:
+            self._add_branch(inst.block)
+        elif inst.opcode.startswith("G_") or inst.opcode in ("COPY", "PHI"):
+            signature = signature_of(name_of(inst) or "")
+            if signature is None or signature.result is not Result.SCALAR:
+                for written in inst.defs:
+                    self._mark(written.name)
+
+    def _add_branch(self, block: Block) -> None:
+        if block not in self._parted and self._order.is_reachable(block):
+            self._parted.add(block)
+            heapq.heappush(self._branches, (-self._order.position[block], block))
+
+    def _join(self, block: Block) -> None:
+        if block not in self._joins:
+            self._joins.add(block)
+            for phi in block.phis:
+                if len({use.name for use in phi.uses}) > 1:
+                    self._infect(phi)
+
+    def _read_late(self, name: str, user: Instruction) -> None:
+        maker = self._function.registers.definition(name)
+        if name not in self.masks and not (maker and _is_invariant(maker)):
+            self.late_uses[name][user] = None
+            self._infect(user)
+
+    def _follow_branch(self, block: Block) -> None:
+        loop = self._loops.innermost(block)
+        splits_loop = self._follow_paths(block.successors, loop, block)
+        while splits_loop and loop is not None and loop not in self._parted:
+            self._parted.add(loop)
+            for name, user in self._escapes[loop]:
+                self._read_late(name, user)
+            for target in [*self._exits[loop], *[loop.header] * (len(loop.latches) > 1)]:
+                self._join(target)
+            splits_loop = len(self._exits[loop]) > 1 and self._follow_paths(list(self._exits[loop]), loop.parent)
+            loop = loop.parent
+
+    def _follow_paths(self, starts: list[Block], loop: Loop | None, branch: Block | None = None) -> bool:
+        """Find the joins of paths that part within `loop`. True if one ends its round before they have all met.
+
+        Each block is labelled with the last start or join that all paths to it pass. Two labels make a join.
+        """
+        position = self._order.position
+        labels: dict[Block, Block] = {}
+        pending: list[tuple[int, Block]] = []
+        leaves, is_closed = False, True
+
+        def reach(target: Block, label: Block) -> None:
+            nonlocal leaves
+            if loop is not None and (target is loop.header or not self._loops.contains(loop, target)):
+                leaves = True
+            elif target not in labels:
+                labels[target] = label
+                heapq.heappush(pending, (position[target], target))
+            elif labels[target] is not label:
+                labels[target] = target
+                self._join(target)
+
+        for start in starts:
+            reach(start, start)
+        while len(pending) > 1:
+            block = heapq.heappop(pending)[1]
+            is_closed = is_closed and bool(block.successors)
+            for target in [self._meeting[block]] if block in self._meeting else block.successors:
+                if position[target] > position[block] or (loop and not self._is_inner_header(loop, target)):
+                    reach(target, labels[block])
+        if branch and pending and is_closed and not leaves:
+            end = pending[0][1]
+            if self._loops.innermost(end) is loop and self._function.analysis(Dominators).dominates(branch, end):
+                self._meeting[branch] = end
+        return leaves
+
+    def _is_inner_header(self, loop: Loop, target: Block) -> bool:
+        return target is not loop.header and self._loops.contains(loop, target)
+
+    def _assume_the_worst(self) -> None:
+        """A cycle with two entries has no rounds to reason about: lanes may part and meet at every edge."""
+        if self._joins:
+            return
+        for block in self._order.blocks:
+            self._join(block)
+            for inst in block:
+                for written in inst.defs:
+                    for user in self._function.registers.uses(written.name):
+                        if user.block is not block:
+                            self._read_late(written.name, user)
+
+
+def _is_invariant(inst: Instruction) -> bool:
+    """Whether it gives the same value each time, as a constant or an address does."""
+    return not (inst.uses or inst.info.has_side_effects or inst.info.may_load or inst.info.is_convergent)
+
+
+def _wave_masks(function: Function) -> set[str]:
+    """The masks of structured control flow. They belong to the wave, whichever lanes are active."""
+    registers = function.registers
+    found = control_masks(function)
+    waiting = [
+        operand.name
+        for block in function.blocks
+        for inst in block.terminators
+        if inst.opcode in _MASKED_BRANCHES
+        for operand in inst.explicit_operands
+        if isinstance(operand, Reg) and registers.types.get(operand.name) != Scalar(1)
+    ]
+    while waiting:
+        name = waiting.pop()
+        if name not in found:
+            found.add(name)
+            maker = registers.definition(name)
+            if maker is not None and (maker.is_phi or maker.opcode == "COPY"):
+                waiting += [use.name for use in maker.uses]
+    return found

@@ -1,0 +1,81 @@
+"""Keeps each lane's value where a scalar register or a lane mask would lose it: at joins, and beyond divergent loops.
+
+A comparison writes its whole mask, so a boolean crosses these places as a 32-bit value. Masks that llc has merged
+already are left as they are.
+"""
+
+from __future__ import annotations
+
+from mirtool.analysis.uniformity import Uniformity
+from mirtool.ir import Builder, Instruction, Predicate, Reg
+from mirtool.passes.regbank.engine import Selector, after_phis, end_of
+
+from .words import S1, S32, VGPR
+
+
+def widen_boolean_phis(banks: Selector) -> None:
+    registers = banks.registers
+    phis = [phi for block in banks.function.blocks for phi in block.phis if phi.opcode == "G_PHI"]
+    wide = {phi.reg(0).name: registers.new(type=S32) for phi in phis if registers.types[phi.reg(0).name] == S1}
+    for phi in phis:
+        if (name := phi.reg(0).name) not in wide:
+            continue
+        operands = [Reg(wide[name], is_def=True), *phi.operands[1:]]
+        for index, (value, source) in enumerate(phi.incoming):
+            operands[2 * index + 1] = Reg(wide.get(value.name) or _as_word(banks, end_of(source), value.name))
+        phi.rewrite(operands=operands)
+        _test_word(banks, after_phis(phi), wide[name], name)
+        banks.log.count("boolean-phi")
+
+
+def _as_word(banks: Selector, place: Builder, boolean: str) -> str:
+    at = banks.emitter(place)
+    if (value := at.constant(boolean)) is not None:
+        return at.make_constant(value, S32)
+    return at.emit("G_ZEXT", boolean, type=S32)
+
+
+def _test_word(banks: Selector, place: Builder, word: str, boolean: str) -> None:
+    at = banks.emitter(place)
+    at.emit_into("G_ICMP", [boolean], Predicate("ne"), word, at.make_constant(0, S32))
+
+
+def keep_last_rounds(banks: Selector, uniformity: Uniformity) -> None:
+    """Give the readers beyond a divergent loop a vector copy, which a lane no longer writes once it has left."""
+    registers = banks.registers
+    for name, late in uniformity.late_uses.items():
+        maker, type = registers.definition(name), registers.types.get(name)
+        if maker is None or type is None:
+            continue
+        if _is_merged_mask(banks, maker) if type == S1 else name in uniformity.divergent:
+            continue
+        users = [user for user in late if type == S1 or banks.is_generic(user)]
+        at = banks.emitter(after_phis(maker))
+        value = at.emit("G_ZEXT", name, type=S32) if type == S1 else name
+        kept = registers.new(VGPR, at.type_of(value))
+        at.emit_into("COPY", [kept], value, Reg("$exec", implicit=True))  # this stops llc from folding the copy away
+        for user in users:
+            for position, use in enumerate(user.operands):
+                if isinstance(use, Reg) and use.name == name:
+                    user.set_operand(position, Reg(_boolean_for(banks, user, position, kept) if type == S1 else kept))
+        banks.log.count("loop-exit-copy")
+
+
+def _boolean_for(banks: Selector, user: Instruction, position: int, word: str) -> str:
+    boolean = banks.registers.new_like(user.reg(position).name)
+    if user.is_phi:
+        place = end_of(user.incoming[position // 2][1])
+    else:
+        place = end_of(user.block) if user.info.is_terminator else Builder.before(user)
+    _test_word(banks, place, word, boolean)
+    return boolean
+
+
+def _is_merged_mask(banks: Selector, maker: Instruction) -> bool:
+    seen = {maker}
+    while maker.opcode == "COPY":
+        source = banks.registers.definition(maker.reg(1).name)
+        if source is None or source in seen:
+            return False
+        seen.add(maker := source)
+    return not maker.opcode.startswith("G_")

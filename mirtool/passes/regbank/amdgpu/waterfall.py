@@ -1,0 +1,77 @@
+"""Runs an instruction once for each distinct value that the lanes hold in operands which must be scalar."""
+
+from __future__ import annotations
+
+from mirtool.ir import Builder, Instruction, Intrinsic, Reg, Scalar
+from mirtool.passes.regbank.engine import Selector
+
+from .words import VCC, VGPR, read_first_lane
+
+
+def build_waterfall(banks: Selector, inst: Instruction, operands: list[tuple[str, str]]) -> None:
+    """`operands` pairs each divergent value with the scalar register, not yet written, that `inst` reads for it."""
+    lanes, registers = banks.function.machine.wave_size, banks.registers
+    exec, mask_class = ("$exec", "sreg_64_xexec") if lanes == 64 else ("$exec_lo", "sreg_32_xm0_xexec")
+    first, last = _extent(banks, inst)
+    head = inst.block
+    rest = head.split_before(last.next)
+    body = head.split_before(first)
+    loop = head.split_before(None)
+    restore = body.split_before(None)
+    body.set_successors([restore, loop])
+    assert restore.successors == [rest]
+    for value, _ in operands:
+        _hoist(banks, value, inst, head_end=Builder(head, None, inst))
+
+    entered, matching, remaining = (
+        registers.new(mask_class),
+        registers.new(mask_class, Scalar(lanes)),
+        registers.new(mask_class),
+    )
+    Builder(head, None, inst).emit(f"S_MOV_B{lanes}", entered, exec)
+    at = banks.emitter(Builder(loop, None, inst))
+    same = None
+    for word, scalar in [pair for value, target in operands for pair in read_first_lane(at, value, target)]:
+        at.bank = VGPR
+        spread = at.emit("COPY", scalar)
+        at.bank = VCC
+        equal = at.compare("eq", spread, word)
+        same = at.emit("G_AND", same, equal) if same else equal
+    assert same is not None
+    at.emit_into("G_INTRINSIC_CONVERGENT", [matching], Intrinsic("llvm.amdgcn.ballot"), same)
+    at.builder.emit(f"S_AND_SAVEEXEC_B{lanes}", remaining, matching, dead=("$scc",))
+
+    end = Builder(body, None, inst)
+    end.emit(f"S_XOR_B{lanes}_term", Reg(exec, is_def=True), exec, remaining, dead=("$scc",))
+    end.emit("SI_WATERFALL_LOOP", loop)
+    Builder(restore, None, inst).emit(f"S_MOV_B{lanes}_term", Reg(exec, is_def=True), entered)
+    banks.log.count("waterfall")
+
+
+def _extent(banks: Selector, inst: Instruction) -> tuple[Instruction, Instruction]:
+    """A call is repeated with the code that passes its arguments and results."""
+    if inst.opcode != "G_SI_CALL":
+        return inst, inst
+    first: Instruction | None = inst
+    last: Instruction | None = inst
+    while first is not None and first.opcode != "ADJCALLSTACKUP":
+        first = first.prev
+    while last is not None and last.opcode != "ADJCALLSTACKDOWN":
+        last = last.next
+    if first is None or last is None:
+        raise banks.refusal(inst, "the callee is divergent, and the call's frame is not set up in this block")
+    return first, last
+
+
+def _hoist(banks: Selector, value: str, inst: Instruction, head_end: Builder) -> None:
+    """Compute `value` before the loop, if the code that passes a call's arguments does so."""
+    needed, moved = {value}, []
+    for earlier in reversed(inst.block):
+        if any(written.name in needed for written in earlier.defs):
+            if earlier.info.may_store or earlier.info.has_side_effects or any(use.is_physical for use in earlier.uses):
+                raise banks.refusal(inst, "the divergent callee is computed among the call's arguments")
+            needed.update(use.name for use in earlier.uses)
+            moved.append(earlier)
+    for earlier in reversed(moved):
+        earlier.erase()
+        head_end.block.insert(earlier)

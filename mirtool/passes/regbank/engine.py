@@ -1,0 +1,157 @@
+"""The part of bank selection that knows no target: it applies plans, and repairs operands that are in the wrong bank."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from mirtool.analysis.order import BlockOrder
+from mirtool.errors import MirError
+from mirtool.ir import NO_BANK, Block, Builder, Function, Instruction, Reg
+from mirtool.passes.base import Log
+from mirtool.passes.generic.emitter import Emitter
+from mirtool.passes.generic.values import results
+
+
+class Mapping(NamedTuple):
+    """The bank in which an instruction writes each result and reads each explicit register. None takes any."""
+
+    results: Sequence[str | None]
+    sources: Sequence[str | None]
+
+
+Rewrite = Callable[[Emitter, Instruction], str | Sequence[str]]
+"""Builds code without banks to take an instruction's place, and returns its results. That code is planned in turn."""
+
+
+def read_registers(inst: Instruction) -> list[str]:
+    return [use.name for use in inst.uses if not use.implicit]
+
+
+def after_phis(inst: Instruction) -> Builder:
+    """The first place for code that reads a result of `inst`."""
+    following = inst.next
+    while following is not None and following.is_phi:
+        following = following.next
+    return Builder(inst.block, following, inst)
+
+
+def end_of(block: Block) -> Builder:
+    return Builder(block, block.first_terminator)
+
+
+class Selector:
+    """A target gives `plan` and `class_bank`. It may settle banks ahead in `prepare`, as it must for PHIs."""
+
+    def __init__(self, function: Function, log: Log) -> None:
+        self.function = function
+        self.registers = function.registers
+        self.log = log
+
+    def prepare(self) -> None:
+        raise NotImplementedError
+
+    def plan(self, inst: Instruction) -> Mapping | Rewrite:
+        raise NotImplementedError
+
+    def class_bank(self, name: str) -> str | None:
+        """The bank of a physical register, or of a virtual one that has a class."""
+        raise NotImplementedError
+
+    def transfer(self, at: Emitter, source: str, target: str, inst: Instruction) -> None:
+        """Move a value between banks, for the sake of `inst`."""
+        at.emit_into("COPY", [target], source)
+
+    def bank_of(self, name: str) -> str | None:
+        if name[0] == "$" or self.registers.register_class(name):
+            return self.class_bank(name)
+        bank = self.registers.classes[name]
+        return None if bank == NO_BANK else bank
+
+    def is_generic(self, inst: Instruction) -> bool:
+        """Whether it has banks to choose. The target's own instructions have classes."""
+        if inst.opcode in ("COPY", "PHI"):
+            return any(name in self.registers.types for name in (*results(inst), *read_registers(inst)))
+        return inst.opcode.startswith("G_")
+
+    def refusal(self, inst: Instruction, reason: str) -> MirError:
+        return inst.error(f"cannot select register banks for {inst.opcode}: {reason}")
+
+    def emitter(self, builder: Builder) -> Emitter:
+        at = Emitter(self.function)
+        at.start(builder)
+        return at
+
+    def run(self) -> None:
+        for inst in self.function.instructions():
+            if self.is_generic(inst):
+                self._check(inst)
+        self.prepare()
+        order = self.function.analysis(BlockOrder)
+        blocks = [*order.blocks, *(block for block in self.function.blocks if not order.is_reachable(block))]
+        waiting = [inst for block in blocks for inst in block if self.is_generic(inst)][::-1]
+        while waiting:
+            inst = waiting.pop()
+            plan = self.plan(inst)
+            if isinstance(plan, Mapping):
+                self._repair_sources(inst, plan.sources)
+                self._repair_results(inst, plan.results)
+            else:
+                waiting += reversed(self.rewrite(inst, plan))
+        for name in self.registers.names():
+            if self.registers.classes[name] == NO_BANK and (self.registers.defs(name) or self.registers.uses(name)):
+                raise self.registers.error(name, f"cannot select a bank for {name}: no generic instruction defines it")
+
+    def _check(self, inst: Instruction) -> None:
+        if inst.info.is_opaque or inst.in_bundle:
+            raise self.refusal(inst, "it is in a bundle, or the target's tables do not describe it")
+        if inst.opcode != "COPY":
+            for name in (*results(inst), *read_registers(inst)):
+                if name not in self.registers.types and name != "$noreg":
+                    raise self.refusal(inst, f"{name} has no type")
+
+    def rewrite(self, inst: Instruction, build: Rewrite) -> list[Instruction]:
+        """Replace `inst`. The new code writes the old registers, so their readers stay as they are."""
+        at = self.emitter(Builder.before(inst))
+        built = build(at, inst)
+        inst.erase()
+        at.builder = Builder(inst.block, at.emitted[-1].next if at.emitted else inst.next, inst)
+        for old, new in zip(results(inst), [built] if isinstance(built, str) else built, strict=True):
+            maker = self.registers.definition(new)
+            if maker in at.emitted and not self.registers.uses(new) and self.bank_of(new) is None:
+                assert maker is not None
+                maker.set_operand(results(maker).index(new), Reg(old, is_def=True))
+            else:
+                at.emit_into("COPY", [old], new)
+        self.log.count("rewrite")
+        return at.emitted
+
+    def _repair_sources(self, inst: Instruction, banks: Sequence[str | None]) -> None:
+        places = [i for i, use in enumerate(inst.operands) if type(use) is Reg and not (use.is_def or use.implicit)]
+        moved: dict[tuple[str, object], str] = {}
+        for position, bank in zip(places, banks, strict=True):
+            use = inst.reg(position)
+            if bank is None or not use.is_virtual or self.bank_of(use.name) == bank:
+                continue
+            if self.bank_of(use.name) is None:
+                self.registers.set_class(use.name, bank)
+                continue
+            key = use.name, inst.operands[position + 1] if inst.is_phi else bank
+            if key not in moved:
+                builder = end_of(inst.incoming[position // 2][1]) if inst.is_phi else Builder.before(inst)
+                moved[key] = self.registers.new(bank, self.registers.types[use.name])
+                self.transfer(self.emitter(builder), use.name, moved[key], inst)
+                self.log.count("repair")
+            inst.set_operand(position, Reg(moved[key]))
+
+    def _repair_results(self, inst: Instruction, banks: Sequence[str | None]) -> None:
+        for position, (name, bank) in enumerate(zip(results(inst), banks, strict=True)):
+            if bank is None or name[0] == "$" or self.bank_of(name) == bank:
+                continue
+            if self.bank_of(name) is None:
+                self.registers.set_class(name, bank)
+                continue
+            made = self.registers.new(bank, self.registers.types[name])
+            inst.set_operand(position, Reg(made, is_def=True))
+            self.transfer(self.emitter(after_phis(inst)), made, name, inst)
+            self.log.count("repair")
