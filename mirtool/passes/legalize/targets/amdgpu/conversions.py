@@ -1,46 +1,30 @@
-"""Conversions between integers and floating-point formats. The hardware's integers have at most 32 bits."""
+"""The conversions that the hardware lacks: to and from 64-bit integers, and from doubles to halves."""
 
 from __future__ import annotations
 
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S16, S32, S64, Policy, custom, legal, only, scalarize, when
+from mirtool.passes.legalize.policy import S16, S32, S64, Policy, custom, only
 from mirtool.passes.legalize.site import Site
 
-from .arithmetic import compute, holds, negate_if, number, sign_of
+from .arithmetic import compute, holds, negate_if, sign_of
 
 _FORMATS = (S16, S32, S64)
 
 
 def add_rules(policy: Policy, machine: Machine) -> None:
-    halves = [(S16, S16)] if machine.has("16-bit-insts") else []
-    policy.on("G_SITOFP", "G_UITOFP")(
-        scalarize(),
-        legal((S32, S32), (S64, S32), (S16, S32), *halves),
-        when(lambda query: query.types[0] in _FORMATS and query.bits(1) <= 64, custom(_from_integer)),
-    )
-    policy.on("G_FPTOSI", "G_FPTOUI")(
-        scalarize(),
-        legal((S32, S32), (S32, S64), (S32, S16), *halves),
-        when(lambda query: query.types[1] in _FORMATS and query.bits() <= 64, custom(_to_integer)),
-    )
-    policy.on("G_FPEXT")(scalarize(), legal((S32, S16), (S64, S32)), only(custom(_half_to_double), (S64, S16)))
-    policy.on("G_FPTRUNC")(scalarize(), legal((S16, S32), (S32, S64)), only(custom(_double_to_half), (S16, S64)))
+    policy.on("G_SITOFP", "G_UITOFP")(only(custom(_from_integer), *((format, S64) for format in _FORMATS)))
+    policy.on("G_FPTOSI", "G_FPTOUI")(only(custom(_to_integer), *((S64, format) for format in _FORMATS)))
+    policy.on("G_FPTRUNC")(only(custom(_double_to_half), (S16, S64)))
 
 
 def _from_integer(at: Site, value: str) -> str:
-    is_signed, bits = at.opcode == "G_SITOFP", at.width_of(value)
-    if bits == 1:
-        return at.select(value, number(at, -1.0 if is_signed else 1.0, at.width), number(at, 0.0, at.width))
-    if bits not in (32, 64):
-        wide = at.resize(value, 32 if bits < 32 else 64, "G_SEXT" if is_signed else "G_ZEXT")
-        return at.emit(at.opcode, wide, type=at.type)
     if at.width == 16:  # a single is exact for every integer that does not overflow a half
         return at.emit("G_FPTRUNC", at.emit(at.opcode, value, type=S32), type=S16)
     if at.width == 64:
         low, high = at.unmerge(value, S32)
         upper = at.emit("G_FLDEXP", at.emit(at.opcode, high, type=S64), at.make_constant(32, S32))
         return at.emit("G_FADD", upper, at.emit("G_UITOFP", low, type=S64))
-    if not is_signed:
+    if at.opcode == "G_UITOFP":
         return _single_from_unsigned(at, value)
     size = _single_from_unsigned(at, negate_if(at, sign_of(at, value), value))
     return at.emit("G_OR", size, at.emit("G_AND", at.unmerge(value, S32)[1], 1 << 31))
@@ -56,23 +40,19 @@ def _single_from_unsigned(at: Site, value: str) -> str:
 
 def _to_integer(at: Site, value: str) -> str:
     is_signed, bits = at.opcode == "G_FPTOSI", at.width_of(value)
-    if at.width < 32 or bits == 16:
+    if bits == 16:
         return at.resize(at.emit(at.opcode, value, type=S32), at.width, "G_SEXT" if is_signed else "G_ZEXT")
     whole = at.emit("G_INTRINSIC_TRUNC", value)
     if is_signed and bits == 32:  # the low word of a negative number may need more bits than a single has
         sign = at.merge([sign_of(at, value)] * 2, S64)
-        return at.resize(negate_if(at, sign, _in_words(at, "G_FPTOUI", at.emit("G_FABS", whole))), at.width)
-    return at.resize(_in_words(at, at.opcode, whole), at.width)
+        return negate_if(at, sign, _in_words(at, "G_FPTOUI", at.emit("G_FABS", whole)))
+    return _in_words(at, at.opcode, whole)
 
 
 def _in_words(at: Site, convert_high: str, whole: str) -> str:
     high = at.emit("G_FFLOOR", compute(at, "G_FMUL", whole, 2.0**-32))
     low = compute(at, "G_FMA", high, -(2.0**32), whole)
     return at.merge([at.emit("G_FPTOUI", low, type=S32), at.emit(convert_high, high, type=S32)], S64)
-
-
-def _half_to_double(at: Site, value: str) -> str:
-    return at.emit("G_FPEXT", at.emit("G_FPEXT", value, type=S32), type=S64)
 
 
 def _double_to_half(at: Site, value: str) -> str:

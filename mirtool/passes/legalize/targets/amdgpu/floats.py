@@ -6,7 +6,7 @@ import math
 
 from mirtool.ir import Imm, Intrinsic
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S1, S16, S32, S64, Policy, custom, legal, lower, only, scalarize
+from mirtool.passes.legalize.policy import S1, S16, S32, S64, Policy, custom, only, scalarize
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.floats import format_of
 from mirtool.semantics.generic.literals import float_literal
@@ -14,6 +14,7 @@ from mirtool.targets.amdgpu.float_mode import declared_mode
 
 from .arithmetic import PREFIX, call, compute, holds, in_single_precision, residual, scale_if
 
+_ROUNDINGS = ("G_FFLOOR", "G_FCEIL", "G_INTRINSIC_TRUNC", "G_INTRINSIC_ROUNDEVEN")
 _FIRST_TO_ROUND_DOUBLES = 7
 _FIRST_WITH_SOUND_SCALE_FLAG = 7
 _FIRST_WITH_SOUND_FREXP = 7
@@ -22,22 +23,10 @@ _ZERO_OR_PLUS_INFINITY = 0x260  # as a mask of G_IS_FPCLASS
 
 def add_rules(policy: Policy, machine: Machine) -> None:
     halves = [S16] if machine.has("16-bit-insts") else []
-    widen_halves = only(custom(in_single_precision), S16)
-    doubles = [S64] if machine.generation >= _FIRST_TO_ROUND_DOUBLES else []
-    policy.on("G_FDIV")(scalarize(), only(custom(_divide), *halves, S32, S64), widen_halves)
-    policy.on("G_FSQRT")(
-        scalarize(), legal(*halves), widen_halves, only(custom(_single_root), S32), only(custom(_double_root), S64)
-    )
-    policy.on("G_FFLOOR", "G_FCEIL", "G_INTRINSIC_TRUNC", "G_INTRINSIC_ROUNDEVEN")(
-        scalarize(), legal(*halves, S32, *doubles), widen_halves, only(custom(_round_double), S64)
-    )
-    policy.on("G_FRINT", "G_FNEARBYINT")(custom(lambda at, value: at.emit("G_INTRINSIC_ROUNDEVEN", value)))
-    policy.on("G_INTRINSIC_ROUND")(scalarize(), lower)
-    policy.on("G_FLDEXP")(
-        scalarize(),
-        legal((S32, S32), (S64, S32), *((half, S16) for half in halves)),
-        only(custom(_scale), S16, S32, S64),
-    )
+    policy.on("G_FDIV")(scalarize(), only(custom(_divide), *halves, S32, S64), only(custom(in_single_precision), S16))
+    policy.on("G_FSQRT")(only(custom(_single_root), S32), only(custom(_double_root), S64))
+    if machine.generation < _FIRST_TO_ROUND_DOUBLES:
+        policy.on(*_ROUNDINGS)(only(custom(_round_double), S64))
     policy.on("G_FFREXP")(scalarize(), only(custom(_split_exponent), S16, S32, S64))
 
 
@@ -85,7 +74,10 @@ def _half_quotient(at: Site, *halves: str) -> str:
 
 
 def _last_step(at: Site, dividend: str, divisor: str) -> tuple[str, str, str]:
-    """The sources of the fused multiply-add that gives the correctly rounded quotient."""
+    """The sources of the fused multiply-add that gives the correctly rounded quotient.
+
+    Newton's step cannot mend the reciprocal of a significand of all ones. Like llc, this trusts the hardware there.
+    """
     inverse = call(at, "rcp", divisor)
     for _ in range(at.width // 32):
         inverse = at.emit("G_FMA", residual(at, 1.0, divisor, inverse), inverse, inverse)
@@ -110,7 +102,7 @@ def _same_high_word(at: Site, first: str, second: str) -> str:
 
 
 def _flushed_quotient(at: Site, dividend: str, divisor: str) -> str:
-    """The hardware's scaling leaves denormal residuals, which this mode would lose. Those of significands are normal."""
+    """The hardware's scaling leaves denormal residuals, which this mode would lose. Significands leave none."""
     above, below = (call(at, "frexp.mant", value) for value in (dividend, divisor))
     exponent = at.emit("G_SUB", *(call(at, "frexp.exp", value) for value in (dividend, divisor)))
     return at.emit("G_FLDEXP", at.emit("G_FMA", *_last_step(at, above, below)), exponent)
@@ -161,17 +153,6 @@ def _round_double(at: Site, value: str) -> str:
         whole = at.emit("G_FCOPYSIGN", whole, value)
         whole = at.select(holds(at, predicate, whole, value), compute(at, "G_FADD", whole, step), whole)
     return at.emit("G_FCOPYSIGN", whole, value)
-
-
-def _scale(at: Site, value: str, exponent: str) -> str:
-    bits = 16 if at.is_legal("G_FLDEXP", at.type, S16) else 32
-    if at.width_of(exponent) > bits:
-        limit = 1 << (bits - 1)
-        exponent = at.emit("G_SMIN", at.emit("G_SMAX", exponent, -limit), limit - 1)
-    exponent = at.resize(exponent, bits, "G_SEXT")
-    if at.width < bits:
-        return at.emit("G_FPTRUNC", at.emit("G_FLDEXP", at.emit("G_FPEXT", value, type=S32), exponent), type=S16)
-    return at.emit("G_FLDEXP", value, exponent)
 
 
 def _split_exponent(at: Site, value: str) -> list[str]:
