@@ -10,6 +10,7 @@ from . import (
     buffers,
     control_flow,
     conversions,
+    detours,
     division,
     float_rules,
     floats,
@@ -22,7 +23,7 @@ from . import (
 )
 
 _EXPANSIONS = (addresses, buffers, control_flow, conversions, division, floats, inputs, transcendentals)
-_RULES = (integer_rules, float_rules, value_rules, memory_rules, intrinsic_rules)
+_RULES = (detours, integer_rules, float_rules, value_rules, memory_rules, intrinsic_rules)
 
 
 def policy(machine: Machine) -> Policy:

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Operand, Scalar, TypedFloat
+from mirtool.ir import Scalar
 from mirtool.machine import Machine
 from mirtool.passes.generic.replacement import Replacement
+from mirtool.passes.legalize.actions.lower_floats import extreme_number
 from mirtool.passes.legalize.policy import S1, S16, S32, S64, Policy, custom, fit, legal, lower, only, scalarize, when
 from mirtool.passes.legalize.site import KEEP, Site
-from mirtool.semantics.generic.literals import float_literal
 from mirtool.targets.amdgpu.float_mode import declared_mode
 
 from .shapes import V2S16, has_halves, in_pairs, packed, widen_half
 
-_NEVER_SIGNALLING = (
-    *("G_FADD", "G_FSUB", "G_FMUL", "G_FDIV", "G_FMA", "G_FMAD", "G_FCANONICALIZE", "G_FPEXT", "G_FPTRUNC"),
-    *("G_SITOFP", "G_UITOFP", "G_FMINNUM_IEEE", "G_FMAXNUM_IEEE"),
-)
-_INFINITIES = {16: 0x7C00, 32: 0x7F80_0000, 64: 0x7FF0 << 48}
 _ALWAYS_LOWERED = (
-    *("G_FCOPYSIGN", "G_INTRINSIC_ROUND", "G_FRINT", "G_FNEARBYINT", "G_FPOWI", "G_FMODF"),
+    *("G_FCOPYSIGN", "G_INTRINSIC_ROUND", "G_FRINT", "G_FNEARBYINT", "G_FPOWI", "G_FMODF", "G_FSINCOS"),
     *("G_LROUND", "G_LLROUND", "G_INTRINSIC_LRINT", "G_INTRINSIC_LLRINT", "G_FPTOSI_SAT", "G_FPTOUI_SAT"),
 )
 
@@ -38,7 +33,7 @@ def add_rules(policy: Policy, machine: Machine) -> None:
 
     pairs = [V2S16] * machine.has("vop3p")
     policy.on("G_FMINNUM", "G_FMAXNUM", "G_FMINIMUMNUM", "G_FMAXIMUMNUM")(
-        only(custom(_min_or_max), *floats, *pairs), *usual[1:]
+        only(custom(min_or_max), *floats, *pairs), *usual[1:]
     )
     propagating = usual if machine.has("ieee-minimum-maximum-insts") else (scalarize(), lower)
     policy.on("G_FMINIMUM", "G_FMAXIMUM")(*propagating)
@@ -101,7 +96,7 @@ def _keep_if_flushing(at: Site, left: str, right: str, addend: str) -> Replaceme
     return at.emit("G_FADD", at.emit("G_FMUL", left, right, flags=at.flags), addend, flags=at.flags)
 
 
-def _min_or_max(at: Site, left: str, right: str) -> Replacement:
+def min_or_max(at: Site, left: str, right: str) -> Replacement:
     """In IEEE mode a signalling NaN would win over a number, so it is made quiet first."""
     mode = declared_mode(at.function)
     if mode is None:
@@ -109,19 +104,4 @@ def _min_or_max(at: Site, left: str, right: str) -> Replacement:
     opcode = "G_FMINNUM" if at.opcode.startswith("G_FMIN") else "G_FMAXNUM"
     if not mode.ieee:
         return KEEP if opcode == at.opcode else at.emit(opcode, left, right, flags=at.flags)
-    return at.emit(f"{opcode}_IEEE", _quiet(at, left), _quiet(at, right), flags=at.flags)
-
-
-def _quiet(at: Site, value: str) -> str:
-    maker = at.definition(value)
-    if "nnan" in at.flags or (maker and (maker.opcode in _NEVER_SIGNALLING or "nnan" in maker.flags)):
-        return value
-    if maker and maker.opcode == "G_FCONSTANT" and not _is_nan(maker.operands[1]):
-        return value
-    return at.emit("G_FCANONICALIZE", value, flags=at.flags)
-
-
-def _is_nan(constant: Operand) -> bool:
-    assert isinstance(constant, TypedFloat)
-    pattern, bits = float_literal(constant)
-    return pattern % (1 << bits - 1) > _INFINITIES[bits]
+    return extreme_number(at, left, right)

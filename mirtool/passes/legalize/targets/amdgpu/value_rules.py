@@ -6,13 +6,16 @@ from mirtool.ir import Scalar, Vector
 from mirtool.machine import Machine
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import element_of
+from mirtool.passes.legalize.actions.vector_elements import lower_extract, lower_insert
 from mirtool.passes.legalize.policy import (
     S1,
     S16,
     S32,
     S64,
+    Action,
     Policy,
     Query,
+    Step,
     accept,
     custom,
     fit,
@@ -93,9 +96,14 @@ def _add_pieces(policy: Policy, machine: Machine) -> None:
         policy.on("G_BUILD_VECTOR_TRUNC")(legal((V2S16, S32)))
     policy.on("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")(only(custom(_pack_pair), V2S16))
     policy.on("G_BUILD_VECTOR")(when(is_register, custom(_build_from_pairs)))
-    policy.on("G_UNMERGE_VALUES")(when(_has_pieces_within_words, custom(_unmerge_words)), lower)
-    policy.on("G_MERGE_VALUES")(when(_has_parts_within_words, custom(_merge_words)), lower)
+    policy.on("G_UNMERGE_VALUES")(when(_has_pieces_within_words, custom(_unmerge_words)), _in_words)
+    policy.on("G_MERGE_VALUES")(when(_has_parts_within_words, custom(_merge_words)), _in_words)
     policy.on("G_EXTRACT", "G_INSERT")(lower)
+
+
+def _in_words(query: Query) -> Step:
+    """Pieces that do not line up with the registers are shifted into or out of them."""
+    return Step(Action.WIDEN, 0, S32)
 
 
 def _has_pieces_within_words(query: Query) -> bool:
@@ -152,32 +160,15 @@ def _is_indexable(at: Site, vector: str) -> bool:
     return at.width_of(vector) in (32, 64) and at.function.bits(type) in REGISTER_BITS
 
 
-def _elements(at: Site, vector: str) -> list[str]:
-    return at.unmerge(vector, element_of(at.type_of(vector)))
-
-
 def _extract_element(at: Site, vector: str, index: str) -> Replacement:
-    position = at.constant(index)
-    if position is not None:
-        elements = _elements(at, vector)
-        return elements[position] if position < len(elements) else at.emit("G_IMPLICIT_DEF", type=at.type)
-    word = at.resize(index, 32, "G_ZEXT")
-    if _is_indexable(at, vector):
-        return KEEP if word == index else at.emit(at.opcode, vector, word, type=at.type)
-    found, *others = _elements(at, vector)
-    for position, element in enumerate(others, 1):
-        found = at.select(at.compare("eq", word, position), element, found)
-    return found
+    if at.constant(index) is not None or not _is_indexable(at, vector):
+        return lower_extract(at, vector, index)
+    return (
+        KEEP if at.width_of(index) == 32 else at.emit(at.opcode, vector, at.resize(index, 32, "G_ZEXT"), type=at.type)
+    )
 
 
 def _insert_element(at: Site, vector: str, value: str, index: str) -> Replacement:
-    position = at.constant(index)
-    if position is not None:
-        return at.merge(
-            [value if place == position else old for place, old in enumerate(_elements(at, vector))], at.type
-        )
-    word = at.resize(index, 32, "G_ZEXT")
-    if _is_indexable(at, vector):
-        return KEEP if word == index else at.emit(at.opcode, vector, value, word)
-    elements = enumerate(_elements(at, vector))
-    return at.merge([at.select(at.compare("eq", word, place), value, old) for place, old in elements], at.type)
+    if at.constant(index) is not None or not _is_indexable(at, vector):
+        return lower_insert(at, vector, value, index)
+    return KEEP if at.width_of(index) == 32 else at.emit(at.opcode, vector, value, at.resize(index, 32, "G_ZEXT"))
