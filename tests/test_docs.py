@@ -27,7 +27,7 @@ RUN_ELSEWHERE = {
     "python3 -m venv .venv && .venv/bin/pip install -q -e '.[test]' && .venv/bin/pytest -q": ".ci/run, with the dev extra, which includes test",
     "bash .ci/run": "CI itself",
     "python tools/benchmark.py libclc-gfx90a": ".ci/run, on a smaller workload",
-    "python tools/tables/generate.py": "no automatic check: it is run by hand, and its output is committed",
+    "python tools/tables/generate.py": ".ci/run, which compares its output with the committed tables",
 }
 OPTIONAL_PROGRAM = re.compile(r"(?<![\w./-])([\w-]+-22|dot|git|lit|patch)(?=\s|$)")
 LOOKS_RUNNABLE = re.compile(
