@@ -15,11 +15,25 @@ from mirtool.semantics.value import ones
 from .scalar_parts import ANY, ZERO, as_result, field_of, joined, shifted, wanted_width, widened, words_of
 
 
+def _frozen(at: Site, word: str) -> str:
+    """Pieces are poison one by one, but arithmetic on a word that holds several would spread it."""
+    return word if at.constant(word) is not None else at.emit("G_FREEZE", word)
+
+
+def _words_for_fields(at: Site, whole: str, *bounds: int) -> list[str]:
+    words = words_of(at, whole)
+    is_aligned = all(bound % wanted_width(at) == 0 for bound in bounds)
+    return words if is_aligned else [_frozen(at, word) for word in words]
+
+
 def _deposit(at: Site, words: dict[int, str], value: str, offset: int, extension: str = ZERO) -> None:
     """Sets the value's bits in the words, which are clear there. A missing word is all clear."""
     bits, size = wanted_width(at), at.function.bits(at.type_of(value))
     first, within = divmod(offset, bits)
-    for index, word in enumerate(words_of(at, value, extension), first):
+    pieces = _words_for_fields(at, value, offset, size)
+    if extension == ZERO and size % bits:
+        pieces[-1] = at.emit("G_AND", pieces[-1], ones(size % bits))
+    for index, word in enumerate(pieces, first):
         terms = {index: shifted(at, "G_SHL", word, within)}
         if within and (index + 1) * bits < offset + size:
             terms[index + 1] = at.emit("G_LSHR", word, bits - within)
@@ -60,16 +74,16 @@ def unmerge(at: Site, whole: str) -> Replacement:
         return [as_result(at, part) for part in wide]
     if narrows and bits == size:
         return None
-    words = words_of(at, whole)
     if at.step.type_index and isinstance(at.type, Scalar) and bits % size == 0:
-        return [part for word in words for part in at.unmerge(word, at.type)][:count]
+        return [part for word in words_of(at, whole) for part in at.unmerge(word, at.type)][:count]
+    words = _words_for_fields(at, whole, size)
     return [field_of(at, words, index * size, at.type) for index in range(count)]
 
 
 @expands(Action.WIDEN, "G_EXTRACT")
 @expands(Action.NARROW, "G_EXTRACT")
 def extract(at: Site, whole: str, offset: Imm) -> Replacement:
-    return field_of(at, words_of(at, whole), offset.value, at.type)
+    return field_of(at, _words_for_fields(at, whole, offset.value), offset.value, at.type)
 
 
 @expands(Action.WIDEN, "G_INSERT")
@@ -81,6 +95,6 @@ def insert(at: Site, whole: str, part: str, offset: Imm) -> Replacement:
     for index, word in enumerate(words_of(at, whole)):
         replaced = field >> index * bits & ones(bits)
         if replaced != ones(bits):
-            words[index] = at.emit("G_AND", word, ~replaced) if replaced else word
+            words[index] = at.emit("G_AND", _frozen(at, word), ~replaced) if replaced else word
     _deposit(at, words, part, offset.value)
     return joined(at, [words[index] for index in sorted(words)])

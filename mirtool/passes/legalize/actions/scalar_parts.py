@@ -105,7 +105,7 @@ def rebuild_phi(at: Site, types: Sequence[Type], convert: Callable[[str], Sequen
     converted: dict[int, Sequence[str]] = {}
     for value, block in inst.incoming:
         if block.number not in converted:
-            at.builder = Builder(block, block.first_terminator(), inst)
+            at.builder = Builder(block, block.first_terminator, inst)
             converted[block.number] = convert(value.name)
     at.builder = Builder.before(inst)
     phis = []
