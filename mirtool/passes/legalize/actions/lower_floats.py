@@ -179,7 +179,8 @@ def round_to_even(at: Site, value: str) -> Replacement:
         return None
     size, large = at.emit("G_FABS", value), power_of_two(format, format.fraction_bits)
     rounded = at.emit("G_FADD", at.emit("G_FADD", size, large), format.sign_bit | large)
-    return at.select(compare_floats(at, "oge", size, large), value, at.emit("G_FCOPYSIGN", rounded, value))
+    unchanged = at.emit("G_FADD", value, format.sign_bit)  # but for a NaN, which becomes quiet
+    return at.select(compare_floats(at, "olt", size, large), at.emit("G_FCOPYSIGN", rounded, value), unchanged)
 
 
 @expands(Action.LOWER, "G_FMODF")
@@ -187,8 +188,8 @@ def split_at_point(at: Site, value: str) -> Replacement:
     if (format := format_in(at, value)) is None:
         return None
     whole = at.emit("G_INTRINSIC_TRUNC", value)
-    is_infinite = compare_floats(at, "oeq", at.emit("G_FABS", value), format.infinity)
-    return at.emit("G_FCOPYSIGN", at.select(is_infinite, 0, at.emit("G_FSUB", value, whole)), value), whole
+    zero = at.emit("G_AND", value, format.sign_bit)
+    return at.select(compare_floats(at, "oeq", value, whole), zero, at.emit("G_FSUB", value, whole)), whole
 
 
 def power_of_two(format: Format, exponent: int) -> int:
