@@ -51,6 +51,7 @@ def add_rules(policy: Policy, machine: Machine) -> None:
     policy.on("G_FCMP")(widen_half(1))
     policy.on("G_IS_FPCLASS")(lower)
     policy.on("G_FCONSTANT")(legal(S16, S32, S64))
+    policy.on("G_FCOPYSIGN")(only(lower, (V2S16, V2S16)), when(lambda query: len(set(query.types)) == 1, in_pairs()))
     policy.on(*_ALWAYS_LOWERED)(scalarize(), lower)
     _add_conversions(policy, halves)
 
@@ -101,7 +102,6 @@ def min_or_max(at: Site, left: str, right: str) -> Replacement:
     mode = declared_mode(at.function)
     if mode is None:
         return None
-    opcode = "G_FMINNUM" if at.opcode.startswith("G_FMIN") else "G_FMAXNUM"
-    if not mode.ieee:
-        return KEEP if opcode == at.opcode else at.emit(opcode, left, right, flags=at.flags)
+    if not mode.ieee and at.opcode in ("G_FMINNUM", "G_FMAXNUM"):
+        return KEEP
     return extreme_number(at, left, right)

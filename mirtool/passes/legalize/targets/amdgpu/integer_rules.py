@@ -10,6 +10,7 @@ from mirtool.passes.legalize.policy import (
     S16,
     S32,
     S64,
+    S128,
     Clause,
     Policy,
     Query,
@@ -54,7 +55,7 @@ def _add_arithmetic(policy: Policy, machine: Machine) -> None:
     if machine.generation >= 12:
         policy.on("G_ADD", "G_SUB", "G_MUL")(legal(S64))
     if machine.has("ci-insts"):
-        policy.on("G_MUL")(only(custom(_multiply), S64))
+        policy.on("G_MUL")(only(custom(_multiply), S64), only(fit(64), S128))
         policy.on("G_UMULH")(only(custom(_multiply_high), S64))
     policy.on("G_ADD", "G_SUB", "G_MUL")(*arithmetic(machine))
     policy.on("G_UMULH")(only(fit(32), S64))
@@ -89,6 +90,8 @@ def _add_bit_operations(policy: Policy, machine: Machine) -> None:
     policy.on("G_SEXT_INREG")(scalarize(), _up_to(64, fit(32, 64)), lower)
     policy.on("G_SBFX", "G_UBFX")(legal((S32, S32), (S64, S32)), scalarize(), resize(32, 1), _up_to(64, fit(32, 64)))
     policy.on("G_FSHR")(legal((S32, S32)), only(resize(32, 1), S32))
+    if machine.has("vop3p"):
+        policy.on("G_FSHL", "G_FSHR")(only(lower, V2S16), in_pairs())
     policy.on("G_FSHL", "G_FSHR")(scalarize(), lower)
     if has_halves(machine):
         policy.on("G_BSWAP")(legal(S16, V2S16), in_pairs())
