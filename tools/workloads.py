@@ -29,7 +29,7 @@ def build(name: str, cache: Path) -> Path:
         raise ValueError(f"'{name}' is neither a file nor a workload")
     if not path.exists():
         cpu = parts["cpu"]
-        ir = _long_function(int(parts["size"]), cpu) if parts["size"] else _from_libclc(parts["source"])
+        ir = _long_function(int(parts["size"]), cpu) if parts["size"] else from_libclc(parts["source"])
         mir = _output("llc-22", "-O2", f"-mcpu={cpu}", "-stop-before=si-fold-operands", "-o", "-", given=ir)
         cache.mkdir(parents=True, exist_ok=True)
         # On wave32, llc prints these opcodes with `$vcc_lo` but reads them only with `$vcc`.
@@ -37,7 +37,7 @@ def build(name: str, cache: Path) -> Path:
     return path
 
 
-def _from_libclc(source: str) -> str:
+def from_libclc(source: str) -> str:
     ir = _output("llvm-extract-22", "-S", "--recursive", f"--rfunc={_LIBCLC_FUNCTIONS[source]}", _LIBCLC, "-o", "-")
     return re.sub(r", !mmra !\d+", "", ir)  # llc prints `mmra` in MIR but cannot read it
 

@@ -20,6 +20,8 @@ def require_fitting_types(function: Function) -> None:
 
 
 def _types_fit(values: Values, inst: Instruction) -> bool:
+    if inst.opcode == "G_AMDGPU_CVT_PK_I16_I32":  # llc's tables give it one type, but its combiner two
+        return True
     by_index: dict[int, Type] = {}
     for spec, operand in zip(inst.info.operands, inst.operands, strict=False):
         if spec.type_index is not None:

@@ -3,6 +3,7 @@
 from . import (
     control,
     generic_alu,
+    generic_buffers,
     generic_control,
     generic_lanes,
     indirect,
@@ -20,6 +21,7 @@ __all__ = [
     "SEMANTICS",
     "control",
     "generic_alu",
+    "generic_buffers",
     "generic_control",
     "generic_lanes",
     "indirect",

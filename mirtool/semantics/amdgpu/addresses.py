@@ -58,7 +58,7 @@ def _scalar(state: State, inst: Instruction) -> Location:
     unit = 1 if state.machine.generation >= _FIRST_WITH_BYTE_OFFSETS else 4
     offset = _term(state, inst, "soffset", 32).zext(64) + field(inst, "offset") * unit
     if inst.opcode.startswith("S_BUFFER"):
-        base, size = _descriptor(state, inst, "sbase")
+        base, size = _base_and_size(_term(state, inst, "sbase", 128))
         return Location(GLOBAL_SPACE, base + offset, None, size - offset)
     return Location(GLOBAL_SPACE, _term(state, inst, "sbase", 64) + offset, None)
 
@@ -83,9 +83,7 @@ def _local(state: State, inst: Instruction) -> Location:
     return Location(LOCAL_SPACE, _term(state, inst, "addr", 32) + field(inst, "offset"), state.active())
 
 
-def _descriptor(state: State, inst: Instruction, name: str) -> tuple[Value, Value]:
-    """A buffer's base and size."""
-    descriptor = _term(state, inst, name, 128)
+def _base_and_size(descriptor: Value) -> tuple[Value, Value]:
     return descriptor.trunc(_BASE_BITS).zext(64), descriptor.extract(_SIZE_PLACE, 32).zext(64)
 
 
@@ -99,12 +97,17 @@ def _buffer(state: State, inst: Instruction) -> Location:
         return Location(PRIVATE_SPACE, address, state.active())
     if field(inst, "swz"):
         raise UnsupportedError("its buffer is swizzled")
-    base, size = _descriptor(state, inst, "srsrc")
-    base += wave_offset.zext(64)
+    descriptor = _term(state, inst, "srsrc", 128)
     if "_ADDR64" in inst.opcode:
+        base = _base_and_size(descriptor)[0] + wave_offset.zext(64)
         return Location(GLOBAL_SPACE, base + _term(state, inst, "vaddr", 64) + field(inst, "offset"), state.active())
-    offset = (_term(state, inst, "vaddr", 32) + field(inst, "offset")).zext(64)
-    return Location(GLOBAL_SPACE, base + offset, state.active(), size - offset)
+    return in_raw_buffer(state, descriptor, _term(state, inst, "vaddr", 32) + field(inst, "offset"), wave_offset)
+
+
+def in_raw_buffer(state: State, descriptor: Value, offset: Value, wave_offset: Value) -> Location:
+    base, size = _base_and_size(descriptor)
+    offset = offset.zext(64)
+    return Location(GLOBAL_SPACE, base + wave_offset.zext(64) + offset, state.active(), size - offset)
 
 
 def _is_stack_access(inst: Instruction) -> bool:

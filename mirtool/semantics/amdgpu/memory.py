@@ -70,7 +70,7 @@ def _pieces(place: Location, size: int) -> list[tuple[Location, int]]:
     return [(place.plus(at).only(place.room.sge(at + step)), step) for at in range(0, size, step)]
 
 
-def _load(state: State, place: Location, size: int) -> Value:
+def load_from(state: State, place: Location, size: int) -> Value:
     parts = []
     for piece, piece_size in _pieces(place, size):
         part = state.load(piece.address, piece_size, piece.space, piece.active)
@@ -78,13 +78,13 @@ def _load(state: State, place: Location, size: int) -> Value:
     return join(parts)
 
 
-def _store(state: State, place: Location, value: Value) -> None:
+def store_to(state: State, place: Location, value: Value) -> None:
     pieces = _pieces(place, value.bits // 8)
     for (piece, _), part in zip(pieces, value.split(value.bits // len(pieces)), strict=True):
         state.store(piece.address, part, piece.space, piece.active)
 
 
-def _announce(state: State, inst: Instruction, name: str, place: Location, *values: Value) -> None:
+def announce(state: State, inst: Instruction, name: str, place: Location, *values: Value) -> None:
     if any(access.is_ordered for access in inst.memory):
         state.effect(f"{name} in space {place.space}", [place.address, *values], place.active)
 
@@ -96,9 +96,9 @@ def _data(inst: Instruction) -> Operand:
 
 def load(type: str, half: str | None, state: State, inst: Instruction) -> None:
     place, size = locate(state, inst), _size(type)
-    _announce(state, inst, f"load of {size} bytes", place)
+    announce(state, inst, f"load of {size} bytes", place)
     bits = 16 if half or inst.opcode.endswith("_t16") else max(32, 8 * size)
-    value = _load(state, place, size).extend(bits, _is_signed(type))
+    value = load_from(state, place, size).extend(bits, _is_signed(type))
     if half and not inst.opcode.endswith("_t16"):
         kept = state.read(inst.operands[len(inst.info.operands) - 1], 32)
         value = kept.insert(16 * half.endswith("HI"), value)
@@ -108,8 +108,8 @@ def load(type: str, half: str | None, state: State, inst: Instruction) -> None:
 def store(type: str, half: str | None, state: State, inst: Instruction) -> None:
     place, bits = locate(state, inst), 8 * _size(type)
     value = state.read(_data(inst), 32).extract(16, bits) if half else state.read(_data(inst), bits)
-    _announce(state, inst, "store", place, value)
-    _store(state, place, value)
+    announce(state, inst, "store", place, value)
+    store_to(state, place, value)
 
 
 def transfer_pair(size: int, stride: int, state: State, inst: Instruction) -> None:
@@ -117,12 +117,12 @@ def transfer_pair(size: int, stride: int, state: State, inst: Instruction) -> No
     places = [base.plus(field(inst, name) * stride) for name in ("offset0", "offset1")]
     if inst.info.def_count:
         for place in places:
-            _announce(state, inst, f"load of {size} bytes", place)
-        state.write(inst.operands[0], join([_load(state, place, size) for place in places]))
+            announce(state, inst, f"load of {size} bytes", place)
+        state.write(inst.operands[0], join([load_from(state, place, size) for place in places]))
     else:
         for place, value in zip(places, _sources(state, inst, 8 * size), strict=True):
-            _announce(state, inst, "store", place, value)
-            _store(state, place, value)
+            announce(state, inst, "store", place, value)
+            store_to(state, place, value)
 
 
 def _sources(state: State, inst: Instruction, bits: int) -> list[Value]:
@@ -138,8 +138,8 @@ def atomic(name: str, bits: int, state: State, inst: Instruction) -> None:
     result = state.constant(0, bits)
     for lane in range(state.wave_size):
         its_turn = state.lane_id().eq(lane)
-        old = _load(state, place.only(its_turn), bits // 8)
-        _store(state, place.only(its_turn), _UPDATES[name](old, *data))
+        old = load_from(state, place.only(its_turn), bits // 8)
+        store_to(state, place.only(its_turn), _UPDATES[name](old, *data))
         result = its_turn.select(old, result)
     if inst.info.def_count:
         state.write(inst.operands[0], result)
@@ -151,9 +151,9 @@ def spill(file: str, bits: int, saves: bool, state: State, inst: Instruction) ->
     address = state.read(inst.operands[1], 32) + field(inst, "offset")
     place = Location(PRIVATE_SPACE, address, None if all_lanes else state.active())
     if saves:
-        _store(state, place, state.read(inst.operands[0], bits))
+        store_to(state, place, state.read(inst.operands[0], bits))
     else:
-        value = _load(state, place, bits // 8)
+        value = load_from(state, place, bits // 8)
         state.write(
             inst.operands[0], state.read_lane(value, state.constant(0, 32)) if file == "S" else value, all_lanes
         )
