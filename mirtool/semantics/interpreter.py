@@ -220,7 +220,8 @@ class Interpreter(State):
 
     def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
         read = [
-            (0, 0) if place is None else self.memory.read(place, size) for place in self._places(address, space, active)
+            (0, 0) if place is None else self.memory.read(place, size, address.bits)
+            for place in self._places(address, space, active)
         ]
         return Concrete(8 * size, [value for value, _ in read], [poison for _, poison in read])
 
@@ -228,7 +229,7 @@ class Interpreter(State):
         stored = cast(Concrete, value)
         for lane, place in enumerate(self._places(address, space, active, len(stored.numbers()))):
             if place is not None:
-                self.memory.write(place, stored.bits // 8, stored.lane(lane), stored.poison_bits(lane))
+                self.memory.write(place, stored.bits // 8, stored.lane(lane), stored.poison_bits(lane), address.bits)
 
     def _places(self, address: Value, space: int, active: Value | None, count: int = 1) -> list[Place | None]:
         """One for each lane, or a single one if the lanes do not differ. None where the lane takes no part."""

@@ -37,20 +37,22 @@ class Memory:
     def byte(self, place: Place) -> int | None:
         return self.written[place] if place in self.written else self.initial_byte(place)
 
-    def read(self, place: Place, size: int) -> tuple[int, int]:
-        """The little-endian value, and its poison bits."""
+    def read(self, place: Place, size: int, address_bits: int = 64) -> tuple[int, int]:
+        """The little-endian value, and its poison bits. Addresses wrap, as they do when the bytes are read apart."""
         space, lane, address = place
+        last = ones(address_bits)
         value = poison = 0
         for offset in range(size):
-            byte = self.byte((space, lane, address + offset))
+            byte = self.byte((space, lane, address + offset & last))
             if byte is None:
                 poison |= 0xFF << 8 * offset
             else:
                 value |= byte << 8 * offset
         return value, poison
 
-    def write(self, place: Place, size: int, value: int, poison: int = 0) -> None:
+    def write(self, place: Place, size: int, value: int, poison: int = 0, address_bits: int = 64) -> None:
         space, lane, address = place
+        last = ones(address_bits)
         for offset in range(size):
             is_poison = poison >> 8 * offset & 0xFF
-            self.written[space, lane, address + offset] = None if is_poison else value >> 8 * offset & 0xFF
+            self.written[space, lane, address + offset & last] = None if is_poison else value >> 8 * offset & 0xFF

@@ -1,9 +1,11 @@
 """Loads and stores keep their bytes through each step."""
 
 import pytest
-from combine_support import program
+from combine_support import TARGET, program
 from legalize_support import assert_legalizes, legalized
+from support import parse_function
 
+from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
 from mirtool.ir import Scalar, Vector
 from mirtool.passes.legalize.policy import S32, Action, Step, fit, lower, split, when
@@ -75,3 +77,10 @@ def test_a_load_grows_only_within_its_alignment(access, grows, align):
 def test_an_atomic_access_is_never_divided(code):
     with pytest.raises(MirError, match="cannot legalize"):
         legalized(program(code.replace("(load", "(load acquire").replace("(store", "(store release")), WORDS)
+
+
+def test_parts_of_an_access_agree_at_the_end_of_the_address_space():
+    code = f"%p:_(p0) = G_INTTOPTR #-4:s64; {store('s64')}; {load('s64')}"
+    before = program(code)
+    old, new = (parse_function(text, **TARGET) for text in (before, legalized(before, WORDS)))
+    assert compare(old, new, proof_seconds=0).kind == "tested"
