@@ -115,10 +115,16 @@ class Driver:
             return False
         at.move_to(inst, _COMBINING)
         found = COMBINES[inst.opcode](at, *sources(inst))
-        if found is not None:
-            self._log.count("artifact")
-            self._finish(inst, found)
-        return found is not None
+        if found is None:
+            return False
+        if (maker := at.maker.get(inst)) is not None:
+            if at.query(maker) in map(at.query, at.emitted):  # back where its legalization began
+                at.take_back()
+                return False
+            at.maker.update(dict.fromkeys(at.emitted, maker))
+        self._log.count("artifact")
+        self._finish(inst, found)
+        return True
 
     def _take_step(self, inst: Instruction) -> None:
         at = self._at

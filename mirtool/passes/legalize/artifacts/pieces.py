@@ -104,6 +104,18 @@ def _of_scalar_cast(at: Site, cast: Instruction) -> Sequence[str | int] | None:
 def join(at: Site, *parts: str) -> str | None:
     if all(map(at.is_undefined, parts)) and at.is_legal("G_IMPLICIT_DEF", at.type):
         return at.emit("G_IMPLICIT_DEF", type=at.type)
+    found = _join_of_unmerge(at, parts)
+    if found is None and at.opcode == "G_CONCAT_VECTORS" and not is_scalable(at, parts[0]):
+        return None if at.is_supported(at.opcode, at.type, at.type_of(parts[0])) else _by_elements(at, parts)
+    return found
+
+
+def _by_elements(at: Site, parts: Sequence[str]) -> str:
+    """Lets the vectors of an odd length that were only made to be concatenated vanish."""
+    return at.merge([element for part in parts for element in at.unmerge(part, element_of(at.type))], at.type)
+
+
+def _join_of_unmerge(at: Site, parts: Sequence[str]) -> str | None:
     first = at.definition(parts[0], "G_UNMERGE_VALUES")
     if first is None:
         return None
