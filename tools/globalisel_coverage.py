@@ -54,7 +54,7 @@ def run_passes(cpu: str, mir: str, passes: str, failures: dict[str, str]) -> str
         if outcome.error:
             failures[task.document.name] = f"mirtool: {outcome.error.message}"
         else:
-            done.append(outcome.text)
+            done.append(f"---\n{outcome.text}...\n")
     return "".join(done)
 
 
