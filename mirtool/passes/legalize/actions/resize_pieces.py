@@ -50,7 +50,7 @@ def _groups(parts: Sequence[str], size: int) -> list[Sequence[str]]:
 def merge(at: Site, *parts: str) -> Replacement:
     bits, size = wanted_width(at), at.width_of(parts[0])
     narrows = at.step.action is Action.NARROW
-    if not at.step.type_index and bits % size == 0:
+    if not at.step.type_index and bits % size == 0 and bits < at.width:
         if narrows and bits == size:
             return None
         if missing := -len(parts) % (bits // size):
