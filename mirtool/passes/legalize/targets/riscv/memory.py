@@ -25,7 +25,7 @@ from mirtool.passes.legalize.policy import (
 )
 from mirtool.passes.legalize.site import KEEP, Site
 
-from .clauses import P0, for_scalars, up_to
+from .clauses import P0, for_scalars
 
 _UPDATES = ("XCHG", "ADD", "AND", "OR", "XOR", "MIN", "MAX", "UMIN", "UMAX")
 
@@ -46,10 +46,10 @@ def add_rules(policy: Policy, machine: Machine) -> None:
 
     on("G_ATOMIC_CMPXCHG_WITH_SUCCESS")(lower)
     if machine.has("zaamo"):
-        on(*(f"G_ATOMICRMW_{name}" for name in _UPDATES))(when(_is_word_or_double, legal(S64)), up_to(64, fit(64)))
+        on(*(f"G_ATOMICRMW_{name}" for name in _UPDATES))(when(_is_word_or_double, custom(_in_whole_registers)))
         on("G_ATOMICRMW_SUB")(custom(_add_negated))
     if machine.has("zalrsc"):
-        on("G_ATOMIC_CMPXCHG")(when(_is_word_or_double, custom(_compare_whole_register)))
+        on("G_ATOMIC_CMPXCHG", "G_ATOMICRMW_NAND")(when(_is_word_or_double, custom(_in_whole_registers)))
 
 
 def _is_plain_memory(query: Query) -> bool:
@@ -76,14 +76,14 @@ def _add_negated(at: Site, pointer: str, amount: str) -> str:
     return at.emit("G_ATOMICRMW_ADD", pointer, at.emit("G_SUB", 0, amount), type=at.type, memory=at.inst.memory)
 
 
-def _compare_whole_register(at: Site, pointer: str, expected: str, new: str) -> Replacement:
-    """`lr.w` sign-extends what it loads, and the loop compares all 64 bits with the expected value."""
+def _in_whole_registers(at: Site, pointer: str, *values: str) -> Replacement:
+    """`lr.w` sign-extends what it loads, and a loop compares all 64 bits with the expected value."""
     if at.type == S64:
         return KEEP
     if at.type == P0:
-        words = [at.emit("G_PTRTOINT", value, type=S64) for value in (expected, new)]
+        words = [at.emit("G_PTRTOINT", value, type=S64) for value in values]
     else:
-        words = [at.resize(expected, 64, "G_SEXT"), at.resize(new, 64)]
+        words = [*(at.resize(expected, 64, "G_SEXT") for expected in values[:-1]), at.resize(values[-1], 64)]
     old = at.emit(at.opcode, pointer, *words, type=S64, memory=at.inst.memory)
     return at.emit("G_INTTOPTR", old, type=P0) if at.type == P0 else at.resize(old, at.width)
 

@@ -27,6 +27,6 @@ def _in_words(whole: int) -> Clause:
     def clause(query: Query) -> Step | None:
         if not isinstance(query.types[whole], Scalar) or query.bits(1 - whole) == 64:
             return None
-        return Step(Action.WIDEN if query.bits(whole) <= 64 else Action.NARROW, 0, S64)
+        return Step(Action.LOWER) if query.bits(whole) == 64 else Step(Action.WIDEN, 1, S64)
 
     return clause
