@@ -156,6 +156,8 @@ def _round(at: Typed) -> Faults:
 def _pointer_arithmetic(at: Typed) -> Faults:
     if not at.has_pointers(0) or at.has_pointers(2):
         yield "takes a pointer and an integer"
+    elif at.inst.opcode == "G_PTRMASK":
+        yield from _same_lanes(at, 0, 2)
 
 
 @rule("SHL", "LSHR", "ASHR", "ROTL", "ROTR")
