@@ -45,6 +45,12 @@ class Uniformity:
         self._survey()
         self._solve()
 
+    def is_in_divergent_loop(self, block: Block) -> bool:
+        loop = self._loops.innermost(block)
+        while loop is not None and loop not in self._parted:
+            loop = loop.parent
+        return loop is not None or (self._is_irreducible and bool(self._joins))
+
     def _survey(self) -> None:
         position, registers = self._order.position, self._function.registers
         for block in self._order.blocks:
@@ -129,7 +135,7 @@ class Uniformity:
 
     def _read_late(self, name: str, user: Instruction) -> None:
         maker = self._function.registers.definition(name)
-        if name not in self.masks and not (maker and _is_invariant(maker)):
+        if name not in self.masks and not (maker and is_invariant(maker)):
             self.late_uses[name][user] = None
             self._infect(user)
 
@@ -196,7 +202,7 @@ class Uniformity:
                             self._read_late(written.name, user)
 
 
-def _is_invariant(inst: Instruction) -> bool:
+def is_invariant(inst: Instruction) -> bool:
     """Whether it gives the same value each time, as a constant or an address does."""
     return not (inst.uses or inst.info.has_side_effects or inst.info.may_load or inst.info.is_convergent)
 

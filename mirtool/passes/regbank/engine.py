@@ -1,4 +1,4 @@
-"""The part of bank selection that knows no target: it applies plans, and repairs operands that are in the wrong bank."""
+"""The part of bank selection that knows no target: it applies plans, and repairs operands in the wrong bank."""
 
 from __future__ import annotations
 
@@ -42,6 +42,8 @@ def end_of(block: Block) -> Builder:
 
 class Selector:
     """A target gives `plan` and `class_bank`. It may settle banks ahead in `prepare`, as it must for PHIs."""
+
+    untyped_opcodes: tuple[str, ...] = ("COPY",)  # these may name physical registers
 
     def __init__(self, function: Function, log: Log) -> None:
         self.function = function
@@ -105,7 +107,7 @@ class Selector:
     def _check(self, inst: Instruction) -> None:
         if inst.info.is_opaque or inst.in_bundle:
             raise self.refusal(inst, "it is in a bundle, or the target's tables do not describe it")
-        if inst.opcode != "COPY":
+        if inst.opcode not in self.untyped_opcodes:
             for name in (*results(inst), *read_registers(inst)):
                 if name not in self.registers.types and name != "$noreg":
                     raise self.refusal(inst, f"{name} has no type")

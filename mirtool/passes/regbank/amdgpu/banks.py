@@ -13,7 +13,7 @@ from mirtool.targets.amdgpu.legality import register_files
 from . import loads, scalar, vector
 from .lanes import keep_last_rounds, widen_boolean_phis
 from .waterfall import build_waterfall
-from .words import PACKED, S1, S16, SGPR, VCC, VGPR, read_first_lane
+from .words import AGPR, PACKED, S1, S16, SGPR, VCC, VGPR, read_first_lane
 
 _LOGIC = ("G_AND", "G_OR", "G_XOR")
 _EXTENSIONS = ("G_ZEXT", "G_SEXT", "G_ANYEXT")
@@ -44,10 +44,12 @@ _MOST_COMPARED_ELEMENTS = 8  # a longer vector is cheaper to index through M0
 
 
 class Banks(Selector):
+    untyped_opcodes = ("COPY", "G_AMDGPU_WAVE_ADDRESS", "G_SI_CALL")
+
     def class_bank(self, name: str) -> str | None:
         files = register_files(self.function, name)
-        if "vgpr" in files or "agpr" in files:
-            return VGPR if "vgpr" in files else "agpr"
+        if VGPR in files or AGPR in files:
+            return VGPR if VGPR in files else AGPR
         return VCC if self.registers.types.get(name) == S1 else SGPR
 
     def run(self) -> None:
@@ -81,7 +83,13 @@ class Banks(Selector):
         return VCC if self.registers.types.get(name) == S1 else VGPR
 
     def _vector_result(self, inst: Instruction, name: str) -> str:
+        if self._accumulates_in_agprs(inst):
+            return AGPR
         return VGPR if inst.opcode == "G_TRUNC" else self._vector_bank(name)
+
+    def _accumulates_in_agprs(self, inst: Instruction) -> bool:
+        """The first matrix units could use no other registers."""
+        return (name_of(inst) or "").startswith("llvm.amdgcn.mfma.") and not self.function.machine.has("gfx90a-insts")
 
     def _bits(self, name: str) -> int:
         return self.function.bits(self.registers.types[name])
@@ -129,6 +137,8 @@ class Banks(Selector):
         for index in self._scalar_sources(inst):
             if -len(read) <= index < len(read):
                 sources[index] = SGPR
+        if self._accumulates_in_agprs(inst):
+            sources[-1] = AGPR
         if opcode in _HINTS:
             return Mapping([self.bank_of(read[0])], [None])
         return Mapping([self._vector_result(inst, name) if is_vector else SGPR for name in written], sources)
@@ -142,7 +152,7 @@ class Banks(Selector):
         wanted, held = self.bank_of(target), self.bank_of(source)
         if wanted is None:
             return Mapping([self._vector_bank(target) if self._is_vector(inst) else SGPR], [None])
-        if wanted == SGPR and held in (VGPR, "agpr") and source in self.registers.types:
+        if wanted == SGPR and held in (VGPR, AGPR) and source in self.registers.types:
             return Mapping([None], [SGPR])
         return Mapping([None], [None])
 

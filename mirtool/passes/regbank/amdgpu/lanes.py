@@ -6,9 +6,10 @@ already are left as they are.
 
 from __future__ import annotations
 
-from mirtool.analysis.uniformity import Uniformity
+from mirtool.analysis.uniformity import Uniformity, is_invariant
 from mirtool.ir import Builder, Instruction, Predicate, Reg
 from mirtool.passes.regbank.engine import Selector, after_phis, end_of
+from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
 
 from .words import S1, S32, VGPR
 
@@ -43,7 +44,7 @@ def _test_word(banks: Selector, place: Builder, word: str, boolean: str) -> None
 def keep_last_rounds(banks: Selector, uniformity: Uniformity) -> None:
     """Give the readers beyond a divergent loop a vector copy, which a lane no longer writes once it has left."""
     registers = banks.registers
-    for name, late in uniformity.late_uses.items():
+    for name, late in _shield_sources(banks, uniformity).items():
         maker, type = registers.definition(name), registers.types.get(name)
         if maker is None or type is None:
             continue
@@ -59,6 +60,40 @@ def keep_last_rounds(banks: Selector, uniformity: Uniformity) -> None:
                 if isinstance(use, Reg) and use.name == name:
                     user.set_operand(position, Reg(_boolean_for(banks, user, position, kept) if type == S1 else kept))
         banks.log.count("loop-exit-copy")
+
+
+def _shield_sources(banks: Selector, uniformity: Uniformity) -> dict[str, dict[Instruction, None]]:
+    """Keep scalars that change in a loop out of all that is computed there for later. Returns the reads to guard.
+
+    llc matches patterns and folds copies across a loop's exit, and would read such a scalar after its last round.
+    """
+    registers = banks.registers
+    guarded = {name: dict(users) for name, users in uniformity.late_uses.items()}
+    waiting, seen = list(guarded), set(guarded)
+    while waiting:
+        name = waiting.pop()
+        maker = registers.definition(name)
+        if maker is None or not banks.is_generic(maker) or _is_always_scalar(maker):
+            continue
+        if maker.is_phi:
+            if banks.bank_of(name) is None and registers.types[name] != S1:
+                registers.set_class(name, VGPR)
+            continue
+        for use in maker.uses:
+            source = registers.definition(use.name)
+            if source is None or use.name in uniformity.masks or not uniformity.is_in_divergent_loop(source.block):
+                continue
+            if _is_always_scalar(source) and not is_invariant(source):
+                guarded.setdefault(use.name, {})[maker] = None
+            elif use.name not in seen:
+                seen.add(use.name)
+                waiting.append(use.name)
+    return guarded
+
+
+def _is_always_scalar(inst: Instruction) -> bool:
+    signature = signature_of(name_of(inst) or "")
+    return signature is not None and signature.result is Result.SCALAR
 
 
 def _boolean_for(banks: Selector, user: Instruction, position: int, word: str) -> str:

@@ -16,7 +16,9 @@ def word_by_word(at: Emitter, inst: Instruction) -> str:
     """Logic, or a selection."""
     *condition, left, right = sources(inst)
     pairs = zip(to_words(at, left), to_words(at, right), strict=True)
-    return from_words(at, [at.emit(inst.opcode, *condition, *pair, type=S32) for pair in pairs], at.type_of(left))
+    flags = [flag for flag in inst.flags if flag == "disjoint"]
+    words = [at.emit(inst.opcode, *condition, *pair, type=S32, flags=flags) for pair in pairs]
+    return from_words(at, words, at.type_of(left))
 
 
 def extend_mask(at: Emitter, inst: Instruction) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Builder, Instruction, Intrinsic, Reg, Scalar
+from mirtool.ir import Block, Builder, Instruction, Intrinsic, Reg, Scalar
 from mirtool.passes.regbank.engine import Selector
 
 from .words import VCC, VGPR, read_first_lane
@@ -14,14 +14,13 @@ def build_waterfall(banks: Selector, inst: Instruction, operands: list[tuple[str
     exec, mask_class = ("$exec", "sreg_64_xexec") if lanes == 64 else ("$exec_lo", "sreg_32_xm0_xexec")
     first, last = _extent(banks, inst)
     head = inst.block
-    rest = head.split_before(last.next)
+    head.split_before(last.next)
     body = head.split_before(first)
     loop = head.split_before(None)
     restore = body.split_before(None)
     body.set_successors([restore, loop])
-    assert restore.successors == [rest]
     for value, _ in operands:
-        _hoist(banks, value, inst, head_end=Builder(head, None, inst))
+        _hoist(banks, value, inst, head)
 
     entered, matching, remaining = (
         registers.new(mask_class),
@@ -63,7 +62,7 @@ def _extent(banks: Selector, inst: Instruction) -> tuple[Instruction, Instructio
     return first, last
 
 
-def _hoist(banks: Selector, value: str, inst: Instruction, head_end: Builder) -> None:
+def _hoist(banks: Selector, value: str, inst: Instruction, head: Block) -> None:
     """Compute `value` before the loop, if the code that passes a call's arguments does so."""
     needed, moved = {value}, []
     for earlier in reversed(inst.block):
@@ -74,4 +73,4 @@ def _hoist(banks: Selector, value: str, inst: Instruction, head_end: Builder) ->
             moved.append(earlier)
     for earlier in reversed(moved):
         earlier.erase()
-        head_end.block.insert(earlier)
+        head.insert(earlier)

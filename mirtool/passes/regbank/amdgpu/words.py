@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mirtool.ir import Intrinsic, Pointer, Scalar, Type, Vector
 from mirtool.passes.generic.emitter import Emitter
 
-SGPR, VGPR, VCC = "sgpr", "vgpr", "vcc"
+SGPR, VGPR, AGPR, VCC = "sgpr", "vgpr", "agpr", "vcc"
 S1, S16, S32, S64 = Scalar(1), Scalar(16), Scalar(32), Scalar(64)
 PACKED = Vector(2, S16)
 
