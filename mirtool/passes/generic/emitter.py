@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from mirtool.ir import (
     NO_BANK,
+    Block,
     Builder,
     Function,
     Instruction,
@@ -34,6 +35,7 @@ class Emitter(Values):
         super().__init__(function)
         self.emitted: list[Instruction] = []
         self.bank = NO_BANK  # of new registers
+        self._late_phi: dict[Block, Instruction] = {}  # saves walking past all PHIs for each of them
 
     def start(self, builder: Builder) -> None:
         self.builder = builder
@@ -151,7 +153,7 @@ class Emitter(Values):
         A register that was just built takes the old name, so that the readers' lines stay as they are.
         """
         registers, fresh = self.registers, set(self.emitted)
-        self.builder = Builder(inst.block, _after_phis(inst), inst)
+        self.builder = Builder(inst.block, self.after_phis(inst), inst)
         inst.erase()
         renamed: dict[str, str] = {}
         for old, value in zip(results(inst), values, strict=True):
@@ -165,6 +167,17 @@ class Emitter(Values):
             else:
                 self.emit_into("COPY", [old], new)
 
+    def after_phis(self, inst: Instruction) -> Instruction | None:
+        """The first instruction after `inst` that is no PHI."""
+        if not inst.is_phi:
+            return inst.next
+        known = self._late_phi.get(inst.block, inst)
+        last = known if known.placed and known.is_phi else inst
+        while last.next is not None and last.next.is_phi:
+            last = last.next
+        self._late_phi[inst.block] = last
+        return last.next
+
     def _rename(self, name: str, to: str) -> None:
         for inst in self.registers.mentions(name):
             inst.rewrite(
@@ -173,10 +186,3 @@ class Emitter(Values):
                     for operand in inst.operands
                 ]
             )
-
-
-def _after_phis(inst: Instruction) -> Instruction | None:
-    following = inst.next
-    while following is not None and following.is_phi:
-        following = following.next
-    return following

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from mirtool.analysis.order import BlockOrder
 from mirtool.errors import MirError
-from mirtool.ir import Function, Instruction, Reg, Vector
+from mirtool.ir import NO_BANK, Function, Instruction, Reg, Vector
 from mirtool.passes.base import Log
 from mirtool.passes.dead_code import erase_if_dead
 from mirtool.passes.generic.replacement import NewResults
@@ -61,6 +61,7 @@ class Driver:
         erase_dead(self._function)
         reachable = self._function.analysis(BlockOrder).blocks
         pending = [inst for block in dict.fromkeys([*reachable, *self._function.blocks]) for inst in block]
+        self._shorten_copies(pending)
         self._budget = _STEPS_PER_INSTRUCTION * len(pending)
         while pending:
             self._schedule(pending)
@@ -70,6 +71,15 @@ class Driver:
         tidy(self._function, self._generation)
         if stuck := [inst for inst in self._stuck if inst.placed]:
             raise self._failure(min(stuck, key=lambda inst: (inst.opcode in COMBINES, inst.line)))
+
+    def _shorten_copies(self, instructions: list[Instruction]) -> None:
+        """An artifact must see its partner behind any number of copies."""
+        at = self._at
+        for inst in instructions:
+            if inst.opcode == "COPY" and at.is_plain(inst) and self._registers.classes[inst.reg(1).name] == NO_BANK:
+                origin = at.origin(inst.reg(1).name)
+                if origin != inst.reg(1).name:
+                    inst.set_operand(1, Reg(origin))
 
     def _schedule(self, instructions: list[Instruction]) -> None:
         """They come before all else of their turn, and in the given order."""

@@ -23,7 +23,8 @@ _SHAREABLE = frozenset(
 def erase_dead(function: Function) -> None:
     for block in reversed(function.blocks):
         for inst in reversed(block):
-            if inst.info.is_generic:
+            # An unread copy would keep a value of an illegal type alive.
+            if inst.info.is_generic or (inst.opcode == "COPY" and Values(function).is_plain(inst)):
                 erase_if_dead(inst)
 
 

@@ -79,6 +79,17 @@ def test_illegal_artifacts_go_without_a_step_of_their_own():
     assert opcodes(assert_legalizes(code, rules, "s32")) == "CONSTANT XOR"
 
 
+def test_pairs_are_seen_through_any_number_of_copies():
+    copies = "".join(f"%t{number + 1}:_(s7) = COPY %t{number};" for number in range(50))
+    after = assert_legalizes(f"%t0:_(s7) = G_TRUNC %x; {copies} %r = G_ANYEXT %t50", {})
+    assert "s7" not in after
+
+
+def test_a_step_is_not_undone():
+    rules = {"G_TRUNC": fit(32, index=1)}
+    assert opcodes(assert_legalizes("%r:_(s3) = G_TRUNC %x", rules)) == "ANYEXT TRUNC"
+
+
 def test_a_block_shares_its_new_constants():
     code = "%a = G_UDIV %x, %y; %r = G_UDIV %a, %y"
     after = assert_legalizes(code, {"G_UDIV": fit(16), "G_CONSTANT": only(lower, S32)})
