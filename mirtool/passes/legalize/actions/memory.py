@@ -286,5 +286,5 @@ def lower_store(at: Site, access: _Access, value: str) -> Replacement:
     if access.is_atomic or access.bits == 8:
         return None
     value, half = at.resize(value, _power_of_two(type.bits)), access.low_half
-    access.store(value, Scalar(half))
+    access.store(at.resize(value, half), Scalar(half))  # a float register has no truncating store
     return access.store(at.emit("G_LSHR", value, half), Scalar(access.bits - half), half)

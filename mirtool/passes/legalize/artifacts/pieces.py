@@ -145,7 +145,9 @@ def _join_of_wholes(at: Site, parts: list[str], type: Type, count: int) -> str |
         wholes.append(cut.reg(-1).name)
     if len(wholes) == 1:
         fits = can_reinterpret(type, at.type) and at.is_legal("G_BITCAST", at.type, type)
-        return reinterpret(at, wholes[0], at.type) if fits and not at.is_legal_definition(at.results[0]) else None
+        # llc's combiner would make a merge of a vector's elements into a COPY between the two types.
+        pays = at.opcode == "G_MERGE_VALUES" or not at.is_legal_definition(at.results[0])
+        return reinterpret(at, wholes[0], at.type) if fits and pays else None
     opcode = "G_CONCAT_VECTORS" if isinstance(type, Vector) else at.opcode
     return at.merge(wholes, at.type) if _is_made_of(at.type, type) and at.is_legal(opcode, at.type, type) else None
 
