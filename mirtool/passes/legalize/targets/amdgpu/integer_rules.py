@@ -36,7 +36,7 @@ _ALWAYS_LOWERED = (
 def add_rules(policy: Policy, machine: Machine) -> None:
     _add_arithmetic(policy, machine)
     _add_bit_operations(policy, machine)
-    _add_bit_counts(policy)
+    _add_bit_counts(policy, machine)
     compared = (*[16] * has_halves(machine), 32, 64)
     policy.on("G_ICMP")(
         legal(*((S1, Scalar(bits)) for bits in compared), (S32, S32), (S32, S64)),
@@ -99,10 +99,12 @@ def _add_bit_operations(policy: Policy, machine: Machine) -> None:
     policy.on("G_BITREVERSE")(legal(S32, S64), scalarize(), fit(32, 64))
 
 
-def _add_bit_counts(policy: Policy) -> None:
+def _add_bit_counts(policy: Policy, machine: Machine) -> None:
     forms = (S32, S32), (S32, S64)
     counts = ("G_CTPOP", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF")
     policy.on(*counts)(legal(*forms))
+    if not machine.has("int-clamp-insts"):  # llc would join the two halves' searches with a saturating addition
+        policy.on("G_CTLZ", "G_CTTZ")(only(fit(32, index=1), (S32, S64)))
     policy.on("G_CTLZ", "G_CTTZ")(only(custom(_count_zeros), *forms))
     policy.on(*counts, "G_CTLZ", "G_CTTZ")(scalarize(), when(_has_other_count, custom(_count_in_a_word)))
     policy.on(*counts, "G_CTLZ", "G_CTTZ")(fit(32, 64, index=1))

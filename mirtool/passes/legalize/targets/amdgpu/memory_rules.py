@@ -119,8 +119,10 @@ def _widest(query: Query) -> int:
     machine, space = query.machine, query.types[1]
     if space == PRIVATE:
         return 128 if machine.has("architected-flat-scratch") or machine.has("enable-flat-scratch") else 32
-    if space in (LOCAL, REGION):
-        return 128 if space == LOCAL and machine.has("ci-insts") and machine.has("enable-ds128") else 64
+    if space == REGION:
+        return 64 if machine.generation >= 9 else 32
+    if space == LOCAL:
+        return 128 if machine.has("ci-insts") and machine.has("enable-ds128") else 64
     if space == FLAT:  # it may point into private memory
         return 128 if machine.generation >= 9 or query.accesses[0].is_atomic else 32
     return 128 if query.opcode == "G_STORE" else 512  # a scalar load; bank selection cuts up any other

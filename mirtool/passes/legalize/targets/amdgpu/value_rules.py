@@ -71,10 +71,9 @@ def _add_casts(policy: Policy) -> None:
     )
     policy.on("G_TRUNC")(legal((V2S16, V2S32)), scalarize(), accept)
     policy.on("G_BITCAST")(when(_both_are_registers, accept), lower)
-    same_width = when(lambda query: query.width(0) == query.width(1), accept)
+    same_width = when(lambda query: query.width(0) == query.width(1) == query.bits(1), accept)
     policy.on("G_PTRTOINT", "G_INTTOPTR")(scalarize(), same_width, custom(_cast_at_pointer_width))
     policy.on("G_PTR_ADD", "G_PTRMASK")(scalarize(), when(is_plain_pointer, same_width))
-    policy.on("G_PTR_ADD")(when(is_plain_pointer, custom(_fit_offset)))
 
 
 def _cast_at_pointer_width(at: Site, value: str) -> Replacement:
@@ -83,14 +82,9 @@ def _cast_at_pointer_width(at: Site, value: str) -> Replacement:
     return at.resize(at.emit("G_PTRTOINT", value, type=Scalar(at.width_of(value))), at.width, "G_ZEXT")
 
 
-def _fit_offset(at: Site, pointer: str, offset: str) -> Replacement:
-    return at.emit("G_PTR_ADD", pointer, at.resize(offset, at.width, "G_SEXT"))
-
-
 def _add_pieces(policy: Policy, machine: Machine) -> None:
-    policy.on("G_MERGE_VALUES", "G_UNMERGE_VALUES", "G_CONCAT_VECTORS", "G_BUILD_VECTOR")(
-        when(_both_are_registers, accept)
-    )
+    policy.on("G_MERGE_VALUES", "G_CONCAT_VECTORS", "G_BUILD_VECTOR")(when(_both_are_registers, accept))
+    policy.on("G_UNMERGE_VALUES")(when(_is_cut_into_registers, accept))
     if machine.has("vop3p"):
         policy.on("G_BUILD_VECTOR")(legal((V2S16, S16)))
         policy.on("G_BUILD_VECTOR_TRUNC")(legal((V2S16, S32)))
@@ -99,6 +93,13 @@ def _add_pieces(policy: Policy, machine: Machine) -> None:
     policy.on("G_UNMERGE_VALUES")(when(_has_pieces_within_words, custom(_unmerge_words)), _in_words)
     policy.on("G_MERGE_VALUES")(when(_has_parts_within_words, custom(_merge_words)), _in_words)
     policy.on("G_EXTRACT", "G_INSERT")(lower)
+
+
+def _is_cut_into_registers(query: Query) -> bool:
+    piece, whole = query.types
+    if isinstance(piece, Vector) and not (isinstance(whole, Vector) and whole.element == piece.element):
+        return False
+    return _both_are_registers(query)
 
 
 def _in_words(query: Query) -> Step:
