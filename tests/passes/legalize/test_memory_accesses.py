@@ -3,7 +3,7 @@
 import pytest
 from combine_support import TARGET, program
 from legalize_support import assert_legalizes, legalized
-from support import parse_function
+from support import function_text, parse_function, run_passes
 
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
@@ -84,3 +84,10 @@ def test_parts_of_an_access_agree_at_the_end_of_the_address_space():
     before = program(code)
     old, new = (parse_function(text, **TARGET) for text in (before, legalized(before, WORDS)))
     assert compare(old, new, proof_seconds=0).kind == "tested"
+
+
+def test_riscv_truncates_a_float_before_it_stores_a_byte_of_it():
+    body = ["bb.0:", "%p:_(p0) = COPY $x10", "%x:_(s64) = COPY $f10_d", "G_STORE %x, %p :: (store (s64), align 1)"]
+    after = "".join(run_passes(function_text([*body, "PseudoRET"]), "legalize", triple="riscv64").pieces())
+    assert after.count("(store (s8)") == 8
+    assert "G_STORE %x" not in after

@@ -83,9 +83,10 @@ def as_integer(at: Emitter, value: str) -> str:
 
 
 def pack(at: Emitter, parts: Sequence[str]) -> str:
-    """One integer with the bits of all parts, lowest first, made by shifts."""
+    """One integer with the bits of all parts, lowest first, made by shifts. Poison in one part does not spread."""
     size = at.function.bits(at.type_of(parts[0]))
-    packed, *higher = (at.resize(as_integer(at, part), size * len(parts), "G_ZEXT") for part in parts)
+    frozen = [at.emit("G_FREEZE", as_integer(at, part)) for part in parts]
+    packed, *higher = (at.resize(part, size * len(parts), "G_ZEXT") for part in frozen)
     for number, part in enumerate(higher, 1):
         packed = at.emit("G_OR", packed, at.emit("G_SHL", part, number * size))
     return packed

@@ -9,6 +9,7 @@ from mirtool.machine import Machine
 from mirtool.passes.generic.accesses import part_of
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.legalize.policy import (
+    S8,
     S16,
     S32,
     S64,
@@ -38,6 +39,8 @@ def add_rules(policy: Policy, machine: Machine) -> None:
 
     # A whole s16 or s32 stays as it is, because it may be a float.
     on("G_LOAD", "G_STORE")(when(_fills_its_register, only(when(_is_one_access, accept), S16, S32, P0)))
+    # A byte is stored from an s16. Without that truncation, llc may leave a float's low byte in a float register.
+    on("G_STORE")(when(_is_one_access, legal(S16)), when(_is_one_access, only(fit(16), S8)))
     on("G_LOAD", "G_STORE", "G_SEXTLOAD", "G_ZEXTLOAD")(
         when(_is_one_access, legal(S64)), when(_is_plain_memory, fit(64)), when(_is_plain_memory, lower)
     )
