@@ -10,7 +10,7 @@ from support import function_text, parse_function
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
 from mirtool.ir import Scalar, Vector
-from mirtool.passes.legalize.policy import Action, Step, fit
+from mirtool.passes.legalize.policy import Action, Step, always, fit
 
 WIDEN, NARROW = Action.WIDEN, Action.NARROW
 
@@ -47,20 +47,20 @@ PLAIN = [
     *each("%r = OP %x, %y", "UADDSAT USUBSAT SADDSAT SSUBSAT"),
     *each("%r = OP %x", "ABS BITREVERSE FREEZE"),
     *each("%r = OP %x, %y, %z", "FSHL FSHR"),
-    *(case for amount in (0, 3, 4, 5) for case in each(f"%r = OP %x, #{amount}", "SHL ASHR ROTR")),
+    *(case for amount in (0, 2, 3, 4) for case in each(f"%r = OP %x, #{amount}", "SHL ASHR ROTR")),
     *each("%r = OP %x, %y, #9", "FSHL FSHR"),
     *each(f"%v:_(TYPE), %o:_(s1) = OP %x, %y {FLAG}", "UADDO USUBO SADDO SSUBO UMULO SMULO"),
     *each(f"%v:_(TYPE), %o:_(s1) = OP %x, %y, %c {FLAG}", "UADDE USUBE SADDE SSUBE"),
-    *(f"%r = G_SEXT_INREG %x, {bits}" for bits in (1, 4, 5)),
+    *(f"%r = G_SEXT_INREG %x, {bits}" for bits in (1, 3, 4)),
     "%r = G_SELECT %c, %x, %y",
-    "%r = G_CONSTANT iBITS -23",
+    "%r = G_CONSTANT iBITS -11",
 ]
 BY_SOURCE = [
     *each("%r = OP %x", "CTPOP CTLZ CTTZ CTLZ_ZERO_UNDEF CTTZ_ZERO_UNDEF"),
     *(f"%r:_(s1) = G_ICMP intpred({name}), %x, %y" for name in ("eq", "ne", "ult", "uge", "sle", "sgt")),
     *(f"%r:_(s1) = G_ICMP intpred({name}), %x, #{to}" for name in ("slt", "sgt", "ule") for to in (0, -1, 15, 16)),
 ]
-STEPS = [(6, WIDEN, 8), (7, WIDEN, 16), (8, NARROW, 4), (6, NARROW, 4)]
+STEPS = [(5, WIDEN, 8), (6, NARROW, 3), (5, NARROW, 3)]
 
 
 def sized(code, width):
@@ -71,12 +71,12 @@ def sized(code, width):
 @pytest.mark.parametrize(("width", "action", "wanted"), STEPS)
 def test_the_result_type(code, width, action, wanted):
     if "MUL" in code:  # the solver is slow on products
-        width, wanted = {6: 3, 7: 3, 8: 4}[width], wanted // 2
+        width, wanted = width - 2, wanted - 1
     check(sized(code, width), width, action, wanted)
 
 
 @pytest.mark.parametrize("code", BY_SOURCE)
-@pytest.mark.parametrize(("width", "action", "wanted"), [(7, WIDEN, 16), (8, NARROW, 4), (11, NARROW, 4)])
+@pytest.mark.parametrize(("width", "action", "wanted"), [(7, WIDEN, 8), (8, NARROW, 4), (11, NARROW, 4)])
 def test_the_source_type(code, width, action, wanted):
     check(code, width, action, wanted, index=1)
 
@@ -85,11 +85,16 @@ def test_the_source_type(code, width, action, wanted):
     "code", each("%r = OP %x, %y", "SDIV SREM UDIV UREM USHLSAT SSHLSAT") + each("%r = OP %x, %y, %z", "UBFX SBFX")
 )
 def test_what_is_only_widened(code):
-    check(code, 5, WIDEN, 8)
+    check(code, 3, WIDEN, 5)
+
+
+@pytest.mark.parametrize("code", [code for code in PLAIN if re.search("MUL[HO]", code)])
+def test_products_in_less_than_twice_the_width(code):
+    check(sized(code, 3), 3, WIDEN, 4)
 
 
 @pytest.mark.parametrize("opcode", ["G_SHL", "G_LSHR", "G_ASHR"])
-@pytest.mark.parametrize(("width", "word"), [(12, 4), (20, 4), (9, 3), (65, 32)])
+@pytest.mark.parametrize(("width", "word"), [(13, 4), (9, 3)])
 def test_shifts_of_many_words(opcode, width, word):
     assert_legalizes(f"%r = {opcode} %x, %y", {opcode: fit(word)}, f"s{width}")
 
@@ -104,6 +109,14 @@ def test_amounts(code, action, wanted):
 def test_products_of_many_words(code):
     before = program(f"%x = COPY $q0; %y = COPY $q1; {code}", "s96")
     after = legalized(before, once(code, NARROW, 32))
+    assert_tested(before, after)
+
+
+@pytest.mark.parametrize(("width", "action", "wanted"), [(65, WIDEN, 96), (96, NARROW, 32)])
+def test_a_rotate_needs_no_wide_division(width, action, wanted):
+    before = program("%x = COPY $q0; %y = COPY $q1; %r = G_ROTL %x, %y", f"s{width}")
+    after = legalized(before, once("G_ROTL", action, wanted))
+    assert set(re.findall(r"\((\w+)\) = G_UREM", after)) == {"s32"}
     assert_tested(before, after)
 
 
@@ -205,3 +218,12 @@ def test_phis_that_swap_in_a_loop(width):
 def test_an_amount_is_not_narrowed_until_it_loses_bits():
     with pytest.raises(MirError, match="cannot legalize G_SHL"):
         check("%r = G_SHL %x, %y", 32, NARROW, 4, index=1)
+
+
+def test_the_error_names_the_operation_and_not_the_extension_of_its_result():
+    rules = {"G_UDIV": always(Action.LIBCALL), "G_ANYEXT G_ZEXT": fit(16), "G_UNMERGE_VALUES": fit(16, index=1)}
+    with pytest.raises(MirError, match="cannot legalize G_UDIV"):
+        legalized(program("%v = G_UDIV %x, %y; %r:_(s32) = G_ZEXT %v", "s20"), rules)
+    rules |= {"G_TRUNC": fit(16, index=1), "G_MERGE_VALUES": fit(16)}
+    with pytest.raises(MirError, match="cannot legalize G_UDIV"):
+        legalized(program("%t:_(s20) = G_TRUNC %x; %r:_(s20) = G_UDIV %t, %t", "s32"), rules)

@@ -10,6 +10,8 @@ from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
 
+from .scalar_parts import modulo
+
 _BYTE = 8
 _WIDEST_BYTE_COUNT = 128  # the count of a wider value could overflow a byte
 
@@ -57,7 +59,7 @@ def funnel_shift(at: Site, high: str, low: str, amount: str) -> Replacement:
     if found := _legal_funnel(at, is_left, rotates, amount):
         return _emit_funnel(at, found, high, low, amount)
     if not _is_power_of_two(width):
-        amount = at.emit("G_UREM", amount, width)
+        amount = modulo(at, amount, width)
         return _funnel_by_shifts(at, high, low, amount, at.emit("G_SUB", width - 1, amount))
     opposite = _legal_funnel(at, not is_left, rotates, amount)
     if rotates:

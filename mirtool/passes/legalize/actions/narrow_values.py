@@ -13,6 +13,8 @@ from mirtool.semantics.generic.literals import float_literal
 
 from .scalar_parts import ANY, SIGN, ZERO, joined, rebuild_phi, shifted, wanted_width, words_of
 
+_MADE_OF_PIECES = (ANY, ZERO, SIGN, "G_TRUNC", "G_MERGE_VALUES", "G_UNMERGE_VALUES", "G_BITCAST")
+
 
 def _offsets(at: Site) -> range:
     """Of the result's words."""
@@ -66,7 +68,10 @@ def extension(at: Site, value: str) -> Replacement:
     if width < bits or width % bits == 0:
         return _filled(at, words_of(at, value, at.opcode), at.opcode)
     # Padding the source would be this very extension again, so it is cut into what it and a word have in common.
-    pieces = at.unmerge(value, Scalar(gcd(width, bits)))
+    piece = Scalar(gcd(width, bits))
+    if not at.is_legal("G_UNMERGE_VALUES", piece, at.type_of(value)) and not at.definition(value, *_MADE_OF_PIECES):
+        return None  # legalizing the unmerge would pad the source too
+    pieces = at.unmerge(value, piece)
     whole, per_word = width // bits, bits // at.width_of(pieces[0])
     words = [at.merge(pieces[index * per_word :][:per_word], at.wanted) for index in range(whole)]
     top = at.merge(pieces[whole * per_word :], Scalar(width % bits))
@@ -80,6 +85,8 @@ def truncation(at: Site, value: str) -> Replacement:
     bits, width = wanted_width(at), at.width_of(value)
     if at.width > bits and width == len(_offsets(at)) * bits:  # joining the words would be this truncation again
         bits = gcd(bits, at.width)
+        if not at.is_legal("G_MERGE_VALUES", at.type, Scalar(bits)):
+            return None
     return joined(at, words_of(at, value, bits=bits))
 
 

@@ -15,6 +15,7 @@ from .scalar_parts import (
     ZERO,
     as_result,
     joined,
+    modulo,
     rebuild,
     resized,
     shifted,
@@ -33,16 +34,8 @@ def _with_new_amount(at: Site, *sources: str) -> Replacement:
         if at.width > 1 << wanted_width(at):
             return None
         if at.opcode in _FUNNELS and at.width.bit_count() > 1:
-            amount = _modulo(at, amount, at.width)
+            amount = modulo(at, amount, at.width)
     return rebuild(at, *values, widened(at, amount, ZERO))
-
-
-def _modulo(at: Site, amount: str, width: int) -> str:
-    if width >> at.width_of(amount):
-        return amount
-    if (known := at.constant(amount)) is not None:
-        return at.make_constant(known % width, at.type_of(amount))
-    return at.emit("G_AND", amount, width - 1) if width.bit_count() == 1 else at.emit("G_UREM", amount, width)
 
 
 @expands(Action.WIDEN, *_EXTENSIONS)
@@ -73,7 +66,7 @@ def widen_funnel(at: Site, *sources: str) -> Replacement:
         up = (known if leftwards else -known) % width
         upper, lower = at.emit("G_SHL", widened(at, high), up), at.emit("G_LSHR", widened(at, low, ZERO), width - up)
         return as_result(at, at.emit("G_OR", upper, lower))
-    amount = widened(at, _modulo(at, amount, width), ZERO)
+    amount = widened(at, modulo(at, amount, width), ZERO)
     rest = at.emit("G_SUB", width, amount)  # at most the old width, so in range for the new one
     upper = at.emit("G_SHL", widened(at, high), amount if leftwards else rest)
     lower = at.emit("G_LSHR", widened(at, low, ZERO), rest if leftwards else amount)
@@ -92,7 +85,7 @@ def narrow_funnel(at: Site, *sources: str) -> Replacement:
         return _with_new_amount(at, *sources)
     high, low = sources[0], sources[-2]
     width, leftwards = at.width, at.opcode.endswith("L")
-    amount = _modulo(at, sources[-1], width)
+    amount = modulo(at, sources[-1], width)
     if (known := at.constant(amount)) is not None:
         if known == 0:
             return high if leftwards else low
@@ -141,7 +134,7 @@ def _by_variable(at: Site, words: list[str], fill: str, amount: str) -> list[str
     """Shifts by less than a word, then by whole words with a row of selects for each bit of their number."""
     bits, (along, against) = wanted_width(at), _directions(at)
     amount = resized(at, amount, max(bits, at.width.bit_length()), ZERO)
-    within = _modulo(at, amount, bits)
+    within = modulo(at, amount, bits)
     if bits.bit_count() == 1:
         rest, count, unit = at.emit("G_XOR", within, bits - 1), amount, bits
     else:

@@ -10,6 +10,7 @@ from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import signed
 
 ANY, ZERO, SIGN = "G_ANYEXT", "G_ZEXT", "G_SEXT"
+_WORD = 32
 
 
 def wanted_width(at: Site) -> int:
@@ -99,6 +100,23 @@ def field_of(at: Site, words: Sequence[str], offset: int, type: Type) -> str:
     )
 
 
+def modulo(at: Site, amount: str, width: int) -> str:
+    """A shift amount reduced by a width, perhaps in a narrower type."""
+    if width >> at.width_of(amount):
+        return amount
+    if (known := at.constant(amount)) is not None:
+        return at.make_constant(known % width, at.type_of(amount))
+    if width.bit_count() == 1:
+        return at.emit("G_AND", amount, width - 1)
+    if at.width_of(amount) <= 2 * _WORD or width >> _WORD // 2 or not isinstance(at.type_of(amount), Scalar):
+        return at.emit("G_UREM", amount, width)
+    # Horner's rule over the words, since not every target can divide what is wider than two.
+    rest, *lower = (at.emit("G_UREM", word, width) for word in reversed(words_of(at, amount, ZERO, _WORD)))
+    for word in lower:
+        rest = at.emit("G_UREM", at.emit("G_ADD", at.emit("G_MUL", rest, (1 << _WORD) % width), word), width)
+    return rest
+
+
 def rebuild_phi(at: Site, types: Sequence[Type], convert: Callable[[str], Sequence[str]]) -> list[str]:
     """A PHI of each type, for the values that `convert` builds in each predecessor. Building goes on after the PHIs."""
     inst = at.inst
@@ -112,8 +130,8 @@ def rebuild_phi(at: Site, types: Sequence[Type], convert: Callable[[str], Sequen
     for index, type in enumerate(types):
         pairs = [(converted[block.number][index], block.ref) for _, block in inst.incoming]
         phis.append(at.emit(at.opcode, *(operand for pair in pairs for operand in pair), type=type))
-    following = inst.next
-    while following is not None and (following.is_phi or following.opcode == "EH_LABEL"):
+    following = at.after_phis(inst)
+    while following is not None and following.opcode == "EH_LABEL":
         following = following.next
     at.builder = Builder(inst.block, following, inst)
     return phis

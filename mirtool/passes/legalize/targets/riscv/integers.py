@@ -96,6 +96,7 @@ def add_rules(policy: Policy, machine: Machine) -> None:
     else:
         counts = "G_CTLZ", "G_CTTZ", "G_CTPOP", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF"
         on(*counts)(up_to(64, lower, index=1), fit(64, index=1))
+    on("G_UMULO", "G_SMULO")(up_to(32, fit(64)))
     on(*_ALWAYS_LOWERED.split())(lower)
 
 
