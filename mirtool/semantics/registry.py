@@ -14,7 +14,7 @@ from .state import State, UnsupportedError
 Meaning = Callable[[State, Instruction], None]
 Finder = Callable[[Opcode], Meaning | None]
 
-_TARGET_MODULES = ("amdgpu", "hexagon")
+_TARGET_MODULES = ("amdgpu", "hexagon", "riscv")
 
 
 class Semantics:

@@ -123,7 +123,7 @@ def address_space_cast(state: State, inst: Instruction) -> None:
     write_elements(state, target, read_elements(state, source))
 
 
-def _length(state: State, operand: Operand) -> int:
+def block_length(state: State, operand: Operand) -> int:
     maker = operands.definition(state, operand)
     if maker is None or maker.opcode != "G_CONSTANT":
         raise UnsupportedError("its length is not a constant")
@@ -143,7 +143,7 @@ def _store_block(state: State, inst: Instruction, value: Value) -> None:
 @SEMANTICS.opcode("G_MEMCPY", "G_MEMCPY_INLINE", "G_MEMMOVE")
 def copy_block(state: State, inst: Instruction) -> None:
     (target, target_space), (source, space) = place(state, inst.operands[0]), place(state, inst.operands[1])
-    length = _length(state, inst.operands[2])
+    length = block_length(state, inst.operands[2])
     if not length:
         return
     if inst.opcode != "G_MEMMOVE" and space == target_space:
@@ -158,7 +158,7 @@ def copy_block(state: State, inst: Instruction) -> None:
 @SEMANTICS.opcode("G_MEMSET", "G_BZERO")
 def fill_block(state: State, inst: Instruction) -> None:
     is_zero = inst.opcode == "G_BZERO"
-    length = _length(state, inst.operands[1 if is_zero else 2])
+    length = block_length(state, inst.operands[1 if is_zero else 2])
     filling = state.constant(0, 8) if is_zero else read(state, inst.operands[1]).resize(8)
     while filling.bits < 8 * length:
         filling = filling.concat(filling)
