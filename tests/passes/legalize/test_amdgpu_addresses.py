@@ -112,9 +112,11 @@ def test_inputs_are_read_on_entry(name):
     assert compare(*(parse_function(text, cpu="gfx90a") for text in (before, after))).kind in ("proved", "tested")
 
 
-def test_an_input_needs_a_register():
+@pytest.mark.parametrize("entry", ["offset: 4", "reg: '$nothing'", "reg: '$vgpr0_vgpr1'", "reg: '$vgpr0', mask: 0"])
+def test_an_input_needs_a_register_that_fits(entry):
+    header = KERNEL.replace("reg: '$vgpr0', mask: 1023", entry)
     with pytest.raises(MirError, match="cannot legalize"):
-        legalized(intrinsic("workitem.id.x", "s32", 32, header=""))
+        legalized(intrinsic("workitem.id.x", "s32", 32, header))
 
 
 def test_gfx12_has_the_workgroup_in_a_trap_register():

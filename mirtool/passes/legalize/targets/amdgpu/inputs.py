@@ -40,7 +40,9 @@ def preloaded(at: Site, key: str, type: Type) -> str | None:
     if not isinstance(entry, dict):
         return None
     register, mask = str(entry.get("reg")), str(entry.get("mask", _WORD))
-    if not register.startswith("$") or not mask.isdecimal() or not 0 < int(mask) <= _WORD:
+    if at.machine.registers.size(register) != at.function.bits(type) or not mask.isdecimal():
+        return None
+    if not 0 < int(mask) <= _WORD or (type != S32 and int(mask) != _WORD):
         return None
     return _field(at, _on_entry(at, register, type), int(mask))
 
