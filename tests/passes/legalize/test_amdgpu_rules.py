@@ -66,6 +66,7 @@ CASES = [
     "%r:_(s32) = G_ZEXT %e",
     "%p:_(p3) = G_INTTOPTR %x; %r:_(s64) = G_PTRTOINT %p",
     "%p:_(p1) = G_INTTOPTR %x; %q:_(p1) = G_PTR_ADD %p, %y; %r:_(s64) = G_PTRTOINT %q",
+    "%p:_(p1) = G_INTTOPTR %x; %q:_(p1) = G_PTRMASK %p, %c; %r:_(s64) = G_PTRTOINT %q",
     CLAMP,
     *WORD_FIELDS,
 ]
@@ -163,6 +164,12 @@ def test_lanes_exchange_one_register_at_a_time():
 def test_an_intrinsic_with_no_expansion_is_refused(name):
     with pytest.raises(MirError, match=re.escape(name)):
         legalized(f"%r:_(s32) = G_INTRINSIC intrinsic(@llvm.{name}), %a")
+
+
+def test_a_trap_needs_a_handler_that_finds_its_queue():
+    assert "S_TRAP 2" in legalized("G_TRAP")
+    with pytest.raises(MirError, match="G_TRAP"):
+        legalized("G_TRAP", "gfx803")
 
 
 def branching(ending):

@@ -1,8 +1,8 @@
-"""`llvm.amdgcn.if`, `else` and `loop` become the pseudos that change `exec`, in the place of the branches on them."""
+"""Traps, and `llvm.amdgcn.if`, `else` and `loop`, whose pseudos take the place of the branches on them."""
 
 from __future__ import annotations
 
-from mirtool.ir import Builder, Instruction, Intrinsic
+from mirtool.ir import Builder, Imm, Instruction, Intrinsic
 from mirtool.machine import Machine
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import results, sources
@@ -11,10 +11,21 @@ from mirtool.passes.legalize.site import Site
 from mirtool.semantics.masks import INTRINSIC_OPCODES
 
 _PSEUDOS = {"llvm.amdgcn.if": "SI_IF", "llvm.amdgcn.else": "SI_ELSE", "llvm.amdgcn.loop": "SI_LOOP"}
+_TRAP_NUMBERS = {"G_TRAP": 2, "G_DEBUGTRAP": 3}  # of the HSA runtime's handler
 
 
 def add_rules(policy: Policy, machine: Machine) -> None:
     policy.on(*INTRINSIC_OPCODES)(when(lambda query: query.intrinsic in _PSEUDOS, custom(_replace_branch)))
+    if "amdhsa" in machine.triple and machine.has("trap-handler"):
+        policy.on("G_DEBUGTRAP")(custom(_trap))
+        # Before gfx9 the handler must be given the queue; with the bug, the trap may be ignored.
+        if machine.generation >= 9 and not machine.has("priv-enabled-trap2-nop-bug"):
+            policy.on("G_TRAP")(custom(_trap))
+
+
+def _trap(at: Site) -> Replacement:
+    at.emit_into("S_TRAP", [], Imm(_TRAP_NUMBERS[at.opcode]))
+    return ()
 
 
 def _only_reader(at: Site, register: str) -> Instruction:

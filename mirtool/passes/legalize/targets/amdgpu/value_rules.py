@@ -28,7 +28,7 @@ from mirtool.passes.legalize.policy import (
 )
 from mirtool.passes.legalize.site import KEEP, Site
 
-from .shapes import REGISTER_BITS, V2S16, V2S32, V4S16, in_pairs, is_plain_pointer, is_register
+from .shapes import REGISTER_BITS, V2S16, V2S32, V4S16, in_pairs, is_plain_pointer, is_register, resize
 
 _AS_THEY_ARE = (
     *("G_BR", "G_FENCE", "G_BLOCK_ADDR", "G_FRAME_INDEX", "G_PREFETCH", "G_CONSTANT_FOLD_BARRIER"),
@@ -74,6 +74,7 @@ def _add_casts(policy: Policy) -> None:
     same_width = when(lambda query: query.width(0) == query.width(1) == query.bits(1), accept)
     policy.on("G_PTRTOINT", "G_INTTOPTR")(scalarize(), same_width, custom(_cast_at_pointer_width))
     policy.on("G_PTR_ADD", "G_PTRMASK")(scalarize(), when(is_plain_pointer, same_width))
+    policy.on("G_PTRMASK")(when(is_plain_pointer, lambda query: resize(query.width(), 1)(query)))
 
 
 def _cast_at_pointer_width(at: Site, value: str) -> Replacement:
