@@ -19,6 +19,7 @@ from .value import Value
 
 SEMANTICS = Semantics()
 
+_QUAD = 128  # this format is not modelled, so its routines are unknown functions
 _BITS = {"si": 32, "di": 64, "ti": 128, "hf": 16, "sf": 32, "df": 64, "tf": 128, "f": 32, "": 64, "l": 128}
 _INTEGER_OPCODES = {"mul": "G_MUL", "div": "G_SDIV", "udiv": "G_UDIV", "mod": "G_SREM", "umod": "G_UREM"}
 _CONVERSIONS = {
@@ -88,6 +89,9 @@ def _give(state: State, inst: Instruction, result: Value, is_float: bool) -> Non
 
 def _compare(state: State, inst: Instruction, relation: str, bits: int) -> None:
     left, right = _arguments(state, inst, [bits, bits])
+    if bits == _QUAD:
+        _give(state, inst, state.unknown(f"__{relation}tf2", 32, [left, right]), is_float=False)
+        return
     unordered = float_bits.compare("uno", left, right)
     order = float_bits.compare("ogt", left, right).zext(32) - float_bits.compare("olt", left, right).zext(32)
     result = unordered.select(-1 if relation in ("gt", "ge") else 1, order)
@@ -112,14 +116,19 @@ def _repeated(byte: Value, length: int) -> Value:
     return byte.trunc(8 * length)
 
 
-def _compute(state: State, inst: Instruction, routine: _Routine) -> None:
+def _compute(state: State, inst: Instruction, name: str, routine: _Routine) -> None:
     opcode, widths = routine
     stores = opcode in _STORE_SECOND_RESULT
     context = elementwise.context_of(state, inst, widths[1:] if stores else widths[-1:])
     arguments = _arguments(state, inst, [widths[0], 64] if stores else widths[:-1])
     address = arguments.pop() if stores else None
+    result: Value | tuple[Value, ...]
+    floats = {"G_SITOFP": widths[1:], "G_UITOFP": widths[1:], "G_FPTOSI": widths[:1], "G_FPTOUI": widths[:1]}
     if opcode in _INTEGER_OPCODES.values():
         result = integers.OPERATIONS[opcode](context, *arguments)
+    elif _QUAD in floats.get(opcode, widths):
+        unknowns = tuple(state.unknown(name, bits, arguments) for bits in context.widths)
+        result = unknowns if stores else unknowns[0]
     else:
         result = floating.OPERATIONS[opcode](floating.Floats(state, inst, context), *arguments)
     if isinstance(result, tuple):
@@ -142,7 +151,7 @@ def library_call(state: State, inst: Instruction) -> None:
         routine = _routine(name)
         require(routine is not None, "mirtool does not know what it computes")
         assert routine is not None
-        _compute(state, inst, routine)
+        _compute(state, inst, name, routine)
 
 
 @SEMANTICS.opcode("ADJCALLSTACKDOWN", "ADJCALLSTACKUP")

@@ -7,6 +7,7 @@ import riscv_programs as programs
 from legalize_support import legalized
 from support import body, function_text, interpret, llc, needs, needs_llc, optimize, parse_function
 
+from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
 from mirtool.passes.legalize.calls import Argument, Call, Kind
 from mirtool.passes.legalize.policy import custom
@@ -171,6 +172,13 @@ def test_the_interpreter_follows_word_operations_and_calls(features, expected, l
     wanted = {pair: _result(before, *pair, features) for pair in pairs}
     defined = {pair: value for pair, value in wanted.items() if value is not None}
     assert defined and {pair: _result(after, *pair, features) for pair in defined} == defined
+
+
+@pytest.mark.parametrize(("line", "result"), [("G_FADD %a, %b", "s128"), ("G_FCMP floatpred(olt), %a, %b", "s8")])
+def test_equiv_does_not_take_a_quad_routine_for_a_new_effect(line, result):
+    before = operation(line, "s128", result)
+    old, new = (parse_function(text, **RISCV) for text in (before, legalize(before)))
+    assert compare(old, new, proof_seconds=0).kind == "unchecked"
 
 
 @needs_qemu

@@ -6,7 +6,7 @@ from mirtool.machine import Machine
 from mirtool.passes.legalize.policy import Policy
 
 from . import control, floats, integers, memory, shapes
-from .calls import emit_call, require_free_registers
+from .calls import emit_call, record_calls, require_free_registers
 from .constants import pool_long_constants
 
 
@@ -15,5 +15,5 @@ def policy(machine: Machine) -> Policy:
     for part in (integers, floats, memory, shapes, control):
         part.add_rules(rules, machine)
     rules.emit_call = emit_call
-    rules.finally_run += [require_free_registers, pool_long_constants]
+    rules.finally_run += [require_free_registers, record_calls, pool_long_constants]
     return rules

@@ -155,9 +155,14 @@ def emit_call(at: Site, call: Call) -> Replacement:
     )
     at.emit_into("ADJCALLSTACKUP", [], *frame)
     parts = [at.emit("COPY", register, type=type) for register, type in returned.items()]
-    at.function.frame.set_info("adjustsStack", "true")
-    at.function.frame.set_info("hasCalls", "true")
     return _assemble(at, parts, call.result) if call.result else ()
+
+
+def record_calls(function: Function) -> None:
+    """Once for the whole function, because editing the header takes time in proportion to its length."""
+    if any(map(_is_library_call, function.instructions())):
+        function.frame.set_info("adjustsStack", "true")
+        function.frame.set_info("hasCalls", "true")
 
 
 def require_free_registers(function: Function) -> None:
