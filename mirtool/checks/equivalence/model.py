@@ -241,6 +241,8 @@ class ModelledRun(Interpreter):
         if inst.info.may_load:  # its address operands say where the callee's address lies
             callee += [str(operand) for operand in inst.operands if isinstance(operand, ir.Imm)]
         arguments: list[Value] = [self._whole(reg) for reg in passed]
+        if inst.opcode == "G_SI_CALL" and not callee and len(set(cast(Concrete, arguments[0]).lanes)) > 1:
+            raise UnsupportedError("lanes call different functions, in an order that is not fixed")
         on_stack = sorted(zip(self._outgoing[::2], self._outgoing[1::2], strict=True), key=_offset)
         self._outgoing = []
         arguments += [value for pair in on_stack for value in pair]
