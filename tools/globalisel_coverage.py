@@ -26,6 +26,9 @@ _CRASH_PLACE = re.compile(r"- function: +(\S+)|on function '@([^']+)'")
 _SELECTED = re.compile(r"^selected: +true\nfailedISel: +false$", re.M)
 _CRASH_CAUSE = re.compile(r"\*\*\* Bad machine code: .*(?:\n- .*)*|LLVM ERROR: .*|Running pass '[^']*' on function")
 _DOCUMENT = re.compile(r"^---\nname: +(\S+)\n.*?^\.\.\.\n", re.M | re.S)
+_DEFINITION = re.compile(r"^  define [^@\n]*@([\w.$]+)", re.M)
+# llc crashes on a function of the module that has no document, but passes over one that has failed.
+_SKIPPED = "---\nname: {}\nfailedISel: true\nbody: |\n  bb.0:\n    S_ENDPGM 0\n...\n"
 _SELECTION = ("-run-pass=amdgpu-regbank-combiner,instruction-select", "-pass-remarks-missed=gisel")
 
 
@@ -62,7 +65,8 @@ def select(cpu: str, mir: str, failures: dict[str, str]) -> None:
     """A function passes if llc prints it as selected. After a crash, llc starts again without the culprit."""
     module, documents = split(mir)
     while True:
-        given = module + "".join(text for name, text in documents.items() if name not in failures)
+        taken = {name: text for name, text in documents.items() if name not in failures}
+        given = module + "".join(taken.get(name) or _SKIPPED.format(name) for name in _DEFINITION.findall(module))
         run = llc(cpu, given, "-x", "mir", "-verify-machineinstrs", *_SELECTION, check=False)
         if not run.returncode:
             break
