@@ -3,7 +3,7 @@
 import pytest
 from combine_support import assert_refines, program
 from legalize_support import assert_legalizes, legalized, step
-from support import function_text
+from support import function_text, run_passes
 
 from mirtool.ir import Scalar, Vector
 from mirtool.passes.legalize.policy import S8, S16, S32, Action, lower, split
@@ -127,3 +127,17 @@ def test_builds_unmerges_and_reductions_go_in_parts():
 def test_a_short_vector_stays():
     before = program("%r = G_ADD %x, %y", "<2 x s8>")
     assert legalized(before, {"G_ADD": split(2)}) in before
+
+
+@pytest.mark.parametrize("count", [8, 16, 64])
+def test_riscv_packs_a_mask_into_a_word(count):
+    body = [
+        "bb.0:",
+        "%p:_(p0) = COPY $x10",
+        f"%bytes:_(<{count} x s8>) = G_LOAD %p :: (load (<{count} x s8>))",
+        f"%mask:_(<{count} x s1>) = G_TRUNC %bytes",
+        f"G_STORE %mask, %p :: (store (<{count} x s1>))",
+        "PseudoRET",
+    ]
+    after = "".join(run_passes(function_text(body), "legalize", triple="riscv64").pieces())
+    assert after.count("G_OR") == count - 1
