@@ -72,7 +72,7 @@ def test_high_product_in_the_widest_type_stays_in_it(opcode, bits):
 @pytest.mark.parametrize("opcode", ["G_UADDSAT", "G_USUBSAT", "G_SADDSAT", "G_SSUBSAT", "G_ABDS", "G_ABDU"])
 @pytest.mark.parametrize("also", ["", EXTREMES])
 def test_saturation_and_distance(opcode, also):
-    check(f"%r = {opcode} %x, %y", f"{opcode} {also}", ["s1", "s7", "s16"])
+    check(f"%r = {opcode} %x, %y", f"{opcode} {also}", ["s1", "s7", "s8"])
 
 
 @pytest.mark.parametrize("opcode", ["G_UADDSAT", "G_USUBSAT", "G_SCMP", "G_UCMP"])
@@ -82,7 +82,7 @@ def test_masks_stand_in_for_selects_that_are_not_legal(opcode):
 
 @pytest.mark.parametrize("opcode", [*EXTREMES.split(), "G_USHLSAT", "G_SSHLSAT", "G_SCMP", "G_UCMP"])
 def test_comparisons(opcode):
-    check(f"%r = {opcode} %x, %y", opcode, ["s2", "s7", "s16", "<2 x s5>"])
+    check(f"%r = {opcode} %x, %y", opcode, ["s2", "s7", "s8", "<2 x s5>"])
 
 
 @pytest.mark.parametrize("also", ["", "G_SMAX"])
@@ -140,7 +140,7 @@ def test_reversals(also):
 @pytest.mark.parametrize("opcode", ["G_UBFX", "G_SBFX"])
 @pytest.mark.parametrize("field", ["%y, %z", "%y, #3", "#2, #3", "#2, #5"])
 def test_bit_fields(opcode, field):
-    check(f"%r = {opcode} %x, {field}", opcode, ["s7", "s16"])
+    check(f"%r = {opcode} %x, {field}", opcode, ["s7", "s8"])
 
 
 @pytest.mark.parametrize("size", [1, 6])

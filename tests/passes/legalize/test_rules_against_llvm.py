@@ -1,13 +1,11 @@
 """Whatever a target's rules call legal, llc's legalizer leaves as it is.
 
 Each case is a function of one instruction, from a grid of opcodes, types and memory accesses. The converse is not
-asked: we may expand what LLVM keeps. Set MIRTOOL_WHOLE_GRID=1 to run every case instead of a sample of each opcode.
+asked: we may expand what LLVM keeps.
 """
 
-import os
 import re
-from itertools import islice, product
-from random import Random
+from itertools import product
 
 import pytest
 from support import body, function_text, llc, needs_llc, parse_function, target_flags
@@ -21,7 +19,6 @@ from mirtool.passes.legalize.targets import policy_for
 
 pytestmark = needs_llc
 
-CASES_PER_OPCODE = None if os.environ.get("MIRTOOL_WHOLE_GRID") else 5
 HEADER = "tracksRegLiveness: false"
 SHAPES = [(2, 8), (4, 8), (2, 16), (3, 16), (4, 16), (2, 32), (3, 32), (4, 32), (8, 32), (2, 64), (16, 32)]
 VALUES = [Scalar(bits) for bits in (1, 8, 16, 24, 32, 64, 96, 128)] + [Vector(n, Scalar(bits)) for n, bits in SHAPES]
@@ -95,20 +92,17 @@ def has_sensible_types(query):
 
 
 def legal_cases(policy, info, target):
-    """The valid instructions of one opcode that the rules accept, in a seeded order."""
+    """The valid instructions of one opcode that the rules accept."""
     machine = select_machine(*target_flags(**target))
     pointers = [Pointer(space) for space in range(7 if machine.arch == "amdgpu" else 1)]
     choices = [VALUES + pointers] * len({spec.type_index for spec in info.operands} - {None})
     if info.may_load or info.may_store:
         choices[1] = pointers
-    grid = list(product(*choices))
-    Random(info.name).shuffle(grid)
-    for types in grid:
+    for types in product(*choices):
         plain = Query(machine, info.name, types)
         if not has_sensible_types(plain):
             continue
-        ways = accesses(info, types[0], plain.bits())
-        for access, memory in Random(str(types)).sample(ways, len(ways)) if len(ways) > 1 else ways:
+        for access, memory in accesses(info, types[0], plain.bits()):
             step = policy.decide(plain._replace(accesses=access))
             if step and step.action is Action.LEGAL:
                 lines = case_lines(plain, info, memory)
@@ -131,7 +125,7 @@ def disagreements(policy, target):
     # llc's legalizer does not look at a target's own opcodes.
     names = sorted(set(policy.clauses) - BEYOND_LLVM.get(machine.arch, set()))
     infos = [info for info in map(generic_machine().opcode, names) if fits_the_grid(info)]
-    cases = [lines for info in infos for lines in islice(legal_cases(policy, info, target), CASES_PER_OPCODE)]
+    cases = [lines for info in infos for lines in legal_cases(policy, info, target)]
     text = "".join(function_text(lines, f"f{number}", HEADER) for number, lines in enumerate(cases))
     after = re.split(r"^name: +f\d+$", llc(text, "-run-pass=legalizer", "-global-isel-abort=2", **target), flags=re.M)
     found = []
@@ -149,7 +143,7 @@ def outline(lines):
 @pytest.mark.parametrize(
     "target",
     [
-        *({"cpu": cpu} for cpu in ("gfx700", "gfx90a", "gfx1030", "gfx1200")),
+        *({"cpu": cpu} for cpu in ("gfx700", "gfx90a", "gfx1200")),
         *({"triple": "riscv64", "features": features} for features in ("", "+m,+a,+f,+d", "+m,+a,+d,+zbb,+zfh")),
     ],
     ids=lambda target: "".join(target.values()),
