@@ -100,7 +100,7 @@ CASES = [
     *(f"%r:_(s32) = {opcode} %x" for opcode in ("G_CTPOP", "G_AMDGPU_FFBH_U32", "G_AMDGPU_FFBL_B32")),
     *(f"%r:_(s64) = {opcode} %x, %k5, %k{bits}" for opcode in ("G_UBFX", "G_SBFX") for bits in (9, 32, 47)),
     *(f"%m:_(s32) = G_AND %a, %k47; %n:_(s32) = G_ADD %m, %k1; %r:_(s64) = G_{kind}BFX %x, %k5, %n" for kind in "US"),
-    *(f"%r:_(s16) = {opcode} %h, %g" for opcode in ("nsw G_ADD", "G_MUL", "G_SMIN", "G_UMAX")),
+    *(f"%r:_(s16) = {opcode} %h, %g" for opcode in ("G_ADD", "G_MUL", "G_SMIN", "G_UMAX")),
     *(f"%n:_(s32) = G_AND %b, %k15; %m:_(s16) = G_TRUNC %n; %r:_(s16) = G_{kind}SHR %h, %m" for kind in "AL"),
     "%n:_(s32) = G_AND %b, %k983055; %m:_(<2 x s16>) = G_BITCAST %n; %r:_(<2 x s16>) = G_SHL %u, %m",
     *(f"%r:_(<2 x s16>) = {opcode} %u, %v" for opcode in ("G_SUB", "G_SMAX", "G_UMIN")),
