@@ -32,7 +32,9 @@ def clamp_to_median(at: Site, inner: str, one: str) -> str | None:
     if _is_single(at, one, SINGLE.one):
         for value, zero in at.each_order(inner, "G_FMAXNUM"):
             if _is_single(at, zero, 0) and at.definition(value, *_NEVER_SIGNALLING):
-                return at.emit("G_INTRINSIC", Intrinsic("llvm.amdgcn.fmed3"), value, zero, one, type=at.type)
+                # It forgets that a converted byte is a number, and crashes on a median that may signal.
+                flags = ["nnan"] if at.definition(value, "G_SITOFP", "G_UITOFP") else []
+                return at.emit("G_INTRINSIC", Intrinsic("llvm.amdgcn.fmed3"), value, zero, one, flags=flags)
     return None
 
 

@@ -210,3 +210,20 @@ def test_llc_selects_every_expansion(cpu):
     text = "".join(program(*case).replace("name: f", f"name: f{index}") for index, case in enumerate(cases))
     passes = "-run-pass=regbankselect,instruction-select"
     assert llc(optimize(text, "legalize", cpu=cpu), passes, cpu=cpu).count("\nselected:        true") == len(cases)
+
+
+@pytest.mark.parametrize("passes", ["legalize", "combine,legalize"])
+@pytest.mark.parametrize(("source", "is_number"), [("G_UITOFP %x", True), ("G_FADD %x, %x", False)])
+def test_a_clamped_integer_is_marked_as_a_number(passes, source, is_number):
+    code = f"""
+        %x:_(s32) = COPY $vgpr0
+        %value:_(s32) = {source}
+        %zero:_(s32) = G_FCONSTANT float 0.0
+        %one:_(s32) = G_FCONSTANT float 1.0
+        %least:_(s32) = G_FMAXNUM %value, %zero
+        %r:_(s32) = G_FMINNUM %least, %one
+        SI_RETURN implicit %r
+    """
+    after = optimize(function_text(code, header=""), passes, cpu="gfx90a")
+    assert "G_AMDGPU_FMED3" in after
+    assert ("nnan" in after) == is_number

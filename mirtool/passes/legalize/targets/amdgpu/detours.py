@@ -72,5 +72,7 @@ def _clamp(at: Site, left: str, right: str) -> Replacement:
         for value, zero in at.each_order(inner, "G_FMAXNUM", "G_FMAXNUM_IEEE"):
             is_clamp = _is_single(at, zero, 0) and _is_single(at, one, SINGLE.one)
             if is_clamp and at.definition(value, *_NEVER_SIGNALLING):
-                return at.emit("G_AMDGPU_FMED3", value, zero, one)
+                # llc forgets that a converted byte is a number, and crashes on a median that may signal.
+                flags = ["nnan"] if at.definition(value, "G_SITOFP", "G_UITOFP") else []
+                return at.emit("G_AMDGPU_FMED3", value, zero, one, flags=flags)
     return min_or_max(at, left, right)
