@@ -1,0 +1,199 @@
+"""Valid MIR of any size, in the shapes that make an algorithm superlinear or a recursion deep.
+
+A shape says how blocks and values connect, and a dialect spells the instructions. `generate` joins the two.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import count, cycle
+
+from dialects import DIALECTS, Dialect
+
+
+class Body:
+    """A function being written. A value is a register number: 0 and 1 are the arguments."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.numbers = count(10)  # the entry block has those below
+        self.steps = cycle(dialect.steps)
+        self.labels = count(1)
+        self.block = 0
+        self.lines: dict[int, list[str]] = {0: []}  # in layout order
+        self.successors: dict[int, list[int]] = defaultdict(list)
+        self.emit(dialect.entry)
+
+    def emit(self, template: str, **fields: object) -> int:
+        """Fills in a template of the dialect. A field that is not given is a new register; `d` is the result."""
+        filled: dict[str, object] = defaultdict(lambda: next(self.numbers), fields)
+        self.lines[self.block] += filter(None, map(str.strip, template.format_map(filled).split(";")))
+        return int(str(filled["d"]))
+
+    def new_blocks(self, amount: int) -> list[int]:
+        return [next(self.labels) for _ in range(amount)]
+
+    def enter(self, block: int) -> None:
+        self.block = block
+        self.lines.setdefault(block, [])
+
+    def step(self, value: int, other: int = 1) -> int:
+        return self.emit(next(self.steps), a=value, b=other)
+
+    def jump(self, block: int) -> None:
+        self.successors[self.block].append(block)
+        self.emit(self.dialect.jump, to=block)
+
+    def branch(self, template: str, taken: int, otherwise: int, **fields: object) -> int:
+        self.successors[self.block].append(taken)
+        result = self.emit(template, to=taken, **fields)
+        self.jump(otherwise)
+        return result
+
+    def phi(self, template: str, inputs: dict[int, int], **fields: object) -> int:
+        return self.emit(template, inputs=", ".join(f"%{v}, %bb.{block}" for block, v in inputs.items()), **fields)
+
+    def text(self, name: str, result: int) -> str:
+        self.emit(self.dialect.exit, a=result)
+        return f"---\nname: {name}\ntracksRegLiveness: true\nbody: |\n{''.join(self._listing())}...\n"
+
+    def _listing(self) -> Iterator[str]:
+        for block, lines in self.lines.items():
+            yield f"  bb.{block}:\n"
+            if self.successors[block]:
+                yield f"    successors: {', '.join(f'%bb.{to}' for to in self.successors[block])}\n"
+            if block == 0 or not self.dialect.phi:
+                yield f"    liveins: {self.dialect.live_ins}\n"
+            yield from (f"    {line}\n" for line in lines)
+
+
+def long_block(body: Body, size: int) -> int:
+    """One dependency chain."""
+    value = 0
+    for _ in range(size):
+        value = body.step(value)
+    return value
+
+
+def copies(body: Body, size: int) -> int:
+    """A chain of copies, with a reader of each."""
+    value = total = 0
+    for _ in range(size):
+        value = body.emit(body.dialect.copy, a=value)
+        total = body.emit(body.dialect.add, a=total, b=value)
+    return total
+
+
+def many_uses(body: Body, size: int) -> int:
+    """One register that every step reads, and as many results that are all live at once."""
+    shared = body.step(0)
+    values = [body.step(shared, shared)]
+    for _ in range(size):
+        values.append(body.step(values[-1], shared))
+    total = shared
+    for value in values:
+        total = body.emit(body.dialect.add, a=total, b=value)
+    return total
+
+
+def block_chain(body: Body, size: int) -> int:
+    """Blocks that each jump to the next, which is never their neighbour in the layout."""
+    blocks = body.new_blocks(size)
+    for block in blocks[1::2] + blocks[::2]:
+        body.lines[block] = []
+    value = 0
+    for block in blocks:
+        body.jump(block)
+        body.enter(block)
+        value = body.step(value)
+    return value
+
+
+def diamonds(body: Body, size: int) -> int:
+    """Branches that meet again, in a row. Every second one has a single arm, and is divergent on a GPU."""
+    dialect, value = body.dialect, 0
+    for index in range(size // 2):
+        left, right, join = body.new_blocks(3)
+        inputs, mask = {}, None
+        if index % 2:
+            inputs[body.block] = value
+            mask = body.branch(dialect.begin_if or dialect.branch, join, left, a=value, n=index)
+        else:
+            body.branch(dialect.branch, right, left, a=value, n=index)
+        for arm in [left] if inputs else [left, right]:
+            body.enter(arm)
+            inputs[arm] = body.step(value)
+            body.jump(join)
+        body.enter(join)
+        value = body.phi(dialect.phi, inputs)
+        if mask is not None:
+            body.emit(dialect.end_if, a=mask)
+    return value
+
+
+def loop_nest(body: Body, size: int) -> int:
+    """Loops inside each other, which carry a value. Each runs once, for almost any argument."""
+    dialect, value = body.dialect, 0
+    loops = []
+    for _ in range(size // 2):
+        header, latch = body.new_blocks(2)
+        carried, mask, before = next(body.numbers), next(body.numbers), body.block
+        body.jump(header)
+        body.enter(header)
+        value = body.phi(dialect.phi, {before: value, latch: carried})
+        loops.append((header, latch, carried, mask, body.phi(dialect.mask_phi, {before: 3, latch: mask})))
+        value = body.step(value)
+    body.jump(loops[-1][1])
+    exits = [latch for _, latch, *_ in loops[:-1]][::-1] + body.new_blocks(1)
+    for (header, latch, carried, mask, old_mask), after in zip(reversed(loops), exits, strict=True):
+        body.enter(latch)
+        value = body.emit(dialect.add, d=carried, a=value, b=1)
+        body.branch(dialect.repeat or dialect.branch, header, after, a=value, b=old_mask, d=mask, n=123456789)
+        body.enter(after)
+        body.emit(dialect.end_if, a=mask)
+    return value
+
+
+def wide_phi(body: Body, size: int) -> int:
+    """A switch, whose cases meet in one PHI. Every second case holds only its jump."""
+    join, leave = body.new_blocks(2)
+    inputs, value = {}, 0
+    for index in range(size // 2):
+        case, next_test = body.new_blocks(2)
+        value = body.emit(body.dialect.add, a=value, b=1)
+        body.branch(body.dialect.branch, case, next_test, a=value, n=index)
+        body.enter(case)
+        inputs[case] = body.step(value) if index % 2 else value
+        body.jump(join)
+        body.enter(next_test)
+    inputs[body.block] = 0
+    body.jump(join)
+    body.enter(leave)
+    body.enter(join)
+    value = body.emit(body.dialect.add, a=body.phi(body.dialect.phi, inputs), b=1)
+    body.jump(leave)
+    body.enter(leave)
+    return value
+
+
+_BODIES: dict[str, Callable[[Body, int], int]] = {
+    "block": long_block,
+    "copies": copies,
+    "uses": many_uses,
+    "chain": block_chain,
+    "diamonds": diamonds,
+    "loops": loop_nest,
+    "phi": wide_phi,
+}
+SHAPES = ["functions", *_BODIES]
+
+
+def generate(shape: str, dialect: str, size: int) -> str:
+    """A file of about `size` steps, at least 10, of a few instructions each. Its first function is `f0`."""
+    if shape == "functions":
+        return "".join(_function(f"f{index}", diamonds, dialect, 10) for index in range(size // 10))
+    return _function("f0", _BODIES[shape], dialect, size)
+
+
+def _function(name: str, shape: Callable[[Body, int], int], dialect: str, size: int) -> str:
+    body = Body(DIALECTS[dialect])
+    return body.text(name, shape(body, size))
