@@ -42,6 +42,7 @@ _AMDGPU = Dialect(
         f"%{{v}}:vgpr_32 = V_AND_B32_e32 2147483647, %{{u}}, {_EXEC};"
         f"%{{d}}:vgpr_32 = V_ADD3_U32_e64 %{{t}}, %{{v}}, %{{b}}, {_EXEC}",
         "%{t}:vreg_64_align2 = REG_SEQUENCE %{a}, %subreg.sub0, %{b}, %subreg.sub1; %{u}:vgpr_32 = COPY %{t}.sub0;"
+        f"%{{unread}}:vgpr_32 = V_NOT_B32_e32 %{{u}}, {_EXEC};"
         f"%{{d}}:vgpr_32 = V_SUB_U32_e64 %{{u}}, %{{t}}.sub1, 0, {_EXEC}",
     ),
     add=f"%{{d}}:vgpr_32 = V_ADD_U32_e64 %{{a}}, %{{b}}, 0, {_EXEC}",
@@ -70,7 +71,7 @@ _X86 = Dialect(
         f"%{{d}}:gr32 = ADD32rr %{{b}}, %{{u}}, {_FLAGS}",
         f"%{{t}}:gr32 = SHR32ri %{{a}}, 1, {_FLAGS}; %{{u}}:gr32 = SHR32ri %{{a}}, 1, {_FLAGS};"
         f"%{{v}}:gr32 = AND32ri %{{u}}, 2147483647, {_FLAGS}; %{{d}}:gr32 = ADD32rr %{{t}}, %{{v}}, {_FLAGS}",
-        f"%{{t}}:gr32 = COPY %{{a}}; %{{d}}:gr32 = SUB32rr %{{t}}, %{{b}}, {_FLAGS}",
+        f"%{{t}}:gr32 = COPY %{{a}}; %{{unread}}:gr32 = NOT32r %{{t}}; %{{d}}:gr32 = SUB32rr %{{t}}, %{{b}}, {_FLAGS}",
     ),
     add=f"%{{d}}:gr32 = ADD32rr %{{a}}, %{{b}}, {_FLAGS}",
     copy="%{d}:gr32 = COPY %{a}",

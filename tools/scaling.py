@@ -40,14 +40,15 @@ def _pass(name: str, dialects: list[str], prepared_by: str = "") -> Job:
 
 
 _SSA, _GENERIC = ["amdgpu", "x86"], ["generic-riscv", "generic-amdgpu"]
+_RUNNABLE = ["amdgpu", "generic-riscv"]  # x86's opcodes have no semantics
 PASSES = {
-    "fold": _pass("fold", ["amdgpu", "generic-riscv"]),
+    "fold": _pass("fold", _RUNNABLE),
     "lower-cf": _pass("lower-cf", ["amdgpu"], "phi-elim"),
     "lower-indirect": _pass("lower-indirect", ["amdgpu"]),
     "phi-elim": _pass("phi-elim", _SSA),
-    "dce": _pass("dce", _SSA, "bit-simplify"),
+    "dce": _pass("dce", _SSA),
     "cse": _pass("cse", _SSA),
-    "bit-simplify": _pass("bit-simplify", _SSA),
+    "bit-simplify": _pass("bit-simplify", _RUNNABLE),
     "two-address": _pass("two-address", _SSA, "phi-elim"),
     "live-vars": _pass("live-vars", [*_SSA, "x86-allocated"]),
     "regalloc-fast": _pass("regalloc-fast", ["x86"], "phi-elim,two-address"),
@@ -65,8 +66,8 @@ COMMANDS = {
     "fmt-simplify": Job("fmt IN -j1 --simplify", ["amdgpu"]),
     "fmt-renumber": Job("fmt IN -j1 --renumber", ["amdgpu"]),
     "verify": Job("verify IN -j1", list(DIALECTS)),
-    "run": Job("run IN --function f0", _SSA),
-    "equiv": Job("equiv IN CHANGED -j1", _SSA, changed_by="cse"),
+    "run": Job("run IN --function f0", _RUNNABLE),
+    "equiv": Job("equiv IN CHANGED -j1", _RUNNABLE, changed_by="cse"),
     "diff": Job("diff IN CHANGED", ["amdgpu"], changed_by="fold"),
     "check": Job("check IN -j1 --update", ["amdgpu"]),
     "cfg": Job("cfg IN -j1", ["amdgpu"]),
