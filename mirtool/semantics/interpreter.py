@@ -58,6 +58,7 @@ class Interpreter(State):
         self.results: dict[str, Concrete] = {}
         self.inst: Instruction  # the one that is running; in the end, the one that returned
         self.steps = 0
+        self.ran_off_the_end = False  # of the last block
         self.physical = PhysicalRegisters(self.machine, self._initial)
         self._virtual: dict[str, Value] = {}
         self._choice = choice
@@ -138,6 +139,7 @@ class Interpreter(State):
         following = self.function.block_after(block)
         if following is None or following not in block.successors:
             self._stopped = True  # a test function often just ends
+            self.ran_off_the_end = following is None
         return following or block
 
     def _failure(self, kind: type[MirError], message: str) -> MirError:

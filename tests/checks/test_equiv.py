@@ -7,7 +7,7 @@ import pytest
 
 from mirtool.checks import proof
 from mirtool.checks.equivalence import compare
-from tests.support import SHARED, cli, function_text, needs_shared, parse_function
+from tests.support import SHARED, cli, function_text, needs_shared, optimize, parse_function
 
 ARM = {"triple": "aarch64"}
 GPU = {"cpu": "gfx90a"}
@@ -202,3 +202,68 @@ def test_call_keeps_inactive_lanes():
         "{0} = V_MOV_B32_e32 1, implicit $exec; $exec = COPY %all; %r:vgpr_32 = COPY {0}"
     )
     assert verdict(vector(call.format("%a")), vector(call.format("$vgpr0")), GPU).kind == "tested"
+
+
+RISCV = {"triple": "riscv64"}
+
+
+def on_pointers(*lines):
+    return function_text(["liveins: $x10, $x11", "%p:_(p0) = COPY $x10", "%q:_(p0) = COPY $x11", *lines, "PseudoRET"])
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        "G_MEMCPY %p, %q, %n, 0 :: (volatile store (s8)), (volatile load (s8))",
+        "G_MEMMOVE %p, %q, %n, 0 :: (store (s8)), (volatile load (s8))",
+        "G_MEMSET %p, %v, %n, 0 :: (volatile store (s8))",
+    ],
+)
+def test_a_volatile_block_move_that_became_a_call_is_unchecked_unless_more_is_wrong(move):
+    before = on_pointers(
+        "%n:_(s64) = G_CONSTANT i64 40",
+        "%v:_(s8) = G_CONSTANT i8 7",
+        move,
+        "PseudoCALL target-flags(riscv-call) @g, csr_ilp32_lp64, implicit-def $x1, implicit-def $x10",
+        "%r:_(s64) = COPY $x10",
+        "G_STORE %r, %q :: (volatile store (s64))",
+    )
+    after = optimize(before, "legalize", **RISCV)
+    found = verdict(before, after, RISCV, seconds=1)
+    assert (found.kind, "volatile block move" in found.detail) == ("unchecked", True)
+    for wrong in after.replace("i64 40", "i64 39"), after.replace("volatile ", ""), before.replace("volatile ", "", 1):
+        assert verdict(before, wrong, RISCV).kind == "differs"
+
+
+@pytest.mark.parametrize(
+    ("line", "type", "kind"),
+    [
+        ("G_FADD %a, %a", "s16", "tested"),
+        ("G_FSIN %a", "s16", "unchecked"),
+        ("G_FPOW %a, %a", "s16", "unchecked"),
+        ("G_FSIN %a", "s32", "tested"),
+        ("G_FMUL %a, %a", "s128", "unchecked"),
+        ("G_UDIV %a, %a", "s128", "tested"),
+    ],
+)
+def test_a_library_call_is_no_difference(line, type, kind):
+    load, store = f"%a:_({type}) = G_LOAD %p :: (load ({type}))", f"G_STORE %r, %q :: (store ({type}))"
+    before = on_pointers(load, f"%r:_({type}) = {line}", store)
+    assert verdict(before, optimize(before, "legalize", **RISCV), RISCV).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("ending", "number", "target", "kind"),
+    [
+        ("SI_RETURN_TO_EPILOG $vgpr0", 1, 2, "tested"),
+        ("SI_RETURN_TO_EPILOG $vgpr0", 2, 2, "differs"),
+        ("SI_RETURN_TO_EPILOG $vgpr0", 1, 1, "differs"),
+        ("SI_RETURN implicit $vgpr0", 1, 2, "differs"),
+        ("S_ENDPGM 0", 1, 2, "differs"),
+    ],
+)
+def test_only_a_shader_may_return_by_falling_off_its_last_block(ending, number, target, kind):
+    move = "$vgpr0 = V_MOV_B32_e32 {}, implicit $exec"
+    before = function_text([move.format(1), ending])
+    blocks = ["bb.0:", f"  {move.format(number)}", f"  S_BRANCH %bb.{target}", "bb.1:", "  successors:", "bb.2:"]
+    assert verdict(before, function_text(blocks), GPU).kind == kind

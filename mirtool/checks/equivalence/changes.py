@@ -10,6 +10,7 @@ from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 
 _FRAME = "the frame"
+_BLOCK_MOVES = ("G_MEMCPY", "G_MEMMOVE", "G_MEMSET")
 _CODE_GENERATION_HINTS = ("nofpexcept", "frame-setup", "frame-destroy")
 
 
@@ -44,6 +45,14 @@ def changed_instructions(function: Function, other: Function) -> list[Instructio
         kept = iter([signature for signature in theirs if signature in shared])
         changed += [inst for inst, signature in own if signature not in shared or next(kept, None) != signature]
     return changed
+
+
+def volatile_blocks_now_calls(removed: list[Instruction], added: list[Instruction]) -> set[Instruction]:
+    """The volatile block moves that library calls have replaced. A call cannot say that it is volatile."""
+    callees = (ir.without_target_flags(operand) for inst in added if inst.info.is_call for operand in inst.operands)
+    called = {f"G_{callee.name.upper()}" for callee in callees if isinstance(callee, ir.ExternalSymbol)}
+    moves = (inst for inst in removed if inst.opcode in _BLOCK_MOVES and inst.opcode in called)
+    return {inst for inst in moves if any(access.is_ordered for access in inst.memory)}
 
 
 def moves_objects(before: Function, after: Function) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from random import Random
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from mirtool.semantics.interpreter import NoSemanticsError, StepLimitError, Unde
 from mirtool.semantics.memory import Place
 
 from . import float_liberties
-from .changes import changed_instructions, lowered_address, moves_objects
+from .changes import changed_instructions, lowered_address, moves_objects, volatile_blocks_now_calls
 from .inputs import Trial, constants_of
 from .model import ModelledRun, Variation
 from .refinement import ENDING, TRACE, Mismatch, Outcome, Spot, mismatches, without_variation
@@ -39,10 +39,16 @@ class Finding(NamedTuple):
 
 
 def run_trial(
-    function: Function, trial: Trial, limit: int, watch: Watch | None = None, variation: Variation | None = None
+    function: Function,
+    trial: Trial,
+    limit: int,
+    watch: Watch | None = None,
+    variation: Variation | None = None,
+    taken_as_plain: Collection[Instruction] = (),
 ) -> Outcome:
     run = ModelledRun(function, *trial)
     run.variation = variation or run.variation
+    run.taken_as_plain = taken_as_plain
     try:
         run.run(limit, watch and partial(watch, run))
     except (NoSemanticsError, StepLimitError, UndefinedBehaviourError) as failure:
@@ -55,6 +61,8 @@ class Judge:
         self.before, self.after = before, after
         self.removed = changed_instructions(before, after)
         self.added = changed_instructions(after, before)
+        self.lost_volatility = volatile_blocks_now_calls(self.removed, self.added)
+        self._run = partial(run_trial, taken_as_plain=self.lost_volatility)
         size = sum(1 for _ in before.instructions())
         self._limit = (_GPU_STEP_LIMIT if before.machine.wave_size else _STEP_LIMIT) + 2 * size
 
@@ -65,10 +73,10 @@ class Judge:
         return everywhere + constants_of(self.removed + self.added)
 
     def examine(self, trial: Trial, watch: Watch | None = None) -> Finding:
-        old = run_trial(self.before, trial, self._limit, watch)
+        old = self._run(self.before, trial, self._limit, watch)
         if old.failure is not None:
             return Finding(old)
-        new = run_trial(self.after, trial, self._limit + _SLOWDOWN_LIMIT * old.run.steps, watch)
+        new = self._run(self.after, trial, self._limit + _SLOWDOWN_LIMIT * old.run.steps, watch)
         if isinstance(new.failure, NoSemanticsError):
             return Finding(new)
         found = self._beyond_arbitrary(trial, old.run, mismatches(old.run, new))
@@ -88,7 +96,7 @@ class Judge:
         for choice in (*_OTHER_CHOICES, *_GUESSED_CHOICES):
             # An arbitrary value may have been taken to equal whatever it is compared with.
             variation = Variation(self._guesses(trial, choice, found)) if choice in _GUESSED_CHOICES else None
-            other = run_trial(self.before, trial._replace(choice=choice), self._limit, variation=variation)
+            other = self._run(self.before, trial._replace(choice=choice), self._limit, variation=variation)
             if not (found := self._unvarying(old, found, other)):
                 break
         return found
@@ -104,7 +112,7 @@ class Judge:
         self, trial: Trial, old: ModelledRun, found: Mismatches, vary: Callable[..., None]
     ) -> Mismatches:
         for seed in range(_FLOAT_VARIATIONS if float_liberties.computes_floats(self.before) else 0):
-            other = run_trial(self.before, trial, self._limit, partial(vary, random=Random(seed)))
+            other = self._run(self.before, trial, self._limit, partial(vary, random=Random(seed)))
             if not (found := self._unvarying(old, found, other)):
                 break
         return found
@@ -133,7 +141,7 @@ class Judge:
         for salt in range(1, _SALTS + 1) if suspects else ():
             variation = Variation(salted=suspects, salt=salt)
             first, second = (
-                run_trial(function, trial, self._limit, variation=variation) for function in (self.before, self.after)
+                self._run(function, trial, self._limit, variation=variation) for function in (self.before, self.after)
             )
             again = {} if first.failure else mismatches(first.run, second)
             if _addresses(first.run) != _addresses(old) or _addresses(second.run) != _addresses(new.run):

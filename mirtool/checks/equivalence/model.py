@@ -53,6 +53,7 @@ class ModelledRun(Interpreter):
         self.variation = Variation()
         super().__init__(function, inputs, seed, choice)
         self.modelling = modelling
+        self.taken_as_plain: Collection[Instruction] = ()  # their volatile accesses are no effects
         self.entry_lanes = self.active()
         self.returned: list[tuple[Reg, Concrete]] | None = None
         self.used_arbitrary = False
@@ -114,6 +115,10 @@ class ModelledRun(Interpreter):
         super().end_wave(condition)
         if self._stopped:
             self.returned = []
+
+    def effect(self, name: str, values: Sequence[Value], active: Value | None = None) -> None:
+        if not (self.inst in self.taken_as_plain and name.startswith("volatile")):
+            super().effect(name, values, active)
 
     def _whole(self, reg: Reg, default_bits: int = DEFAULT_BITS) -> Concrete:
         return cast(Concrete, self.read(reg, self.width(reg, default_bits)))

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import NamedTuple, cast
 
 from mirtool.errors import MirError
+from mirtool.ir import Property
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.memory import SHARED
 from mirtool.semantics.value import ones
@@ -73,15 +74,16 @@ def _spell(value: Concrete, lane: int) -> str:
 def _results(old: ModelledRun, new: ModelledRun) -> Iterator[tuple[Spot, Mismatch]]:
     if old.returned is None:
         return
-    if new.returned is None:
+    has_epilog = old.inst.opcode == "SI_RETURN_TO_EPILOG"
+    if new.returned is None and not (has_epilog and _falls_into_epilog(new)):
         yield ENDING, Mismatch(EVERYTHING, "it returns", "it ends without a return")
         return
     # A shader hands nothing on in the lanes that it killed.
-    lanes = old.active() if old.inst.opcode == "SI_RETURN_TO_EPILOG" else old.entry_lanes
+    lanes = old.active() if has_epilog else old.entry_lanes
     for position, (reg, value) in enumerate(old.returned):
         if reg.is_physical:
             twin = cast(Concrete, new.get(reg.name, value.bits))
-        elif position < len(new.returned):
+        elif new.returned and position < len(new.returned):
             twin = new.returned[position][1]
         else:
             yield ENDING, Mismatch(EVERYTHING, f"it returns {reg.name}", "it does not")
@@ -90,6 +92,11 @@ def _results(old: ModelledRun, new: ModelledRun) -> Iterator[tuple[Spot, Mismatc
     if old.wave_size and not old.inst.opcode.startswith("S_ENDPGM"):  # a wave that ends has no more use for exec
         masks = [cast(Concrete, run.get(old.exec_name, old.wave_size)) for run in (old, new)]
         yield from _values(old.exec_name, masks[0], masks[1], Concrete.of(1, 1))
+
+
+def _falls_into_epilog(run: ModelledRun) -> bool:
+    """A shader's epilog follows its last block. Once registers are allocated, no return is needed to keep them live."""
+    return run.ran_off_the_end and run.function.has(Property.NO_VIRTUAL_REGISTERS)
 
 
 def _effects(old: ModelledRun, new: ModelledRun) -> Iterator[tuple[Spot, Mismatch]]:

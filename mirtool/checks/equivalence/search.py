@@ -142,6 +142,8 @@ class Search:
             reason = f"no difference on {self._inputs:,} inputs, but none reached the change at {place}"
         elif not self._observed:
             reason = "no run of the original returned, stored or had an effect"
+        elif self._judge.lost_volatility:
+            reason = f"no difference on {self._inputs:,} inputs, but a library call has replaced a volatile block move"
         else:
             return Verdict("tested", f"no difference on {self._inputs:,} inputs")
         return Verdict("unchecked", reason)

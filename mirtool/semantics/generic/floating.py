@@ -174,13 +174,14 @@ def _compare(using: Floats, predicate: str, left: Value, right: Value) -> Value:
 
 
 def _unknown(name: str, using: Floats, *values: Value) -> Value:
-    """Libraries and GPUs round these functions differently."""
+    """Libraries and GPUs round these functions differently. Each format has a function of its own."""
     inputs = [using.argument(value) for value in values]
-    return using.promised(using.state.unknown(name, values[0].bits, inputs))
+    return using.promised(using.state.unknown(f"{name} on s{values[0].bits}", values[0].bits, inputs))
 
 
 def _integer_power(using: Floats, value: Value, exponent: Value) -> Value:
-    return using.promised(using.state.unknown("G_FPOWI", value.bits, [using.argument(value), exponent]))
+    inputs = [using.argument(value), exponent]
+    return using.promised(using.state.unknown(f"G_FPOWI on s{value.bits}", value.bits, inputs))
 
 
 _TRANSCENDENTAL = "POW EXP EXP2 EXP10 LOG LOG2 LOG10 SIN COS TAN ASIN ACOS ATAN ATAN2 SINH COSH TANH"
