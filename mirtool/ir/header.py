@@ -8,36 +8,41 @@ from typing import Any
 
 from mirtool.errors import MirError
 
-_MAX_NESTING = 64
+# Patterns that few runs need are strings, so that they are not compiled at start-up.
+KEY = r"""(?P<quote>['"]?)(?P<key>\w[\w-]*+)(?P=quote)[ \t]*+:"""
+_STRING = r"""(?<!\w)(?:'[^']*+'?|"(?:\\.|[^"\\])*+"?)"""
+_COMMENT = r"(?<!\S)(?P<comment>#[^\r\n]*+)"
+_COLON = re.compile(r"[ \t]*+:[ \t]*+")
+_WORD = re.compile(r"(\w[\w.$-]*+)\s*+")
 
 
-@lru_cache(maxsize=256)
-def _key_pattern(indent: str, key: str) -> re.Pattern[str]:
-    """A key's line, and the lines that belong to it: indented, list items, comments or blank."""
-    own_lines = rf"(?:\n(?:{indent}[ \t\-\]}}][^\n]*|[ \t]*#[^\n]*|[ \t\r]*(?=\n)))*+"
-    return re.compile(rf"\n{indent}{key}[ \t]*:[ \t]*(?P<value>[^\n]*{own_lines})")
+@lru_cache(maxsize=16)
+def _key_break(indent: str) -> re.Pattern[str]:
+    """A line break that ends a key: the next line is not indented, a part of a list, a comment or blank."""
+    return re.compile(rf"\n(?![ \t]{{{len(indent)}}}[ \t\-\[\]{{}},]|[ \t]*+#|[ \t\r]*+\n)")
 
 
 @lru_cache(maxsize=16)
 def body_key(indent: str) -> re.Pattern[str]:
-    """The `body:` line, with the line break before it."""
-    return re.compile(rf"\n{indent}body[ \t]*:[ \t]*(?P<value>[^\n]*)")
+    """The `body:` line from that word on, if a line break precedes it. A pattern that starts with a word is fast."""
+    start = rf"\n[ \t]{{{len(indent)}}}"
+    return re.compile(rf"""body(?:(?<={start}body)|(?<={start}['"]body)['"])[ \t]*+:[ \t]*+(?P<value>[^\n]*)""")
 
 
-_WORD = re.compile(r"(\w[\w.$-]*)\s*")
-# llc writes a call site's lists with dashes even between braces, which is no YAML.
-_LIST_IN_BRACES = re.compile(r"(?P<key>,\s*(?:fwdArgRegs|calleeTypeIds):)(?P<items>(?:\s*\n\s*- (?:\{[^{}]*\}|\d+))+)")
-_TRAILING_COMMENTS = re.compile(r"(?:\r?\n[ \t]*(?:#[^\r\n]*)?)*\r?\Z")
+def comments_in(text: str) -> list[str]:
+    return [comment for comment in re.findall(f"{_STRING}|{_COMMENT}", text) if comment] if "#" in text else []
 
 
 class Header:
     """Scalars decode to strings, as LLVM's reader sees them. Decoded values are shared: do not change them."""
 
-    def __init__(self, text: str, line: int, indent: str = "", line_end: str = "", body_lines: int = 0) -> None:
-        """`text` is the function's document, which starts at `line`, without the `body_lines` after `body: |`."""
-        self._body_lines = body_lines
+    def __init__(self, text: str, line: int, indent: str = "", line_end: str = "", body: str = "") -> None:
+        """`text` is the function's document, which starts at `line`, without the `body` that follows `body: |`."""
+        self._body = body
         self._text = "\n" + text  # so that the first key is found like any other
         self._original = self._text
+        self._raw: dict[str, str | None] = {}
+        self._decoded: dict[str, Any] = {}
         self.line = line
         self.indent = indent
         self.line_end = line_end
@@ -47,21 +52,40 @@ class Header:
     def text(self) -> str:
         return self._text[1:]
 
+    def has(self, key: str) -> bool:
+        return self._value_start(key, self._text) is not None
+
     def keys(self) -> list[str]:
-        return re.findall(rf"\n{self.indent}(\w+)[ \t]*:", self._text)
+        return [key for _, key in re.findall(rf"\n[ \t]{{{len(self.indent)}}}{KEY}", self._text)]
+
+    def pieces(self) -> list[tuple[str, str]]:
+        """The whole text, cut before each key. What belongs to no key has the key ""."""
+        *ended, last = _key_break(self.indent).split(self._text)
+        texts = [*(text + "\n" for text in ended), last]
+        texts[0] = texts[0][1:]
+        pattern = re.compile(KEY)
+        pieces = [(found["key"] if (found := pattern.match(text, len(self.indent))) else "", text) for text in texts]
+        seen = set()
+        for key, _ in pieces:
+            if key and key in seen:
+                raise MirError(f"the key '{key}' is given twice", self.line_of(key))
+            seen.add(key)
+        return pieces
 
     def line_of(self, key: str) -> int:
         """The key's line in the file; the function's first line if it has no such key."""
-        found = _key_pattern(self.indent, key).search(self._original)
-        if found is None:
+        start = self._value_start(key, self._original)
+        if start is None:
             return self.line
-        follows_body = body_key(self.indent).search(self._original, 0, found.start())
-        return self.line + self._original.count("\n", 0, found.start()) + (self._body_lines if follows_body else 0)
+        follows_body = key != "body" and body_key(self.indent).search(self._original, 0, start)
+        return self.line + self._original.count("\n", 1, start) + (self._body.count("\n") if follows_body else 0)
 
     def raw(self, key: str) -> str | None:
-        """The text after `key:`, up to the next key."""
-        found = _key_pattern(self.indent, key).search(self._text)
-        return found["value"] if found else None
+        """The text after `key:`, up to the next key. Its fields read `id:`, even if the file spells `"id" :`."""
+        if key not in self._raw:
+            span = self._span(key)
+            self._raw[key] = None if span is None else _with_plain_fields(self._text[span])
+        return self._raw[key]
 
     def get(self, key: str, default: Any = None) -> Any:
         raw = self.raw(key)
@@ -69,12 +93,14 @@ class Header:
             return default
         if word := _WORD.fullmatch(raw):
             return word[1]
-        if key == "callSites":
-            raw = _LIST_IN_BRACES.sub(_as_flow_list, raw)
-        try:
-            return decode_yaml(f"{self.indent}key: {raw}")["key"] or default
-        except MirError as error:
-            raise MirError(error.message, self.line_of(key) + error.line - 1, error.column) from None
+        if key not in self._decoded:
+            from .header_values import decode_value
+
+            try:
+                self._decoded[key] = decode_value(key, raw, self.indent)
+            except MirError as error:
+                raise MirError(error.message, self.line_of(key) + error.line - 1, error.column) from None
+        return self._decoded[key] or default
 
     def flag(self, key: str) -> bool | None:
         value = self.get(key)
@@ -93,10 +119,19 @@ class Header:
         return value
 
     def set_raw(self, key: str, raw: str) -> None:
-        """Replace the text after `key:`, which must exist."""
-        found = _key_pattern(self.indent, key).search(self._text)
-        assert found is not None
-        self._replace(found.start("value"), found.end(), raw)
+        """Replace the text after `key:`, which must exist. A line that stays keeps the file's spelling."""
+        old = self.raw(key)
+        if raw == old:
+            return
+        span = self._span(key)
+        assert span is not None and old is not None
+        spelt = raw
+        if len(old) != span.stop - span.start:
+            spellings = dict(zip(old.split("\n"), self._text[span].split("\n"), strict=True))
+            spelt = "\n".join(spellings.get(line, line) for line in raw.split("\n"))
+        if self._text[span.start - 1] == ":" and spelt[:1].strip():
+            spelt = " " + spelt
+        self._replace(key, span, spelt)
 
     def set(self, key: str, value: str) -> None:
         """Set a key to a one-line value, adding the key if need be. Comments stay."""
@@ -104,75 +139,91 @@ class Header:
         if raw is None:
             self._add(key, f"{value}{self.line_end}")
         elif self.get(key) != value:
-            self.set_raw(key, re.sub(r"[^\s#]*", value, raw, count=1))
+            code = _without_comments(raw).rstrip()
+            start, rest = len(code) - len(code.lstrip()), raw[len(code) :]
+            self.set_raw(key, f"{raw[:start]}{value}{' ' * rest.startswith('#')}{rest}")
 
     def append_entries(self, key: str, entries: list[str]) -> None:
         """Add items, such as `{ id: 0 }`, to a list."""
         if self.raw(key) is None:
             self._add(key, f"[]{self.line_end}")
         raw = self.raw(key) or ""
-        last_line = raw.rfind("\n", 0, len(raw.rstrip()))
-        ending = _TRAILING_COMMENTS.search(raw, 0 if "#" in raw else max(last_line, 0))
-        assert ending is not None
-        items, rest = raw[: ending.start()], raw[ending.start() :]
-        if items.startswith("[") and not re.match(r"\[\s*\]", items):
-            head, _, tail = items.rpartition("]")
-            self.set_raw(key, f"{head.rstrip().rstrip(',')}, {', '.join(entries)} ]{tail}{rest}")
-            return
-        dash = re.search(r"\n([ \t]*- +)", items)
-        start = f"{self.line_end}\n{dash[1] if dash else self.indent + '  - '}"
-        self.set_raw(key, re.sub(r"\A\[\s*\]", "", items) + "".join(start + entry for entry in entries) + rest)
+        code = _without_comments(raw).rstrip()
+        if code.endswith("]") and code.lstrip().startswith("["):
+            items = code[:-1].rstrip()
+            if not items.endswith("["):
+                added = f"{',' * (not items.endswith(','))} {', '.join(entries)}"
+                self.set_raw(key, raw[: len(items)] + added + raw[len(items) :])
+                return
+            raw, code = raw[: len(items) - 1] + raw[len(items) : len(code) - 1].strip(" ") + raw[len(code) :], ""
+        end = len(code) + len(raw[len(code) :].partition("\n")[0].removesuffix("\r"))
+        dash = re.search(r"\n([ \t]*+-)( *)", code)
+        start = f"{self.line_end}\n{dash[1] + (dash[2] or ' ') if dash else self.indent + '  - '}"
+        self.set_raw(key, raw[:end] + "".join(start + entry for entry in entries) + raw[end:])
 
     def set_field(self, key: str, field: str, value: str) -> None:
         """Set a one-line value inside a mapping such as `frameInfo`."""
         raw = self.raw(key)
-        present = re.compile(rf"^([^#\n]*?\b{field}:[ \t]*)[^\s,}}]*", re.M)
         if raw is None:
             self._add(key, f"{{ {field}: {value} }}{self.line_end}")
-        elif present.search(raw):
-            self.set_raw(key, present.sub(lambda found: found[1] + value, raw, count=1))
-        elif flow := re.match(r"\s*\{", raw):
+            return
+        code = _without_comments(raw)
+        if present := re.search(rf"\b{field}:\s*+([^\s,}}]*)", code):
+            self.set_raw(key, raw[: present.start(1)] + value + raw[present.end() :])
+        elif flow := re.match(r"\s*+\{", code):
             separator = "," if self.mapping(key) else ""
-            self.set_raw(key, f"{flow[0]} {field}: {value}{separator}{raw[flow.end() :]}")
+            self.set_raw(key, f"{raw[: flow.end()]} {field}: {value}{separator}{raw[flow.end() :]}")
         else:
             first_line, newline, rest = raw.partition("\n")
-            sibling = re.search(r"^([ \t]+)\w", rest, re.M)
+            sibling = re.search(r"\n([ \t]++)\w", code)
             line = f"{sibling[1] if sibling else self.indent + '  '}{field}: {value}{self.line_end}"
             self.set_raw(key, f"{first_line}\n{line}{newline}{rest}")
 
+    def _value_start(self, key: str, text: str) -> int | None:
+        for quote in ("", "'", '"'):
+            line_start = f"\n{self.indent}{quote}{key}{quote}"
+            position = text.find(line_start)
+            while position >= 0:
+                if colon := _COLON.match(text, position + len(line_start)):
+                    return colon.end()
+                position = text.find(line_start, position + 1)
+        return None
+
+    def _span(self, key: str) -> slice | None:
+        start = self._value_start(key, self._text)
+        if start is None:
+            return None
+        end = _key_break(self.indent).search(self._text, start)
+        return slice(start, end.start() if end else len(self._text))
+
     def _add(self, key: str, raw: str) -> None:
         body = body_key(self.indent).search(self._text)
-        position = body.start() if body else len(self._text.rstrip("\n"))
-        self._replace(position, position, f"\n{self.indent}{key + ':':<16} {raw}")
+        position = self._text.rfind("\n", 0, body.start()) if body else len(self._text.rstrip("\n"))
+        self._replace(key, slice(position, position), f"\n{self.indent}{key + ':':<16} {raw}")
+        self._raw.clear()  # the key above may have lost its blank lines
 
-    def _replace(self, start: int, end: int, text: str) -> None:
-        if self._text[start:end] != text:
-            self._text = self._text[:start] + text + self._text[end:]
-            self.changed = True
-
-
-def _as_flow_list(found: re.Match[str]) -> str:
-    items = re.sub(r"(\n\s*)- ", r",\1  ", found["items"]).replace(",", "", 1)
-    return f"{found['key']} [{items} ]"
+    def _replace(self, key: str, span: slice, text: str) -> None:
+        self._text = "".join((self._text[: span.start], text, self._text[span.stop :]))
+        self._raw.pop(key, None)
+        self._decoded.pop(key, None)
+        self.changed = True
 
 
-@lru_cache(maxsize=256)
-def decode_yaml(text: str) -> Any:
-    """Decode a piece of a header. An error's line counts from the start of the piece."""
-    import yaml
+def _without_comments(raw: str) -> str:
+    """Spaces stand in for them, so that positions stay."""
+    if "#" not in raw:
+        return raw
+    return re.sub(f"{_STRING}|{_COMMENT}", lambda found: " " * len(found[0]) if found["comment"] else found[0], raw)
 
-    depth = 0
-    for bracket in re.findall(r"[\[\]{}]", text):
-        depth += 1 if bracket in "[{" else -1
-        if depth > _MAX_NESTING:
-            raise MirError(f"brackets are nested more than {_MAX_NESTING} deep", 1)
-    try:
-        # A stray byte in a comment must not stop the reader.
-        return yaml.load(text.encode(errors="replace"), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        raise MirError(
-            f"bad YAML: {error.problem}", mark.line + 1 if mark else 1, mark.column + 1 if mark else 1
-        ) from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise MirError(f"bad YAML: {str(error).splitlines()[0]}", 1) from None
+
+def _with_plain_fields(raw: str) -> str:
+    if ":" not in raw or not ("':" in raw or '":' in raw or " :" in raw):
+        return raw
+    field = rf"(?<![^\s{{,]){KEY}(?:(?=\s)|(?<=['\"]:))"
+
+    def plain(found: re.Match[str]) -> str:
+        if found["key"] is None:
+            return found[0]
+        return f"{found['key']}:{' ' * bool(raw[found.end() : found.end() + 1].strip())}"
+
+    return re.sub(f"{field}|{_STRING}|{_COMMENT}", plain, raw)

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.ir import Header
-from mirtool.ir.header import body_key
+from mirtool.ir.header import KEY, body_key
 
 from .embedded import EmbeddedModule
 
-_MARKER = re.compile(r"\n(?:---|\.\.\.)(?![^ \t\r\n])(?P<rest>[^\n]*)")
+MAX_LINE_LENGTH = 1_000_000  # in a function; the embedded module is only searched, so its lines may be longer
+MAX_MARKERS = 500_000
+
+_MARKER = re.compile(r"\n(?:---|\.\.\.)(?![^ \t\r\n])")
 _CONTENT = re.compile(r"^(?P<indent>[ \t]*+)(?!#|%YAML|%TAG|\r?$)", re.M)
-_KEY = re.compile(r"\w+[ \t]*:(?:\s|$)")
-_BODY_START = re.compile(r"^( *)[^ \r\n]", re.M)
+_KEY = re.compile(rf"{KEY}(?!\S)")
 _TRITON_TRAILER = "========== SCHEDULING DAG"
-_HOW_TO_GET_MIR = "get MIR with `llc -stop-before=PASS input.ll -o input.mir`"
-_OTHER_FORMATS = {
-    "a -print-after-all dump": r"^# \*\*\* IR Dump|^# Machine code for function",
-    "LLVM IR": r"^(?:define |declare |target triple|source_filename|; ModuleID)",
-    "assembly": r"^\s*\.(?:text|file|globl|section|amdgcn_target)\b",
-}
 
 
 class Sections(NamedTuple):
@@ -43,29 +40,44 @@ class Document:
     def sections(self) -> Sections:
         """Take the body's block scalar out of the text; the rest is the header."""
         text = self.text
-        line_end = "\r" if text[: text.find("\n")].endswith("\r") else ""
+        line_end = "\r" if text.endswith("\r", 0, text.find("\n")) else ""
         key = body_key(self.indent).search("\n" + text)
         start = end = min(key.end(), len(text)) if key else len(text)
-        body_line = self.line + text.count("\n", 0, start)
         if key and key["value"].startswith("|"):
             end = self._body_end(start)
         elif key and not re.fullmatch(r"(''|\"\")?\s*(#.*)?", key["value"]):
-            raise MirError("the body must be a block: write `body: |` and indent its lines", body_line - 1)
-        header = Header(text[:start] + text[end:], self.line, self.indent, line_end, text.count("\n", start, end))
-        return Sections(header, text[start:end], body_line)
+            raise self._error("the body must be a block: write `body: |` and indent its lines", key.start())
+        if key and end < len(text):
+            self._check_after_body(start, end)
+        body = text[start:end]
+        header = Header(text[:start] + text[end:], self.line, self.indent, line_end, body)
+        return Sections(header, body, self.line + text.count("\n", 0, start))
 
     def _body_end(self, start: int) -> int:
-        first = _BODY_START.search(self.text, start)
+        first = re.compile(r"\n( *+)[^\r\n]").search(self.text, start - 1)
         if first is None or len(first[1]) <= len(self.indent):
-            end = first.start() if first else len(self.text)
-        else:
-            shallower = re.compile(rf"\n {{0,{len(first[1]) - 1}}}+[^ \r\n]").search(self.text, start)
-            end = shallower.start() + 1 if shallower else len(self.text)
+            return first.start() + 1 if first else len(self.text)
+        shallower = re.compile(rf"\n {{0,{len(first[1]) - 1}}}+[^ \r\n]").search(self.text, start)
+        return shallower.start() + 1 if shallower else len(self.text)
+
+    def _check_after_body(self, start: int, end: int) -> None:
+        """Code that was taken for a part of the header would be left out of every pass."""
         after = _CONTENT.search(self.text, end)
         if after and not (after["indent"] == self.indent and _KEY.match(self.text, after.end())):
-            line = self.line + self.text.count("\n", 0, after.end())
-            raise MirError("this line is indented less than the body's first line", line, len(after["indent"]) + 1)
-        return end
+            ending = self.text[end : after.end() + 1].lstrip(" \r\n")
+            if ending.startswith("\t"):
+                raise self._error("the body must be indented with spaces, not tabs", self.text.index("\t", end))
+            if ending.startswith("#"):
+                raise self._error("a `#` comment ends the body: use `;`, and indent it", self.text.index("#", end))
+            if start == end:
+                raise self._error("the body must be a block: write `body: |` and indent its lines", after.end())
+            raise self._error("this line is indented less than the body's first line", after.end())
+        if second := body_key(self.indent).search(self.text, end):
+            raise self._error("the key 'body' is given twice; is a `---` line missing?", second.start())
+
+    def _error(self, message: str, position: int) -> MirError:
+        line = self.line + self.text.count("\n", 0, position)
+        return MirError(message, line, position - self.text.rfind("\n", 0, position))
 
 
 @dataclass
@@ -86,31 +98,46 @@ class Module:
 
 def read_module(text: str) -> Module:
     if "\0" in text:
-        raise MirError(f"this is a binary file, not MIR; {_HOW_TO_GET_MIR}", 1)
-    module = Module()
-    start = 1 if text.startswith("\ufeff") else 0
-    module.pieces.append(text[:start])
-    lined = "\n" + text[start:]  # every marker now follows a line break; a position in it is that of the next character
-    position, line, opens_ir = 1, 1, False
-    for marker in [*_MARKER.finditer(lined), None]:
-        content = lined[position : marker.start() + 1 if marker else None]
+        from .other_formats import binary_file
+
+        raise binary_file(text)
+    position = 1 if text.startswith("\ufeff") else 0
+    module = Module([text[:position]])
+    line, opens_ir = 1, False
+    for count, (start, end) in enumerate(_marker_lines(text, position)):
+        content, marker = text[position:start], text[start:end]
         if content.lstrip().startswith(_TRITON_TRAILER):
-            module.pieces.append(lined[position:])
+            module.pieces.append(text[position:])
             break
         if opens_ir:
             module.embedded = EmbeddedModule(content)
         module.pieces.append(content if opens_ir else _document(content, line, text))
-        if marker is not None:
+        if marker:
             line += content.count("\n")
-            opens_ir = _opens_ir(marker, line)
-            module.pieces.append(lined[marker.start() + 1 : marker.end() + 1])
-            position, line = marker.end() + 1, line + 1
-    _check_names(module, text)
+            if count == MAX_MARKERS:
+                raise MirError(f"this file has more than the limit of {MAX_MARKERS:,} `---` and `...` lines", line)
+            opens_ir = _opens_ir(marker, line, text)
+            module.pieces.append(marker)
+            position, line = end, line + 1
+        elif not count and not module.documents:
+            raise _not_mir(text, 1)
+    _check_names(module)
     return module
 
 
-def _opens_ir(marker: re.Match[str], line: int) -> bool:
-    rest = marker["rest"].strip()
+def _marker_lines(text: str, start: int) -> Iterator[tuple[int, int]]:
+    """The span of each `---` and `...` line, and then an empty one at the end of the text."""
+    if _MARKER.match("\n" + text[start : start + 4]):
+        yield start, text.find("\n") + 1 or len(text)
+    for marker in _MARKER.finditer(text):
+        yield marker.start() + 1, text.find("\n", marker.end()) + 1 or len(text)
+    yield len(text), len(text)
+
+
+def _opens_ir(marker: str, line: int, whole_text: str) -> bool:
+    rest = marker[3:].strip()
+    if "\r" in rest or (rest and rest[0] not in "|#" and "body" not in whole_text):
+        raise _not_mir(whole_text, line)
     if rest and rest[0] not in "|#":
         raise MirError("a function's keys must start on the line after `---`", line, 5)
     return rest.startswith("|")
@@ -120,28 +147,42 @@ def _document(content: str, line: int, whole_text: str) -> str | Document:
     first = _CONTENT.search(content)
     if first is None:
         return content
-    if not _KEY.match(content, first.end()):
-        raise _not_mir(whole_text, line + content.count("\n", 0, first.end()))
-    # The name comes first in nearly every file, so the search for it ends at once.
-    header = Header(content, line, first["indent"])
-    name = header.get("name")
-    if not isinstance(name, str):
-        raise _not_mir(whole_text, line + content.count("\n", 0, first.end()))
-    return Document(name, content, line, first["indent"])
+    if _KEY.match(content, first.end()):
+        _check_line_lengths(content, line)
+        # The name comes first in nearly every file, so the search for it ends at once.
+        header = Header(content, line, first["indent"])
+        name = header.get("name")
+        if isinstance(name, str) and (header.has("body") or not _is_other_yaml(header)):
+            return Document(name, content, line, first["indent"])
+    raise _not_mir(whole_text, line + content.count("\n", 0, first.end()))
+
+
+def _check_line_lengths(content: str, line: int) -> None:
+    """Leaps to the last line break in reach, so most lines are never looked at."""
+    start = 0
+    while len(content) - start > MAX_LINE_LENGTH:
+        line_break = content.rfind("\n", start, start + MAX_LINE_LENGTH + 1)
+        if line_break < 0:
+            message = f"this line is longer than the limit of {MAX_LINE_LENGTH:,} characters"
+            raise MirError(message, line + content.count("\n", 0, start))
+        start = line_break + 1
+
+
+def _is_other_yaml(header: Header) -> bool:
+    from .other_formats import is_other_yaml
+
+    return is_other_yaml(header.keys())
 
 
 def _not_mir(text: str, line: int) -> MirError:
-    for description, pattern in _OTHER_FORMATS.items():
-        if re.search(pattern, text[:100_000], re.M):
-            return MirError(f"this is {description}, not MIR; {_HOW_TO_GET_MIR}", line)
-    return MirError(f"this is not MIR: a function's `name:` and `body:` were expected; {_HOW_TO_GET_MIR}", line)
+    from .other_formats import not_mir
+
+    return not_mir(text, line)
 
 
-def _check_names(module: Module, text: str) -> None:
+def _check_names(module: Module) -> None:
     seen = set()
     for document in module.documents:
         if document.name in seen:
             raise MirError(f"function '{document.name}' is defined twice", document.sections().header.line_of("name"))
         seen.add(document.name)
-    if not seen and not _MARKER.search("\n" + text.lstrip("\ufeff")):
-        raise _not_mir(text, 1)

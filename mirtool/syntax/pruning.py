@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import yaml
 
-from mirtool.errors import MirError
 from mirtool.ir import Header
+from mirtool.ir.header import comments_in
+from mirtool.ir.header_values import as_strict_yaml, plain_declarations
 
-_COMMENT = re.compile(r"""(?<!\w)(?:'[^']*'|"(?:\\.|[^"\\])*")|(?<!\S)(#[^\r\n]*)""")
-_NOT_PLAIN_ASCII = re.compile(r"[^\t\r\n -~]")
+_NOT_ASCII = re.compile(r"[^\0-~]")
+_INDENT = re.compile(r"([ \t]*+)")
+_INDENT_AND_DASH = re.compile(r"([ \t]*+)-[ \t]++")
+_REST_OF_LINE = re.compile(r"[ \t]*+,?[ \t]*+(?:#.*+)?\s*+")
 
 
 class _Item(NamedTuple):
@@ -24,43 +28,56 @@ class _Item(NamedTuple):
 
 def prune_header(header: Header, kept: dict[str, Any]) -> Header:
     """Leave only the data in `kept`, where None stands for an entry that leaves its list."""
-    pieces = re.split(rf"(?m)^(?={header.indent}[^\s#\-\]}}])", header.text)
-    keys: set[str] = set()
-    for position, text in enumerate(pieces[1:], 1):
-        key = text.partition(":")[0].strip()
-        if key == "body" or not re.fullmatch(r"\w+", key):
-            continue
-        if key in keys:
-            raise MirError(f"the key '{key}' is given twice", header.line_of(key))
-        keys.add(key)
-        if key not in kept:
+    pieces = []
+    for key, text in header.pieces():
+        if key in ("", "body"):
+            pieces.append(text)
+        elif key not in kept:
             # Indented, a comment could become a part of the body above it.
-            pieces[position] = "".join(f"{header.indent}{comment}{header.line_end}\n" for comment in _comments(text))
-        elif kept[key] != header.get(key, "") and header.get(key):
-            pieces[position] = _pruned_key(text, kept[key])
+            pieces += [f"{header.indent}{comment}{header.line_end}\n" for comment in comments_in(text)]
+        elif kept[key] == header.get(key, "") or not header.get(key):
+            pieces.append(text)
+        else:
+            pieces.append(_pruned_declarations(text, kept[key]) if key == "registers" else _pruned_key(text, kept[key]))
     return Header("".join(pieces), header.line, header.indent, header.line_end)
 
 
-def reorder_entries(header: Header, key: str, order: list[int]) -> None:
-    """Put a list's entries in the order of the given positions, unless comments would lose their entries."""
-    raw = header.raw(key) or ""
-    start = f"{header.indent}key: "
-    text = start + raw
-    entries = _items(_only_value(text))
-    if _comments(text[: text.find("\n", _end(entries[-1].value)) + 1 or None]):
-        return
-    spans = [(entry.start, _end(entry.value)) for entry in entries]
-    edits = [(*span, text[slice(*spans[source])]) for span, source in zip(spans, order, strict=True)]
-    header.set_raw(key, _edited(text, 0, len(text), edits)[len(start) :])
+def reorder_declarations(header: Header, order: list[int]) -> None:
+    """Put the entries of `registers:` in the order of the given positions, unless comments would lose their entries."""
+    raw = header.raw("registers") or ""
+    spans = [entry.span("entry") for entry in plain_declarations(raw)]
+    if not spans:
+        start = f"{header.indent}key: "
+        spans = [
+            (entry.start - len(start), _end(entry.value) - len(start)) for entry in _items(_only_value(start + raw))
+        ]
+        if comments_in(raw[: raw.find("\n", spans[-1][1]) + 1 or None]):
+            return
+    edits = [(*span, raw[slice(*spans[source])]) for span, source in zip(spans, order, strict=True)]
+    header.set_raw("registers", _edited(raw, 0, len(raw), edits))
 
 
-def _comments(text: str) -> list[str]:
-    return [comment for comment in _COMMENT.findall(text) if comment] if "#" in text else []
+def _pruned_declarations(text: str, kept: list[dict[str, Any] | None]) -> str:
+    key, colon, raw = text.partition(":")
+    entries = plain_declarations(raw)
+    if not entries:
+        return _pruned_key(text, kept)
+    edits = []
+    for entry, fields in zip(entries, kept, strict=True):
+        if fields is None:
+            edits.append((*entry.span(), ""))
+        elif "" in entry.group("hint", "flag"):
+            hint = f", preferred-register: '{entry['hint']}'" if entry["hint"] else ""
+            flag = f", flags: [ {entry['flag']} ]" if entry["flag"] else ""
+            edits.append((*entry.span("entry"), f"{{ id: {entry['id']}, class: {entry['class']}{hint}{flag} }}"))
+    return key + colon + _edited(raw, 0, len(raw), edits)
 
 
+@lru_cache(maxsize=64)
 def _only_value(text: str) -> yaml.Node:
+    """For text that `Header.get` has read, and so is within the limits. Most functions of a file share theirs."""
     # With one byte for each character, YAML's positions are those of the text.
-    root = yaml.compose(_NOT_PLAIN_ASCII.sub("x", text), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    root = yaml.compose(_NOT_ASCII.sub("x", as_strict_yaml(text)), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     assert root is not None
     node: yaml.Node = root.value[0][1]
     return node
@@ -105,7 +122,7 @@ def _edits(text: str, node: yaml.Node, kept: Any) -> list[tuple[int, int, str]]:
     items = _items(node)
     staying = [item for item in items if wanted.get(item.key) is not None]
     start, end = node.start_mark.index, _end(node)
-    if node.flow_style and len(staying) < len(items) and not _comments(text[start:end]):
+    if node.flow_style and len(staying) < len(items) and not comments_in(text[start:end]):
         words = [
             _edited(text, item.start, _end(item.value), _edits(text, item.value, wanted[item.key])) for item in staying
         ]
@@ -122,10 +139,12 @@ def _edits(text: str, node: yaml.Node, kept: Any) -> list[tuple[int, int, str]]:
 def _line_removal(text: str, item: _Item, in_flow: bool) -> list[tuple[int, int, str]]:
     """Remove an item's lines, unless it shares them with something else."""
     start = text.rfind("\n", 0, item.start) + 1
+    before = (_INDENT if in_flow or isinstance(item.key, str) else _INDENT_AND_DASH).fullmatch(text, start, item.start)
+    if before is None:
+        return []
     item_end = _end(item.value)
     end = text.find("\n", item_end) + 1 or len(text)
-    before = re.fullmatch(r"( *)" if in_flow or isinstance(item.key, str) else r"( *)- +", text[start : item.start])
-    if before is None or not re.fullmatch(r"\s*,?\s*(#.*)?\s*", text[item_end:end]):
+    if not _REST_OF_LINE.fullmatch(text, item_end, end):
         return []
     line_end = "\r\n" if text.endswith("\r\n", 0, end) else "\n"
-    return [(start, end, "".join(before[1] + comment + line_end for comment in _comments(text[start:end])))]
+    return [(start, end, "".join(before[1] + comment + line_end for comment in comments_in(text[start:end])))]

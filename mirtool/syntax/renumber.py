@@ -10,7 +10,7 @@ from mirtool.ir import Header
 from mirtool.ir.header import body_key
 
 from .envelope import Document
-from .pruning import reorder_entries
+from .pruning import reorder_declarations
 
 # Each pattern first steps over the text that only looks like a name: comments, strings and symbols.
 _REFERENCE = r"%(?P<register>\d+)(?![\w$-])|%bb\.(?P<block>\d+)"
@@ -18,7 +18,7 @@ _IN_BODY = re.compile(
     rf';.*|/\*.*?\*/|"[^"\n]*"|`[^`\n]*`|<mcsymbol [\w.$-]+|{_REFERENCE}|b(?<![\w.$@&%-]b)b\.(?P<label>\d+)'
 )
 _IN_HEADER = re.compile(rf"(?<!\S)#.*|{_REFERENCE}")
-_IN_DECLARATIONS = re.compile(rf"{_IN_HEADER.pattern}|\bid['\"]?\s*:\s*['\"]?(?P<id>\d+)")
+_IN_DECLARATIONS = re.compile(rf"{_IN_HEADER.pattern}|\bid:\s*+['\"]?(?P<id>\d+)")
 # `callSites:` and `calledGlobals:` name a block by its position, which stays.
 _KEYS = ("liveins", "frameInfo", "jumpTable", "machineFunctionInfo")
 
@@ -63,4 +63,4 @@ def _sort_declarations(header: Header) -> None:
     ids = [str(entry.get("id")) for entry in header.entries("registers")]
     order = sorted(range(len(ids)), key=lambda position: (len(ids[position]), ids[position]))
     if order != sorted(order):
-        reorder_entries(header, "registers", order)
+        reorder_declarations(header, order)

@@ -7,6 +7,7 @@ from typing import Any
 from mirtool.ir import Block, Function, Reg, without_target_flags
 from mirtool.ir.block import CERTAIN, HeadingLine
 from mirtool.ir.declarations import Declarations
+from mirtool.ir.instruction import PHI_OPCODES
 from mirtool.machine import Machine
 
 from .defaults import significant_header
@@ -34,11 +35,12 @@ def simplify(function: Function, machine: Machine, keep_numbers: bool = True) ->
 
 def inferred_keys(function: Function) -> list[str]:
     """The header's keys that only repeat what LLVM sees in the body."""
+    opcodes = {inst.opcode for block in function.blocks for inst in block}
     shown = {
         "isSSA": function.ssa_violation() is None,
-        "noPhis": not any(inst.is_phi for inst in function.instructions()),
+        "noPhis": opcodes.isdisjoint(PHI_OPCODES),
         "noVRegs": not function.registers.names() and not function.registers.declarations.classes,
-        "hasFakeUses": any(inst.opcode == "FAKE_USE" for inst in function.instructions()),
+        "hasFakeUses": "FAKE_USE" in opcodes,
     }
     return [key for key, holds in shown.items() if function.header.get(key) == str(holds).lower()]
 

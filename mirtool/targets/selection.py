@@ -9,9 +9,25 @@ from mirtool.ir import IrFunction
 from mirtool.machine import Machine, select_machine
 from mirtool.syntax import Module
 
-_RUN_LINE = re.compile(r"RUN:((?:[^\n]*\\[ \t\r]*\n)*[^\n]*)")
-_TARGET_FLAG = re.compile(r"""(?<!\S)--?(mtriple|march|mcpu|mattr)[= ]\s*['"]?([^\s'"]+)""")
+_RUN_LINE = r"RUN:((?:[^\n]*\\[ \t\r]*+\n)*[^\n]*)"
+_TARGET_FLAG = r"""(?<!\S)--?(mtriple|march|mcpu|mattr)[= ]\s*+['"]?([^\s'"]+)"""
 _RUN_LINE_REACH = 100_000
+# llc takes these names for other CPUs before it looks one up, so the tables do not list them.
+_CPU_ALIASES = {
+    alias: cpu
+    for cpu, aliases in {
+        "apple-a7": "cyclone apple-a8 apple-a9",
+        "apple-a12": "apple-s4 apple-s5",
+        "apple-a13": "apple-s6 apple-s7 apple-s8",
+        "apple-a14": "apple-m1",
+        "apple-a15": "apple-m2",
+        "apple-a16": "apple-m3 apple-s9 apple-s10",
+        "apple-m4": "apple-a18",
+        "apple-m5": "apple-a19 apple-latest",
+        "neoverse-n2": "cobalt-100",
+    }.items()
+    for alias in aliases.split()
+}
 
 
 class TargetFlags(NamedTuple):
@@ -38,14 +54,15 @@ class TargetChooser:
             self._flags.features,
         )
         triple = self._triple or ("amdgcn" if cpu.startswith("gfx") else "")
-        return select_machine(triple, cpu, ",".join(filter(None, features)))
+        return select_machine(triple, _CPU_ALIASES.get(cpu, cpu), ",".join(filter(None, features)))
 
 
 def _run_line_flags(module: Module) -> TargetFlags:
     for piece in module.pieces:
         text = piece if isinstance(piece, str) else piece.text
-        if found := _RUN_LINE.search(text, 0, _RUN_LINE_REACH):
-            pairs = _TARGET_FLAG.findall(found[1].partition("|")[0])
+        start = text.find("RUN:", 0, _RUN_LINE_REACH)
+        if start >= 0 and (found := re.match(_RUN_LINE, text[start:_RUN_LINE_REACH])):
+            pairs = re.findall(_TARGET_FLAG, found[1].partition("|")[0])
             given = dict(pairs)
             triple = given.get("mtriple") or given.get("march", "").replace("-", "_")
             return TargetFlags(triple, given.get("mcpu", ""), ",".join(value for key, value in pairs if key == "mattr"))

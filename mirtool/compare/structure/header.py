@@ -10,8 +10,8 @@ from typing import Any
 
 from mirtool.errors import MirError
 from mirtool.ir import Function, Header, Instruction
-from mirtool.ir.instruction import PHI_OPCODES
 from mirtool.syntax.defaults import significant_header
+from mirtool.syntax.simplify import inferred_keys
 
 from .lines import HOLE, Line
 
@@ -20,27 +20,22 @@ _WRITTEN_ELSEWHERE = frozenset({"name", "body", "registers", *_CALL_KEYS})
 _FREE_TEXT = frozenset({"name", "value", "callee"})
 _NAME = re.compile(r"%(?:bb\.0*(?P<block>\d+)(?:\.[\w.$-]*)?|0*(?P<number>\d+)|[\w$-]+)")
 _PLAIN = re.compile(r"[\w.$-]+")
-_PLAIN_DECLARATION = re.compile(
-    r"\n *- \{ id: (0|[1-9]\d*), class: ([\w.-]+)(?:, preferred-register: '')?(?:,\s+flags: \[ *\])? \}\r?(?=\n|\Z)"
-)
 
 
 def header_lines(function: Function, body: list[Line]) -> list[Line]:
     header = function.header
+    left_out = {"", *_WRITTEN_ELSEWHERE, *inferred_keys(function)}
+    pieces = sorted(piece for piece in header.pieces() if piece[0] not in left_out)
     try:
-        pieces = _pieces(header)
-        lines = [line for key in sorted(pieces) if key != "registers" for line in _key_lines(pieces[key])]
-        declarations = _declarations(header, pieces.get("registers", ""))
+        lines = [line for _, text in pieces for line in _key_lines(text, header.indent)]
     except MirError:
         significant_header(header)  # fails too, and knows the line
         raise
-    implied = _inferred(function)
-    lines = [line for line in lines if line.template not in implied]
     for key in _CALL_KEYS:
         for entry in header.entries(key):
             if _call(function, entry) is None:
                 lines.append(_line(f"{key}: ", entry))
-    return lines + list(_register_lines(function, declarations, body + lines))
+    return lines + list(_register_lines(function, _declarations(header), body + lines))
 
 
 def call_site_lines(function: Function) -> dict[Instruction, list[Line]]:
@@ -61,28 +56,11 @@ def _call(function: Function, entry: dict[str, Any]) -> Instruction | None:
         return None
 
 
-def _pieces(header: Header) -> dict[str, str]:
-    """The text of each key. Functions share most of these, so each is decoded once."""
-    pieces: dict[str, str] = {}
-    # A key may be quoted, and one that went unseen would hide a difference.
-    text = re.sub(rf"""\n({header.indent})["'](\w+)["'](?=[ \t]*:)""", r"\n\1\2", "\n" + header.text)
-    for piece in re.split(rf"\n(?={header.indent}\w+[ \t]*:)", text):
-        key = piece.partition(":")[0].strip()
-        if key in pieces:
-            raise MirError(f"the key '{key}' is given twice", header.line_of(key))
-        if _PLAIN.fullmatch(key):
-            pieces[key] = piece
-    return pieces
-
-
-def _decoded(piece: str) -> dict[str, Any]:
-    return significant_header(Header(piece + "\n", 1, piece[: len(piece) - len(piece.lstrip(" "))]))
-
-
 @lru_cache(maxsize=4096)
-def _key_lines(piece: str) -> tuple[Line, ...]:
-    data = _decoded(piece)
-    return tuple(line for key in data if key not in _WRITTEN_ELSEWHERE for line in _flattened(key, data[key]))
+def _key_lines(piece: str, indent: str) -> tuple[Line, ...]:
+    """Functions share the text of most keys, so each is decoded once."""
+    data = significant_header(Header(piece, 1, indent))
+    return tuple(line for key in data for line in _flattened(key, data[key]))
 
 
 def _flattened(path: str, value: Any) -> Iterator[Line]:
@@ -122,23 +100,9 @@ def quoted(value: object) -> str:
     return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
-def _inferred(function: Function) -> set[str]:
-    """The lines that would only repeat what the body shows."""
-    opcodes = {inst.opcode for block in function.blocks for inst in block}
-    shown = {
-        "isSSA": function.ssa_violation() is None,
-        "noPhis": opcodes.isdisjoint(PHI_OPCODES),
-        "noVRegs": not function.registers.classes,
-        "hasFakeUses": "FAKE_USE" in opcodes,
-    }
-    return {f"{key}: {str(holds).lower()}" for key, holds in shown.items()}
-
-
-def _declarations(header: Header, piece: str) -> dict[str, dict[str, Any]]:
-    """Each register's entry. The list is most of a header, so only unusual entries go to the YAML reader."""
-    entries = {f"%{number}": {"class": kind} for number, kind in _PLAIN_DECLARATION.findall(piece)}
-    rest = _PLAIN_DECLARATION.sub("", piece)
-    for entry in Header(rest + "\n", header.line_of("registers"), header.indent).entries("registers"):
+def _declarations(header: Header) -> dict[str, dict[str, Any]]:
+    entries = {}
+    for entry in header.entries("registers"):
         number = str(entry.get("id")).lstrip("0") or "0"
         entries[f"%{number}"] = {field: value for field, value in entry.items() if field != "id" and value}
     return entries
