@@ -13,7 +13,7 @@ from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .highlighting import highlighted_diff
-from .messages import FOUND_SOMETHING, SourceError
+from .messages import FOUND_SOMETHING, SourceError, printable
 from .streams import STANDARD_STREAM, Source, read_source, write_standard_output
 from .terminal import is_colourful
 
@@ -36,10 +36,16 @@ def command(old: str, new: str, exact: bool, jobs: int | None, target: TargetFla
         raise SourceError(sources[error.side].name, sources[error.side].text, error) from None
     if diff:
         try:
-            write_standard_output(highlighted_diff(diff) if is_colourful(sys.stdout) else diff)
+            write_standard_output(_for_output(diff))
         except BrokenPipeError:  # the files differ, whether or not anybody reads how
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise click.exceptions.Exit(FOUND_SOMETHING)
+
+
+def _for_output(diff: str) -> str:
+    if is_colourful(sys.stdout):
+        return highlighted_diff(diff.expandtabs())
+    return printable(diff.expandtabs()) if sys.stdout.isatty() else diff
 
 
 def _module(source: Source) -> Module:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
 import click
 
-from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, Verdict, compare
+from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, Verdict, compare, shell_command
 from mirtool.errors import MirError
 from mirtool.pipeline.files import require_matches, select_tasks, target_warnings
 from mirtool.pipeline.runner import Task
@@ -80,7 +79,8 @@ def command(
         commands = _run_commands(sources, pair, verdict)
         entries.append(_entry(pair.name, verdict, commands))
         if not as_json:
-            click.echo(printable("\n  ".join([f"{pair.name}: {verdict.kind}: {verdict.detail}", *commands])))
+            summary = printable(f"{pair.name}: {verdict.kind}: {verdict.detail}".replace("\n", " "))
+            click.echo("\n  ".join([summary, *commands]))
     if as_json:
         click.echo(json.dumps({"functions": entries}))
     elif len(pairs) != 1:
@@ -141,7 +141,7 @@ def _run_commands(sources: tuple[Source, Source], pair: _Pair, verdict: Verdict)
     for source, flags in zip(sources, pair.flags, strict=True):
         named = [f"--{flag}={value}" for flag, value in zip(("mtriple", "mcpu", "mattr"), flags, strict=True) if value]
         path = f"./{source.path}" if source.path.startswith("-") and source.path != STANDARD_STREAM else source.path
-        commands.append(shlex.join(["mirtool", "run", path, *named, *verdict.run_arguments]))
+        commands.append(shell_command(["mirtool", "run", path, *named, *verdict.run_arguments]))
     return commands
 
 

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import click
 
-from mirtool.compare.structure.alignment import align, align_equal
+from mirtool.compare.alignment import align, align_equal
 
 from .messages import printable
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
+
+from .alignment import matching_runs
 
 _CONTEXT = 3
 
@@ -24,51 +24,28 @@ def unified_diff(before: Sequence[str], after: Sequence[str], old_name: str, new
         old += old_lines
         new += new_lines
     hunks = "".join(_hunks(old, new, matches))
-    return f"--- {_ended(old_name)}\n+++ {_ended(new_name)}\n{hunks}" if hunks else ""
+    return file_heading(old_name, new_name) + hunks if hunks else ""
 
 
-def _ended(name: str) -> str:
-    """`patch` ends a file name at its first space, unless a tab follows it."""
-    return f"{name}\t" if " " in name and "\t" not in name else name
+def file_heading(old_name: str, new_name: str) -> str:
+    """`new_name` may be `old_name` with a tab and a remark."""
+    remark = new_name.removeprefix(old_name) if new_name.startswith(f"{old_name}\t") else ""
+    return f"--- {_named(old_name)}\n+++ {_named(new_name.removesuffix(remark), remark)}\n"
+
+
+def _named(name: str, remark: str = "") -> str:
+    """`patch` reads a name in quotes as C does, and ends another at its first space unless a tab follows it."""
+    if not name.isprintable() or name.startswith('"'):
+        data = name.encode(errors="surrogateescape")
+        spelt = (chr(byte) if 0x20 <= byte < 0x7F and byte not in b'\\"' else f"\\{byte:03o}" for byte in data)
+        return f'"{"".join(spelt)}"{remark}'
+    return name + (remark or "\t" * (" " in name))
 
 
 def _lines(text: str) -> list[str]:
     """Only a line feed ends a line, as for `patch`."""
     *whole, last = text.split("\n")
     return [line + "\n" for line in whole] + [last] * bool(last)
-
-
-def matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Match]:
-    """difflib alone is quadratic on a long function, so it only fills the gaps between lines that occur once."""
-    matches = []
-    old_start = new_start = 0
-    for old_end, new_end in [*unique_anchors(old, new), (len(old), len(new))]:
-        if old_start < old_end and new_start < new_end:
-            gap = SequenceMatcher(None, old[old_start:old_end], new[new_start:new_end])
-            matches += [Match(old_start + a, new_start + b, size) for a, b, size in gap.get_matching_blocks() if size]
-        matches.append(Match(old_end, new_end, 1))
-        old_start, new_start = old_end + 1, new_end + 1
-    return matches[:-1]
-
-
-def unique_anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
-    """The longest chain of lines that occur once on each side, in the same order."""
-    old_counts, new_counts = Counter(old), Counter(new)
-    places = {line: position for position, line in enumerate(new) if new_counts[line] == 1 == old_counts[line]}
-    ends: list[int] = []  # for each length, the lowest place in `new` at which such a chain ends
-    links: dict[int, tuple[int, int | None]] = {}
-    for position, line in enumerate(old):
-        if (place := places.get(line)) is not None:
-            length = bisect_left(ends, place)
-            links[place] = position, ends[length - 1] if length else None
-            ends[length : length + 1] = [place]
-    chain = []
-    place = ends[-1] if ends else None
-    while place is not None:
-        position, earlier = links[place]
-        chain.append((position, place))
-        place = earlier
-    return chain[::-1]
 
 
 class _KnownMatches(SequenceMatcher[str]):

@@ -11,9 +11,10 @@ from .changes import changed_constant, is_same_code
 from .inputs import Trial
 from .judge import Judge
 from .search import Search, difference
+from .shell import shell_command
 from .verdict import KINDS, Verdict
 
-__all__ = ["DEFAULT_PROOF_SECONDS", "KINDS", "Verdict", "compare"]
+__all__ = ["DEFAULT_PROOF_SECONDS", "KINDS", "Verdict", "compare", "shell_command"]
 
 DEFAULT_PROOF_SECONDS = 2.0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from mirtool.compare.unified import matching_runs
+from mirtool.compare.alignment import matching_runs
 
 Row = list[str | None]  # a line in each version; None where the version lacks it
 

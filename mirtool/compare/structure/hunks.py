@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .alignment import Pair, gaps
+from mirtool.compare.alignment import Pair, gaps
+
 from .lines import Line
 
 _CONTEXT = 3

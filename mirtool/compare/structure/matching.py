@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 
-from .alignment import Keys, Pair, align, align_equal, gaps
+from mirtool.compare.alignment import Keys, Pair, align, align_equal, gaps
+
 from .lines import Line
 
 _ONE_CHANGED_LINE = 2  # lines of a diff

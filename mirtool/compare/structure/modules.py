@@ -6,6 +6,7 @@ import re
 from functools import partial
 from typing import NamedTuple
 
+from mirtool.compare.unified import file_heading
 from mirtool.errors import MirError
 from mirtool.pipeline.files import default_jobs, select_tasks
 from mirtool.pipeline.runner import Task
@@ -58,7 +59,7 @@ def structural_diff(
         if isinstance(result, _Failure):
             raise UnreadableSideError(*result)
         hunks.append(result)
-    return f"--- {old_name}\n+++ {new_name}\n{''.join(hunks)}" if any(hunks) else ""
+    return file_heading(old_name, new_name) + "".join(hunks) if any(hunks) else ""
 
 
 def _function_diff(exact: bool, tasks: tuple[Task | None, Task | None]) -> str | _Failure:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-
-from mirtool.compare.unified import unique_anchors
+from difflib import Match, SequenceMatcher
 
 Pair = tuple[int, int]
 Keys = tuple[Sequence[Hashable], Sequence[Hashable]]  # a key for each old item, and one for each new item
 _Path = tuple[int, int, int, "_Path | None"]  # where a run of equal items ends on each side, its length, what led to it
 
 _MAX_EDITS = 64  # that one search tries
+_LONGEST_FOR_DIFFLIB = 200  # items; it is quadratic
 
 
 def align(hints: Sequence[Keys], keys: Keys) -> list[Pair]:
@@ -32,6 +34,45 @@ def align_equal(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair]:
     """The most pairs of equal items, if the edits are few; otherwise many."""
     pairs, end = _search(old, new, 0, 0)
     return pairs if end == (len(old), len(new)) else align([(old, new)] * 2, (old, new))
+
+
+def matching_runs(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Match]:
+    """Runs of equal lines: those that occur once, then what the gaps between them have in common."""
+    matches = []
+    old_start = new_start = 0
+    for old_end, new_end in [*unique_anchors(old, new), (len(old), len(new))]:
+        if old_start < old_end and new_start < new_end:
+            runs = _runs_in_gap(old[old_start:old_end], new[new_start:new_end])
+            matches += [Match(old_start + a, new_start + b, size) for a, b, size in runs if size]
+        matches.append(Match(old_end, new_end, 1))
+        old_start, new_start = old_end + 1, new_end + 1
+    return matches[:-1]
+
+
+def _runs_in_gap(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Match]:
+    if max(len(old), len(new)) < _LONGEST_FOR_DIFFLIB:
+        return SequenceMatcher(None, old, new).get_matching_blocks()
+    return [Match(left, right, 1) for left, right in _common_items(old, new)]
+
+
+def unique_anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
+    """The longest chain of lines that occur once on each side, in the same order."""
+    old_counts, new_counts = Counter(old), Counter(new)
+    places = {line: position for position, line in enumerate(new) if new_counts[line] == 1 == old_counts[line]}
+    ends: list[int] = []  # for each length, the lowest place in `new` at which such a chain ends
+    links: dict[int, tuple[int, int | None]] = {}
+    for position, line in enumerate(old):
+        if (place := places.get(line)) is not None:
+            length = bisect_left(ends, place)
+            links[place] = position, ends[length - 1] if length else None
+            ends[length : length + 1] = [place]
+    chain = []
+    place = ends[-1] if ends else None
+    while place is not None:
+        position, earlier = links[place]
+        chain.append((position, place))
+        place = earlier
+    return chain[::-1]
 
 
 def gaps(pairs: Sequence[Pair], old_size: int, new_size: int) -> Iterator[tuple[range, range]]:
