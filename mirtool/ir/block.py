@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from .function import Function
 
 CERTAIN = 0x80000000  # a branch probability of one
-_BLOCK_OPERANDS = frozenset({BlockRef, TargetFlagged})
 
 
 class LiveIn(NamedTuple):
@@ -121,12 +120,12 @@ class Block:
 
     def implied_successors(self) -> list[Block]:
         """The successors that LLVM assumes for a block with no `successors:` line."""
-        found = [
-            target
-            for inst in self
-            if not _BLOCK_OPERANDS.isdisjoint(map(type, inst.operands)) and not inst.is_phi and not inst.bundled
-            for target in inst.targets
-        ]
+        found = []
+        inst = self.first
+        while inst is not None:
+            if (inst.text is None or "%bb." in inst.text) and not inst.bundled and not inst.is_phi:
+                found += inst.targets
+            inst = inst.next
         following = self.function.block_after(self)
         if following is not None and self.can_fall_through:
             found.append(following)
@@ -149,7 +148,7 @@ class Block:
         inst.line = inst.line or (before or previous or self).line
         self.function.version += 1
         if reads_live:
-            self.function.registers.index((inst,))
+            self.function.registers.index(inst)
         else:
             self.function.registers.reindex(inst, (), inst.operands)
         return inst

@@ -31,19 +31,32 @@ class Declarations:
 
     def write(self, changed: dict[str, str], added: dict[str, str]) -> None:
         """Give declared registers their new classes, and declare the new ones if the header has such a list."""
-
-        def updated(entry: re.Match[str]) -> str:
-            number = _ID.search(entry[1] or "")
-            new_class = changed.get(f"%{number[1]}") if number else None
-            old_class = _CLASS.search(entry[0]) if new_class else None
-            if new_class is None or old_class is None:
-                return entry[0]
-            return entry[0][: old_class.start(1)] + new_class + entry[0][old_class.end(1) :]
-
         if not _ID.search(self._text):
             return
         if changed:
-            self._header.set_raw("registers", _ENTRY.sub(updated, self._header.raw("registers") or ""))
+            self._header.set_raw("registers", _with_classes(self._header.raw("registers") or "", changed))
         if added:
             entries = [f"{{ id: {name[1:]}, class: {kind} }}" for name, kind in added.items()]
             self._header.append_entries("registers", entries)
+
+
+def _with_classes(text: str, changed: dict[str, str]) -> str:
+    pieces = []
+    copied = scanned = 0
+    for number in _ID.finditer(text):
+        new_class = changed.get("%" + number[1])
+        if new_class is None or number.start() < scanned:
+            continue
+        # Looking for entries is slow, so it starts on the line that opens this one.
+        opening = max(text.rfind("{", scanned, number.start()), text.rfind("- ", scanned, number.start()), scanned)
+        entries = _ENTRY.finditer(text, max(text.rfind("\n", scanned, opening), scanned))
+        entry = next((entry for entry in entries if entry.end() > number.start()), None)
+        if entry is None:
+            break
+        if entry.start() > number.start():
+            continue
+        scanned = entry.end()
+        if entry[1] and (old_class := _CLASS.search(text, *entry.span())):
+            pieces += text[copied : old_class.start(1)], new_class
+            copied = old_class.end(1)
+    return "".join((*pieces, text[copied:]))

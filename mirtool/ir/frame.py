@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +9,10 @@ from mirtool.errors import MirError
 
 from .header import Header
 from .operands import StackRef
+from .records import Record
 
 
-@dataclass(frozen=True, slots=True)
-class StackObject:
+class StackObject(Record):
     ref: StackRef
     size: int
     alignment: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -12,10 +12,12 @@ from mirtool.errors import MirError
 from mirtool.machine import Machine
 
 from .block import Block
+from .block_order import BlockOrder
 from .frame import Frame
 from .header import Header
 from .instruction import Instruction
 from .operands import Reg
+from .records import Record
 from .registers import Registers
 from .types import Pointer, Type, Vector
 
@@ -37,8 +39,7 @@ class Property(Enum):
     FAILS_VERIFICATION = "failsVerification"
 
 
-@dataclass(frozen=True, slots=True)
-class IrSymbol:
+class IrSymbol(Record):
     """What the embedded module says about where a global variable or a function is."""
 
     is_local: bool = False  # bound within the linked object, so that it needs no global offset table
@@ -49,8 +50,7 @@ def _unknown_symbol(name: str) -> IrSymbol:
     return IrSymbol()
 
 
-@dataclass(frozen=True, slots=True)
-class IrFunction:
+class IrFunction(Record):
     """What the embedded module says about a function. An attribute with no value maps to ""."""
 
     calling_convention: str = ""
@@ -66,7 +66,8 @@ class Function:
         self.header = header
         self.machine = machine
         self.ir = ir
-        self.blocks: list[Block] = []  # in layout order
+        self._order = BlockOrder()
+        self.blocks = self._order.blocks  # in layout order
         self.registers = Registers(self)
         self.frame = Frame(header)
         self.version = 0  # grows with every change to the body
@@ -132,6 +133,8 @@ class Function:
 
     def ssa_violation(self) -> Instruction | None:
         """An instruction that writes a register for a second time, or only a part of it."""
+        if not self.registers.may_break_ssa:
+            return None
         written = set()
         for inst in self.instructions():
             for operand in inst.operands:
@@ -139,6 +142,7 @@ class Function:
                     if operand.sub or operand.name in written:
                         return inst
                     written.add(operand.name)
+        self.registers.may_break_ssa = False
         return None
 
     def block(self, number: int) -> Block:
@@ -153,8 +157,8 @@ class Function:
 
     def add_block(self, block: Block, after: Block | None = None) -> Block:
         """Lay out a block after another, or last."""
-        position = len(self.blocks) if after is None else self.blocks.index(after) + 1
-        self.blocks.insert(position, block)
+        position = len(self.blocks) if after is None else self._order.position(after) + 1
+        self._order.insert(position, block)
         self._by_number[block.number] = block
         self._highest_number = max(self._highest_number, block.number)
         self._relink(position - 1)
@@ -180,8 +184,8 @@ class Function:
             block.remove_successor(successor)
         for inst in block:
             inst.erase()
-        position = self.blocks.index(block)
-        del self.blocks[position], self._by_number[block.number]
+        position = self._order.remove(block)
+        del self._by_number[block.number]
         self._following.pop(block, None)
         self._relink(position - 1)
         lines = [(line.comment if line.kind else line.text) or "" for line in block.heading] + list(block.below)

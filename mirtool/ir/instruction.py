@@ -9,7 +9,7 @@ from mirtool.errors import MirError
 from mirtool.machine import Machine, Opcode, unknown_opcode
 
 from .memory import MemoryOperand
-from .operands import BlockRef, McSymbol, MetadataRef, Operand, Reg, RegisterMask, without_target_flags
+from .operands import BlockRef, McSymbol, MetadataRef, Operand, Reg, RegisterMask, TargetFlagged
 
 if TYPE_CHECKING:
     from .block import Block
@@ -21,15 +21,11 @@ DEBUG_OPCODES = frozenset({"DBG_VALUE", "DBG_VALUE_LIST", "DBG_INSTR_REF", "DBG_
 class Instruction:
     """`operands` holds the definitions first, then the other explicit operands, then the implicit ones."""
 
-    # What few instructions have is a class-level default, which makes the rest cheap to create.
-    flags: tuple[str, ...] = ()  # nsw, frame-setup and so on
-    attributes: tuple[tuple[str, Operand], ...] = ()  # debug-location, pre-instr-symbol and so on
-    memory: tuple[MemoryOperand, ...] = ()
-    bundled: bool = False  # belongs to the bundle that an earlier instruction opens
-    operand_comments: tuple[tuple[int, str], ...] = ()  # each /* comment */ with the operand that it follows
-    comment: str = ""  # at the end of the line
-    above: tuple[str, ...] = ()  # the comment and blank lines before it
-    bundle_end: tuple[str, ...] = ()  # on a bundle's first instruction: the lines that closed it
+    __slots__ = (
+        *("opcode", "operands", "info", "flags", "attributes", "memory", "bundled"),
+        *("block", "prev", "next", "placed"),
+        *("text", "line", "operand_comments", "comment", "above", "bundle_end"),
+    )
 
     block: Block  # once placed; after `erase`, where it was
 
@@ -37,11 +33,19 @@ class Instruction:
         self.opcode = opcode
         self.operands = operands
         self.info = info  # opaque where the tables do not describe this instruction
-        self.text: str | None = None  # the line as it was read, until something changes
-        self.line = 0
+        self.flags: tuple[str, ...] = ()  # nsw, frame-setup and so on
+        self.attributes: tuple[tuple[str, Operand], ...] = ()  # debug-location, pre-instr-symbol and so on
+        self.memory: tuple[MemoryOperand, ...] = ()
+        self.bundled = False  # belongs to the bundle that an earlier instruction opens
         self.prev: Instruction | None = None
         self.next: Instruction | None = None
         self.placed = False
+        self.text: str | None = None  # the line as it was read, until something changes
+        self.line = 0
+        self.operand_comments: tuple[tuple[int, str], ...] = ()  # each /* comment */ with the operand that it follows
+        self.comment = ""  # at the end of the line
+        self.above: tuple[str, ...] = ()  # the comment and blank lines before it
+        self.bundle_end: tuple[str, ...] = ()  # on a bundle's first instruction: the lines that closed it
 
     def __repr__(self) -> str:
         return f"<{self.opcode} {', '.join(map(str, self.operands))}>"
@@ -61,22 +65,26 @@ class Instruction:
     @property
     def defs(self) -> list[Reg]:
         """Every register operand that is written, implicit ones too."""
-        return [operand for operand in self.operands if isinstance(operand, Reg) and operand.is_def]
+        return [operand for operand in self.operands if type(operand) is Reg and operand.is_def]
 
     @property
     def uses(self) -> list[Reg]:
         """Every register operand that is not a definition, implicit and `undef` ones too."""
-        return [operand for operand in self.operands if isinstance(operand, Reg) and not operand.is_def]
+        return [operand for operand in self.operands if type(operand) is Reg and not operand.is_def]
 
     @property
     def explicit_operands(self) -> list[Operand]:
-        return [operand for operand in self.operands if not (isinstance(operand, Reg) and operand.implicit)]
+        return [operand for operand in self.operands if not (type(operand) is Reg and operand.implicit)]
 
     @property
     def targets(self) -> list[Block]:
         """The blocks that the operands name, in order."""
-        bare = map(without_target_flags, self.operands)
-        return [self.block.function.block(operand.number) for operand in bare if isinstance(operand, BlockRef)]
+        found = []
+        for operand in self.operands:
+            bare = operand.operand if type(operand) is TargetFlagged else operand
+            if type(bare) is BlockRef:
+                found.append(self.block.function.block(bare.number))
+        return found
 
     @property
     def incoming(self) -> list[tuple[Reg, Block]]:
@@ -89,7 +97,7 @@ class Instruction:
     def reg(self, position: int) -> Reg:
         """The operand at `position`, which must be a register."""
         operand = self.operands[position]
-        if not isinstance(operand, Reg):
+        if type(operand) is not Reg:
             raise self.error(f"operand {position} of {self.opcode} must be a register")
         return operand
 
@@ -101,7 +109,7 @@ class Instruction:
     def tied_def(self, position: int) -> int | None:
         """The position of the definition that must share a register with the use at `position`."""
         operand = self.operands[position]
-        if isinstance(operand, Reg) and operand.tied_def is not None:
+        if type(operand) is Reg and operand.tied_def is not None:
             return operand.tied_def
         return self.info.operands[position].tied_to if position < len(self.info.operands) else None
 
@@ -177,19 +185,21 @@ def describe(machine: Machine, opcode: str, operands: Sequence[Operand]) -> Opco
 
 
 def _fits(info: Opcode, operands: Sequence[Operand]) -> bool:
-    if len(operands) < len(info.operands):
+    specs, def_count = info.operands, info.def_count
+    if len(operands) < len(specs):
         return False
-    for position, spec in enumerate(info.operands):
+    for position, spec in enumerate(specs):
         operand = operands[position]
-        if isinstance(operand, Reg):
-            misplaced = operand.is_def != (position < info.def_count) and not (spec.is_optional_def or info.is_variadic)
-            if misplaced or operand.implicit or spec.kind == "immediate":
+        if type(operand) is Reg:
+            if operand.implicit or spec.kind == "immediate":
                 return False
-        elif position < info.def_count:
+            if operand.is_def != (position < def_count) and not (spec.is_optional_def or info.is_variadic):
+                return False
+        elif position < def_count:
             return False
     if not info.is_variadic:
-        for operand in operands[len(info.operands) :]:
-            if not (operand.implicit if isinstance(operand, Reg) else isinstance(operand, _EXCESS_OPERANDS)):
+        for operand in operands[len(specs) :]:
+            if not (operand.implicit if type(operand) is Reg else isinstance(operand, _EXCESS_OPERANDS)):
                 return False
     return True
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from .operands import ExternalSymbol, Global, MetadataNode, MetadataRef, StackRef, spell_offset
+from .records import Record
 from .types import Type
 
 
-@dataclass(frozen=True, slots=True)
-class IrValue:
+class IrValue(Record):
     """A pointer of the embedded module: `%ir.name`, or a constant between backquotes."""
 
     label: str
@@ -18,8 +16,7 @@ class IrValue:
         return self.label
 
 
-@dataclass(frozen=True, slots=True)
-class PseudoSource:
+class PseudoSource(Record):
     """Memory with no IR value: `stack`, `got`, `constant-pool`, `call-entry @f`, `custom "name"` and so on."""
 
     kind: str
@@ -29,8 +26,7 @@ class PseudoSource:
         return f"{self.kind} {self.subject}" if self.subject else self.kind
 
 
-@dataclass(frozen=True, slots=True)
-class MemoryOperand:
+class MemoryOperand(Record):
     loads: bool
     stores: bool
     type: Type | None  # None is an unknown size

@@ -5,8 +5,10 @@ Names of globals, symbols and IR values are kept as written, with their quotes a
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
+
+from .records import Record
 
 NO_REGISTER = "$noreg"
 
@@ -49,24 +51,33 @@ class Reg(NamedTuple):
 
     def spell(self, annotation: str = "", leading: bool = False) -> str:
         """`annotation` is the class and type; a `leading` definition stands before the `=`."""
-        role = "def " if self.is_def and not leading else ""
-        if self.implicit:
-            role = "implicit-def " if self.is_def else "implicit "
-        flags = (
-            "internal " * self.internal
-            + "dead " * self.dead
-            + "killed " * self.kill
-            + "undef " * self.undef
-            + "early-clobber " * self.early_clobber
-            + "renamable " * self.renamable
-            + "debug-use " * self.debug
-        )
+        words = _flag_words(self[2:], leading)
+        if self.sub is None and self.tied_def is None:
+            return words + self.name + annotation
         sub = f".{self.sub}" if self.sub else ""
         tie = "" if self.tied_def is None else f"(tied-def {self.tied_def})"
-        return f"{role}{flags}{self.name}{sub}{annotation}{tie}"
+        return f"{words}{self.name}{sub}{annotation}{tie}"
 
     def __str__(self) -> str:
         return self.spell()
+
+
+@cache
+def _flag_words(fields_after_sub: tuple[Any, ...], leading: bool) -> str:
+    reg = Reg("", None, *fields_after_sub)
+    role = "def " if reg.is_def and not leading else ""
+    if reg.implicit:
+        role = "implicit-def " if reg.is_def else "implicit "
+    return (
+        role
+        + "internal " * reg.internal
+        + "dead " * reg.dead
+        + "killed " * reg.kill
+        + "undef " * reg.undef
+        + "early-clobber " * reg.early_clobber
+        + "renamable " * reg.renamable
+        + "debug-use " * reg.debug
+    )
 
 
 def spell_offset(offset: int) -> str:
@@ -79,16 +90,14 @@ def _dotted(name: str) -> str:
     return f".{name}" if name else ""
 
 
-@dataclass(frozen=True, slots=True)
-class Imm:
+class Imm(Record):
     value: int
 
     def __str__(self) -> str:
         return str(self.value)
 
 
-@dataclass(frozen=True, slots=True)
-class TypedInt:
+class TypedInt(Record):
     """`i32 5`, as in G_CONSTANT."""
 
     bits: int
@@ -100,8 +109,7 @@ class TypedInt:
         return f"i{self.bits} {self.value}"
 
 
-@dataclass(frozen=True, slots=True)
-class TypedFloat:
+class TypedFloat(Record):
     """`float 1.0` or `half 0xH3C00`. The literal stays text, so that no digit is rounded away."""
 
     type: str
@@ -111,8 +119,7 @@ class TypedFloat:
         return f"{self.type} {self.literal}"
 
 
-@dataclass(frozen=True, slots=True)
-class Mnemonic:
+class Mnemonic(Record):
     """An immediate in a target's own spelling, such as `.id0_VALU_DEP_1`."""
 
     name: str
@@ -121,16 +128,14 @@ class Mnemonic:
         return f".{self.name}"
 
 
-@dataclass(frozen=True, slots=True)
-class BlockRef:
+class BlockRef(Record):
     number: int
 
     def __str__(self) -> str:
         return f"%bb.{self.number}"
 
 
-@dataclass(frozen=True, slots=True)
-class StackRef:
+class StackRef(Record):
     index: int
     name: str = ""
     fixed: bool = False
@@ -139,8 +144,7 @@ class StackRef:
         return f"%{'fixed-' * self.fixed}stack.{self.index}{_dotted(self.name)}"
 
 
-@dataclass(frozen=True, slots=True)
-class ConstantRef:
+class ConstantRef(Record):
     index: int
     offset: int = 0
 
@@ -148,24 +152,21 @@ class ConstantRef:
         return f"%const.{self.index}{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True, slots=True)
-class JumpTableRef:
+class JumpTableRef(Record):
     index: int
 
     def __str__(self) -> str:
         return f"%jump-table.{self.index}"
 
 
-@dataclass(frozen=True, slots=True)
-class SubRegisterIndex:
+class SubRegisterIndex(Record):
     name: str
 
     def __str__(self) -> str:
         return f"%subreg.{self.name}"
 
 
-@dataclass(frozen=True, slots=True)
-class Global:
+class Global(Record):
     name: str
     offset: int = 0
 
@@ -173,8 +174,7 @@ class Global:
         return f"@{self.name}{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True, slots=True)
-class ExternalSymbol:
+class ExternalSymbol(Record):
     """`&memcpy`; also the text of inline assembly."""
 
     name: str
@@ -184,8 +184,7 @@ class ExternalSymbol:
         return f"&{self.name}{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True, slots=True)
-class McSymbol:
+class McSymbol(Record):
     name: str
     offset: int = 0
 
@@ -193,8 +192,7 @@ class McSymbol:
         return f"<mcsymbol {self.name}>{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True, slots=True)
-class BlockAddress:
+class BlockAddress(Record):
     function: str
     ir_block: str
     offset: int = 0
@@ -203,8 +201,7 @@ class BlockAddress:
         return f"blockaddress(@{self.function}, %ir-block.{self.ir_block}){spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True, slots=True)
-class TargetIndex:
+class TargetIndex(Record):
     name: str
     offset: int = 0
 
@@ -212,16 +209,14 @@ class TargetIndex:
         return f"target-index({self.name}){spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True, slots=True)
-class Intrinsic:
+class Intrinsic(Record):
     name: str
 
     def __str__(self) -> str:
         return f"intrinsic(@{self.name})"
 
 
-@dataclass(frozen=True, slots=True)
-class Predicate:
+class Predicate(Record):
     name: str
     is_float: bool = False
 
@@ -229,24 +224,21 @@ class Predicate:
         return f"{'float' if self.is_float else 'int'}pred({self.name})"
 
 
-@dataclass(frozen=True, slots=True)
-class ShuffleMask:
+class ShuffleMask(Record):
     elements: tuple[int | None, ...]
 
     def __str__(self) -> str:
         return f"shufflemask({', '.join('undef' if element is None else str(element) for element in self.elements)})"
 
 
-@dataclass(frozen=True, slots=True)
-class LaneMask:
+class LaneMask(Record):
     mask: int
 
     def __str__(self) -> str:
         return f"lanemask(0x{self.mask:016X})"
 
 
-@dataclass(frozen=True, slots=True)
-class RegisterMask:
+class RegisterMask(Record):
     """The registers that a call preserves: a target's named set such as `csr_64`, or a list."""
 
     name: str | None
@@ -256,16 +248,14 @@ class RegisterMask:
         return self.name or f"CustomRegMask({','.join(self.preserved)})"
 
 
-@dataclass(frozen=True, slots=True)
-class LiveOut:
+class LiveOut(Record):
     registers: tuple[str, ...]
 
     def __str__(self) -> str:
         return f"liveout({', '.join(self.registers)})"
 
 
-@dataclass(frozen=True, slots=True)
-class MetadataRef:
+class MetadataRef(Record):
     """`!5`, or `<0x55d0c8>` where llc found no number for the node."""
 
     label: str
@@ -274,8 +264,7 @@ class MetadataRef:
         return self.label
 
 
-@dataclass(frozen=True, slots=True)
-class MetadataNode:
+class MetadataNode(Record):
     """`!DIExpression(DW_OP_deref)` or `!DILocation(line: 1, scope: !3)`. A field's key may be empty."""
 
     kind: str
@@ -286,8 +275,7 @@ class MetadataNode:
         return f"!{self.kind}({', '.join(fields)})"
 
 
-@dataclass(frozen=True, slots=True)
-class DebugInstructionRef:
+class DebugInstructionRef(Record):
     instruction: int
     operand: int
 
@@ -295,8 +283,7 @@ class DebugInstructionRef:
         return f"dbg-instr-ref({self.instruction}, {self.operand})"
 
 
-@dataclass(frozen=True, slots=True)
-class Cfi:
+class Cfi(Record):
     """A call-frame directive. Its registers are DWARF numbers, not uses, so they are plain names."""
 
     directive: str
@@ -307,8 +294,7 @@ class Cfi:
         return f"{self.directive} {', '.join(map(spelling.format, self.arguments))}".rstrip()
 
 
-@dataclass(frozen=True, slots=True)
-class TargetFlagged:
+class TargetFlagged(Record):
     """`target-flags(x86-plt) @f`. A wrapper, so that no pass takes it for the bare operand by accident."""
 
     flags: tuple[str, ...]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from mirtool.errors import MirError
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 NO_BANK = "_"  # the class of a generic register that has no bank yet
 
-Index = dict[str, dict[Instruction, None]]  # ordered sets, so that no result depends on addresses
+Index = defaultdict[str, dict[Instruction, None]]  # ordered sets, so that no result depends on addresses
 _NONE: dict[Instruction, None] = {}
 
 
@@ -31,14 +32,15 @@ class Registers:
         self.declarations = Declarations(function.header)
         self.classes: dict[str, str] = {}  # a class or a bank; change it with `set_class`
         self.types: dict[str, Type] = {}
-        self._defs: Index = {}
-        self._uses: Index = {}
-        self._debug_uses: Index = {}
+        self._defs: Index = defaultdict(dict)
+        self._uses: Index = defaultdict(dict)
+        self._debug_uses: Index = defaultdict(dict)
         self._flagged: set[str] = set()  # may have a kill or a dead flag somewhere
         self._next_number: int | None = None
         self._added: dict[str, None] = {}
         self._reclassed: dict[str, None] = {}
         self.lost_mention: dict[str, None] = {}  # a line that named them was changed or erased
+        self.may_break_ssa = False  # some register was written twice, or in part, since that was last ruled out
 
     def defs(self, name: str) -> Collection[Instruction]:
         return self._defs.get(name, _NONE)
@@ -53,7 +55,10 @@ class Registers:
     def definition(self, name: str) -> Instruction | None:
         """The only instruction that writes a virtual register, if there is exactly one."""
         found = self._defs.get(name, _NONE)
-        return next(iter(found)) if len(found) == 1 else None
+        if len(found) != 1:
+            return None
+        [only] = found
+        return only
 
     def mentions(self, name: str) -> list[Instruction]:
         return list({**self._defs.get(name, _NONE), **self._uses.get(name, _NONE), **self._debug_uses.get(name, _NONE)})
@@ -65,12 +70,15 @@ class Registers:
 
     def undefined(self) -> list[str]:
         """The registers that are used but never written."""
-        return [name for name, uses in self._uses.items() if uses and not self._defs.get(name)]
+        defs = self._defs
+        return [name for name, uses in self._uses.items() if not defs.get(name) and uses]
 
     def unclassified(self) -> list[str]:
         """The registers whose class no line of the body spells."""
-        missing = {*self._defs, *self._uses, *self._debug_uses} - self.classes.keys()
-        return [name for name in self.names() if name in missing] if missing else []
+        spelt = self.classes.keys()
+        if self._defs.keys() <= spelt and self._uses.keys() <= spelt and self._debug_uses.keys() <= spelt:
+            return []
+        return [name for name in self.names() if name not in spelt]
 
     def error(self, name: str, message: str) -> MirError:
         """An error that points at a register's first mention."""
@@ -157,25 +165,29 @@ class Registers:
                 pairs = zip(inst.operands, gone, strict=True)
                 inst.rewrite(operands=[Reg(NO_REGISTER) if is_gone else operand for operand, is_gone in pairs])
 
-    def index(self, instructions: Iterable[Instruction]) -> None:
-        """Enter instructions that were just read."""
-        defs, flagged = self._defs, self._flagged
-        for inst in instructions:
-            uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
-            for operand in inst.operands:
-                if type(operand) is Reg and (name := operand.name)[0] == "%":
-                    index = defs if operand.is_def else uses
-                    if name in index:
-                        index[name][inst] = None
-                    else:
-                        index[name] = {inst: None}
-                    if operand.kill or operand.dead:
-                        flagged.add(name)
+    def indexes(self) -> tuple[Index, Index, Index, set[str]]:
+        """For the reader to fill: definitions, uses, debug uses, and the registers with a kill or a dead flag."""
+        return self._defs, self._uses, self._debug_uses, self._flagged
+
+    def index(self, inst: Instruction) -> None:
+        """Enter an instruction's registers, and leave the flags elsewhere alone."""
+        uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
+        for operand in inst.operands:
+            if type(operand) is Reg and (name := operand.name)[0] == "%":
+                if operand.is_def:
+                    writers = self._defs[name]
+                    if writers or operand.sub:
+                        self.may_break_ssa = True
+                    writers[inst] = None
+                else:
+                    uses[name][inst] = None
+                if operand.kill or operand.dead:
+                    self._flagged.add(name)
 
     def reindex(self, inst: Instruction, old: Sequence[Operand], new: Sequence[Operand]) -> None:
         """Follow a change of operands. `Instruction` and `Block` call this; passes do not."""
         uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
-        read_before = []
+        read_before = set()
         for operand in old:
             if type(operand) is Reg and (name := operand.name)[0] == "%":
                 self.lost_mention[name] = None
@@ -183,14 +195,16 @@ class Registers:
                     self._defs[name].pop(inst, None)
                 else:
                     uses[name].pop(inst, None)
-                    read_before.append(name)
+                    read_before.add(name)
         if not new:
             return
         if uses is self._uses:
+            flagged = self._flagged
             for operand in new:
-                if type(operand) is Reg and not operand.is_def and operand.name not in read_before:
-                    self.clear_flags(operand.name, but=inst)
-        self.index((inst,))
+                is_flagged_use = type(operand) is Reg and (name := operand.name) in flagged and not operand.is_def
+                if is_flagged_use and name not in read_before:
+                    self.clear_flags(name, but=inst)
+        self.index(inst)
 
     def write_declarations(self) -> None:
         """Bring the header's `registers:` up to date."""

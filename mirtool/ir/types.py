@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from .records import Record
 
 
-@dataclass(frozen=True, slots=True)
-class Scalar:
+class Scalar(Record):
     bits: int
     prefix: str = "s"  # LLVM after 22 also writes "i", "f" and "bf"
 
@@ -14,8 +13,7 @@ class Scalar:
         return f"{self.prefix}{self.bits}"
 
 
-@dataclass(frozen=True, slots=True)
-class Pointer:
+class Pointer(Record):
     """Its width depends on the target: see `Function.bits`."""
 
     address_space: int
@@ -24,8 +22,7 @@ class Pointer:
         return f"p{self.address_space}"
 
 
-@dataclass(frozen=True, slots=True)
-class Vector:
+class Vector(Record):
     count: int
     element: Scalar | Pointer
     scalable: bool = False

@@ -155,7 +155,8 @@ class _BodyReader:
         function.indent = body[: len(body) - len(first_line)].rpartition("\n")[2]
         sample = self._instructions[0].text if self._instructions else None
         function.code_indent = sample[: len(sample) - len(sample.lstrip())] if sample else function.indent + "  "
-        function.registers.index(self._instructions)
+        for inst in self._instructions:
+            function.registers.index(inst)
         self._connect_blocks()
         self._complete_classes()
 
