@@ -26,13 +26,16 @@ class _Walk:
         self._block = block
         self._lanes = lanes
         self._log = log
-        self._live = set(flow.live_out[block])
+        self._named = {
+            operand.name for inst in block for operand in inst.operands if type(operand) is Reg and operand.is_virtual
+        }
+        self._live = flow.live_at_end(block, self._named)
 
     def run(self) -> None:
         flow, live = self._flow, self._live
         for step in reversed(flow.steps[self._block]):
             for target in step.exits:
-                live |= flow.passed_to(target, flow.live_in[target])
+                live |= flow.live_at_exit(target, self._named)
             if len(step.members) == 1:
                 self._mark(step.members[0], step, live)
             else:

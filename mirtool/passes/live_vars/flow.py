@@ -5,9 +5,10 @@ Unlike the analyses that other passes use, it trusts no flag and no live-in, and
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 
+from mirtool.analysis.live_sets import Edge, LiveSets
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
 from mirtool.targets.amdgpu.hooks import writes_exec
@@ -32,6 +33,8 @@ class Step:
 
 
 class Flow:
+    """`live_in` and `live_out` hold the units. Virtual registers, which may be thousands, are asked for by name."""
+
     def __init__(self, function: Function, roles: Roles) -> None:
         self.function = function
         self.roles = roles
@@ -42,14 +45,31 @@ class Flow:
         self.live_in: ByBlock = {block: set() for block in function.blocks}
         self.live_out: ByBlock = {block: set() for block in function.blocks}
         self._ended: ByBlock = {}
-        self._ended_before_exit: dict[tuple[Block, Block], Keys] = {}
+        self._ended_before_exit: dict[Edge, Keys] = {}
         exposed = {block: self._summarize(block) for block in function.blocks}
+        self._read_by_phis: ByBlock = {block: set() for block in function.blocks}  # at the block's end
         for block in function.blocks:
             for phi in block.phis:
                 for value, source in phi.incoming:
                     if value.reads:
-                        self.live_out[source] |= roles.keys(value.name)
-        self.require({block: keys | self.live_out[block] - self._ended[block] for block, keys in exposed.items()})
+                        self._read_by_phis[source] |= roles.keys(value.name)
+        for block, keys in self._read_by_phis.items():
+            exposed[block] |= keys - self._ended[block]
+            self.live_out[block] |= keys & roles.units
+        self.require({block: keys & roles.units for block, keys in exposed.items()})
+        ended: dict[Block | Edge, Iterable[str]] = {block: _virtual(keys) for block, keys in self._ended.items()}
+        ended.update((edge, _virtual(keys)) for edge, keys in self._ended_before_exit.items())
+        self._virtual = LiveSets(function, {block: _virtual(keys) for block, keys in exposed.items()}, ended)
+
+    def live_at_end(self, block: Block, names: Iterable[str]) -> set[Key]:
+        """The live units, and the live ones among some virtual registers."""
+        read = self._read_by_phis[block]
+        return self.live_out[block] | {name for name in names if name in read or self._virtual.is_live_out(name, block)}
+
+    def live_at_exit(self, target: Block, names: Iterable[str]) -> Set[Key]:
+        """The same, on an edge that leaves from a block's middle."""
+        virtual = {name for name in names if self._virtual.is_live_in(name, target)}
+        return self.passed_to(target, self.live_in[target]) | virtual
 
     def effect(self, inst: Instruction) -> Step:
         reads: list[Key] = []
@@ -154,3 +174,7 @@ class Flow:
                 through = keys - self._ended_before_exit.get((block, target), self._ended[block])
                 pending.setdefault(target, set()).update(through - stoppers[block] if stoppers else through)
         return arrived
+
+
+def _virtual(keys: Iterable[Key]) -> Iterator[str]:
+    return (key for key in keys if isinstance(key, str))
