@@ -165,9 +165,9 @@ class Registers:
                 pairs = zip(inst.operands, gone, strict=True)
                 inst.rewrite(operands=[Reg(NO_REGISTER) if is_gone else operand for operand, is_gone in pairs])
 
-    def indexes(self) -> tuple[Index, Index, Index, set[str]]:
+    def indexes(self) -> tuple[tuple[Index, Index, Index], set[str]]:
         """For the reader to fill: definitions, uses, debug uses, and the registers with a kill or a dead flag."""
-        return self._defs, self._uses, self._debug_uses, self._flagged
+        return (self._defs, self._uses, self._debug_uses), self._flagged
 
     def index(self, inst: Instruction) -> None:
         """Enter an instruction's registers, and leave the flags elsewhere alone."""

@@ -11,8 +11,9 @@ from mirtool.machine import Machine, generic_machine
 
 from .call_sites import anchor_call_sites
 from .envelope import Document
-from .shapes import Template, cut_values, shape_cache
+from .shapes import cut_values, shape_cache
 from .statements import Statement
+from .templates import DEFINITION, Template
 
 
 def read_function(document: Document, machine: Machine | None = None, ir: IrFunction | None = None) -> Function:
@@ -32,16 +33,18 @@ class _BodyReader:
         self._block: Block | None = None
         self._trivia: list[str] = []  # comment and blank lines that wait for what follows them
         self._bundle: Instruction | None = None  # the first instruction of the open bundle
-        self._instructions: list[Instruction] = []
         self._successors: dict[Block, list[tuple[BlockRef, int | None]]] = {}
         self._block_uses: list[tuple[BlockRef, int, str]] = []
 
     def read(self, body: str, first_line: int) -> None:
         """The loop runs once for every line of a file, so the common instruction takes no detour."""
         cache = shape_cache(self._function.machine)
-        shapes, classes, instructions = cache.shapes, self._function.registers.classes, self._instructions
+        registers = self._function.registers
+        shapes, classes, trivia = cache.shapes, registers.classes, self._trivia
+        indexes, flagged = registers.indexes()
         keys, values = cut_values(body)
-        first = 0
+        first = definitions = 0
+        block = None
         for line, (text, key) in enumerate(zip(body.split("\n"), keys, strict=True), first_line):
             shape = shapes.get(key)
             if shape is None or shape.pinned:
@@ -49,32 +52,37 @@ class _BodyReader:
             else:
                 templates = shape.templates
             if not templates:
-                self._trivia.append(text)
+                trivia.append(text)
             for template in templates:
                 statement, items = template.statement, template.items.copy()
                 for position, index, fill in template.slots:
                     items[position] = fill(values[first + index])
                 own_text = text if len(templates) == 1 else None
-                block = self._block
-                if template.kind != "instruction" or block is None:
+                if not template.is_instruction or block is None:
                     self._read_structure(statement, items, own_text, line)
+                    block = self._block
                     continue
                 inst = Instruction(statement.opcode, tuple(items), template.info)
-                inst.text, inst.line, inst.block, inst.placed = own_text, line, block, True
-                if statement.flags:
-                    inst.flags = statement.flags
-                for position, register_class in statement.classes:
-                    if classes.setdefault(items[position].name, register_class) != register_class:
-                        raise _class_conflict(inst, items[position].name, register_class)
-                if template.has_extras or self._trivia or self._bundle:
+                inst.flags = statement.flags
+                inst.text, inst.line = own_text, line
+                inst.block, inst.placed = block, True
+                for position, role, is_flagged, register_class in template.mentions:
+                    name = items[position].name
+                    indexes[role][name][inst] = None
+                    if is_flagged:
+                        flagged.add(name)
+                    if register_class and classes.setdefault(name, register_class) != register_class:
+                        raise _class_conflict(inst, name, register_class)
+                definitions += template.definition_count
+                if template.has_extras or trivia or self._bundle:
                     self._read_extras(inst, template)
                 if block.last is None:
                     block.first = inst
                 else:
                     block.last.next, inst.prev = inst, block.last
                 block.last = inst
-                instructions.append(inst)
             first += shape.value_count
+        registers.may_break_ssa |= definitions > len(indexes[DEFINITION])
         self._finish(body)
 
     def _read_extras(self, inst: Instruction, template: Template) -> None:
@@ -88,6 +96,8 @@ class _BodyReader:
             name = inst.reg(position).name
             if self._function.registers.types.setdefault(name, type) != type:
                 raise inst.error(f"{name} has the type {self._function.registers.types[name]} elsewhere, not {type}")
+        if template.writes_part:
+            self._function.registers.may_break_ssa = True
         if template.names_blocks:
             bare = map(without_target_flags, inst.operands)
             self._block_uses += [(ref, inst.line, inst.text or "") for ref in bare if isinstance(ref, BlockRef)]
@@ -153,10 +163,8 @@ class _BodyReader:
         function = self._function
         first_line = body.lstrip(" \r\n")
         function.indent = body[: len(body) - len(first_line)].rpartition("\n")[2]
-        sample = self._instructions[0].text if self._instructions else None
+        sample = next((block.first.text for block in function.blocks if block.first), None)
         function.code_indent = sample[: len(sample) - len(sample.lstrip())] if sample else function.indent + "  "
-        for inst in self._instructions:
-            function.registers.index(inst)
         self._connect_blocks()
         self._complete_classes()
 

@@ -1,113 +1,69 @@
 """Lark's result, cached by a line's shape.
 
-A shape is a line with its numbers cut out. Lark parses the first line of each shape, and shows which operand
-each number became. Later lines of that shape only put their own numbers in.
+A shape is a line with its numbers cut out. Lark parses the first text of each shape, and shows which operand each
+number became. Later lines of that shape only put their own numbers in. Far fewer operands differ than lines do, so
+Lark gets a plain instruction in pieces, each with a shape of its own.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from mirtool import ir
 from mirtool.errors import MirError
 from mirtool.machine import Machine
 
-from .parser import line_parser
-from .statements import Label, Statement
+from .parser import MAX_LINE_LENGTH, line_parser
+from .statements import Statement
+from .templates import Slot, Template, filler
 
 HOLE = "\0"  # the envelope refuses a file that has one
 
 # A value is the end of a token. What stays behind tells its kind, so all lines of a shape parse alike.
+# The pattern starts with one set of characters, which `re` can skip to.
 _VALUE = re.compile(
-    r"""( [%\ .] (?:
-        (?<=%) (?:[1-9][0-9]{0,17}+|0) (?![0-9])                       # "%5"
-      | (?=[-0-9]) (?<=\ ) -?[0-9]{1,20}+ (?=,|\r?\n)                  # " 5", an immediate
-      | (?<=\.) (?: (?<=[%\ ]bb\.) [0-9]{1,18}+ (?![0-9]) (?:\.[\w.$-]*)?   # ".5.name" of a block
-                  | (?:(?<=%ir\.)|(?<=%ir-block\.)) [\w.$-]+ )         # ".name" of an IR value or block
-      | ! (?<=debug-location\ !) [0-9]+                                # " !5"
+    r"""( [-.0-9] (?<![A-Z_0-9].) (?:
+        (?<=%[1-9]) [0-9]{0,17}+ (?![0-9])                                  # "5" of %5
+      | (?<=\ [0-9]) [0-9]{0,19}+ (?=,|\r?\n)                               # "5", an immediate
+      | (?<=%0) (?![0-9])
+      | (?<=\ -) [0-9]{1,20}+ (?=,|\r?\n)
+      | (?<=[%\ ]bb\.) [0-9]{1,18}+ (?![0-9]) (?:\.[\w.$-]*)?               # ".5.name" of a block
+      | (?:(?<=%ir\.)|(?<=%ir-block\.)) [\w.$-]+                            # ".name" of an IR value or block
+      | (?<=debug-location\ ![0-9]) [0-9]*                                  # "5" of !5
     ))""",
     re.VERBOSE,
 )
 
-Filler = Callable[[str], Any]
+# Where to cut an instruction. It has no comment or brace, and only its memory operands may have quotes.
+_PIECES = re.compile(
+    r"""[ ]*+ (?: (?P<definitions>[^=;/"`]+) [ ]=[ ] )? (?P<flags>(?:[a-z-]++[ ])*+) (?P<opcode>[A-Z][A-Z0-9_]\w*+)
+        (?: [ ] (?P<arguments>[^;/"`{}]+?) )?? (?: [ ]::[ ] (?P<memory>[^;/{}]++) )? \r?""",
+    re.VERBOSE | re.ASCII,
+)
+_ANY_OPCODE = "X"  # makes a line of a piece
 
 
-class _Interned(dict[str, Any]):
-    """Makes each operand once; a hit costs no Python call."""
-
-    def __init__(self, make: Filler) -> None:
-        self._make = make
-
-    def __missing__(self, value: str) -> Any:
-        made = self[value] = self._make(value)
-        return made
-
-
-def _interned(make: Filler) -> Filler:
-    return _Interned(make).__getitem__
-
-
-@cache
-def _register_filler(fields_after_name: tuple[Any, ...]) -> Filler:
-    return _interned(lambda name: tuple.__new__(ir.Reg, (name, *fields_after_name)))
-
-
-def _label(value: str) -> Label:
-    _, number, *name = value.split(".", 2)
-    return Label(int(number), "".join(name))
-
-
-_FILLERS: dict[type, Filler] = {
-    ir.Imm: _interned(lambda value: ir.Imm(int(value))),
-    ir.BlockRef: _interned(lambda value: ir.BlockRef(_label(value).number)),
-    ir.MetadataRef: _interned(lambda value: ir.MetadataRef(value.lstrip())),
-    Label: _label,
-    str: "%ir-block".__add__,
-}
-
-
-def _filler(item: object) -> Filler:
-    if isinstance(item, ir.Reg):
-        return _register_filler(item[1:])
-    if isinstance(item, ir.TypedInt):
-        return lambda value: ir.TypedInt(item.bits, int(value))
-    if isinstance(item, ir.MemoryOperand):
-        return _interned(lambda value: replace(item, source=ir.IrValue(f"%ir{value}")))
-    return _FILLERS[type(item)]
-
-
-class Template:
-    """One statement, and how to put another line's values into it."""
-
-    def __init__(self, statement: Statement, machine: Machine) -> None:
-        self.statement = statement
-        self.kind = statement.kind
-        self.items = list(statement.items)
-        self.slots: list[tuple[int, int, Filler]] = []  # item, value, how to make the one from the other
-        self.info = ir.describe(machine, statement.opcode, statement.items[: statement.operand_count])
-        self.names_blocks = any(isinstance(ir.without_target_flags(item), ir.BlockRef) for item in statement.items)
-        self.has_extras = bool(
-            len(statement.items) > statement.operand_count
-            or statement.types
-            or statement.comment
-            or statement.operand_comments
-            or statement.opens_bundle
-            or self.names_blocks
-        )
+class UnknownRegisterError(MirError):
+    """The tables lack a physical register. Nothing tells what it overlaps, so no pass may work on its function."""
 
 
 class Shape:
     """`pinned` lists the values that are no whole operand, like an alignment: each choice has its own templates."""
 
-    def __init__(self, value_count: int) -> None:
+    def __init__(self, value_count: int, pinned: list[int]) -> None:
         self.value_count = value_count
-        self.pinned: list[int] = []
+        self.pinned = pinned
         self.templates: list[Template] = []
         self.variants: dict[tuple[str, ...], list[Template]] = {}
+
+
+class _Reading(NamedTuple):
+    """What the first text of a shape showed."""
+
+    statements: list[tuple[Statement, list[Slot]]]
+    pinned: list[int]
 
 
 def cut_values(body: str) -> tuple[list[str], list[str]]:
@@ -120,46 +76,110 @@ class ShapeCache:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self.shapes: dict[str, Shape] = {}
+        self._pieces: dict[str, _Reading] = {}
 
     def templates(self, key: str, text: str, line: int, values: list[str], first: int) -> tuple[Shape, list[Template]]:
         """The slow path: a shape that is new, or has pinned values. The line's own values start at `first`."""
-        shape = self.shapes.get(key) or Shape(key.count(HOLE))
+        shape = self.shapes.get(key) or Shape(key.count(HOLE), [])
         own = values[first : first + shape.value_count]
         if text.lstrip()[:1] in ("", ";"):
             self.shapes[key] = shape
             return shape, []
         templates = shape.variants.get(tuple(own[index] for index in shape.pinned))
         if templates is None:
-            templates, shape.pinned = self._learn(key, text, line, own)
+            statements, shape.pinned = self._read_in_pieces(key, text, own) or self._read(key, own, line)
+            templates = [Template(statement, slots, self._machine) for statement, slots in statements]
             shape.templates = shape.variants[tuple(own[index] for index in shape.pinned)] = templates
             self.shapes[key] = shape
         return shape, templates
 
-    def _learn(self, key: str, text: str, line: int, values: list[str]) -> tuple[list[Template], list[int]]:
+    def _read(self, key: str, values: list[str], line: int) -> _Reading:
+        between = key.split(HOLE)
+        text = "".join(map(str.__add__, between, [*values, ""]))
         parsed = line_parser().parse(text, line)
-        templates = [Template(statement, self._machine) for statement in parsed.statements]
+        reading = _Reading([(statement, []) for statement in parsed.statements], [])
         places = {}
-        for template in templates:
-            for position, item in enumerate(template.items):
+        for statement, slots in reading.statements:
+            for position, item in enumerate(statement.items):
                 self._check_register(item, text, line)
                 made = item.source if isinstance(item, ir.MemoryOperand) else item
-                places[id(made)] = template, position
-        pinned, offset = [], 0
-        for index, (before, value) in enumerate(zip(key.split(HOLE), values, strict=False)):
-            offset += len(before) + len(value)
+                places[id(made)] = slots, position, item
+        offset = 0
+        for index, value in enumerate(values):
+            offset += len(between[index]) + len(value)
             made = parsed.origins.get(offset)
             if made is not None and id(made) in places:
-                template, position = places[id(made)]
-                template.slots.append((position, index, _filler(template.items[position])))
+                slots, position, item = places[id(made)]
+                slots.append((position, index, filler(item)))
             else:
-                pinned.append(index)
-        return templates, pinned
+                reading.pinned.append(index)
+        return reading
+
+    def _read_in_pieces(self, key: str, text: str, values: list[str]) -> _Reading | None:
+        """None if the pieces may mean something else than the line. Errors are left to the whole line, too."""
+        cut = _PIECES.fullmatch(key) if len(text) <= MAX_LINE_LENGTH else None
+        if cut is None:
+            return None
+        definitions, flags, opcode, arguments, memory = cut.groups()
+        arguments = arguments.split(", ") if arguments else []
+        pieces = [f"{definitions} = {flags}{_ANY_OPCODE}" if definitions else flags + _ANY_OPCODE]
+        pieces += [f"{_ANY_OPCODE} {argument}" for argument in arguments]
+        if memory:
+            pieces.append(f"{_ANY_OPCODE} :: {memory}")
+        whole = Statement("instruction", opcode=opcode)
+        items: list[object] = []
+        slots: list[Slot] = []
+        pinned: list[int] = []
+        first = 0
+        for number, piece in enumerate(pieces):
+            end = first + piece.count(HOLE)
+            reading = self._pieces.get(piece) or self._read_piece(
+                piece, values[first:end], 0 < number <= len(arguments)
+            )
+            if reading is None:
+                return None
+            [(part, own_slots)] = reading.statements
+            if part.operand_count and whole.attribute_names:
+                return None
+            start = len(items)
+            items += part.items
+            whole.flags += part.flags
+            whole.operand_count += part.operand_count
+            whole.attribute_names += part.attribute_names
+            for position, register_class in part.classes:
+                whole.classes.append((start + position, register_class))
+            for position, type in part.types:
+                whole.types.append((start + position, type))
+            for position, index, fill in own_slots:
+                slots.append((start + position, first + index, fill))
+            for index in reading.pinned:
+                pinned.append(first + index)
+            first = end
+        whole.items = tuple(items)
+        return _Reading([(whole, slots)], pinned)
+
+    def _read_piece(self, piece: str, values: list[str], is_argument: bool) -> _Reading | None:
+        try:
+            reading = self._read(piece, values, 0)
+        except MirError:
+            return None
+        statement = reading.statements[0][0]
+        if len(reading.statements) > 1 or statement.opcode != _ANY_OPCODE or piece.rstrip().endswith(","):
+            return None
+        # A directive takes the arguments after it for its own.
+        if any(isinstance(item, ir.Cfi) for item in statement.items):
+            return None
+        if is_argument and not statement.operand_count + len(statement.attribute_names) == len(statement.items) == 1:
+            return None
+        if not reading.pinned:
+            self._pieces[piece] = reading
+        return reading
 
     def _check_register(self, item: object, text: str, line: int) -> None:
         name = item.register if isinstance(item, ir.LiveIn) else item.name if isinstance(item, ir.Reg) else ""
         is_physical = name[:1] == "$" and name != ir.NO_REGISTER
         if is_physical and self._machine.has_tables and not self._machine.registers.has(name):
-            raise MirError(f"{self._machine.arch} has no register '{name}'", line, text.find(name) + 1)
+            raise UnknownRegisterError(f"{self._machine.arch} has no register '{name}'", line, text.find(name) + 1)
 
 
 @cache

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mirtool import ir
 from mirtool.errors import MirError
+from mirtool.ir.records import Record
 
 if TYPE_CHECKING:
     from lark import Token
@@ -30,7 +30,8 @@ _BLOCK_ATTRIBUTES = (
 )
 _PSEUDO_SOURCES = ("stack", "got", "jump-table", "constant-pool", "call-entry", "custom", "unknown-address")
 _MEMORY_NUMBERS = {"align": "align", "basealign": "base_align", "addrspace": "address_space"}
-_MAX_DIGITS = 4000  # Python refuses to convert longer numbers
+_MAX_DIGITS = 3500  # Python refuses to convert 4,300 decimal digits, which 3,572 hexadecimal ones make
+_MAX_NESTING = 64  # of inline metadata, which is hashed and printed by recursion
 _MAX_TYPE_BITS = 1 << 24
 
 
@@ -39,7 +40,6 @@ class Label(NamedTuple):
     name: str
 
 
-@dataclass
 class Statement:
     """`items` holds whatever may differ between two lines of one shape.
 
@@ -47,18 +47,19 @@ class Statement:
     instruction: the operands, then the attributes' values, then the memory operands.
     """
 
-    kind: str  # "label", "successors", "liveins", "instruction" or "bundle-end"
-    items: tuple[Any, ...] = ()
-    opcode: str = ""
-    flags: tuple[str, ...] = ()
-    operand_count: int = 0
-    attribute_names: tuple[str, ...] = ()
-    probabilities: tuple[int | None, ...] = ()
-    classes: list[tuple[int, str]] = field(default_factory=list)  # by operand position
-    types: list[tuple[int, ir.Type]] = field(default_factory=list)
-    opens_bundle: bool = False
-    comment: str = ""
-    operand_comments: tuple[tuple[int, str], ...] = ()
+    def __init__(self, kind: str, items: tuple[Any, ...] = (), opcode: str = "") -> None:
+        self.kind = kind  # "label", "successors", "liveins", "instruction" or "bundle-end"
+        self.items = items
+        self.opcode = opcode
+        self.flags: tuple[str, ...] = ()
+        self.operand_count = 0
+        self.attribute_names: tuple[str, ...] = ()
+        self.probabilities: tuple[int | None, ...] = ()
+        self.classes: list[tuple[int, str]] = []  # by operand position
+        self.types: list[tuple[int, ir.Type]] = []
+        self.opens_bundle = False
+        self.comment = ""
+        self.operand_comments: tuple[tuple[int, str], ...] = ()
 
 
 class _Mention(NamedTuple):
@@ -70,12 +71,12 @@ class _Mention(NamedTuple):
     type: ir.Type | None
 
 
-class _Attribute(NamedTuple):
+class _Attribute(Record):
     name: str
     value: ir.Operand
 
 
-class _CfiByte(NamedTuple):
+class _CfiByte(Record):
     value: int
     token: Token
 
@@ -105,6 +106,10 @@ def _indexed(token: Token) -> tuple[int, str]:
 
 class StatementBuilder:
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._depths: dict[int, int] = {}  # of each inline metadata node, by its id
         self.origins: dict[int, object] = {}  # what was made from the token that ends at each offset
 
     def _made_from(self, token: Token, made: Made) -> Made:
@@ -128,7 +133,9 @@ class StatementBuilder:
 
     def successors(self, children: Children) -> Statement:
         blocks, probabilities = zip(*children[1:], strict=True) if children[1:] else ((), ())
-        return Statement("successors", blocks, probabilities=probabilities)
+        statement = Statement("successors", blocks)
+        statement.probabilities = probabilities
+        return statement
 
     def successor(self, children: Children) -> tuple[ir.BlockRef, int | None]:
         return children[0], children[1] and _number(children[1])
@@ -149,16 +156,18 @@ class StatementBuilder:
 
     def instruction(self, children: Children) -> Statement:
         definitions, flags, opcode, arguments, memory = children
-        statement = Statement("instruction", opcode=str(opcode), flags=flags)
+        statement = Statement("instruction", opcode=str(opcode))
+        statement.flags = flags
         operands: list[ir.Operand] = []
         attributes = []
+        cfi_arguments = []
         for argument in [*(definitions or ()), *(arguments or ())]:
             if isinstance(argument, _Attribute):
                 attributes.append(argument)
             elif attributes:
                 raise _fail(opcode, f"operands must come before '{attributes[0].name}'")
             elif operands and isinstance(operands[-1], ir.Cfi):
-                operands[-1] = self._extend_cfi(operands[-1], argument, opcode)
+                cfi_arguments.append(self._cfi_argument(operands[-1], argument, opcode))
             elif isinstance(argument, _CfiByte):
                 raise _fail(argument.token, "an immediate must be written in decimal")
             elif isinstance(argument, _Mention):
@@ -169,16 +178,18 @@ class StatementBuilder:
                 operands.append(self._made_from(argument.token, argument.reg))
             else:
                 operands.append(argument)
+        if cfi_arguments and isinstance(cfi := operands[-1], ir.Cfi):
+            operands[-1] = ir.Cfi(cfi.directive, (*cfi.arguments, *cfi_arguments))
         statement.operand_count = len(operands)
         statement.attribute_names = tuple(attribute.name for attribute in attributes)
         statement.items = (*operands, *(attribute.value for attribute in attributes), *(memory or ()))
         return statement
 
-    def _extend_cfi(self, cfi: ir.Cfi, argument: object, opcode: Token) -> ir.Cfi:
+    def _cfi_argument(self, cfi: ir.Cfi, argument: object, opcode: Token) -> int | str:
         if isinstance(argument, _Mention):
-            return ir.Cfi(cfi.directive, (*cfi.arguments, argument.reg.name))
+            return argument.reg.name
         if isinstance(argument, ir.Imm | _CfiByte):
-            return ir.Cfi(cfi.directive, (*cfi.arguments, argument.value))
+            return argument.value
         raise _fail(opcode, f"'{cfi.directive}' takes registers and integers only")
 
     def definitions(self, children: Children) -> list[_Mention]:
@@ -327,7 +338,12 @@ class StatementBuilder:
         return self._made_from(children[0], ir.MetadataRef(str(children[0])))
 
     def metadata_node(self, children: Children) -> ir.MetadataNode:
-        return ir.MetadataNode(children[0][1:], tuple(children[1:]))
+        name, *fields = children
+        node = ir.MetadataNode(name[1:], tuple(fields))
+        self._depths[id(node)] = 1 + max((self._depths.get(id(value), 0) for _, value in fields), default=0)
+        if self._depths[id(node)] > _MAX_NESTING:
+            raise _fail(name, f"metadata is nested more than {_MAX_NESTING} deep")
+        return node
 
     def metadata_field(self, children: Children) -> tuple[str, object]:
         key, value = children
@@ -364,6 +380,8 @@ class StatementBuilder:
         return children[0] if children else None
 
     def size_in_bytes(self, children: Children) -> ir.Scalar:
+        if not 0 <= 8 * _number(children[0]) < 1 << 64:
+            raise _fail(children[0], "this is not a usable size")
         return ir.Scalar(8 * _number(children[0]))
 
     def pointer(self, children: Children) -> tuple[object, int]:
