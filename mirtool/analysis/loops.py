@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mirtool.ir import Block, Function
 
 from .dominators import Dominators
 from .order import BlockOrder
 
 
-@dataclass(eq=False)
 class Loop:
-    header: Block
-    latches: list[Block]  # the blocks that branch back to the header
-    parent: Loop | None = None
-    depth: int = 1
+    def __init__(self, header: Block, latches: list[Block]) -> None:
+        self.header = header
+        self.latches = latches  # the blocks that branch back to the header
+        self.parent: Loop | None = None
+        self.depth = 1
 
 
 class Loops:

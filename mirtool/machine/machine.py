@@ -75,6 +75,7 @@ class Machine:
     def opcode_names(self) -> Iterator[str]:
         return self._store.keys_under("opcode/")
 
+    @cache  # noqa: B019 - a machine lives as long as the process
     def supports(self, opcode_name: str) -> bool:
         """Whether this GPU can run the opcode. The other back ends' tables do not tell their CPUs apart."""
         record = self._store.get(f"opcode/{opcode_name}")
@@ -92,15 +93,15 @@ class Machine:
         def_count, size, uses, defs, flags, traits = self._store.get(f"behaviour/{behaviour_number}")
         return Opcode(
             name,
+            flags,
             self._operands(operands_number),
             def_count,
-            tuple(uses),
-            tuple(defs),
+            uses,
+            defs,
             size,
-            frozenset(traits),
+            traits,
             self._store.get(f"operands/{operands_number}")["index"],
             {relation: other for relation, other in related.items() if self.supports(other)},
-            **dict.fromkeys(flags, True),
         )
 
     def _operands(self, number: int) -> tuple[OperandSpec, ...]:

@@ -1,7 +1,8 @@
 """Physical registers, sub-register indices, register classes and banks."""
+# ruff: noqa: B019 - a table lives as long as the process, so the caches of its methods keep nothing else alive
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from mirtool.machine.store import Store
@@ -67,31 +68,29 @@ class RegisterTable:
     def __init__(self, store: Store, mode: str) -> None:
         self._store = store
         self._mode = mode
-        self._units: dict[str, frozenset[int]] = {}
-        self._classes: dict[str, RegisterClass | None] = {}
-        self._index_classes: dict[tuple[str, str], str | None] = {}
 
     # Physical registers
 
     def has(self, name: str) -> bool:
         return self._register(name) is not None
 
+    @cache
     def units(self, name: str) -> frozenset[int]:
         """The smallest parts of a register. Two registers overlap exactly if they share one."""
-        units = self._units.get(name)
-        if units is None:
-            record = self._register(name)
-            units = self._units[name] = frozenset(expand(record.units) if record else ())
-        return units
+        record = self._register(name)
+        return frozenset(expand(record.units) if record else ())
 
+    @cache
     def overlap(self, first: str, second: str) -> bool:
         return not self.units(first).isdisjoint(self.units(second))
 
+    @cache
     def minimal_class(self, name: str) -> str | None:
         """The smallest class that holds the register."""
         record = self._register(name)
         return record.minimal_class if record else None
 
+    @cache
     def size(self, name: str) -> int:
         """The width in bits; 0 for a register that is in no class."""
         record = self._register(name)
@@ -113,6 +112,7 @@ class RegisterTable:
     def names_of(self, numbers: Runs) -> tuple[str, ...]:
         return tuple(self._name(number) for number in expand(numbers))
 
+    @cache
     def _register(self, name: str) -> "_Register | None":
         record = self._store.get(f"register/{name}")
         return _Register(*record) if record else None
@@ -131,6 +131,7 @@ class RegisterTable:
 
     # Roles
 
+    @cache
     def is_reserved(self, name: str) -> bool:
         """Whether no function may allocate the register. A function may reserve more, such as its frame pointer."""
         return self.is_among(name, self._store.get("reserved") or ())
@@ -173,6 +174,7 @@ class RegisterTable:
         """Indexed by LLVM's number for the index; number 0, the whole register, is the empty name."""
         return tuple(self._store.get("index-names") or ("",))
 
+    @cache
     def sub_index(self, index: str) -> SubIndex | None:
         record = self._store.get(f"index/{index}")
         if record is None:
@@ -186,15 +188,15 @@ class RegisterTable:
 
     # Classes
 
+    @cache
     def register_class(self, name: str) -> RegisterClass | None:
-        if name not in self._classes:
-            record = self._store.get(f"class/{name}")
-            self._classes[name] = RegisterClass(self, name, record, self._mode) if record else None
-        return self._classes[name]
+        record = self._store.get(f"class/{name}")
+        return RegisterClass(self, name, record, self._mode) if record else None
 
     def class_names(self) -> Sequence[str]:
         return self._store.get("class-names") or ()
 
+    @cache
     def is_subclass(self, inner: str, outer: str) -> bool:
         """Whether `inner` is `outer` or lies within it."""
         found = self.register_class(inner)
@@ -236,13 +238,11 @@ class RegisterTable:
         lowest_bit = class_bits & -class_bits
         return self.class_names()[lowest_bit.bit_length() - 1] if class_bits else None
 
+    @cache
     def _class_for_index(self, key: str, index: str) -> str | None:
-        if (key, index) not in self._index_classes:
-            number, _ = self._store.get(f"index/{index}") or (0, None)
-            candidates = (self._store.get(key) or {}).items()
-            matches = (name for name, index_bits in candidates if int(index_bits, 16) >> number & 1)
-            self._index_classes[key, index] = next(matches, None)
-        return self._index_classes[key, index]
+        number, _ = self._store.get(f"index/{index}") or (0, None)
+        candidates = (self._store.get(key) or {}).items()
+        return next((name for name, index_bits in candidates if int(index_bits, 16) >> number & 1), None)
 
     def _look_up(self, key: str, entry: str) -> str | None:
         record = self._store.get(key)

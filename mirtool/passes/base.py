@@ -1,9 +1,7 @@
 """What a pass is, and what it may tell the pipeline."""
 
-from __future__ import annotations
-
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from mirtool.errors import MirError
@@ -22,12 +20,12 @@ class Note(NamedTuple):
     message: str
 
 
-@dataclass
 class Log:
     """What one pass did to one function."""
 
-    counts: Counter[str] = field(default_factory=Counter)
-    notes: list[Note] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.notes: list[Note] = []
 
     def count(self, rule: str, times: int = 1) -> None:
         """Record that a named rewrite fired, for `--stats`."""

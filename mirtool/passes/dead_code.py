@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 from mirtool.analysis.physical_liveness import LiveRegisters
@@ -17,7 +16,6 @@ _LABELS = ("pre-instr-symbol", "post-instr-symbol")
 _FRAME_FLAGS = frozenset({"frame-setup", "frame-destroy"})
 
 
-@dataclass(frozen=True)
 class Dce(Pass):
     """Remove instructions whose results are never needed."""
 

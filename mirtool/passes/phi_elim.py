@@ -8,7 +8,6 @@ taken does no harm. The register coalescer removes the copies that were not need
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from mirtool.analysis.loops import Loops
@@ -24,7 +23,6 @@ _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
 _LABELS = ("EH_LABEL", "GC_LABEL", "ANNOTATION_LABEL", "CFI_INSTRUCTION")
 
 
-@dataclass(frozen=True)
 class PhiElim(Pass):
     """Replace PHIs by copies, and so leave SSA form."""
 

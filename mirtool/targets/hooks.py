@@ -1,14 +1,12 @@
 """Per-target behaviour. The defaults suit a CPU."""
 
-from dataclasses import dataclass
-
 from mirtool.ir import Block, Function, Instruction
 
 
-@dataclass(frozen=True)
 class Hooks:
-    jump: str | None = None  # the unconditional branch, whose only explicit operand is its target
-    has_lanes: bool = False  # a vector register is written only in the lanes that are active
+    def __init__(self, jump: str | None = None, has_lanes: bool = False) -> None:
+        self.jump = jump  # the unconditional branch, whose only explicit operand is its target
+        self.has_lanes = has_lanes  # a vector register is written only in the lanes that are active
 
     def prologue_end(self, block: Block) -> Instruction | None:
         """The last instruction that must run before `block` can see all of a value that it was handed."""

@@ -1,6 +1,5 @@
 """The `fold` pass. `driver` walks the function, and the other modules register what it tries; see `registry`."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from mirtool.ir import Function, Property
@@ -42,7 +41,6 @@ FAMILIES = (
 )
 
 
-@dataclass(frozen=True)
 class Fold(Pass):
     """Fold constants and copies into the instructions that use them."""
 

@@ -8,14 +8,14 @@ from functools import cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from mirtool.ir import Block, Builder, Imm, Instruction, Operand, Reg
+from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Reg
 from mirtool.machine import Machine, Opcode
 from mirtool.targets.amdgpu.constants import OperandType, is_inline, signed
 from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.legality import VECTOR, class_for_slot, register_files
 
 from .lanes import reads_other_lanes
-from .registry import fact, rule
+from .registry import ACCUMULATORS, KNOWN_SOURCE, fact, rule
 from .state import Folder, is_plain
 from .values import Constant
 
@@ -37,14 +37,14 @@ class Survey(NamedTuple):
 _SURVEYS: WeakKeyDictionary[Folder, Survey | None] = WeakKeyDictionary()
 
 
-@fact(rf"{WRITE}|AV_MOV_B(32|64)_IMM_PSEUDO")
+@fact(f"{WRITE}|AV_MOV_B32_IMM_PSEUDO|AV_MOV_B64_IMM_PSEUDO")
 def written_constant(folder: Folder, inst: Instruction) -> Constant | None:
     bits = folder.bits(inst.reg(0))
     value = folder.number(inst.operands[1], inst, bits) if bits and is_plain(inst) else None
     return None if value is None else Constant.of(value, bits)
 
 
-@rule("COPY")
+@rule("COPY", KNOWN_SOURCE)
 def accumulator_constant(folder: Folder, inst: Instruction) -> bool:
     """An inline constant needs no VGPR on its way to an AGPR."""
     value = _inline_word(folder, inst.operands[1], inst)
@@ -57,7 +57,7 @@ def accumulator_constant(folder: Folder, inst: Instruction) -> bool:
     return True
 
 
-@rule(r"V_MFMA_\w+")
+@rule(r"V_MFMA_\w+", KNOWN_SOURCE)
 def accumulator_splat(folder: Folder, inst: Instruction) -> bool:
     """An inline constant stands for an accumulator that holds it in every element."""
     machine = folder.machine
@@ -82,7 +82,7 @@ def accumulator_splat(folder: Folder, inst: Instruction) -> bool:
     return True
 
 
-@rule("PHI")
+@rule("PHI", ACCUMULATORS)
 def accumulator_phi(folder: Folder, inst: Instruction) -> bool:
     """A PHI of values that come from AGPRs merges them there, and the copy to a VGPR follows it."""
     survey, result = _survey(folder), inst.reg(0)
@@ -100,7 +100,7 @@ def accumulator_phi(folder: Folder, inst: Instruction) -> bool:
     return True
 
 
-@rule("REG_SEQUENCE")
+@rule("REG_SEQUENCE", ACCUMULATORS)
 def accumulator_sequence(folder: Folder, inst: Instruction) -> bool:
     """A tuple is put together in AGPRs if its parts come from there or it is going there."""
     if _survey(folder) is None or (wanted := _class_for_users(folder, inst)) is None:
@@ -122,7 +122,7 @@ def accumulator_sequence(folder: Folder, inst: Instruction) -> bool:
     return True
 
 
-@rule("COPY")
+@rule("COPY", ACCUMULATORS)
 def accumulator_copy(folder: Folder, inst: Instruction) -> bool:
     """A copy of an AGPR stays in AGPRs if all its readers take one, as stores do from gfx90a on."""
     if _survey(folder) is None or not _is_accumulator(folder, inst.reg(1)):
@@ -133,7 +133,7 @@ def accumulator_copy(folder: Folder, inst: Instruction) -> bool:
     return wanted is not None
 
 
-@rule("COPY")
+@rule("COPY", ACCUMULATORS)
 def accumulator_round_trip(folder: Folder, inst: Instruction) -> bool:
     """A copy back to AGPRs bypasses a VGPR that others still need."""
     if _survey(folder) is None or not _is_accumulator(folder, inst.reg(0)) or not is_plain(inst):
@@ -146,7 +146,7 @@ def accumulator_round_trip(folder: Folder, inst: Instruction) -> bool:
     return True
 
 
-@rule(LOADS)
+@rule(LOADS, ACCUMULATORS)
 def accumulator_load(folder: Folder, inst: Instruction) -> bool:
     """From gfx90a on, a load whose result is only copied to AGPRs can write them itself."""
     if _survey(folder) is None or inst.info.def_count != 1 or _free_slot(folder.machine, inst.info) != 0:
@@ -189,18 +189,24 @@ def _accumulator_class(folder: Folder, register: Reg) -> str | None:
     return name if folder.machine.registers.register_class(name) else None
 
 
+def has_accumulators(function: Function) -> bool:
+    return function.machine.has("mai-insts") and bool(_accumulator_classes(function))
+
+
+def _accumulator_classes(function: Function) -> set[str]:
+    table, names = function.machine.registers, set(function.registers.classes.values())
+    return {name for name in names if (found := table.register_class(name)) and found.files == ACCUMULATOR}
+
+
 def _survey(folder: Folder) -> Survey | None:
-    """None if there are no AGPRs, or in whole-wave code and the like, where only VGPRs keep their inactive lanes."""
+    """None in whole-wave code and the like, where only VGPRs keep their inactive lanes."""
     if folder not in _SURVEYS:
-        _SURVEYS[folder] = _follow_accumulators(folder) if folder.machine.has("mai-insts") else None
+        _SURVEYS[folder] = _follow_accumulators(folder) if folder.lanes.are_threads else None
     return _SURVEYS[folder]
 
 
-def _follow_accumulators(folder: Folder) -> Survey | None:
-    classes, table = folder.registers.classes, folder.machine.registers
-    wanted = {name for name in set(classes.values()) if (c := table.register_class(name)) and c.files == ACCUMULATOR}
-    if not wanted or not folder.lanes.are_threads:
-        return None
+def _follow_accumulators(folder: Folder) -> Survey:
+    classes, wanted = folder.registers.classes, _accumulator_classes(folder.function)
     accumulators = [name for name in classes if classes[name] in wanted]
     return Survey(
         _filled_from(folder, accumulators),

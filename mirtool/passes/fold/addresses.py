@@ -8,7 +8,7 @@ from mirtool.targets.amdgpu.encoding import encoding_of
 from .frames import FRAME_ADDS, is_safe_for_frame_lowering
 from .immediates import LITERAL_COST, MOVES, constant_slot, lies_in
 from .lanes import reads_other_lanes
-from .registry import Use, fact, offer, rule
+from .registry import KNOWN_SOURCE, Use, fact, offer, rule
 from .state import Folder, is_plain
 from .values import Address
 
@@ -48,7 +48,7 @@ def global_address(folder: Folder, use: Use) -> Operand | None:
     return address if _takes_literal(folder, use) else None
 
 
-@rule("COPY")
+@rule("COPY", KNOWN_SOURCE)
 def copy_of_address(folder: Folder, inst: Instruction) -> bool:
     """A copy of an address is a move of that address."""
     address = folder.address(inst.operands[1])
@@ -71,7 +71,7 @@ def vector_frame_add(folder: Folder, inst: Instruction) -> bool:
     return True
 
 
-@rule("MUBUF|FlatScratch")
+@rule("MUBUF|FlatScratch", KNOWN_SOURCE)
 def stack_access(folder: Folder, inst: Instruction) -> bool:
     """A load or store names its stack object, whose offset can then join the instruction's own."""
     info = inst.info

@@ -7,7 +7,7 @@ from mirtool.ir import Block, Builder, Imm, Instruction, Operand, Property, Reg,
 from mirtool.targets.amdgpu.constants import signed
 from mirtool.targets.amdgpu.legality import draft_fits
 
-from .registry import rule
+from .registry import KNOWN_SOURCE, rule
 from .state import Folder, is_plain
 
 VCC = "$vcc"
@@ -17,7 +17,7 @@ WORD = 32
 _FREE_AFTER: WeakKeyDictionary[Folder, dict[Block, set[Instruction]]] = WeakKeyDictionary()
 
 
-@rule(r"V_(ADD|SUB|SUBREV)_CO_U32_e64")
+@rule("V_ADD_CO_U32_e64|V_SUB_CO_U32_e64|V_SUBREV_CO_U32_e64", KNOWN_SOURCE)
 def shrink_carry(folder: Folder, inst: Instruction) -> bool:
     if "e32" not in inst.info.related:
         return False

@@ -19,7 +19,7 @@ BUS_COST = 1
 LAST_WITH_PACKED_SCALAR_PAIRS = 9  # later GPUs read one SGPR for both halves of a packed 64-bit source
 
 
-@fact(r"COPY|S_MOV_B(32|64)|V_MOV_B32_e32|V_MOV_B64_PSEUDO")
+@fact("COPY|S_MOV_B32|S_MOV_B64|V_MOV_B32_e32|V_MOV_B64_PSEUDO")
 def copied_register(folder: Folder, inst: Instruction) -> Copy | None:
     source = inst.operands[1]
     if type(source) is not Reg or source.name[0] != "%" or source.undef or not is_plain(inst):

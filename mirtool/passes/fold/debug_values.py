@@ -14,8 +14,8 @@ IMMEDIATE_BITS = 64
 def keep_debug_values(folder: Folder) -> None:
     """What this cannot describe becomes `$noreg` when the function is printed."""
     registers = folder.registers
-    for name in folder.known:
-        if registers.debug_uses(name) and not registers.defs(name):
+    for name in filter(registers.debug_uses, folder.known):
+        if not registers.defs(name):
             for inst in list(registers.debug_uses(name)):
                 if inst.opcode == "DBG_VALUE" and (location := _other_location(folder, inst)) is not None:
                     inst.set_operand(0, location)

@@ -5,49 +5,43 @@ from mirtool.ir import Function, Instruction, Reg
 from mirtool.passes.base import Log
 from mirtool.passes.dead_code import erase_if_dead
 
+from .accumulators import has_accumulators
 from .debug_values import keep_debug_values
-from .registry import Plan, enabled_offers, plans_without
+from .plans import plans_for
+from .registry import ACCUMULATORS, KNOWN_SOURCE, NOTHING, Entry, Rule
 from .state import Folder
 from .substitution import fold_operands
 
 
 def fold_function(function: Function, log: Log, disabled: frozenset[str]) -> None:
     folder = Folder(function, log)
-    plans, offers = plans_without(disabled), enabled_offers(disabled)
+    plans = plans_for(function.machine, disabled)
+    rules, facts = plans.rules, plans.facts
+    usual, with_known = (ACCUMULATORS, ACCUMULATORS) if has_accumulators(function) else (NOTHING, KNOWN_SOURCE)
     readers: set[Instruction] = set()  # of the registers about which there is a fact
     for block in function.analysis(BlockOrder).blocks:
         for inst in block:
-            plan = plans[inst.info]
-            if not (plan.rules or plan.facts or inst in readers) or inst.in_bundle:
+            if inst.bundled or ((following := inst.next) is not None and following.bundled):
                 continue
-            if inst in readers:
-                fold_operands(folder, inst, offers, plans)
-                plan = plans[inst.info]
-            while plan.rules and _apply_rule(folder, inst, plan) and inst.placed:
-                fold_operands(folder, inst, offers, plans)
-                plan = plans[inst.info]
-            if plan.facts and inst.placed and (name := _learn(folder, inst, plan)):
-                readers.update(function.registers.uses(name))
+            level = with_known if inst in readers and fold_operands(folder, inst, plans) else usual
+            while (selected := rules[level][inst.info]) and _apply_rule(folder, inst, selected) and inst.placed:
+                level = with_known if fold_operands(folder, inst, plans) else usual
+            for fact in facts[level][inst.info] if inst.placed else ():
+                result = inst.operands[0]
+                if type(result) is Reg and result.name[0] == "%" and (value := fact.action(folder, inst)):
+                    folder.known[result.name] = value
+                    readers.update(folder.registers.uses(result.name))
+                    break
     _erase_dead(folder)
     keep_debug_values(folder)
 
 
-def _apply_rule(folder: Folder, inst: Instruction, plan: Plan) -> bool:
-    for name, _, action in plan.rules:
-        if action(folder, inst):
-            folder.log.count(name)
+def _apply_rule(folder: Folder, inst: Instruction, rules: tuple[Entry[Rule], ...]) -> bool:
+    for rule in rules:
+        if rule.action(folder, inst):
+            folder.log.count(rule.name)
             return True
     return False
-
-
-def _learn(folder: Folder, inst: Instruction, plan: Plan) -> str | None:
-    """Record what `inst` puts in its register, and answer that register."""
-    for _, _, action in plan.facts:
-        result = inst.operands[0]
-        if type(result) is Reg and result.name[0] == "%" and (value := action(folder, inst)):
-            folder.known[result.name] = value
-            return result.name
-    return None
 
 
 def _erase_dead(folder: Folder) -> None:

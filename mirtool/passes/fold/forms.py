@@ -9,10 +9,10 @@ from mirtool.targets.amdgpu.constants import signed
 from mirtool.targets.amdgpu.encoding import SOURCE_NAMES
 from mirtool.targets.amdgpu.legality import commuted, draft_fits
 
-from .registry import Draft, form, rule
+from .registry import KNOWN_SOURCE, Draft, form, rule
 from .state import Folder, is_plain
 
-ACCUMULATING = re.compile(r"V_(?P<operation>F?MAC)_(?P<type>(LEGACY_)?F\d+)(?P<halves>_t16|_fake16|)_e(32|64)")
+ACCUMULATING = r"V_(?P<operation>F?MAC)_(?P<type>(LEGACY_)?F\d+)(?P<halves>_t16|_fake16|)_e(32|64)"
 # V_MAD_F16 and V_FMA_F16 clear the high half of their result, which the forms with a constant may keep.
 MULTIPLY_ADD = r"V_(MAC|MAD|FMAC|FMA)_F32_e(32|64)|V_MAC_F16_e(32|64)|S_FMAC_F32"
 ROUNDING = {"MAC": "MAD", "MAD": "MAD", "FMAC": "FMA", "FMA": "FMA"}  # twice or once
@@ -22,18 +22,18 @@ WORD = 32
 
 
 @form("VOP2|VOPC")
-def commute(folder: Folder, draft: Draft) -> Draft | None:
+def commute(machine: Machine, draft: Draft) -> Draft | None:
     """In the short encodings only the first source can be anything but a VGPR."""
     if "VOP3" in draft.info.traits:
         return None
-    swapped = commuted(folder.machine, draft.info, draft.operands)
+    swapped = commuted(machine, draft.info, draft.operands)
     return Draft(*swapped) if swapped else None
 
 
-@form(ACCUMULATING.pattern)
-def untie_addend(folder: Folder, draft: Draft) -> Draft | None:
+@form(ACCUMULATING)
+def untie_addend(machine: Machine, draft: Draft) -> Draft | None:
     """MAC and FMAC add to their own result's register. MAD and FMA add any source."""
-    untied, index = _untied(folder.machine, draft.info), draft.info.index
+    untied, index = _untied(machine, draft.info), draft.info.index
     if untied is None or ("src2_modifiers" in index and draft.operands[index["src2_modifiers"]] != ZERO):
         return None
     operands: list[Operand] = [ZERO] * len(untied.operands)
@@ -42,7 +42,7 @@ def untie_addend(folder: Folder, draft: Draft) -> Draft | None:
     return Draft(untied, [*operands, *draft.operands[len(draft.info.operands) :]])
 
 
-@rule(MULTIPLY_ADD)
+@rule(MULTIPLY_ADD, KNOWN_SOURCE)
 def constant_addend(folder: Folder, inst: Instruction) -> bool:
     """MADAK and FMAAK carry their addend, even where a 64-bit encoding has no literal."""
     opcode = _with_constant(folder.machine, inst.info, "AK")
@@ -55,7 +55,7 @@ def constant_addend(folder: Folder, inst: Instruction) -> bool:
     )
 
 
-@rule(MULTIPLY_ADD)
+@rule(MULTIPLY_ADD, KNOWN_SOURCE)
 def constant_factor(folder: Folder, inst: Instruction) -> bool:
     """MADMK and FMAMK carry one factor."""
     opcode = _with_constant(folder.machine, inst.info, "MK")
@@ -73,7 +73,7 @@ def constant_factor(folder: Folder, inst: Instruction) -> bool:
     return False
 
 
-@rule(r"S_SETREG_B32(_mode)?")
+@rule("S_SETREG_B32|S_SETREG_B32_mode", KNOWN_SOURCE)
 def setreg_immediate(folder: Folder, inst: Instruction) -> bool:
     source, opcode = inst.operands[0], inst.opcode.replace("SETREG", "SETREG_IMM32")
     constant = folder.constant(source, inst)
@@ -86,7 +86,7 @@ def setreg_immediate(folder: Folder, inst: Instruction) -> bool:
 
 @cache
 def _untied(machine: Machine, info: Opcode) -> Opcode | None:
-    parts = ACCUMULATING.fullmatch(info.name)
+    parts = re.fullmatch(ACCUMULATING, info.name)
     assert parts is not None
     # The plain name belongs to an older instruction that no GPU with V_FMAC_F16 has.
     revision = "_gfx9" if (parts["operation"], parts["type"]) == ("FMAC", "F16") else ""

@@ -13,15 +13,15 @@ from .state import Folder, is_plain
 
 BYTE_MASK, HALF_MASK, WORD_MASK = 0xFF, 0xFFFF, 0xFFFFFFFF
 LAST_TO_CLEAR_EVERY_HIGH_HALF, LAST_TO_CLEAR_HIGH_HALVES = 8, 9
-HALF_RESULT = re.compile(
+HALF_RESULT = (
     r"V_(?!CMP|PK_|SAT_|SAD_|SWAP_|MOV_|INTERP_|CNDMASK_|CVT_PK|CVT_NORM_|\w+_MIX)"
     r"[A-Z_]+_[BFIU]16(_[FIU](16|32))?(_e32|_e64)?"
 )
-MULTIPLY_ADD = re.compile(r"V_(MAC|MAD|FMA|DIV_FIXUP)")
-UNSIGNED_LOAD = re.compile(
+MULTIPLY_ADD = r"V_(MAC|MAD|FMA|DIV_FIXUP)"
+UNSIGNED_LOAD = (
     r"(?:(?:GLOBAL|FLAT|SCRATCH|BUFFER|S|S_BUFFER)_LOAD|DS_READ)_U(?P<size>BYTE|SHORT|8|16)(?!.*_(?:D16|LDS|TFE|t16)).*"
 )
-FOLLOWED = re.compile(r"[SV]_(?P<operation>AND_B|LSHR_B|LSHRREV_B|BFE_U|CNDMASK_B)32(_e32|_e64)?")
+FOLLOWED = r"[SV]_(?P<operation>AND_B|LSHR_B|LSHRREV_B|BFE_U|CNDMASK_B)32(_e32|_e64)?"
 
 
 @rule(r"[SV]_AND_B32(_e32|_e64)?")
@@ -48,9 +48,9 @@ def clears_high_half(machine: Machine, info: Opcode) -> bool:
 
     Up to gfx8 all do. gfx9 keeps the high half in multiply-adds and wherever there is `op_sel`, and gfx10 everywhere.
     """
-    if not HALF_RESULT.fullmatch(info.name) or "VOP3_OPSEL" in info.traits:
+    if not re.fullmatch(HALF_RESULT, info.name) or "VOP3_OPSEL" in info.traits:
         return False
-    last = LAST_TO_CLEAR_EVERY_HIGH_HALF if MULTIPLY_ADD.match(info.name) else LAST_TO_CLEAR_HIGH_HALVES
+    last = LAST_TO_CLEAR_EVERY_HIGH_HALF if re.match(MULTIPLY_ADD, info.name) else LAST_TO_CLEAR_HIGH_HALVES
     return machine.generation <= last and machine.supports(info.name)
 
 
@@ -61,9 +61,9 @@ def _possible_bits(folder: Folder, definition: Instruction, register: Reg) -> in
         return WORD_MASK
     if clears_high_half(folder.machine, info):
         return HALF_MASK if is_plain(definition) else WORD_MASK
-    if load := UNSIGNED_LOAD.fullmatch(info.name):
+    if load := re.fullmatch(UNSIGNED_LOAD, info.name):
         return BYTE_MASK if load["size"] in ("BYTE", "8") else HALF_MASK
-    followed = FOLLOWED.fullmatch(info.name)
+    followed = re.fullmatch(FOLLOWED, info.name)
     if followed is None or not is_plain(definition):
         return WORD_MASK
 

@@ -8,10 +8,10 @@ from mirtool.machine import Machine, Opcode
 from mirtool.targets.amdgpu.constants import OperandType, fits, is_exact_literal, is_inline, signed
 from mirtool.targets.amdgpu.encoding import Slot, encoding_of
 
-from .registry import Use, fact, offer, rule
+from .registry import KNOWN_SOURCE, Use, fact, offer, rule
 from .state import Folder, is_plain
 from .substitution import FREE
-from .values import Constant
+from .values import REMEMBERED_CONSTANTS, Constant
 
 MOVE = r"S_MOV_B(32|64)|S_MOV_B64_IMM_PSEUDO|V_MOV_B(16_t16|32|64)_e(32|64)|V_MOV_B64_PSEUDO"
 MOVES = {  # by width, each with the class that it writes
@@ -25,7 +25,6 @@ SELECTING_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP"})
 SELECTS_HIGH_HALF = 4  # op_sel, among a source's modifiers
 MATRIX_TRAITS = frozenset({"IsMAI", "IsWMMA", "IsSWMMAC"})
 LITERAL_COST = 2
-REMEMBERED_CONSTANTS = 4096
 
 
 class Spelling(NamedTuple):
@@ -46,20 +45,21 @@ def moved_constant(folder: Folder, inst: Instruction) -> Constant | None:
     operand = inst.operands[source]
     if type(operand) is not Imm or not is_plain(inst):
         return None
-    for position in range(1, len(info.operands)):
-        if position != source and inst.operands[position] != Imm(0):  # a modifier
-            return None
+    if len(info.operands) > 2:
+        for position in range(1, len(info.operands)):
+            if position != source and inst.operands[position] != Imm(0):  # a modifier
+                return None
     bits = folder.bits(inst.reg(0))
     return _constant(operand.value, bits) if bits else None
 
 
-@fact("COPY")
+@fact("COPY", KNOWN_SOURCE)
 def copied_constant(folder: Folder, inst: Instruction) -> Constant | None:
     constant = folder.constant(inst.operands[1], inst)
     return constant if constant and constant.bits == folder.bits(inst.reg(0)) and is_plain(inst) else None
 
 
-@fact("REG_SEQUENCE")
+@fact("REG_SEQUENCE", KNOWN_SOURCE)
 def assembled_constant(folder: Folder, inst: Instruction) -> Constant | None:
     value = known = 0
     for operand, place in zip(inst.operands[1::2], inst.operands[2::2], strict=False):
@@ -75,19 +75,19 @@ def assembled_constant(folder: Folder, inst: Instruction) -> Constant | None:
     return Constant(value, bits, ~known & ((1 << bits) - 1))
 
 
-@offer(Constant, FREE)
+@offer(Constant, FREE, fits=lambda *place: _spell(*place).inline)
 def inline_constant(folder: Folder, use: Use) -> Operand | None:
     """A small integer or a common float costs nothing in any slot that takes constants."""
     return _spelling(folder, use).inline
 
 
-@offer(Constant, LITERAL_COST)
+@offer(Constant, LITERAL_COST, fits=lambda *place: _spell(*place).literal)
 def literal(folder: Folder, use: Use) -> Operand | None:
     """Any other constant needs the word after the instruction."""
     return _spelling(folder, use).literal
 
 
-@rule("COPY")
+@rule("COPY", KNOWN_SOURCE)
 def copy_of_constant(folder: Folder, inst: Instruction) -> bool:
     """A copy of a constant is a move of that constant."""
     constant = copied_constant(folder, inst)
@@ -147,9 +147,8 @@ def constant_slot(machine: Machine, info: Opcode, position: int) -> Slot | None:
 
 @lru_cache(REMEMBERED_CONSTANTS)
 def _spell(machine: Machine, info: Opcode, position: int, constant: Constant) -> Spelling:
-    slot = encoding_of(machine, info).slots[position]
-    value = None if slot.type is None else _immediate(info, slot.type, constant)
-    if slot.type is None or value is None:
+    slot = constant_slot(machine, info, position)
+    if slot is None or slot.type is None or (value := _immediate(info, slot.type, constant)) is None:
         return NO_SPELLING
     if is_inline(machine, value, slot.type):
         return Spelling(inline=Imm(value)) if slot.takes_inline else NO_SPELLING

@@ -6,12 +6,12 @@ from mirtool.targets.amdgpu.legality import is_scalar
 from .addresses import become_address
 from .copies import part_of_source
 from .immediates import become_move
-from .registry import rule
+from .registry import KNOWN_SOURCE, rule
 from .state import Folder, is_plain
 from .values import Copy
 
 
-@rule("V_READ(FIRST)?LANE_B32")
+@rule("V_READLANE_B32|V_READFIRSTLANE_B32", KNOWN_SOURCE)
 def uniform_lane_read(folder: Folder, inst: Instruction) -> bool:
     """Under the exec that wrote the VGPR, a lane holds the scalar or was never written."""
     vector = inst.operands[1]

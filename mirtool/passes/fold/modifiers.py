@@ -22,11 +22,9 @@ OP_SEL, OP_SEL_HI = 4, 8  # among a source's modifiers; outside packed code, src
 DOUBLING = next(field for field, factor in OUTPUT_FACTORS.items() if factor == 2)
 SUFFIXES = r"_F(16|32|64)(_t16|_fake16|_pseudo)?(_e32|_e64)"
 # The first type in a name is the result's. The exceptions give two values, half of one, or bits that are not rounded.
-FLOAT_RESULT = re.compile(
-    r"V_(?!S_|CVT_(PK|SR|SCALE)|INTERP|DOT|\w+_MIXHI|\w*(BF16|[BF][FP]8))\w+?_F(?P<bits>16|32|64)\w*"
-)
-ORDERING = re.compile(r"V_(MIN|MAX|MED)")
-SHORT_STORE = re.compile(r"(\w+_STORE_SHORT|DS_WRITE_B16)(?!.*_D16).*")
+FLOAT_RESULT = r"V_(?!S_|CVT_(PK|SR|SCALE)|INTERP|DOT|\w+_MIXHI|\w*(BF16|[BF][FP]8))\w+?_F(?P<bits>16|32|64)\w*"
+ORDERING = r"V_(MIN|MAX|MED)"
+SHORT_STORE = r"(\w+_STORE_SHORT|DS_WRITE_B16)(?!.*_D16).*"
 VALUE_FLAGS = frozenset({"nnan", "ninf", "nsz"})
 MOST_DEAD_COPIES = 4
 
@@ -68,7 +66,7 @@ def output_modifier(folder: Folder, inst: Instruction) -> bool:
     mode, bits, generation = _mode(folder), _format(inst.info).bits, folder.machine.generation
     if mode is None or not mode.heeds_output_modifier(bits):
         return False
-    if generation < FIRST_TO_FLUSH_MIN_AND_MAX and ORDERING.match(definition.opcode):  # it may give a denormal
+    if generation < FIRST_TO_FLUSH_MIN_AND_MAX and re.match(ORDERING, definition.opcode):  # it may give a denormal
         return False
     # A promise of a finite result does not cover the product.
     flags = tuple(flag for flag in definition.flags if flag not in VALUE_FLAGS or flag in inst.flags)
@@ -142,7 +140,7 @@ def _reads_low_half(folder: Folder, inst: Instruction, name: str) -> bool:
     for position, operand in enumerate(inst.operands):
         if type(operand) is not Reg or operand.name != name:
             continue
-        if SHORT_STORE.fullmatch(info.name) and position in (info.index.get("vdata"), info.index.get("data0")):
+        if re.fullmatch(SHORT_STORE, info.name) and position in (info.index.get("vdata"), info.index.get("data0")):
             continue
         slot = slots[position] if position < len(slots) else None
         if slot is None or slot.type is None or (slot.type.bits, slot.type.is_packed) != (HALF, False):
@@ -190,14 +188,19 @@ def _forget_debug_values(folder: Folder, name: str) -> None:
 
 @cache
 def _takes_modifiers(info: Opcode) -> bool:
-    if not info.is_pseudo or info.def_count != 1 or "clamp" not in info.index or not FLOAT_RESULT.fullmatch(info.name):
+    if (
+        not info.is_pseudo
+        or info.def_count != 1
+        or "clamp" not in info.index
+        or not re.fullmatch(FLOAT_RESULT, info.name)
+    ):
         return False
     return "FPClamp" in info.traits and info.traits.isdisjoint(("SDWA", "DPP", "IsMAI", "IsWMMA", "IsSWMMAC"))
 
 
 @cache
 def _format(info: Opcode) -> Format:
-    found = FLOAT_RESULT.fullmatch(info.name)
+    found = re.fullmatch(FLOAT_RESULT, info.name)
     assert found is not None
     return Format(int(found["bits"]), info.name.startswith("V_PK_"))
 

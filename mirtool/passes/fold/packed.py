@@ -15,9 +15,10 @@ from mirtool.targets.amdgpu.constants import OperandType, is_inline, signed
 from mirtool.targets.amdgpu.encoding import Slot, encoding_of
 from mirtool.targets.amdgpu.legality import operands_problem
 
-from .immediates import MATRIX_TRAITS, REMEMBERED_CONSTANTS, SELECTING_ENCODINGS
-from .registry import rule
+from .immediates import MATRIX_TRAITS, SELECTING_ENCODINGS
+from .registry import KNOWN_SOURCE, rule
 from .state import Folder, is_plain
+from .values import REMEMBERED_CONSTANTS
 
 PACKED = r"IsPacked|IsDOT|V_\w*BF16\w*"
 NEG, NEG_HI, OP_SEL, OP_SEL_HI = 1, 2, 4, 8  # a source's modifiers
@@ -42,7 +43,7 @@ class Spelling(NamedTuple):
     modifiers: int | None = None  # None leaves them as they are
 
 
-@rule(PACKED)
+@rule(PACKED, KNOWN_SOURCE)
 def packed_inline(folder: Folder, inst: Instruction) -> bool:
     """An inline constant, with the `op_sel` and `neg` that make both elements of it."""
     for position, slot, type in _constant_sources(folder, inst):
@@ -60,7 +61,7 @@ def packed_inline(folder: Folder, inst: Instruction) -> bool:
     return False
 
 
-@rule("|".join(OPPOSITE))
+@rule("|".join(OPPOSITE), KNOWN_SOURCE)
 def packed_opposite(folder: Folder, inst: Instruction) -> bool:
     """Adding -64 is subtracting 64, which is inline, unless the result saturates."""
     opposite = OPPOSITE[inst.opcode]
@@ -75,7 +76,7 @@ def packed_opposite(folder: Folder, inst: Instruction) -> bool:
     return False
 
 
-@rule(PACKED)
+@rule(PACKED, KNOWN_SOURCE)
 def packed_literal(folder: Folder, inst: Instruction) -> bool:
     for position, slot, type in _constant_sources(folder, inst):
         if not slot.takes_literal:

@@ -11,134 +11,118 @@ Facts, forms and rules are chosen by a regular expression that matches a whole o
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from mirtool.ir import Instruction, Operand, Reg
-from mirtool.machine import Opcode
+from mirtool.machine import Machine, Opcode
 
-from .values import Value
+from .values import Constant, Value
 
 if TYPE_CHECKING:
     from .state import Folder
 
+# What a fact or a rule needs before it is worth trying. Where one of these holds, so do those before it.
+NOTHING = 0
+KNOWN_SOURCE = 1  # the instruction may read a register about which there is a fact
+ACCUMULATORS = 2  # the function has AGPRs, whose rules may add a reader of any register
 
-@dataclass(slots=True)
+
 class Draft:
     """An instruction as it would be."""
 
-    info: Opcode
-    operands: Sequence[Operand]
+    __slots__ = ("info", "operands")
+
+    def __init__(self, info: Opcode, operands: Sequence[Operand]) -> None:
+        self.info = info
+        self.operands = operands
 
 
-@dataclass(slots=True)
 class Use:
     """A register at `position` of a draft of `inst`."""
 
-    inst: Instruction
-    draft: Draft
-    position: int
-    register: Reg
+    __slots__ = ("draft", "inst", "position", "register")
+
+    def __init__(self, inst: Instruction, draft: Draft, position: int, register: Reg) -> None:
+        self.inst = inst
+        self.draft = draft
+        self.position = position
+        self.register = register
 
 
 Fact = Callable[["Folder", Instruction], Value | None]
 Offer = Callable[["Folder", Use], Operand | None]
-Form = Callable[["Folder", Draft], Draft | None]
+Form = Callable[[Machine, Draft], Draft | None]
 Rule = Callable[["Folder", Instruction], bool]
+SlotTest = Callable[[Machine, Opcode, int, Constant], object]
 Action = TypeVar("Action")
 
 
-class Entry(NamedTuple, Generic[Action]):
-    name: str
-    selector: str
-    action: Action
+class Entry(Generic[Action]):
+    def __init__(self, action: Action, selector: str, needs: int) -> None:
+        self.name = _name_of(action)
+        self.action = action
+        self.selector = selector
+        self.needs = needs
 
 
-class OfferEntry(NamedTuple):
-    cost: int
-    name: str
-    kind: type[Value]
-    action: Offer
-    parts_only: bool  # it is asked about sub-registers alone
+class OfferEntry:
+    def __init__(self, action: Offer, kind: type[Value], cost: int, parts_only: bool, fits: SlotTest | None) -> None:
+        self.name = _name_of(action)
+        self.action = action
+        self.kind = kind
+        self.cost = cost
+        self.parts_only = parts_only
+        self.fits = fits
 
 
-class Plan(NamedTuple):
-    """What applies to one opcode."""
-
-    rules: tuple[Entry[Rule], ...]
-    facts: tuple[Entry[Fact], ...]
-    forms: tuple[Entry[Form], ...]
+FACTS: list[Entry[Fact]] = []
+FORMS: list[Entry[Form]] = []
+RULES: list[Entry[Rule]] = []
+OFFERS: list[OfferEntry] = []
 
 
-_FACTS: list[Entry[Fact]] = []
-_FORMS: list[Entry[Form]] = []
-_RULES: list[Entry[Rule]] = []
-_OFFERS: list[OfferEntry] = []
-
-
-def fact(selector: str) -> Callable[[Fact], Fact]:
+def fact(selector: str, needs: int = NOTHING) -> Callable[[Fact], Fact]:
     """The function answers what operand 0 holds, or None."""
-    return _registrar(_FACTS, selector)
+    return _registrar(FACTS, selector, needs)
 
 
 def form(selector: str) -> Callable[[Form], Form]:
-    """The function answers an equivalent draft, or None. The driver checks that it is legal."""
-    return _registrar(_FORMS, selector)
+    """The function answers an equivalent draft, or None. The driver checks that it is legal.
+
+    If it answers for any draft of an opcode, it must do so for one whose other operands are all zero.
+    """
+    return _registrar(FORMS, selector, NOTHING)
 
 
-def rule(selector: str) -> Callable[[Rule], Rule]:
+def rule(selector: str, needs: int = NOTHING) -> Callable[[Rule], Rule]:
     """The function answers whether it changed the code, which it must make simpler: rules run until none does."""
-    return _registrar(_RULES, selector)
+    return _registrar(RULES, selector, needs)
 
 
-def offer(kind: type[Value], cost: int, parts_only: bool = False) -> Callable[[Offer], Offer]:
-    """The function answers an operand that suits the slot, or None. Cheaper offers get the constant bus first."""
+def offer(
+    kind: type[Value], cost: int, parts_only: bool = False, fits: SlotTest | None = None
+) -> Callable[[Offer], Offer]:
+    """The function answers an operand that suits the slot, or None. Cheaper offers get the constant bus first.
+
+    With `parts_only` it is asked about sub-registers alone. An offer of immediates says with `fits` whether a slot
+    could ever hold a constant, and is not asked otherwise.
+    """
 
     def register(action: Offer) -> Offer:
-        _OFFERS.append(OfferEntry(cost, _name_of(action), kind, action, parts_only))
+        OFFERS.append(OfferEntry(action, kind, cost, parts_only, fits))
         return action
 
     return register
 
 
 def rule_names() -> tuple[str, ...]:
-    return tuple({entry.name: None for entries in (_OFFERS, _FORMS, _RULES) for entry in entries})
+    return tuple({entry.name: None for entries in (OFFERS, FORMS, RULES) for entry in entries})
 
 
-@cache
-def enabled_offers(disabled: frozenset[str]) -> tuple[OfferEntry, ...]:
-    return tuple(sorted((entry for entry in _OFFERS if entry.name not in disabled), key=lambda entry: entry[:2]))
-
-
-class Plans(dict[Opcode, Plan]):
-    """Each opcode's plan, made when it is first asked for."""
-
-    def __init__(self, disabled: frozenset[str]) -> None:
-        self._disabled = disabled
-
-    def __missing__(self, info: Opcode) -> Plan:
-        if info.is_opaque:
-            return Plan((), (), ())
-        plan = self[info] = Plan(self._select(_RULES, info), self._select(_FACTS, info), self._select(_FORMS, info))
-        return plan
-
-    def _select(self, entries: list[Entry[Action]], info: Opcode) -> tuple[Entry[Action], ...]:
-        words = (info.name, *info.traits)
-        enabled = (entry for entry in entries if entry.name not in self._disabled)
-        return tuple(entry for entry in enabled if any(map(re.compile(entry.selector).fullmatch, words)))
-
-
-@cache
-def plans_without(disabled: frozenset[str]) -> Plans:
-    return Plans(disabled)
-
-
-def _registrar(entries: list[Entry[Action]], selector: str) -> Callable[[Action], Action]:
+def _registrar(entries: list[Entry[Action]], selector: str, needs: int) -> Callable[[Action], Action]:
     def register(action: Action) -> Action:
-        entries.append(Entry(_name_of(action), selector, action))
+        entries.append(Entry(action, selector, needs))
         return action
 
     return register

@@ -35,10 +35,7 @@ class Folder:
             return None
         if reads_other_lanes(user) and not self._set_in_same_lanes(operand, user):
             return None
-        if operand.sub is None:
-            return None if known.unknown else known
-        index = self.machine.registers.sub_index(operand.sub)
-        return known.part(index.offset, index.size) if index else None
+        return known.read(self.machine.registers, operand.sub)
 
     def address(self, operand: Operand) -> Operand | None:
         """The frame index or the global that a register holds."""
@@ -49,7 +46,9 @@ class Folder:
 
     def number(self, operand: Operand, user: Instruction, bits: int) -> int | None:
         """The unsigned value of an immediate, or of a constant register of this width."""
-        constant = Constant.of(operand.value, bits) if type(operand) is Imm else self.constant(operand, user)
+        if type(operand) is Imm:
+            return operand.value & ((1 << bits) - 1)
+        constant = self.constant(operand, user)
         return constant.value if constant and constant.bits == bits else None
 
     def bits(self, register: Reg) -> int:

@@ -2,71 +2,94 @@
 
 from collections.abc import Mapping, Sequence
 
-from mirtool.ir import Imm, Instruction, Reg, StackRef
+from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
 from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.legality import class_for_slot, operands_problem, sharing_problem
 
 from .frames import has_room_beside_frame_index
-from .registry import Draft, OfferEntry, Plans, Use
+from .plans import Plans
+from .registry import Draft, OfferEntry, Use
 from .state import Folder
-from .values import Assembly, Value
+from .values import Assembly, Constant, Value
 
 FREE = 0  # the cost of an offer that takes neither the literal nor the constant bus
 MOST_ROUNDS = 8  # copies in unreachable code can form a cycle
 Part = tuple[str, str | None]  # a register and a sub-register index
+Places = dict[Part, list[int]]  # the positions at which each is read
 Classes = dict[str, str]  # the narrower classes that registers need in their new places
 
 
-def fold_operands(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry], plans: Plans) -> None:
-    """Replace every register that can be, and then those that came in their place."""
-    for _ in range(MOST_ROUNDS):
-        if not _fold_once(folder, inst, offers, plans):
-            break
+def fold_operands(folder: Folder, inst: Instruction, plans: Plans) -> bool:
+    """Replace every register that can be, and then those that came in their place.
 
-
-def _fold_once(folder: Folder, inst: Instruction, offers: Sequence[OfferEntry], plans: Plans) -> bool:
-    """Answers whether it brought in a register about which there is a fact."""
+    Answers whether the instruction may still read a constant, a copy or an address.
+    """
     info = inst.info
     if info.is_opaque or info.is_call or info.is_return or info.is_meta:
-        return False
-    known = folder.known
-    draft = original = Draft(info, inst.operands)
-    waiting = _known_uses(known, draft)
-    if not waiting:
-        return False
-    for entry in offers:
-        for part in tuple(waiting):
-            if type(known[part[0]]) is not entry.kind or (entry.parts_only and part[1] is None):
-                continue
-            folded = _substitute(folder, inst, draft, waiting[part], entry)
-            if folded is None and plans[draft.info].forms:
-                folded = _substitute_in_other_form(folder, inst, draft, part, entry, plans)
-                if folded is not None:
-                    moved = _known_uses(known, folded)
-                    waiting = {other: moved.get(other, []) for other in waiting}
-            if folded is not None:
-                draft = folded
-                folder.released[part[0]] = None
-                folder.log.count(entry.name)
-                del waiting[part]
-        if not waiting:
+        return True
+    waiting = _known_uses(folder.known, inst.operands)
+    for _ in range(MOST_ROUNDS):
+        if not waiting or not _fold_once(folder, inst, waiting, plans):
             break
-    if draft is original:
+        left, waiting = waiting, _known_uses(folder.known, inst.operands)
+        if waiting and (waiting.keys() <= left.keys() or inst.info.is_opaque):
+            break
+    return waiting is None or bool(waiting)
+
+
+def _fold_once(folder: Folder, inst: Instruction, waiting: Places, plans: Plans) -> bool:
+    """Takes what it replaces out of `waiting`. Answers whether it may have brought in another register."""
+    attempts = _attempts(folder, inst, waiting, plans)
+    if not attempts:
         return False
-    inst.rewrite(draft.info.name, draft.operands)
-    return not _known_uses(known, draft).keys() <= waiting.keys()
+    draft = original = Draft(inst.info, inst.operands)
+    brings_register = False
+    for entry, part in attempts:
+        if part not in waiting:
+            continue
+        folded = _substitute(folder, inst, draft, waiting[part], entry)
+        if folded is None:
+            folded = _substitute_in_other_form(folder, inst, draft, part, entry, plans)
+            if folded is None:
+                continue
+            moved = _known_uses(folder.known, folded.operands) or {}
+            waiting.update({other: moved.get(other, []) for other in waiting})
+        draft = folded
+        brings_register = brings_register or entry.fits is None
+        folder.released[part[0]] = None
+        folder.log.count(entry.name)
+        del waiting[part]
+    if draft is not original:
+        inst.rewrite(draft.info.name, draft.operands)
+    return brings_register
 
 
-def _known_uses(known: Mapping[str, Value], draft: Draft) -> dict[Part, list[int]]:
-    """Where each register is read that there is a fact about; nowhere if the instruction is to be left alone."""
-    found: dict[Part, list[int]] = {}
-    for position, operand in enumerate(draft.operands):
+def _attempts(folder: Folder, inst: Instruction, waiting: Places, plans: Plans) -> list[tuple[OfferEntry, Part]]:
+    """Each register with each offer that may replace it, the cheapest offers first."""
+    attempts = []
+    for part, positions in waiting.items():
+        value = folder.known[part[0]]
+        if type(value) is Constant:
+            offers = plans.offers_of_constant(inst.info, positions[0], value, part[1])
+        else:
+            offers = plans.offers_of_kind(type(value), part[1])
+        for entry in offers:
+            attempts.append((entry, part))
+    if len(waiting) > 1 and len(attempts) > 1:
+        attempts.sort(key=lambda attempt: plans.offers.index(attempt[0]))
+    return attempts
+
+
+def _known_uses(known: Mapping[str, Value], operands: Sequence[Operand]) -> Places | None:
+    """Where each register is read that there is a fact about; None if the instruction is to be left alone."""
+    found: Places = {}
+    for position, operand in enumerate(operands):
         if type(operand) is Reg:
             name = operand.name
             if operand.implicit:
                 # As in indexed access, where a source stands for its neighbours too.
                 if name[0] == "%" and not operand.is_def:
-                    return {}
+                    return None
             elif name in known and (operand.sub or type(known[name]) is not Assembly):
                 found.setdefault((name, operand.sub), []).append(position)
     return found
@@ -101,13 +124,13 @@ def _substitute(
 def _substitute_in_other_form(
     folder: Folder, inst: Instruction, draft: Draft, part: Part, entry: OfferEntry, plans: Plans
 ) -> Draft | None:
-    for name, _, action in plans[draft.info].forms:
-        other = action(folder, draft)
+    for form in plans.forms[draft.info]:
+        other = form.action(folder.machine, draft)
         if other is not None:
-            positions = _known_uses(folder.known, other).get(part, [])
+            positions = (_known_uses(folder.known, other.operands) or {}).get(part, [])
             folded = _substitute(folder, inst, other, positions, entry, is_new_form=True)
             if folded is not None:
-                folder.log.count(name)
+                folder.log.count(form.name)
                 return folded
     return None
 
@@ -124,7 +147,7 @@ def _narrow(folder: Folder, draft: Draft, position: int, register: Reg, classes:
 
 
 def _has_room(folder: Folder, draft: Draft) -> bool:
-    if any(type(operand) is StackRef for operand in draft.operands):
+    if StackRef in map(type, draft.operands):
         return has_room_beside_frame_index(folder, draft)
     return sharing_problem(folder.function, draft.info, draft.operands) is None
 

@@ -1,8 +1,8 @@
 """What each opcode's encoding lets its source operands hold, worked out once for each machine."""
 
 import re
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from mirtool.machine import Machine, Opcode, OperandSpec
 
@@ -11,13 +11,12 @@ from .constants import OperandType
 SOURCE_KIND = re.compile(
     r"(?P<form>reg_imm_noinline|reg_imm|reg_inline_a?c)_(?P<v2>v2)?(?P<element>int|fp|bf)(?P<bits>\d+)"
 )
-WIDE_SHIFT = re.compile(r"V_(LSHL|LSHR|ASHR)(REV)?_[BI]64")
+WIDE_SHIFT = r"V_(LSHL|LSHR|ASHR)(REV)?_[BI]64"
 SOURCE_NAMES = ("src0", "src1", "src2")
 FIRST_WITH_TWO_BUS_READS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(NamedTuple):
     """One explicit operand."""
 
     register_class: str | None
@@ -28,8 +27,7 @@ class Slot:
     modifiers: int | None = None  # the position of its neg, abs and op_sel bits
 
 
-@dataclass(frozen=True, slots=True)
-class Encoding:
+class Encoding(NamedTuple):
     slots: tuple[Slot, ...]
     sources: tuple[int, ...]  # the positions that share the constant bus and the literal
     fixed_literal: int | None  # the position of a constant that is always a literal, as in V_FMAAK_F32
@@ -66,4 +64,4 @@ def _slot(machine: Machine, info: Opcode, spec: OperandSpec, name: str) -> Slot:
 def _bus_limit(machine: Machine, info: Opcode) -> int | None:
     if "VALU" not in info.traits or "EXP" in info.traits:
         return None
-    return 1 if machine.generation < FIRST_WITH_TWO_BUS_READS or WIDE_SHIFT.match(info.name) else 2
+    return 1 if machine.generation < FIRST_WITH_TWO_BUS_READS or re.match(WIDE_SHIFT, info.name) else 2

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from mirtool.ir import Function, Instruction, Reg
+from mirtool.ir import Function
+
+from .hooks import possible_writers
 
 FIRST_WITHOUT_MODE_BITS = 12  # from here on there is no IEEE bit, and clamping always turns a NaN into zero
 FIRST_TO_FLUSH_MIN_AND_MAX = 9
@@ -38,11 +40,6 @@ def declared_mode(function: Function) -> Mode | None:
 
 def fixed_mode(function: Function) -> Mode | None:
     """The mode of every instruction in the function; None if something may change it."""
-    return None if any(map(_may_write_mode, function.instructions())) else declared_mode(function)
-
-
-def _may_write_mode(inst: Instruction) -> bool:
-    info = inst.info
-    if info.is_opaque or "$mode" in info.implicit_defs or inst.opcode.startswith("INLINEASM"):
-        return True
-    return any(type(operand) is Reg and operand.is_def and operand.name == "$mode" for operand in inst.operands)
+    code = list(function.instructions())
+    has_assembly = any(opcode.startswith("INLINEASM") for opcode in {inst.opcode for inst in code})
+    return None if has_assembly or possible_writers(code, frozenset({"$mode"})) else declared_mode(function)

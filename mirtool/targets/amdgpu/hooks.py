@@ -1,5 +1,7 @@
 """AMDGPU's hooks: a block may begin by switching lanes back on, and its terminators may define lane masks."""
 
+from collections.abc import Sequence
+
 from mirtool.ir import Block, Function, Instruction, Reg
 
 from ..hooks import Hooks
@@ -13,6 +15,19 @@ def writes_exec(inst: Instruction) -> bool:
         if type(operand) is Reg and operand.is_def and operand.name.startswith("$exec"):
             return not inst.opcode.startswith("SI_INDIRECT_")  # its loop puts exec back
     return False
+
+
+def possible_writers(code: Sequence[Instruction], registers: frozenset[str]) -> list[Instruction]:
+    """The instructions that are opaque, or write one of the registers by their opcode or an operand. Some repeat."""
+    infos = {inst.info for inst in code}
+    always = {info for info in infos if info.is_opaque or not registers.isdisjoint(info.implicit_defs)}
+    found = [inst for inst in code if inst.info in always] if always else []
+    return found + [
+        inst
+        for inst in code
+        for operand in inst.operands
+        if type(operand) is Reg and operand.is_def and operand.name in registers
+    ]
 
 
 class AmdgpuHooks(Hooks):
