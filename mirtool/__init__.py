@@ -3,7 +3,7 @@
 The names in `__all__` are public, with the members that the reference lists. Every submodule is private.
 """
 
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # `typing` is slow to import, and Ctrl-C is not quiet until the command has started
 
 __all__ = [
     "Block",

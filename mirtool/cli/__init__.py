@@ -1,62 +1,49 @@
-"""The command line. Each command lives in its own module, which is imported only when the command is used."""
+"""The command line. This module imports next to nothing, so that Ctrl-C is quiet from the start."""
 
-from __future__ import annotations
-
+import atexit
 import gc
 import os
+import signal
 import sys
-from importlib import import_module
-
-import click
-
-from mirtool.errors import MirError, suggestion
-
-from .messages import BAD_INPUT, SourceError, report_error
-
-_COMMANDS = ("opt", "passes", "fmt", "verify", "run", "equiv", "check", "diff", "analyze", "cfg")
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            if not ctx.resilient_parsing and (hint := suggestion(cmd_name, _COMMANDS)):
-                ctx.fail(f"no such command '{cmd_name}'{hint}")
-            return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
-        return command
-
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except (SourceError, MirError) as error:
-            report_error(error)
-            ctx.exit(BAD_INPUT)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit
-            ctx.exit(0)
-
-
-@click.group(
-    cls=_Commands,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Example: mirtool opt kernel.mir --passes=fold,lower-cf --diff",
-)
-@click.version_option(package_name="mirtool", prog_name="mirtool")
-def mirtool() -> None:
-    """Optimize LLVM Machine IR text, without LLVM."""
 
 
 def main() -> None:
+    # Ctrl-C ends the process at once, as SIGTERM does. Nothing needs tidying: workers end with their parent, and
+    # a file that is being replaced puts the signal off.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     # The IR is a web of long-lived objects, which frequent collections would walk again and again.
     gc.set_threshold(500_000, 50, 50)
+    exit_codes: list[int] = []
+    atexit.register(_skip_teardown, exit_codes)  # now, so that it runs after the handlers of all that is imported
+
+    from .commands import mirtool
+    from .standard_streams import guard_standard_streams
+
+    guard_standard_streams()
     if "_MIRTOOL_COMPLETE" in os.environ:
         from .shells import register_shells
 
         register_shells()
     try:
         mirtool(prog_name="mirtool")
-    finally:
-        gc.freeze()  # spares the collection at exit
+    except SystemExit as stop:
+        if isinstance(stop.code, int):
+            exit_codes.append(stop.code)
+        raise
+
+
+def _skip_teardown(exit_codes: list[int]) -> None:
+    """Freeing every object is slow, and only users' code may rely on it to close its files."""
+    if exit_codes and "mirtool.pipeline.user_code" not in sys.modules:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_codes[0])
+
+
+def __getattr__(name: str) -> object:
+    if name != "mirtool":
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    from .commands import mirtool
+
+    return mirtool

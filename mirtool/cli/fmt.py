@@ -46,7 +46,7 @@ def command(
         _check(rewritten)
         return
     for source, run in rewritten:
-        write_rewritten(source, "".join(run.pieces()), output, in_place)
+        write_rewritten(source, run.pieces(), output, in_place)
 
 
 def _check(rewritten: Rewritten) -> None:

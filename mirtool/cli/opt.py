@@ -71,7 +71,7 @@ def command(
     rewritten = rewrite_files(files, pipeline, needed_target, patterns, jobs, write_page)
     for source, run in rewritten:
         if in_place or output is not None or not (diff or diff_each):
-            write_rewritten(source, "".join(_stripped(run.pieces(), strip_comments)), output, in_place)
+            write_rewritten(source, _stripped(run.pieces(), strip_comments), output, in_place)
     for source, run in rewritten:
         if diff or diff_each:
             _show_diffs(source.name, run, diff_each, strip_comments)

@@ -64,8 +64,8 @@ def _stop_on(errors: list[SourceError], exit_code: int = BAD_INPUT) -> None:
         raise click.exceptions.Exit(exit_code)
 
 
-def write_rewritten(source: Source, text: str, output: str | None, in_place: bool) -> None:
+def write_rewritten(source: Source, pieces: list[str], output: str | None, in_place: bool) -> None:
     if not in_place:
-        write_result(output, text)
-    elif text != source.text:
-        write_result(source.path, text)
+        write_result(output, pieces)
+    elif "".join(pieces) != source.text:
+        write_result(source.path, pieces)

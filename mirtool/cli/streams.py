@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.syntax import Module, read_module
 
 from .messages import SourceError
+from .replacing import replace_file
 
 MAX_FILE_SIZE = 200_000_000
 STANDARD_STREAM = "-"
+
+_OPEN_STREAMS = ("/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
 class Source(NamedTuple):
@@ -52,40 +54,33 @@ def read_source(path: str) -> Source:
     return Source(path, data.decode(errors="surrogateescape"))
 
 
-def write_standard_output(text: str) -> None:
-    try:
-        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise MirError(f"cannot write to standard output: {error.strerror}") from None
+def write_standard_output(text: str | Iterable[str]) -> None:
+    for data in _encoded(text):
+        sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
 
 
-def write_result(path: str | None, text: str) -> None:
-    """Write all of the text or none of it. No path, or `-`, is standard output."""
-    if path is None or path == STANDARD_STREAM:
+def write_result(path: str | None, text: str | Iterable[str]) -> None:
+    """Write all of the text, which may come in pieces, or none of it. No path, or `-`, is standard output."""
+    if path is None or path in (STANDARD_STREAM, "/dev/stdout"):
         write_standard_output(text)
         return
-    data = text.encode(errors="surrogateescape")
     try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe cannot be replaced
-            with open(path, "wb") as file:
-                file.write(data)
+        if _is_stream(path) or not os.path.basename(path):  # `open` refuses a folder's name
+            with open(path, "ab") as file:
+                file.writelines(_encoded(text))
         else:
-            _replace_file(os.path.realpath(path), data)
+            replace_file(os.path.realpath(path), _encoded(text))
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise SourceError(path, "", MirError(f"cannot write this file: {error.strerror}")) from None
 
 
-def _replace_file(path: str, data: bytes) -> None:
-    temporary = os.path.join(os.path.dirname(path), f".mirtool-{os.urandom(6).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            if os.path.exists(path):
-                os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
-            file.write(data)
-        os.replace(temporary, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)
+def _is_stream(path: str) -> bool:
+    """A device, a pipe, or a file that the shell has opened: these cannot be replaced."""
+    return path.startswith(_OPEN_STREAMS) or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _encoded(text: str | Iterable[str]) -> Iterator[bytes]:
+    return (piece.encode(errors="surrogateescape") for piece in ([text] if isinstance(text, str) else text))

@@ -83,6 +83,7 @@ def with_progress(items: Iterable[Item], total: int) -> Iterator[Item]:
         from rich.progress import Progress
 
         with Progress(console=console(sys.stderr), transient=True, redirect_stdout=False) as progress:
+            progress.console.show_cursor()  # a signal would leave it hidden
             bar = progress.add_task("Working", total=total, completed=done)
             for item in remaining:
                 yield item

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import islice
 
 from mirtool.errors import MirError, suggestion
 from mirtool.ir import IrFunction
@@ -18,6 +19,7 @@ from .runner import Outcome, Pipeline, Task, run_task
 from .workers import available_cores, map_in_workers
 
 _WORTH_WORKERS = 300_000  # characters; below this, starting workers costs more than they save
+_WARM_UP_SIZE = 20_000
 
 Progress = Callable[[Iterable[Outcome], int], Iterable[Outcome]]
 
@@ -79,7 +81,11 @@ def target_warnings(tasks: Iterable[Task]) -> list[str]:
 
 
 def default_jobs(tasks: Iterable[Task]) -> int:
-    return available_cores() if sum(len(task.document.text) for task in tasks) >= _WORTH_WORKERS else 1
+    return available_cores() if sum(map(_size, tasks)) >= _WORTH_WORKERS else 1
+
+
+def _size(task: Task) -> int:
+    return len(task.document.text)
 
 
 def run_files(
@@ -88,8 +94,21 @@ def run_files(
     """Fill in each run's outcomes. The functions of all the files share one set of workers."""
     owners = [run for run in runs for _ in run.tasks]
     tasks = [task for run in runs for task in run.tasks]
-    outcomes: Iterable[Outcome] = map_in_workers(partial(run_task, pipeline), tasks, jobs or default_jobs(tasks))
+    outcomes: Iterable[Outcome] = _outcomes(pipeline, tasks, jobs or default_jobs(tasks))
     if progress is not None:
         outcomes = progress(outcomes, len(tasks))
     for outcome, run, task in zip(outcomes, owners, tasks, strict=True):
         run.outcomes[task.document.name] = outcome
+
+
+def _outcomes(pipeline: Pipeline, tasks: list[Task], jobs: int) -> Iterator[Outcome]:
+    """A small first function is run here, so that the workers inherit the grammar and the tables that it loads.
+
+    Threads must not be forked: the solver has some, and so has a progress bar, which may follow the first outcome.
+    """
+    work = partial(run_task, pipeline)
+    warms_up = len(tasks) > jobs > 1 and _size(tasks[0]) < _WARM_UP_SIZE and not pipeline.equiv
+    first = [work(tasks[0])] if warms_up else []
+    rest = map_in_workers(work, tasks[len(first) :], jobs, _size)
+    yield from [*first, *islice(rest, 1)]
+    yield from rest

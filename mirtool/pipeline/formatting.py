@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from mirtool.machine import Machine
 from mirtool.syntax import Document, print_function, read_function
 
 
-@dataclass(frozen=True)
-class Formatting:
+class Formatting(NamedTuple):
     simplify: bool = False
     renumber: bool = False
 

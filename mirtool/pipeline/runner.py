@@ -27,8 +27,7 @@ _DESCRIPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Pipeline:
+class Pipeline(NamedTuple):
     passes: tuple[Pass, ...] = ()
     keep_each: bool = False  # keep the function's text after every pass
     verify_each: bool = False

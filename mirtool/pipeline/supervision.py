@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import replace
 from functools import partial
 
@@ -39,6 +38,8 @@ class FormCheck:
 
 def check_meaning(function: Function, document: Document, before: str, after: str, name: str) -> tuple[str, str]:
     """Compare two texts of `function`, so that the printer is checked too. Returns the verdict and its detail."""
+    import shlex
+
     from mirtool.checks.equivalence import compare
 
     old, new = (read_function(replace(document, text=text), function.machine, function.ir) for text in (before, after))

@@ -110,7 +110,9 @@ def test_workers_do_not_change_the_output(options):
     assert (alone.stdout, alone.stderr) == (shared.stdout, shared.stderr)
 
 
-@pytest.mark.parametrize("arguments", [["opt"], ["opt", *FOLD, "--diff"], ["fmt"], ["passes"]])
+@pytest.mark.parametrize(
+    "arguments", [["opt"], ["opt", *FOLD, "--diff"], ["opt", "-o", "/dev/fd/1"], ["fmt"], ["passes"], ["--help"]]
+)
 def test_a_closed_pipe_ends_the_command_quietly(arguments):
     read_end, write_end = os.pipe()
     os.close(read_end)

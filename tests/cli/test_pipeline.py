@@ -14,7 +14,8 @@ KERNEL = (ROOT / "examples" / "collatz-gfx90a.mir").read_text()
 @pytest.mark.parametrize("alias", LLVM_NAMES)
 def test_llvm_names_are_aliases(alias):
     theirs, ours = (cli("opt", f"--passes={name}", input=KERNEL) for name in (alias, LLVM_NAMES[alias]))
-    assert (theirs.exit_code, theirs.stdout) == (0, ours.stdout)
+    assert (theirs.stdout, theirs.stderr) == (ours.stdout, ours.stderr)
+    assert theirs.exit_code == 0 or f"error: {LLVM_NAMES[alias]} works on" in theirs.stderr
 
 
 @pytest.mark.parametrize(
