@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from mirtool.errors import MirError
+
+MAX_KEYS = 1000  # each is looked up with a search of its own
 
 # Patterns that few runs need are strings, so that they are not compiled at start-up.
 KEY = r"""(?P<quote>['"]?)(?P<key>\w[\w-]*+)(?P=quote)[ \t]*+:"""
@@ -56,21 +59,22 @@ class Header:
         return self._value_start(key, self._text) is not None
 
     def keys(self) -> list[str]:
-        return [key for _, key in re.findall(rf"\n[ \t]{{{len(self.indent)}}}{KEY}", self._text)]
+        lines = re.finditer(rf"\n[ \t]{{{len(self.indent)}}}{KEY}", self._text)
+        keys = [found["key"] for found in islice(lines, MAX_KEYS + 1)]
+        if len(keys) > MAX_KEYS:
+            raise MirError(f"this function has more than the limit of {MAX_KEYS:,} keys", self.line)
+        return keys
 
     def pieces(self) -> list[tuple[str, str]]:
         """The whole text, cut before each key. What belongs to no key has the key ""."""
+        keys = self.keys()
+        if repeated := next((key for key in keys if keys.count(key) > 1), None):
+            raise MirError(f"the key '{repeated}' is given twice", self.line_of(repeated))
         *ended, last = _key_break(self.indent).split(self._text)
         texts = [*(text + "\n" for text in ended), last]
         texts[0] = texts[0][1:]
         pattern = re.compile(KEY)
-        pieces = [(found["key"] if (found := pattern.match(text, len(self.indent))) else "", text) for text in texts]
-        seen = set()
-        for key, _ in pieces:
-            if key and key in seen:
-                raise MirError(f"the key '{key}' is given twice", self.line_of(key))
-            seen.add(key)
-        return pieces
+        return [(found["key"] if (found := pattern.match(text, len(self.indent))) else "", text) for text in texts]
 
     def line_of(self, key: str) -> int:
         """The key's line in the file; the function's first line if it has no such key."""
@@ -81,10 +85,10 @@ class Header:
         return self.line + self._original.count("\n", 1, start) + (self._body.count("\n") if follows_body else 0)
 
     def raw(self, key: str) -> str | None:
-        """The text after `key:`, up to the next key. Its fields read `id:`, even if the file spells `"id" :`."""
+        """The text after `key:`, up to the next key. A field reads `id: 0`, even if the file has `"id" : "0"`."""
         if key not in self._raw:
             span = self._span(key)
-            self._raw[key] = None if span is None else _with_plain_fields(self._text[span])
+            self._raw[key] = None if span is None else _with_plain_fields(key, self._text[span])
         return self._raw[key]
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -126,7 +130,7 @@ class Header:
         span = self._span(key)
         assert span is not None and old is not None
         spelt = raw
-        if len(old) != span.stop - span.start:
+        if old != self._text[span]:
             spellings = dict(zip(old.split("\n"), self._text[span].split("\n"), strict=True))
             spelt = "\n".join(spellings.get(line, line) for line in raw.split("\n"))
         if self._text[span.start - 1] == ":" and spelt[:1].strip():
@@ -216,14 +220,20 @@ def _without_comments(raw: str) -> str:
     return re.sub(f"{_STRING}|{_COMMENT}", lambda found: " " * len(found[0]) if found["comment"] else found[0], raw)
 
 
-def _with_plain_fields(raw: str) -> str:
-    if ":" not in raw or not ("':" in raw or '":' in raw or " :" in raw):
+def _with_plain_fields(key: str, raw: str) -> str:
+    """Spares every pattern that looks into a key the other spellings of `id: 0`."""
+    if ":" not in raw:
         return raw
-    field = rf"(?<![^\s{{,]){KEY}(?:(?=\s)|(?<=['\"]:))"
+    # `registers:` is too long to search for quoted numbers, so its reader allows them.
+    has_quoted_number = key != "registers" and re.search(r": +['\"]\d", raw)
+    if not (has_quoted_number or "':" in raw or '":' in raw or " :" in raw):
+        return raw
+    number = r"""(?P<gap> *+)(?:(?P<mark>['"])(?P<number>\d++)(?P=mark))?"""
 
     def plain(found: re.Match[str]) -> str:
         if found["key"] is None:
             return found[0]
-        return f"{found['key']}:{' ' * bool(raw[found.end() : found.end() + 1].strip())}"
+        is_joined = found["number"] or raw[found.end() : found.end() + 1].strip()
+        return f"{found['key']}:{found['gap'] or ' ' * bool(is_joined)}{found['number'] or ''}"
 
-    return re.sub(f"{field}|{_STRING}|{_COMMENT}", plain, raw)
+    return re.sub(rf"""(?<![^\s{{,]){KEY}(?:(?=\s)|(?<=['"]:)){number}|{_STRING}|{_COMMENT}""", plain, raw)

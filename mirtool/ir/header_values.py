@@ -19,7 +19,7 @@ _DECLARATION = re.compile(
 )
 # llc writes a call site's lists with dashes even between braces, which is no YAML.
 _LIST_IN_BRACES = r"(?P<key>,\s*+(?:fwdArgRegs|calleeTypeIds):)(?P<items>(?:[ \t\r]*+\n\s*+- (?:\{[^{}]*+\}|\d++))++)"
-# LLVM lets these stand in a comment. PyYAML refuses them, or takes them for line breaks.
+# A comment may hold these. PyYAML refuses them, or takes them for line breaks.
 _UNPRINTABLE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]"
 
 
@@ -58,7 +58,7 @@ def _as_flow_list(found: re.Match[str]) -> str:
 
 
 def as_strict_yaml(text: str) -> str:
-    """What LLVM reads, as PyYAML reads it. Every character keeps its position."""
+    """Without the tabs and odd characters that PyYAML refuses. Every character keeps its position."""
     if "\t" in text:
         text = re.sub(r"(?m)^[ \t-]++", lambda start: start[0].replace("\t", " "), text)
     return re.sub(_UNPRINTABLE, "?", text)

@@ -20,7 +20,6 @@ _MESSAGES = {
     r"\A(?:BC\udcc0|\udcde\udcc0\x17\x0b)": f"this is LLVM bitcode, not MIR; {_FROM_BITCODE}",
     r"\A(?:\x1f\udc8b|\udcfd7zXZ|\(\udcb5/\udcfd|PK\x03\x04)": "this is a compressed file, not MIR; unpack it first",
     r"\0": f"this is a binary file, not MIR; {_FROM_IR}",
-    r"\A\ufeff?\s*+\Z": f"this file is empty, not MIR; {_FROM_IR}",
     r"\A[^\r\n]*+\r[^\r\n]*+\r[^\n]": "this is not MIR: its lines end in CR alone; convert it with `tr '\\r' '\\n'`",
     r"^(?:[#;] )?\*\*\* IR Dump|^# Machine code for function": f"this is a -print-after-all dump, not MIR; {_FROM_IR}",
     r"^\ufeff?(?:define |declare |target triple|source_filename|; ModuleID)": f"this is LLVM IR, not MIR; {_FROM_IR}",
@@ -30,6 +29,8 @@ _FUNCTION_KEYS = frozenset({*HEADER_DEFAULTS, "isSSA", "noPhis", "noVRegs", "cal
 
 
 def not_mir(text: str, line: int) -> MirError:
+    if not text.removeprefix("\ufeff").strip():
+        return MirError(f"this file is empty, not MIR; {_FROM_IR}", 1)
     for pattern, message in _MESSAGES.items():
         if re.search(pattern, text[:_SAMPLE_SIZE], re.M):
             return MirError(message, line)
