@@ -14,6 +14,7 @@ class Loop:
         self.latches = latches  # the blocks that branch back to the header
         self.parent: Loop | None = None
         self.depth = 1
+        self.nest = range(0)  # a number for itself, and then one for each loop within it
 
 
 class Loops:
@@ -29,8 +30,7 @@ class Loops:
             latches = [source for source in header.predecessors if dominators.dominates(header, source)]
             if latches:
                 self._claim_body(Loop(header, latches))
-        for loop in reversed(self.loops):
-            loop.depth = loop.parent.depth + 1 if loop.parent else 1
+        self._number_nests()
 
     def innermost(self, block: Block) -> Loop | None:
         return self._innermost.get(block)
@@ -41,9 +41,7 @@ class Loops:
 
     def contains(self, loop: Loop, block: Block) -> bool:
         around = self.innermost(block)
-        while around is not None and around.depth > loop.depth:
-            around = around.parent
-        return around is loop
+        return around is not None and around.nest.start in loop.nest
 
     def is_back_edge(self, source: Block, target: Block) -> bool:
         loop = self.innermost(target)
@@ -53,6 +51,18 @@ class Loops:
         """Whether the edge leaves a loop."""
         loop = self.innermost(source)
         return loop is not None and not self.contains(loop, target)
+
+    def _number_nests(self) -> None:
+        sizes = dict.fromkeys(self.loops, 1)
+        for loop in self.loops:
+            if loop.parent:
+                sizes[loop.parent] += sizes[loop]
+        free: dict[Loop | None, int] = {None: 0}  # the next number within each
+        for loop in reversed(self.loops):
+            start = free[loop.parent]
+            loop.depth = loop.parent.depth + 1 if loop.parent else 1
+            loop.nest = range(start, start + sizes[loop])
+            free[loop.parent], free[loop] = loop.nest.stop, start + 1
 
     def _claim_body(self, loop: Loop) -> None:
         """Walk back from the latches to the header, stepping over each inner loop at once."""

@@ -21,7 +21,10 @@ def can_split_edge(source: Block, target: Block) -> bool:
 
 
 def split_edge(source: Block, target: Block) -> Block:
-    """Return the new block, which is laid out after `source`. `can_split_edge` must hold."""
+    """Return the new block, which is laid out after `source`. `can_split_edge` must hold.
+
+    PHIs are the caller's to change, so that one with many edges is rewritten once.
+    """
     function = source.function
     jump = hooks_for(function.machine).jump
     assert jump is not None
@@ -32,7 +35,6 @@ def split_edge(source: Block, target: Block) -> Block:
     source.redirect(target, middle)
     middle.set_successors([target], [CERTAIN])
     middle.set_liveins(target.liveins)
-    target.rename_incoming(source, middle)
     if function.block_after(middle) is not target:
         Builder(middle, origin=source.last).emit(jump, target)
     return middle

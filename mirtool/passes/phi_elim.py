@@ -8,11 +8,10 @@ taken does no harm. The register coalescer removes the copies that were not need
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import NamedTuple
 
 from mirtool.analysis.loops import Loops
 from mirtool.analysis.virtual_liveness import VirtualLiveness
-from mirtool.ir import Block, BlockRef, Function, Instruction, Property, Reg, describe
+from mirtool.ir import Block, BlockRef, Function, Instruction, Operand, Property, Reg, describe
 from mirtool.targets import hooks_for
 
 from .base import ALL_TABLES, Log, Pass
@@ -38,12 +37,8 @@ class PhiElim(Pass):
         function.set(Property.NO_PHIS, True)
 
 
-class _Transfer(NamedTuple):
-    """What one predecessor owes to one PHI."""
-
-    phi: Instruction
-    carrier: str
-    value: Reg | None  # None is any value
+# What one predecessor owes to one PHI: the PHI, its carrier, and the value. None is any value.
+_Transfer = tuple[Instruction, str, Reg | None]
 
 
 class _Elimination:
@@ -79,7 +74,7 @@ class _Elimination:
     def _erase_unused(self, phis: list[Instruction]) -> bool:
         """Erase the PHIs that nothing reads, and those that only they read. True if there were any."""
         erased = 0
-        pending = list(phis)
+        pending = [phi for phi in phis if not self._registers.uses(phi.reg(0).name)]
         while pending:
             phi = pending.pop()
             if phi.placed and not self._registers.uses(phi.reg(0).name):
@@ -103,10 +98,14 @@ class _Elimination:
                 # A source that the target needs too is copied either way, but better outside a loop.
                 if not liveness.is_live_in(value.name, target) or loops.is_exit(source, target):
                     edges[source, target] = None
+        middles: dict[Block, dict[Operand, Operand]] = defaultdict(dict)
         for source, target in edges:
             if can_split_edge(source, target):
-                split_edge(source, target)
+                middles[target][source.ref] = split_edge(source, target).ref
                 self._log.count("split-edge")
+        for target, renamed in middles.items():
+            for phi in phis[target]:
+                phi.rewrite(operands=[renamed.get(operand, operand) for operand in phi.operands])
 
     def _receive(self, block: Block, phis: list[Instruction]) -> None:
         """Replace a block's PHIs by reads of their carriers, and note what each predecessor must write."""
@@ -118,9 +117,9 @@ class _Elimination:
         early_reads = {operand.name for inst in prologue for operand in inst.uses}
         # A mask that a terminator reads comes first, so that `lower-cf` can switch lanes on before the other copies.
         masks = {operand.name for inst in block.terminators for operand in inst.uses} if self._hooks.has_lanes else ()
-        for phi in sorted(phis, key=lambda phi: phi.reg(0).name not in masks) if masks else phis:
-            result = phi.reg(0).name
-            carrier = self._carry(phi)
+        results = [(phi, phi.reg(0).name) for phi in phis]
+        for phi, result in sorted(results, key=lambda pair: pair[1] not in masks) if masks else results:
+            carrier = self._carry(phi, result)
             is_early = result in early_reads
             # An early copy misses the lanes that the prologue switches on, so a vector is copied again.
             is_late = not is_early or self._hooks.is_per_lane(self._function, result)
@@ -132,17 +131,19 @@ class _Elimination:
             phi.erase()
         self._log.count("phi", len(phis))
 
-    def _carry(self, phi: Instruction) -> str | None:
+    def _carry(self, phi: Instruction, result: str) -> str | None:
         """Make the PHI's carrier; None if no edge brings a value."""
         values: dict[int, Reg | None] = {}  # a predecessor that is listed twice is copied for once
-        for value, source in zip(phi.operands[1::2], phi.operands[2::2], strict=True):
-            assert isinstance(value, Reg) and isinstance(source, BlockRef)
+        operands = phi.operands
+        for position in range(1, len(operands), 2):
+            value, source = operands[position], operands[position + 1]
+            assert type(value) is Reg and type(source) is BlockRef
             values[source.number] = values.get(source.number) or self._defined(value)
         if not any(values.values()):
             return None
-        carrier = self._registers.new_like(phi.reg(0).name)
+        carrier = self._registers.new_like(result)
         for number, defined in values.items():
-            self._transfers[self._function.block(number)].append(_Transfer(phi, carrier, defined))
+            self._transfers[self._function.block(number)].append((phi, carrier, defined))
         return carrier
 
     def _defined(self, value: Reg) -> Reg | None:
@@ -156,12 +157,13 @@ class _Elimination:
         terminators = block.terminators
         end = block.first_terminator
         written_late = {operand.name: inst for inst in terminators for operand in inst.defs}
-        last_reads = self._last_reads(block, transfers, terminators)
+        midway = {target for target in {phi.block for phi, _, _ in transfers} if _is_entered_midway(target)}
+        last_reads = () if midway else self._last_reads(block, transfers, terminators)
         for transfer in transfers:
             phi, carrier, value = transfer
             if value is not None and value.name in written_late:
                 self._place_among_terminators(transfer, value, written_late[value.name])
-            elif _is_entered_midway(phi.block):
+            elif phi.block in midway:
                 self._place(phi, carrier, value, block, self._before_leaving(block, phi.block, value))
             elif value is not None and carrier in last_reads:
                 self._place(phi, carrier, value._replace(kill=True), block, end)
@@ -170,7 +172,7 @@ class _Elimination:
 
     def _last_reads(self, block: Block, transfers: list[_Transfer], terminators: list[Instruction]) -> set[str]:
         """The carriers whose copy is the last use of its source."""
-        if self._liveness is None or any(_is_entered_midway(transfer.phi.block) for transfer in transfers):
+        if self._liveness is None:
             return set()
         last = {value.name: carrier for _, carrier, value in transfers if value is not None and value.is_virtual}
         for inst in terminators:
@@ -189,10 +191,11 @@ class _Elimination:
         return block.first_terminator
 
     def _place_among_terminators(self, transfer: _Transfer, value: Reg, maker: Instruction) -> None:
-        opcode = self._hooks.terminator_copy(self._function, transfer.carrier)
+        phi, carrier, _ = transfer
+        opcode = self._hooks.terminator_copy(self._function, carrier)
         if opcode is None:
-            raise transfer.phi.error(f"cannot copy {value.name} for this PHI: the terminator {maker.opcode} defines it")
-        operands = (Reg(transfer.carrier, is_def=True), value, Reg("$exec", implicit=True))
+            raise phi.error(f"cannot copy {value.name} for this PHI: the terminator {maker.opcode} defines it")
+        operands = (Reg(carrier, is_def=True), value, Reg("$exec", implicit=True))
         copy = Instruction(opcode, operands, describe(self._function.machine, opcode, operands))
         maker.block.insert(copy, maker.next, reads_live=True)
 
@@ -210,14 +213,15 @@ class _Elimination:
 
 
 def _check_shape(phi: Instruction) -> None:
-    values, sources = phi.operands[1::2], phi.operands[2::2]
-    result = phi.operands[0] if phi.operands else None
+    operands = phi.operands
+    result = operands[0] if operands else None
     if not (type(result) is Reg and result.is_def and result.is_virtual and result.sub is None):
         raise phi.error("a PHI must define a whole virtual register")
-    if len(values) != len(sources):
+    if len(operands) % 2 == 0:
         raise phi.error("a PHI must list pairs of a register and a block")
-    for value, source in zip(values, sources, strict=True):
-        if type(value) is not Reg or value.is_def or type(source) is not BlockRef:
+    for position in range(1, len(operands), 2):
+        value = operands[position]
+        if type(value) is not Reg or value.is_def or type(operands[position + 1]) is not BlockRef:
             raise phi.error("a PHI must list pairs of a register and a block")
 
 

@@ -53,7 +53,7 @@ def _number_stretches(block: Block) -> dict[Instruction, int]:
 
 def _exec_writers(code: list[Instruction]) -> set[Instruction]:
     """The instructions that may write exec."""
-    return {inst for inst in possible_writers(code, EXEC) if _may_write_exec(inst)}
+    return {inst for inst in possible_writers(code, "$exec") if _may_write_exec(inst)}
 
 
 def _may_write_exec(inst: Instruction) -> bool:

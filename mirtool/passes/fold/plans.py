@@ -78,9 +78,9 @@ class Plans:
         marker = Reg("%0")
         places = [(info, position)]
         for opcode, at in places:
-            operands: list[Operand] = [Imm(0)] * max(len(opcode.operands), at + 1)
-            operands[at] = marker
             for entry in self.forms[opcode]:
+                operands: list[Operand] = [Imm(0)] * max(len(opcode.operands), at + 1)
+                operands[at] = marker
                 other = entry.action(self._machine, Draft(opcode, operands))
                 if other is not None and (place := (other.info, other.operands.index(marker))) not in places:
                     places.append(place)

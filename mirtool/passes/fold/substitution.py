@@ -25,7 +25,7 @@ def fold_operands(folder: Folder, inst: Instruction, plans: Plans) -> bool:
     Answers whether the instruction may still read a constant, a copy or an address.
     """
     info = inst.info
-    if info.is_opaque or info.is_call or info.is_return or info.is_meta:
+    if info.is_opaque or info.is_call or info.is_return or info.is_meta or inst.opcode == "PHI":
         return True
     waiting = _known_uses(folder.known, inst.operands)
     for _ in range(MOST_ROUNDS):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from mirtool.ir import Block, Builder, Function, Instruction, OperandLike, Reg
 from mirtool.targets.amdgpu.hooks import SCALAR_FILE
@@ -23,6 +22,7 @@ class Lowering:
         self.whole_masks: set[str] = set()  # each holds every lane that was active at its SI_IF
         self.restores: dict[Instruction, Reg] = {}  # what each SI_END_CF became, with its mask
         self.skips: list[Instruction] = []  # the branches around regions that have no lanes
+        self.killing_blocks: set[Block] = set()  # they switch lanes off for good
 
     def allows(self, rule: str) -> bool:
         return rule not in self.disabled
@@ -54,12 +54,6 @@ class Lowering:
                         f"the mask {mask.name} has {bits} bits, but a wave has {self.lanes} lanes;"
                         f" check --mcpu, or give --mattr=+wavefrontsize{bits}"
                     )
-
-    @cached_property
-    def killing_blocks(self) -> set[Block]:
-        """The blocks that switch lanes off for good."""
-        kills = ("SI_KILL", "SI_DEMOTE")
-        return {block for block in self.function.blocks for inst in block if inst.opcode.startswith(kills)}
 
 
 def before(inst: Instruction) -> Iterator[Instruction]:

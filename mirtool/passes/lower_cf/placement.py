@@ -16,15 +16,21 @@ def earliest_place(pseudo: Instruction, mask: Reg) -> Instruction:
     """
     overlap = pseudo.block.function.machine.registers.overlap
     place = pseudo
-    scc_is_live = False
+    scc_is_live, is_physical = False, mask.is_physical
     for inst in before(pseudo):
-        written = [operand.name for operand in inst.defs]
-        if mask.name in written or writes_exec(inst):
+        writes_scc = reads_scc = False
+        for operand in inst.operands:
+            if type(operand) is not Reg:
+                continue
+            if not operand.is_def:
+                reads_scc = reads_scc or (operand.name == SCC and operand.reads and not inst.is_debug)
+            elif operand.name == mask.name or (is_physical and overlap(mask.name, operand.name)):
+                return place
+            else:
+                writes_scc = writes_scc or operand.name == SCC
+        if writes_exec(inst) or (is_physical and inst.info.is_call):
             break
-        if mask.is_physical and (inst.info.is_call or any(overlap(mask.name, name) for name in written)):
-            break
-        reads_scc = not inst.is_debug and any(operand.name == SCC and operand.reads for operand in inst.uses)
-        scc_is_live = reads_scc or (scc_is_live and SCC not in written)
+        scc_is_live = reads_scc or (scc_is_live and not writes_scc)
         if not scc_is_live and not inst.bundled:
             place = inst
     return place
@@ -38,6 +44,9 @@ def branch_place(pseudo: Instruction) -> Builder:
 
 def make_first_terminator(pseudo: Instruction) -> None:
     """Start a new block at `pseudo` if terminators precede it, because its ordinary instructions cannot follow them."""
+    previous = pseudo.prev
+    if previous is None or not (previous.info.is_terminator or previous.is_debug or previous.in_bundle):
+        return
     earlier = pseudo.block.terminators
     earlier = earlier[: earlier.index(pseudo)] if pseudo in earlier else []
     if any(inst.info.is_branch for inst in earlier):

@@ -22,6 +22,7 @@ STRUCTURED: dict[str, tuple[type | tuple[type, ...], ...]] = {  # with the kinds
     "SI_END_CF": (Reg,),
     "SI_WATERFALL_LOOP": (BlockRef,),
 }
+_COUNTED_AS = {opcode: opcode.removeprefix("SI_").lower().replace("_", "-") for opcode in STRUCTURED}
 
 
 def lower_structured(lowering: Lowering, pseudos: list[Instruction]) -> None:
@@ -31,7 +32,7 @@ def lower_structured(lowering: Lowering, pseudos: list[Instruction]) -> None:
     simple = _simple_ifs(lowering, pseudos)
     masked = _masked_breaks(lowering, pseudos)
     for pseudo in pseudos:
-        lowering.log.count(pseudo.opcode.removeprefix("SI_").lower().replace("_", "-"))
+        lowering.log.count(_COUNTED_AS[pseudo.opcode])
         match pseudo.opcode:
             case "SI_IF":
                 _lower_if(lowering, pseudo, pseudo in simple)

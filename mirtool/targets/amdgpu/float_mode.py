@@ -42,4 +42,4 @@ def fixed_mode(function: Function) -> Mode | None:
     """The mode of every instruction in the function; None if something may change it."""
     code = list(function.instructions())
     has_assembly = any(opcode.startswith("INLINEASM") for opcode in {inst.opcode for inst in code})
-    return None if has_assembly or possible_writers(code, frozenset({"$mode"})) else declared_mode(function)
+    return None if has_assembly or possible_writers(code, "$mode") else declared_mode(function)

@@ -17,16 +17,19 @@ def writes_exec(inst: Instruction) -> bool:
     return False
 
 
-def possible_writers(code: Sequence[Instruction], registers: frozenset[str]) -> list[Instruction]:
-    """The instructions that are opaque, or write one of the registers by their opcode or an operand. Some repeat."""
-    infos = {inst.info for inst in code}
-    always = {info for info in infos if info.is_opaque or not registers.isdisjoint(info.implicit_defs)}
+def possible_writers(code: Sequence[Instruction], register: str) -> list[Instruction]:
+    """The instructions that are opaque, or write `register` or a part by their opcode or an operand. Some repeat."""
+    always = {
+        info
+        for info in {inst.info for inst in code}
+        if info.is_opaque or (info.implicit_defs and any(name.startswith(register) for name in info.implicit_defs))
+    }
     found = [inst for inst in code if inst.info in always] if always else []
     return found + [
         inst
         for inst in code
         for operand in inst.operands
-        if type(operand) is Reg and operand.is_def and operand.name in registers
+        if type(operand) is Reg and operand.is_def and register in operand.name
     ]
 
 
@@ -35,12 +38,14 @@ class AmdgpuHooks(Hooks):
         """The last `SI_END_CF`, or the last of the leading instructions that OR lanes into `$exec`."""
         end = None
         leading = True
-        for inst in block:
+        inst = block.first
+        while inst is not None:
             if inst.opcode == "SI_END_CF":
                 end = inst
             elif leading and not (inst.is_phi or inst.is_debug):
                 leading = inst.opcode.startswith("S_OR_") and writes_exec(inst) and not inst.info.is_terminator
                 end = inst if leading else end
+            inst = inst.next
         return end
 
     def is_per_lane(self, function: Function, register: str) -> bool:
