@@ -37,6 +37,8 @@ UNDEF = "%u:_(s32) = G_IMPLICIT_DEF"
 STORE = "G_STORE %a(s32), %p(p0) :: (store (s32))"
 LOAD = "%r:_(s32) = G_LOAD %p(p0) :: (load (s32))"
 SLOT = "%s:_(p0) = G_FRAME_INDEX %stack.0"
+OWN_STORE, OWN_LOAD = STORE.replace("%p", "%s"), LOAD.replace("%p", "%s")
+ESCAPE = f"$x0 = COPY %s; {CALL}, implicit $x0"
 GUARD = "%k:_(s32) = G_CONSTANT i32 {}; %c:_(s1) = G_ICMP intpred(eq), {}(s32), %k"
 BRANCH = (
     "G_BRCOND %c(s1), %bb.2; bb.1:; %x:_(s32) = COPY %a; G_BR %bb.3; bb.2:; %y:_(s32) = {}; bb.3:;"
@@ -66,6 +68,26 @@ GENERIC_CASES = {
     "load forwarded": (f"{STORE}; {LOAD}", f"{STORE}; {COPY}", "tested"),
     "store dropped": (f"{STORE}; {COPY}", COPY, "differs"),
     "own store dropped": (f"{SLOT}; {STORE.replace('%p', '%s')}; {COPY}", COPY, "tested"),
+    "own slot outlives calls": (
+        f"{SLOT}; {OWN_STORE}; {CALL}; {CALL}; {OWN_LOAD}",
+        f"{CALL}; {CALL}; {COPY}",
+        "tested",
+    ),
+    "store moved to the escape": (
+        f"{SLOT}; {OWN_STORE}; {CALL}; {ESCAPE}; {OWN_LOAD}",
+        f"{SLOT}; {CALL}; {OWN_STORE}; {ESCAPE}; {OWN_LOAD}",
+        "tested",
+    ),
+    "store dropped long before the escape": (
+        f"{SLOT}; {OWN_STORE}; {CALL}; {ESCAPE}; {COPY}",
+        f"{SLOT}; {CALL}; {ESCAPE}; {COPY}",
+        "differs",
+    ),
+    "forwarded past the escape": (
+        f"{SLOT}; {OWN_STORE}; {CALL}; {ESCAPE}; {OWN_LOAD}",
+        f"{SLOT}; {OWN_STORE}; {CALL}; {ESCAPE}; {COPY}",
+        "differs",
+    ),
     "escaped store dropped": (
         f"{SLOT}; {STORE.replace('%p', '%s')}; $x0 = COPY %s; {CALL}, implicit $x0; {COPY}",
         f"{SLOT}; $x0 = COPY %s; {CALL}, implicit $x0; {COPY}",

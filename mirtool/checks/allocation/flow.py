@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from heapq import heappop, heappush
+from itertools import chain
 from typing import NamedTuple
 
+from mirtool.analysis.dominators import Dominators
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Instruction, Reg, RegisterMask
 
@@ -32,8 +34,11 @@ class Flow:
         self._physical = self._physical_stores()
         self._clobbers: dict[RegisterMask, list[Write]] = {}
         self._steps = {block: [self._step(pair) for pair in pairs[block]] for block in self._order.blocks}
-        self._written = {block: self._stores_written(block) for block in self._order.blocks}
+        self._written = {block: _stores_written(steps, self._delivered(block)) for block, steps in self._steps.items()}
         self._exits = {block: self._exits_of(block) for block in self._order.blocks}
+        self._first_exit = {block: min(chain(*exits.values()), default=0) for block, exits in self._exits.items()}
+        self._homes = self._only_writers(0), self._only_writers(1)
+        self._dominates = before.function.analysis(Dominators).dominates
 
     def check(self) -> None:
         blocks, position = self._order.blocks, self._order.position
@@ -48,14 +53,33 @@ class Flow:
             seen.update(fresh)
             if block is blocks[0]:
                 _check_entry(fresh)
-            for source in block.predecessors if fresh else ():
-                if source not in position:
-                    continue
+            for source, number, demands in self._handed_back(block, fresh):
                 if source not in pending:
                     pending[source] = {}
                     heappush(queue, -position[source])
-                for number in self._exits[source][block]:
-                    pending[source].setdefault(number, {}).update(fresh)
+                pending[source].setdefault(number, {}).update(demands)
+
+    def _handed_back(self, block: Block, wanted: Wanted) -> Iterator[tuple[Block, int, Wanted]]:
+        """The blocks that owe what the start of `block` wants, each with the step below which it is due."""
+        near: Wanted = {}
+        for demand, use in wanted.items():
+            # If one dominator alone writes both stores, no block on the way there can affect the demand.
+            home = self._homes[0].get(demand.old)
+            if home and home is self._homes[1].get(demand.new) and home is not block and self._dominates(home, block):
+                yield home, self._first_exit[home], {demand: use}
+            else:
+                near[demand] = use
+        for source in block.predecessors if near else ():
+            if source in self._order.position:
+                yield from ((source, number, near) for number in self._exits[source][block])
+
+    def _only_writers(self, side: int) -> dict[Hashable, Block | None]:
+        """For each store of a side, the one block that writes it, if that block does so before all its exits."""
+        homes: dict[Hashable, Block | None] = {}
+        for block, written in self._written.items():
+            late = _stores_written(self._steps[block][self._first_exit[block] + 1 :], [])[side]
+            homes.update({store: None if store in homes or store in late else block for store in written[side]})
+        return homes
 
     def _through(self, block: Block, arriving: dict[int, Wanted], with_uses: bool) -> Wanted:
         """What the start of the block owes for the demands that arrive below its steps."""
@@ -114,9 +138,9 @@ class Flow:
             self._clobbers[mask] = [Write(span, Result(span.store), span.low) for span in lost]
         return self._clobbers[mask]
 
-    def _delivered(self, pad: Block) -> list[Write]:
+    def _delivered(self, block: Block) -> list[Write]:
         """The unwinder writes the registers that are live into the original's landing pad."""
-        names = [livein.register for livein in pad.liveins]
+        names = [livein.register for livein in block.liveins if block.is_landing_pad]
         return [write for name in names for write in fill(self._before.written(Reg(name)), Result(name))]
 
     def _physical_stores(self) -> list[Hashable]:
@@ -129,14 +153,6 @@ class Flow:
         }
         stores = (span.store for name in names for span in self._after.spans(Reg(name)))
         return list(dict.fromkeys(store for store in stores if isinstance(store, frozenset)))
-
-    def _stores_written(self, block: Block) -> tuple[set[Hashable], set[Hashable]]:
-        delivered = self._delivered(block) if block.is_landing_pad else []
-        old, new = [delivered], [delivered]
-        for pair, old_writes, new_writes in self._steps[block]:
-            old += [*pair.old_moves, old_writes]
-            new += [*pair.new_moves, new_writes]
-        return _targets(old), _targets(new)
 
     def _exits_of(self, block: Block) -> dict[Block, list[int]]:
         """For each successor, the steps after which control may leave for it. A later spill is too late."""
@@ -157,6 +173,14 @@ class Flow:
             elif not numbers:
                 numbers += terminators or [end]
         return exits
+
+
+def _stores_written(steps: list[_Step], delivered: list[Write]) -> tuple[set[Hashable], set[Hashable]]:
+    old, new = [delivered], [delivered]
+    for pair, old_writes, new_writes in steps:
+        old += [*pair.old_moves, old_writes]
+        new += [*pair.new_moves, new_writes]
+    return _targets(old), _targets(new)
 
 
 def _targets(groups: list[list[Write]]) -> set[Hashable]:

@@ -68,6 +68,7 @@ class ModelledRun(Interpreter):
         self._stack_pointer = function.info.get("stackPtrOffsetReg") if self.wave_size else None
         self._stack_pointer = self._stack_pointer or self.machine.registers.stack_pointer
         self.stack = regions.OwnStack(function, self._initial_stack_pointer())
+        self._hidden = regions.HiddenBytes(self.stack)
 
     def _initial_stack_pointer(self) -> int | None:
         name = self._stack_pointer
@@ -141,8 +142,12 @@ class ModelledRun(Interpreter):
             for place in filter(None, self._places(address, space, active)):
                 self.stack.slots.update((*place[:2], place[2] + offset) for offset in range(value.bits // 8))
         if is_argument or not self._is_spill():
-            self.stack.let_escape(cast(Concrete, value).lanes)
+            self._let_escape(value)
             self._history += self._digest([address, value])  # a sum, because stores may change places
+
+    def _let_escape(self, value: Value) -> None:
+        for span in self.stack.let_escape(cast(Concrete, value).lanes):
+            self._hidden.reveal(span, self.memory)
 
     def _is_spill(self) -> bool:
         slots = (self.function.frame.lookup(each) for each in self.inst.operands if isinstance(each, ir.StackRef))
@@ -275,7 +280,7 @@ class ModelledRun(Interpreter):
             return
         self.effect(name, inputs, lanes)
         for value in inputs:
-            self.stack.let_escape(cast(Concrete, value).lanes)
+            self._let_escape(value)
         if writes_memory:
             self._hand_over(name)
         for output, reg in reversed(list(enumerate(inst.defs))):
@@ -297,15 +302,13 @@ class ModelledRun(Interpreter):
     def _hand_over(self, name: str) -> None:
         """The outside reads what it can reach, and may write it."""
         self.used_model = True
-        stack, is_tail_call = self.stack, self.inst.info.is_return
-        seen = {
-            place
-            for place in self.memory.written
-            if not stack.hides(place) or (is_tail_call and stack.is_argument(place))
-        }
+        self._hidden.keep(self.memory)
+        seen = {place for place in self.memory.written if not self.stack.hides(place)}
+        if self.inst.info.is_return:  # a tail call
+            seen.update(filter(self.stack.is_argument, self._hidden.places()))
         self.published.append(Stores(seen, self.memory))
         seed = noise(DEFAULT_BITS, self.seed, len(self.published), self._salt(name))
-        self.memory = regions.ClobberedMemory(seed, self.memory, self._at_entry, stack.hides)
+        self.memory = regions.ClobberedMemory(seed, self._at_entry, self._hidden)
         self._history = seed
 
 

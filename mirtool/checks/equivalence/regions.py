@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import attrgetter, itemgetter
 
 from mirtool.ir import Function, Instruction, PseudoSource, StackRef
 from mirtool.semantics import layout
@@ -11,6 +14,7 @@ from mirtool.semantics.memory import Memory, Place
 _FRAME_REACH = 1 << 16  # either side of the stack pointer, beyond the frame's stated size
 _CONSTANT_SOURCES = ("constant-pool", "got", "jump-table", "call-entry")
 _CONSTANT_SPACES = (4, 6)  # of AMDGPU
+_START = attrgetter("start")
 
 
 class OwnStack:
@@ -27,35 +31,85 @@ class OwnStack:
             stated = str(function.frame.info.get("stackSize", 0))
             reach = _FRAME_REACH + (int(stated) if stated.isdecimal() else 0)
             self._regions.append(range(stack_pointer - reach, stack_pointer + reach))
-        self.escaped: list[range] = []
+        self._objects.sort(key=_START)
+        self.escaped: set[range] = set()
         self.slots: set[Place] = set()  # what a memory operand calls a stack slot, wherever the frame has put it
 
-    def let_escape(self, numbers: Iterable[int]) -> None:
-        if self._objects:
-            for address in {number for number in numbers if number in layout.STACK}:
-                self.escaped += [span for span in self._objects if address in span and span not in self.escaped]
+    def object_at(self, address: int) -> range | None:
+        position = bisect_right(self._objects, address, key=_START) - 1
+        return self._objects[position] if position >= 0 and address in self._objects[position] else None
+
+    def let_escape(self, numbers: Iterable[int]) -> set[range]:
+        """The objects that escape for the first time."""
+        if not self._objects:
+            return set()
+        addresses = {number for number in numbers if number in layout.STACK}
+        fresh = set(filter(None, map(self.object_at, addresses))) - self.escaped
+        self.escaped |= fresh
+        return fresh
 
     def holds(self, place: Place) -> bool:
         return place in self.slots or any(place[2] in region for region in self._regions)
 
     def hides(self, place: Place) -> bool:
-        return self.holds(place) and not any(place[2] in span for span in self.escaped)
+        return self.holds(place) and self.object_at(place[2]) not in self.escaped
 
     def is_argument(self, place: Place) -> bool:
         return any(place[2] in span for span in self._arguments)
 
 
-class ClobberedMemory(Memory):
-    """Memory after a call: new contents everywhere, but for the places that are `kept`."""
+class HiddenBytes:
+    """What the function has written to the hidden part of its stack, as each call finds it. No call copies it all."""
 
-    def __init__(self, seed: int, earlier: Memory, at_entry: Memory, kept: Callable[[Place], bool]) -> None:
+    def __init__(self, stack: OwnStack) -> None:
+        self.stack = stack
+        self.calls = 0
+        self._history: dict[Place, list[tuple[int, int | None]]] = {}  # from which call on a byte has which value
+        self._by_object: defaultdict[range | None, set[Place]] = defaultdict(set)
+        self._last_call: dict[Place, int] = {}  # the last that a byte outlives, once its object has escaped
+
+    def keep(self, memory: Memory) -> None:
+        """Takes in what was written before one more call."""
+        self.calls += 1
+        for place, byte in memory.written.items():
+            if self.stack.hides(place):
+                self._history.setdefault(place, []).append((self.calls, byte))
+                self._by_object[self.stack.object_at(place[2])].add(place)
+
+    def reveal(self, span: range, memory: Memory) -> None:
+        """Gives `memory` the bytes of an object that has just escaped."""
+        for place in self._by_object.pop(span, ()):
+            memory.written.setdefault(place, self._history[place][-1][1])
+            self._last_call[place] = self.calls
+
+    def places(self) -> Iterable[Place]:
+        return self._history
+
+    def after(self, call: int, place: Place) -> list[int | None]:
+        """The byte that outlived the call, if there is one."""
+        if place not in self._history or call > self._last_call.get(place, call):
+            return []
+        history = self._history[place]
+        position = bisect_right(history, call, key=itemgetter(0))
+        return [history[position - 1][1]] if position else []
+
+
+class ClobberedMemory(Memory):
+    """Memory after the latest call: new contents everywhere, but for the hidden places."""
+
+    def __init__(self, seed: int, at_entry: Memory, hidden: HiddenBytes) -> None:
         super().__init__(seed)
         self._at_entry = at_entry
-        self._kept = kept
-        self.written = {place: byte for place, byte in earlier.written.items() if kept(place)}
+        self._hidden = hidden
+        self._call = hidden.calls
+
+    def byte(self, place: Place) -> int | None:
+        if place not in self.written and (kept := self._hidden.after(self._call, place)):
+            return kept[0]
+        return super().byte(place)
 
     def initial_byte(self, place: Place) -> int:
-        return self._at_entry.initial_byte(place) if self._kept(place) else super().initial_byte(place)
+        return self._at_entry.initial_byte(place) if self._hidden.stack.hides(place) else super().initial_byte(place)
 
 
 def reads_constant(inst: Instruction) -> bool:

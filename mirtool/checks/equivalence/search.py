@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cache
 from random import Random
 from typing import NamedTuple, cast
 
@@ -120,12 +121,12 @@ class Search:
                 self._pioneers.append((trial, self._distances))
 
     def _missed(self) -> list[Instruction]:
-        return [inst for inst in self._judge.added + self._judge.removed if not self._has_reached(inst)]
-
-    def _has_reached(self, inst: Instruction) -> bool:
-        if inst.is_phi and not all(self._has_left(block) for _, block in inst.incoming):
-            return False
-        return inst in self._reached
+        has_left = cache(self._has_left)
+        return [
+            inst
+            for inst in self._judge.added + self._judge.removed
+            if inst not in self._reached or (inst.is_phi and not all(has_left(block) for _, block in inst.incoming))
+        ]
 
     def _has_left(self, block: Block) -> bool:
         return all(inst.is_debug for inst in block) or any(inst in self._reached for inst in block)

@@ -24,6 +24,7 @@ _CFI_ARGUMENTS = {  # r is a register, i an integer
 _SIGNED_64 = range(-(1 << 63), 1 << 63)
 _ANY_64 = range(-(1 << 63), 1 << 64)
 _ADDRESS_SPACES = 1 << 24
+_NAMED_BLOCK = re.compile(r"%bb\.(\d+)\.([\w.$-]+)")
 
 
 def check_names(function: Function) -> Problems:
@@ -49,10 +50,11 @@ def check_names(function: Function) -> Problems:
 
 def _check_block_names(inst: ir.Instruction, text: str) -> Problems:
     """A reference may repeat its block's name, which only the line's text keeps."""
-    for block in inst.targets:
-        found = re.search(rf"%bb\.{block.number}\.([\w.$-]+)", text.partition(";")[0])
-        if found and found[1] != block.name:
-            yield error_at(inst, found[0], f"the name of {block} is not '{found[1]}'")
+    targets = {str(block.number): block for block in inst.targets}
+    for found in _NAMED_BLOCK.finditer(text.partition(";")[0]):
+        block = targets.pop(found[1], None)
+        if block is not None and found[2] != block.name:
+            yield error_at(inst, found[0], f"the name of {block} is not '{found[2]}'")
 
 
 def _check_annotations(function: Function, has_tables: bool) -> Problems:

@@ -134,13 +134,11 @@ def _check_kills_across_blocks(function: Function, ended: dict[Block, _Ended]) -
     registers = function.registers
     flagged = dict.fromkeys(name for names in ended.values() for name in names)
     # The analysis is exact only with one definition, and counts an `undef` use as a read.
-    exact = [name for name in flagged if registers.definition(name) and not _has_undef_use(function, name)]
+    readers = {inst for name in flagged for inst in registers.uses(name)}
+    read_as_undef = {use.name for inst in readers for use in inst.uses if use.undef}
+    exact = [name for name in flagged if registers.definition(name) and name not in read_as_undef]
     liveness = VirtualLiveness(function, exact)
     for block, names in ended.items():
         for name, inst in names.items():
             if liveness.is_live_past(name, block):
                 yield _ended_error(inst, name, inst, f"is marked killed or dead, but is needed after {block}")
-
-
-def _has_undef_use(function: Function, name: str) -> bool:
-    return any(use.undef and use.name == name for inst in function.registers.uses(name) for use in inst.uses)

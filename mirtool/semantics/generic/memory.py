@@ -98,12 +98,16 @@ def _fetch(state: State, pointer: Operand, access: MemoryOperand, stored: ir.Typ
 
 
 def _from_pool(state: State, ref: Operand, bits: int) -> Value:
-    for entry in state.function.header.entries("constants"):
-        if isinstance(ref, ir.ConstantRef) and entry.get("id") == str(ref.index):
-            pattern, size = pool_entry(str(entry.get("value")))
-            require(0 <= 8 * ref.offset <= size - bits, "it reads outside its constant")
-            return state.constant(pattern >> 8 * ref.offset, bits)
-    raise UnsupportedError(f"the header does not describe {ref}")
+    pool = state.function.analysis(_pool)
+    if not isinstance(ref, ir.ConstantRef) or str(ref.index) not in pool:
+        raise UnsupportedError(f"the header does not describe {ref}")
+    pattern, size = pool_entry(pool[str(ref.index)])
+    require(0 <= 8 * ref.offset <= size - bits, "it reads outside its constant")
+    return state.constant(pattern >> 8 * ref.offset, bits)
+
+
+def _pool(function: ir.Function) -> dict[str, str]:
+    return {str(entry.get("id")): str(entry.get("value")) for entry in function.header.entries("constants")}
 
 
 @SEMANTICS.opcode("G_STORE")
