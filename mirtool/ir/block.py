@@ -93,11 +93,13 @@ class Block:
     @property
     def terminators(self) -> list[Instruction]:
         found = []
-        for inst in reversed(self):
+        inst = self.last
+        while inst is not None:
             if inst.info.is_terminator:
                 found.append(inst)
             elif not (inst.is_debug or inst.in_bundle):
                 break
+            inst = inst.prev
         return found[::-1]
 
     @property
@@ -200,12 +202,19 @@ class Block:
         kept = set(old) & set(self.successors)
         for successor in dict.fromkeys(old):
             if successor not in kept:
-                successor.predecessors.remove(self)
+                successor._lose_predecessor(self)
         for successor in dict.fromkeys(self.successors):
             if successor not in kept:
                 successor.predecessors.append(self)
         self.stale.add("successors")
         self.function.cfg_changed()
+
+    def _lose_predecessor(self, gone: Block) -> None:
+        """A pass may sweep over thousands of predecessors from either end."""
+        if self.predecessors[-1] is gone:
+            self.predecessors.pop()
+        else:
+            self.predecessors.remove(gone)
 
     def remove_successor(self, gone: Block) -> None:
         """Remove an edge, and the values that `gone`'s PHIs took from it. LLVM rescales what is left."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from functools import cache
 
-from mirtool.machine import Machine
+from mirtool.machine import Machine, Opcode
 
 from .block import Block
 from .instruction import Instruction, describe
@@ -47,7 +48,8 @@ class Builder:
         inst.flags, inst.memory = tuple(flags), tuple(memory)
         if self._origin is not None:
             inst.line = self._origin.line
-            inst.attributes = tuple(pair for pair in self._origin.attributes if pair[0] == "debug-location")
+            if self._origin.attributes:
+                inst.attributes = tuple(pair for pair in self._origin.attributes if pair[0] == "debug-location")
         return self.block.insert(inst, self._before)
 
 
@@ -69,7 +71,12 @@ def complete_operands(
             explicit.append(operand.ref)
         else:
             (extra if isinstance(operand, Reg) and operand.implicit else explicit).append(operand)
-    if info is not None:
-        explicit += [Reg(name, is_def=True, implicit=True, dead=name in dead) for name in info.implicit_defs]
-        explicit += [Reg(name, implicit=True) for name in info.implicit_uses]
-    return (*explicit, *extra)
+    if info is None:
+        return (*explicit, *extra)
+    return (*explicit, *_implicit_operands(info, frozenset(dead)), *extra)
+
+
+@cache
+def _implicit_operands(info: Opcode, dead: frozenset[str]) -> tuple[Reg, ...]:
+    defs = (Reg(name, is_def=True, implicit=True, dead=name in dead) for name in info.implicit_defs)
+    return (*defs, *(Reg(name, implicit=True) for name in info.implicit_uses))

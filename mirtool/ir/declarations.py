@@ -41,7 +41,7 @@ class Declarations:
 
 
 def _with_classes(text: str, changed: dict[str, str]) -> str:
-    pieces = []
+    pieces: list[str] = []
     copied = scanned = 0
     for number in _ID.finditer(text):
         new_class = changed.get("%" + number[1])

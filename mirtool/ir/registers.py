@@ -92,7 +92,7 @@ class Registers:
 
     def new(self, register_class: str = NO_BANK, type: Type | None = None) -> str:
         if self._next_number is None:
-            numbers = [int(name[1:]) for name in self.classes if name[1:].isdecimal()]
+            numbers = map(int, filter(str.isdecimal, "".join(self.classes).split("%")))
             self._next_number = max([self.declarations.highest_number(), *numbers]) + 1
         name = f"%{self._next_number}"
         self._next_number += 1

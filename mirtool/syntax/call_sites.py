@@ -13,7 +13,8 @@ _PLACE = re.compile(r"(\bbb:\s*)(\d{1,9})(,?\s*offset:\s*)(\d{1,9})")
 
 
 def anchor_call_sites(function: Function) -> None:
-    lists = "".join(function.header.raw(key) or "" for key in _KEYS)
+    header = function.header.text
+    lists = "".join(function.header.raw(key) or "" for key in _KEYS if key in header)
     wanted = {(int(place[2]), int(place[4])) for place in _PLACE.finditer(lists)}
     if wanted:
         for position, block in enumerate(function.blocks):

@@ -10,14 +10,13 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from types import CodeType, ModuleType
-
-import mirtool_grammar
 
 
 @cache
 def standalone_lark() -> ModuleType:
-    with open(os.path.join(mirtool_grammar.__path__[0], "mir.lark"), encoding="utf-8") as file:
+    with open(os.path.join(import_module("mirtool_grammar").__path__[0], "mir.lark"), encoding="utf-8") as file:
         grammar = file.read()
     # It is code, so it stays out of the shared temporary folder.
     folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mirtool")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.ir.block import HeadingLine
 from mirtool.ir.header import body_key
@@ -26,9 +28,10 @@ def print_function(function: Function, afresh: bool = False) -> str:
 
 def format_instruction(inst: Instruction) -> str:
     """An instruction in LLVM's spelling, without indentation, braces or its end-of-line comment."""
-    operands = inst.operands
     leading = 0
-    while leading < len(operands) and type(first := operands[leading]) is Reg and first.is_def and not first.implicit:
+    for operand in inst.operands:
+        if type(operand) is not Reg or not operand.is_def or operand.implicit:
+            break
         leading += 1
     words = _spell_operands(inst, leading)
     for position, comment in inst.operand_comments:
@@ -46,6 +49,8 @@ def format_instruction(inst: Instruction) -> str:
 
 def _spell_operands(inst: Instruction, leading: int) -> list[str]:
     registers = inst.block.function.registers
+    (defs, _, _), _ = registers.indexes()
+    types = registers.types
     typed: set[int | None] = set()
     words = []
     for position, operand in enumerate(inst.operands):
@@ -53,29 +58,37 @@ def _spell_operands(inst: Instruction, leading: int) -> list[str]:
             words.append(str(operand))
             continue
         name, annotation = operand.name, ""
-        if name[0] == "%":
-            undefined = not operand.is_def and not registers.defs(name)
-            if position < leading or undefined or (operand.is_def and name not in registers.declarations.classes):
-                annotation = f":{registers.classes[name]}"
-            if name in registers.types and operand.tied_def is None:
-                # LLVM writes a type once for each group of operands that must share it.
-                specs = () if inst.info.is_variadic else inst.info.operands
-                group = specs[position].type_index if position < len(specs) else None
-                if group is None or group not in typed or operand.is_def or undefined:
-                    annotation += f"({registers.types[name]})"
-                typed.add(group)
+        if name[0] != "%":
+            words.append(_spell_physical(operand, position < leading))
+            continue
+        undefined = not operand.is_def and not defs.get(name)
+        if position < leading or undefined or (operand.is_def and name not in registers.declarations.classes):
+            annotation = f":{registers.classes[name]}"
+        if name in types and operand.tied_def is None:
+            # LLVM writes a type once for each group of operands that must share it.
+            specs = () if inst.info.is_variadic else inst.info.operands
+            group = specs[position].type_index if position < len(specs) else None
+            if group is None or group not in typed or operand.is_def or undefined:
+                annotation += f"({types[name]})"
+            typed.add(group)
         words.append(operand.spell(annotation, position < leading))
     return words
+
+
+@cache
+def _spell_physical(register: Reg, leading: bool) -> str:
+    return register.spell("", leading)
 
 
 def _respell_lost_classes(function: Function) -> None:
     """The only line that spelt a register's class or type may be gone: then another must take that over."""
     registers = function.registers
+    (defs, uses, debug_uses), _ = registers.indexes()
     for name in registers.lost_mention:
-        inst = next(iter(registers.defs(name) or registers.uses(name) or registers.debug_uses(name)), None)
-        if inst is not None and inst.text is not None:
-            has_class = f"{name}:" in inst.text or name in registers.declarations.classes
-            has_type = name not in registers.types or f"({registers.types[name]})" in inst.text
+        mentions = defs.get(name) or uses.get(name) or debug_uses.get(name)
+        if mentions and (text := (inst := next(iter(mentions))).text) is not None:
+            has_class = f"{name}:" in text or name in registers.declarations.classes
+            has_type = name not in registers.types or f"({registers.types[name]})" in text
             if not (has_class and has_type):
                 inst.text = None
 
@@ -100,7 +113,7 @@ class _BodyPrinter:
     def _heading(self, block: Block) -> None:
         """A list keeps its division into lines until it changes: LLVM rescales probabilities after each line."""
         written: dict[str, int] = {}
-        as_read = [line.kind for line in block.heading]
+        as_read = {line.kind for line in block.heading}
         for kind, text, comment, count in self._with_missing_lines(block):
             start = written.get(kind, 0)
             is_whole = kind in block.stale or kind not in as_read

@@ -22,13 +22,13 @@ from .templates import Slot, Template, filler
 HOLE = "\0"  # the envelope refuses a file that has one
 
 # A value is the end of a token. What stays behind tells its kind, so all lines of a shape parse alike.
-# The pattern starts with one set of characters, which `re` can skip to.
+# The pattern starts with one set of characters, which `re` can skip to, and at once rules out the digits in names.
 _VALUE = re.compile(
-    r"""( [-.0-9] (?<![A-Z_0-9].) (?:
-        (?<=%[1-9]) [0-9]{0,17}+ (?![0-9])                                  # "5" of %5
-      | (?<=\ [0-9]) [0-9]{0,19}+ (?=,|\r?\n)                               # "5", an immediate
+    r"""( [-.0-9] (?<=[%\ !bkr].) (?:
+        (?<=%[1-9]) [0-9]{0,17}                                             # "5" of %5
+      | (?<=\ [0-9]) [0-9]{0,19} (?=[,\r\n])                                # "5", an immediate
       | (?<=%0) (?![0-9])
-      | (?<=\ -) [0-9]{1,20}+ (?=,|\r?\n)
+      | (?<=\ -) [0-9]{1,20} (?=[,\r\n])
       | (?<=[%\ ]bb\.) [0-9]{1,18}+ (?![0-9]) (?:\.[\w.$-]*)?               # ".5.name" of a block
       | (?:(?<=%ir\.)|(?<=%ir-block\.)) [\w.$-]+                            # ".name" of an IR value or block
       | (?<=debug-location\ ![0-9]) [0-9]*                                  # "5" of !5
@@ -36,10 +36,10 @@ _VALUE = re.compile(
     re.VERBOSE,
 )
 
-# Where to cut an instruction. It has no comment or brace, and only its memory operands may have quotes.
-_PIECES = re.compile(
+# An instruction up to its memory operands, if no comment, quote or brace can hide where its operands end.
+_PLAIN = re.compile(
     r"""[ ]*+ (?: (?P<definitions>[^=;/"`]+) [ ]=[ ] )? (?P<flags>(?:[a-z-]++[ ])*+) (?P<opcode>[A-Z][A-Z0-9_]\w*+)
-        (?: [ ] (?P<arguments>[^;/"`{}]+?) )?? (?: [ ]::[ ] (?P<memory>[^;/{}]++) )? \r?""",
+        (?: [ ] (?P<arguments>[^;/"`{}]++) )?""",
     re.VERBOSE | re.ASCII,
 )
 _ANY_OPCODE = "X"  # makes a line of a piece
@@ -117,14 +117,15 @@ class ShapeCache:
 
     def _read_in_pieces(self, key: str, text: str, values: list[str]) -> _Reading | None:
         """None if the pieces may mean something else than the line. Errors are left to the whole line, too."""
-        cut = _PIECES.fullmatch(key) if len(text) <= MAX_LINE_LENGTH else None
-        if cut is None:
+        head, colons, memory = key.removesuffix("\r").partition(" :: ")
+        plain = _PLAIN.fullmatch(head)
+        if plain is None or len(text) > MAX_LINE_LENGTH:
             return None
-        definitions, flags, opcode, arguments, memory = cut.groups()
-        arguments = arguments.split(", ") if arguments else []
+        definitions, flags, opcode, listed = plain.groups()
+        arguments = listed.split(", ") if listed else []
         pieces = [f"{definitions} = {flags}{_ANY_OPCODE}" if definitions else flags + _ANY_OPCODE]
         pieces += [f"{_ANY_OPCODE} {argument}" for argument in arguments]
-        if memory:
+        if colons:
             pieces.append(f"{_ANY_OPCODE} :: {memory}")
         whole = Statement("instruction", opcode=opcode)
         items: list[object] = []
@@ -165,6 +166,8 @@ class ShapeCache:
             return None
         statement = reading.statements[0][0]
         if len(reading.statements) > 1 or statement.opcode != _ANY_OPCODE or piece.rstrip().endswith(","):
+            return None
+        if statement.comment or statement.operand_comments or statement.opens_bundle:
             return None
         # A directive takes the arguments after it for its own.
         if any(isinstance(item, ir.Cfi) for item in statement.items):

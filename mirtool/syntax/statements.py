@@ -30,7 +30,8 @@ _BLOCK_ATTRIBUTES = (
 )
 _PSEUDO_SOURCES = ("stack", "got", "jump-table", "constant-pool", "call-entry", "custom", "unknown-address")
 _MEMORY_NUMBERS = {"align": "align", "basealign": "base_align", "addrspace": "address_space"}
-_MAX_DIGITS = 3500  # Python refuses to convert 4,300 decimal digits, which 3,572 hexadecimal ones make
+_MAX_DIGITS = 4000  # Python refuses to convert much longer numbers
+_MAX_HEX_DIGITS = 3000  # they may be printed in decimal
 _MAX_NESTING = 64  # of inline metadata, which is hashed and printed by recursion
 _MAX_TYPE_BITS = 1 << 24
 
@@ -87,9 +88,10 @@ def _fail(token: Token, message: str) -> MirError:
 
 def _number(token: Token, text: str | None = None) -> int:
     text = token if text is None else text
-    if len(text) > _MAX_DIGITS or re.match("0[xX][H-R]", text):
+    is_hex = text[:2] in ("0x", "0X")
+    if len(text) > (_MAX_HEX_DIGITS if is_hex else _MAX_DIGITS) or (is_hex and text[2] in "HKLMR"):
         raise _fail(token, "this is not a usable integer")
-    return int(text, 16 if text[:2] in ("0x", "0X") else 10)
+    return int(text, 16 if is_hex else 10)
 
 
 def _one_of(token: Token, *words: str) -> str:

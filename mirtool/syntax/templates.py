@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from sys import intern
 from typing import Any
 
 from mirtool import ir
@@ -77,7 +78,7 @@ class _Registers(dict[str, ir.Reg]):
         self._fields = fields_after_name
 
     def __missing__(self, number: str) -> ir.Reg:
-        made = self[number] = tuple.__new__(ir.Reg, ("%" + number,) + self._fields)  # noqa: RUF005
+        made = self[number] = tuple.__new__(ir.Reg, (intern("%" + number), *self._fields))
         return made
 
 

@@ -1,10 +1,14 @@
 """Every change keeps the def-use index, the flags and the edges right."""
 
+import pickle
 import random
+import subprocess
+import sys
 
+import pytest
 from support import body, function_text, parse_function
 
-from mirtool.ir import Builder, Property, Reg
+from mirtool.ir import Builder, Imm, Property, Reg
 from mirtool.syntax import print_function
 
 DIAMOND = """
@@ -110,3 +114,51 @@ def test_the_index_matches_the_code_after_random_edits():
         assert set(registers.uses(name)) == {inst for inst in code if any(reg.name == name for reg in inst.uses)}
     again = parse_function(print_function(function), cpu="gfx90a")
     assert [inst.operands for inst in again.instructions()] == [inst.operands for inst in function.instructions()]
+
+
+def test_blocks_keep_their_layout_however_they_are_added_and_removed():
+    function, rng = diamond(), random.Random(3)
+    expected, newest = list(function.blocks), function.blocks[0]
+    for step in range(1500):
+        after = (expected[0], newest, rng.choice(expected))[step // 200 % 3]
+        newest = function.new_block(after)
+        expected.insert(expected.index(after) + 1, newest)
+        gone = rng.choice(expected)
+        if step % 7 == 0 and gone.number > 2 and gone is not newest:
+            function.remove_block(gone)
+            expected.remove(gone)
+    assert function.blocks == expected
+    assert [function.block_after(block) for block in expected] == [*expected[1:], None]
+
+
+@pytest.mark.parametrize("written", [Reg("%0", is_def=True), Reg("%9", "sub0", is_def=True)])
+def test_ssa_form_follows_the_definitions(written):
+    function = diamond()
+    function.registers.classes["%9"] = "sreg_64"
+    assert function.has(Property.SSA)
+    added = Builder(function.blocks[1]).emit("S_MOV_B32", written, 0)
+    assert function.ssa_violation() is added
+    assert not parse_function(print_function(function), cpu="gfx90a").has(Property.SSA)
+    added.erase()
+    assert function.has(Property.SSA)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        "\n  - { id: 0, class: sreg_32 }\n  # - { id: 1, class: old }\n  - { id: 1, class: OLD }",
+        "\n  - class: OLD\n    id: 1\n  - class: sreg_32\n    id: 0",
+        "\n  - { class: OLD,\n      id: 1 } # id: 1, class: old\n  - { id: 0, class: sreg_32 }",
+        " [ { id: 0, class: sreg_32 }, { id: 1, class: OLD }, { id: 11, class: sreg_32 } ]",
+    ],
+)
+def test_a_new_class_reaches_only_its_own_entry(entries):
+    function = parse_function(function_text(DIAMOND, header="registers:" + entries.replace("OLD", "sreg_32")))
+    function.registers.set_class("%1", "sgpr_32")
+    assert entries.replace("OLD", "sgpr_32") in print_function(function)
+
+
+def test_an_operand_can_be_the_first_of_its_kind_after_unpickling():
+    code = "import pickle, sys; a, b = pickle.load(sys.stdin.buffer); print(a == b, len({a, b}), repr(a))"
+    printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps([Imm(4), Imm(4)]))
+    assert printed == b"True 1 Imm(value=4)\n"

@@ -1,14 +1,21 @@
 """Every kind of line is read into typed objects and printed again in LLVM's spelling."""
 
+import marshal
+import os
 import random
+import subprocess
+import sys
+from functools import partial
 
 import pytest
 from support import body, function_text, parse_function
 
 from mirtool import ir
 from mirtool.errors import MirError
+from mirtool.machine import generic_machine
 from mirtool.syntax import format_instruction, print_function
 from mirtool.syntax.parser import line_parser
+from mirtool.syntax.shapes import ShapeCache, UnknownRegisterError, cut_values
 
 OPERANDS = {
     "$eax": ir.Reg("$eax"),
@@ -129,3 +136,86 @@ def test_a_cached_shape_gives_what_lark_gives():
         [direct] = line_parser().parse(line, 1).statements
         assert (*inst.operands, *(value for _, value in inst.attributes), *inst.memory) == direct.items
         assert inst.operand_comments == direct.operand_comments
+
+
+def _outcome(read):
+    try:
+        return read()
+    except MirError as error:
+        return error.message, error.column
+
+
+def test_a_line_read_in_pieces_gives_what_lark_gives_for_the_whole():
+    heads = ["", "", "nsw ", "nsw other ", "$a = ", "dead %{}:gpr, %{}:_(s32) = exact ", "%{}, = ", "5 = "]
+    arguments = [*(text for text in OPERANDS if "%bb" not in text), "{}", "-{}", "killed %{}", "%0{}.sub:gpr"]
+    arguments += ["%{}" + "1" * 20, "i32 {}", "@g + {}", "debug-location !{}", "1,2", "1,", "", "0x1", "::(load 4)"]
+    tails = ["", "", ",", " ", "\r", " :: (load (s32) from %ir.p{}, align {}, addrspace 1)", " ::", " ; {}, 2"]
+    tails += [" :: ", " :: (load 4) ; {}", " :: (load 4) /* c */", " :: (load 4) {{", " :: (load 4) :: (load 4)"]
+    rng, cache = random.Random(2), ShapeCache(generic_machine())
+
+    def summary(statement, items):
+        return {**vars(statement), "items": tuple(items)}
+
+    def by_shape(line):
+        [key], values = cut_values(line)
+        _, [template] = cache.templates(key, line, 1, values, 0)
+        items = template.items.copy()
+        for position, index, fill in template.slots:
+            items[position] = fill(values[index])
+        return summary(template.statement, items)
+
+    def whole(line):
+        [statement] = line_parser().parse(line, 1).statements
+        return summary(statement, statement.items)
+
+    for _ in range(1500):
+        listed = ", ".join(rng.choices(arguments if rng.random() < 0.5 else arguments[-13:], k=rng.randrange(4)))
+        form = f"  {rng.choice(heads)}THING{' ' * bool(listed)}{listed}{rng.choice(tails)}"
+        for _ in range(2):
+            line = form.format(*(rng.choice((0, 1, 8, 100)) for _ in range(8)))
+            assert _outcome(partial(by_shape, line)) == _outcome(partial(whole, line)), line
+
+
+@pytest.mark.parametrize("line", ["$tmm4_tmm5 = IMPLICIT_DEF", "KILL $eax, $tmm4_tmm5", "liveins: $tmm4_tmm5"])
+def test_a_register_that_the_tables_lack_is_named_where_it_stands(line):
+    with pytest.raises(UnknownRegisterError, match="tmm4_tmm5") as raised:
+        parse_function(function_text(line), triple="x86_64")
+    assert (raised.value.line, raised.value.column) == (6, 5 + line.index("$tmm4"))
+
+
+@pytest.mark.parametrize("name", ["DIExpression", "a"])
+def test_metadata_may_be_wide_but_not_deep(name):
+    for allowed in (f"!{name}(" * 64 + ")" * 64, f"!{name}({', '.join([f'!{name}()'] * 200)})"):
+        assert format_instruction(only_instruction(f"X {allowed}")) == f"X {allowed}"
+    with pytest.raises(MirError, match="nested more than 64") as raised:
+        only_instruction("X " + f"!{name}(" * 3000 + ")" * 3000)
+    assert raised.value.line == 6
+
+
+@pytest.mark.parametrize("digits", [30, 2990, 3999, 5000])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("THING {}", "THING -{}", "%{}:gpr = THING", "THING i{} 1", "THING i32 {}", "THING @g + {}", "THING %bb.{}"),
+        *("THING %stack.{}", "THING offset 0x{}", "THING $a(tied-def {})", "THING !a({})", "%0:_(p{}) = THING"),
+        *("THING :: (load {})", "THING :: (load (s8), align {})", "THING lanemask(0x{})", "bb.{}:"),
+    ],
+)
+def test_a_long_number_gives_a_result_or_a_located_error(line, digits):
+    try:
+        printed = print_function(parse_function(function_text(line.format("9" * digits))), afresh=True)
+    except MirError as error:
+        assert error.line in (5, 6)
+    else:
+        assert print_function(parse_function(printed), afresh=True) == printed
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff" * 9, marshal.dumps(("another grammar", compile("", "", "exec")))])
+def test_a_useless_cached_parser_is_replaced(tmp_path, content):
+    cached = tmp_path / "mirtool" / f"parser.{sys.implementation.cache_tag}"
+    cached.parent.mkdir()
+    cached.write_bytes(content)
+    code = "import sys, mirtool.syntax.parser as p; p.line_parser().parse('X 1', 1); print('lark' in sys.modules)"
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    generated = [subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)]
+    assert generated == ["True\n", "False\n"]
