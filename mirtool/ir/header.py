@@ -135,7 +135,9 @@ class Header:
             spelt = "\n".join(spellings.get(line, line) for line in raw.split("\n"))
         if self._text[span.start - 1] == ":" and spelt[:1].strip():
             spelt = " " + spelt
-        self._replace(key, span, spelt)
+        self._replace(span, spelt)
+        self._raw[key] = raw.lstrip(" \t")
+        self._decoded.pop(key, None)
 
     def set(self, key: str, value: str) -> None:
         """Set a key to a one-line value, adding the key if need be. Comments stay."""
@@ -184,13 +186,16 @@ class Header:
             self.set_raw(key, f"{first_line}\n{line}{newline}{rest}")
 
     def _value_start(self, key: str, text: str) -> int | None:
-        for quote in ("", "'", '"'):
-            line_start = f"\n{self.indent}{quote}{key}{quote}"
-            position = text.find(line_start)
-            while position >= 0:
-                if colon := _COLON.match(text, position + len(line_start)):
-                    return colon.end()
-                position = text.find(line_start, position + 1)
+        position = text.find(key)
+        while position >= 0:
+            quote = text[position - 1] if text[position - 1] in "'\"" else ""
+            end = position + len(key)
+            is_key = text.endswith(f"\n{self.indent}{quote}", 0, position) and text.startswith(quote, end)
+            if is_key and (colon := _COLON.match(text, end + len(quote))):
+                return colon.end()
+            # A key starts its line, so the rest of this one can be skipped.
+            line_end = text.find("\n", end)
+            position = text.find(key, line_end) if line_end >= 0 else -1
         return None
 
     def _span(self, key: str) -> slice | None:
@@ -203,13 +208,13 @@ class Header:
     def _add(self, key: str, raw: str) -> None:
         body = body_key(self.indent).search(self._text)
         position = self._text.rfind("\n", 0, body.start()) if body else len(self._text.rstrip("\n"))
-        self._replace(key, slice(position, position), f"\n{self.indent}{key + ':':<16} {raw}")
-        self._raw.clear()  # the key above may have lost its blank lines
-
-    def _replace(self, key: str, span: slice, text: str) -> None:
-        self._text = "".join((self._text[: span.start], text, self._text[span.stop :]))
+        self._replace(slice(position, position), f"\n{self.indent}{key + ':':<16} {raw}")
         self._raw.pop(key, None)
-        self._decoded.pop(key, None)
+        if body is None:
+            self._raw.clear()  # the key above has lost its blank lines
+
+    def _replace(self, span: slice, text: str) -> None:
+        self._text = "".join((self._text[: span.start], text, self._text[span.stop :]))
         self.changed = True
 
 
@@ -226,7 +231,7 @@ def _with_plain_fields(key: str, raw: str) -> str:
         return raw
     # `registers:` is too long to search for quoted numbers, so its reader allows them.
     has_quoted_number = key != "registers" and re.search(r": +['\"]\d", raw)
-    if not (has_quoted_number or "':" in raw or '":' in raw or " :" in raw):
+    if not (has_quoted_number or "':" in raw or '"' in raw or " :" in raw):
         return raw
     number = r"""(?P<gap> *+)(?:(?P<mark>['"])(?P<number>\d++)(?P=mark))?"""
 

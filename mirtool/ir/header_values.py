@@ -52,6 +52,10 @@ def _declaration(number: str, register_class: str, hint: str | None, flag: str |
     return entry
 
 
+def has_list_in_braces(text: str) -> bool:
+    return re.search(_LIST_IN_BRACES, text) is not None
+
+
 def _as_flow_list(found: re.Match[str]) -> str:
     items = re.sub(r"(\n[ \t]*+)- ", r",\1  ", found["items"]).replace(",", "", 1)
     return f"{found['key']} [{items} ]"

@@ -65,7 +65,7 @@ class EmbeddedModule:
 
     @cached_property
     def _definitions(self) -> dict[str, re.Match[str]]:
-        return {_unquoted(found[2]): found for found in re.finditer(_DEFINITION, self._lines)}
+        return {unquoted(found[2]): found for found in re.finditer(_DEFINITION, self._lines)}
 
     @cached_property
     def _groups(self) -> dict[str, dict[str, str]]:
@@ -85,7 +85,7 @@ class _Symbols:
         self._text = text
 
     def find(self, name: str) -> IrSymbol:
-        return self._by_name.get(_unquoted(name), IrSymbol())
+        return self._by_name.get(unquoted(name), IrSymbol())
 
     @cached_property
     def _by_name(self) -> dict[str, IrSymbol]:
@@ -97,11 +97,12 @@ class _Symbols:
             is_hidden = bool(words & {"hidden", "protected"}) and "extern_weak" not in words
             is_local = is_hidden or bool(words & {"private", "internal", "dso_local"})
             absolute = re.search(r"!absolute_symbol !(\d+)", after.rpartition('"')[2])
-            symbols[_unquoted(name)] = IrSymbol(is_local, addresses.get(absolute[1]) if absolute else None)
+            symbols[unquoted(name)] = IrSymbol(is_local, addresses.get(absolute[1]) if absolute else None)
         return symbols
 
 
-def _unquoted(name: str) -> str:
+def unquoted(name: str) -> str:
+    """A name of the module as a function's `name:` has it."""
     if not name.startswith('"'):
         return name
     escaped = name[1:-1].encode(errors="surrogateescape")

@@ -152,7 +152,8 @@ def _document(content: str, line: int, whole_text: str) -> str | Document:
         # The name comes first in nearly every file, so the search for it ends at once.
         header = Header(content, line, first["indent"])
         name = header.get("name")
-        if isinstance(name, str) and (header.has("body") or not _is_other_yaml(header)):
+        # So does the one for `alignment`, which llc writes next.
+        if isinstance(name, str) and (header.has("alignment") or header.has("body") or not _is_other_yaml(header)):
             return Document(name, content, line, first["indent"])
     raise _not_mir(whole_text, line + content.count("\n", 0, first.end()))
 

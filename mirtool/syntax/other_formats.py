@@ -25,7 +25,8 @@ _MESSAGES = {
     r"^\ufeff?(?:define |declare |target triple|source_filename|; ModuleID)": f"this is LLVM IR, not MIR; {_FROM_IR}",
     r"^[ \t]*+\.(?:text|file|globl|section|amdgcn_target)\b": f"this is assembly, not MIR; {_FROM_IR}",
 }
-_FUNCTION_KEYS = frozenset({*HEADER_DEFAULTS, "isSSA", "noPhis", "noVRegs", "calleeSavedRegisters", "jumpTable"})
+_WITHOUT_DEFAULTS = ("isSSA", "noPhis", "noVRegs", "hasFakeUses", "calleeSavedRegisters", "jumpTable")
+_FUNCTION_KEYS = frozenset({*HEADER_DEFAULTS, *_WITHOUT_DEFAULTS})
 
 
 def not_mir(text: str, line: int) -> MirError:

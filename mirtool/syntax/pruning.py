@@ -10,7 +10,7 @@ import yaml
 
 from mirtool.ir import Header
 from mirtool.ir.header import comments_in
-from mirtool.ir.header_values import as_strict_yaml, plain_declarations
+from mirtool.ir.header_values import as_strict_yaml, has_list_in_braces, plain_declarations
 
 _NOT_ASCII = re.compile(r"[^\0-~]")
 _INDENT = re.compile(r"([ \t]*+)")
@@ -37,6 +37,8 @@ def prune_header(header: Header, kept: dict[str, Any]) -> Header:
             pieces += [f"{header.indent}{comment}{header.line_end}\n" for comment in comments_in(text)]
         elif kept[key] == header.get(key, "") or not header.get(key):
             pieces.append(text)
+        elif key == "callSites" and has_list_in_braces(header.raw(key) or ""):
+            pieces.append(text)  # it is no YAML, so there are no positions to cut at
         else:
             pieces.append(_pruned_declarations(text, kept[key]) if key == "registers" else _pruned_key(text, kept[key]))
     return Header("".join(pieces), header.line, header.indent, header.line_end)

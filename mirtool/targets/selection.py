@@ -60,7 +60,8 @@ class TargetChooser:
 def _run_line_flags(module: Module) -> TargetFlags:
     for piece in module.pieces:
         text = piece if isinstance(piece, str) else piece.text
-        start = text.find("RUN:", 0, _RUN_LINE_REACH)
+        # llc writes few comments, and one character is found many times faster than a word.
+        start = text.find("RUN:", 0, _RUN_LINE_REACH) if "#" in text or ";" in text else -1
         if start >= 0 and (found := re.match(_RUN_LINE, text[start:_RUN_LINE_REACH])):
             pairs = re.findall(_TARGET_FLAG, found[1].partition("|")[0])
             given = dict(pairs)

@@ -23,8 +23,22 @@ BAD_FILES = {  # the text, then the error's line and a part of its message
     "assembly": ("\t.text\nf:\n\ts_endpgm\n", 1, "assembly"),
     "dump": ("# *** IR Dump After X ***:\n# Machine code for function f: IsSSA\nbb.0:\n", 3, "dump"),
     "binary": ("\x7fELF\0\0\udcff", 1, "binary"),
+    "bitcode": ("BC\udcc0\udcde5\x14\0\0", 1, "bitcode, not MIR.*llc"),
+    "gzip": ("\x1f\udc8b\x08\0", 1, "compressed"),
+    "utf-16": (GOOD.encode("utf-16").decode(errors="surrogateescape"), 1, "iconv -f UTF-16"),
+    "utf-32": (GOOD.encode("utf-32").decode(errors="surrogateescape"), 1, "iconv -f UTF-32"),
+    "cr": (GOOD.replace("\n", "\r"), 1, "CR alone"),
+    "late-nul": (GOOD + "# " + "x" * 100_000 + "\n\0", 14, "NUL"),
+    "ir-dump": ("; *** IR Dump After X ***\ndefine void @f() {\n", 1, "dump"),
+    "workflow": ("name: CI\non: push\n", 1, "not MIR.*llc"),
+    "other-yaml": ("---\n- a\n- b\n", 2, "not MIR.*llc"),
+    "no-separator": (GOOD.removesuffix("...\n") + foldable("g").removeprefix("---\n"), 14, "`---` line missing"),
+    "tab": (GOOD.replace("    $vgpr0 =", "\t$vgpr0 ="), 10, "not tabs"),
+    "hash-in-body": (GOOD.replace("    $vgpr0 =", "# note\n    $vgpr0 ="), 10, "ends the body"),
+    "long-line": (GOOD.replace("name: f", "name: f\n# " + "x" * 1_000_000), 3, "limit of 1,000,000 characters"),
     "prose": ("Hello.\n", 1, "not MIR"),
-    "empty": ("", 1, "not MIR"),
+    "empty": ("", 1, "empty, not MIR"),
+    "blank": ("\ufeff\r\n\n", 1, "empty"),
 }
 
 
@@ -94,6 +108,35 @@ def test_an_unusable_path_is_named(arguments, words, tmp_path, monkeypatch):
     result = cli("opt", *arguments, input=GOOD)
     assert (result.exit_code, os.listdir()) == (2, [])
     assert words in result.stderr
+
+
+@pytest.mark.parametrize("command", [["fmt", "--simplify"], ["verify"], ["diff", "in.mir"]], ids=lambda words: words[0])
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [
+        ("stack: " + "[" * 100, "limit of 64 levels"),
+        ("stack: " + "{ a: " * 100_000, "limit of 64 levels|bad YAML"),
+        ("stack:\n  " + "- " * 100_000, "limit of 64 levels"),
+        ("stack:\n- &a0 [x]" + "".join(f"\n- &a{n + 1} [*a{n}, *a{n}]" for n in range(60)), "aliases"),
+        ("stack:\n- { [a]: b }", "must be a word"),
+        ("stack: [" + "a," * 1001 + "]", "limit of 1,000 values"),
+        ("".join(f"key{n}: 0\n" for n in range(1000)), "limit of 1,000 keys"),
+    ],
+    ids=["flow", "mappings", "block", "aliases", "list as key", "values", "keys"],
+)
+def test_yaml_past_a_limit_is_refused(header, words, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mirtool.ir.header_values.MAX_VALUES", 1000)
+    result = cli(*command, write(tmp_path / "in.mir", function_text("KILL", header=header)))
+    assert result.exit_code == (1 if command == ["verify"] else 2)
+    assert re.search(rf"in.mir:\d+:\d+: error: .*({words})", result.stderr)
+    assert max(map(len, result.stderr.splitlines())) < 400
+
+
+def test_too_many_documents_are_refused(monkeypatch):
+    monkeypatch.setattr("mirtool.syntax.envelope.MAX_MARKERS", 4)
+    assert cli("opt", input=GOOD + foldable("g")).exit_code == 0
+    assert "25:1: error: this file has more than the limit" in cli("opt", input=GOOD + foldable("g") + "---\n").stderr
 
 
 def test_a_pass_refuses_another_target():

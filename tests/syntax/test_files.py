@@ -6,7 +6,7 @@ import pytest
 from support import SHARED, function_text, llc, needs_llc, needs_shared, parse_function
 
 from mirtool.errors import MirError
-from mirtool.ir import Builder, Imm, Property
+from mirtool.ir import Builder, Header, Imm, Property
 from mirtool.syntax import print_function, read_function, read_module
 
 FILE = """\
@@ -122,6 +122,59 @@ def test_a_class_spelt_only_on_an_erased_line_moves_on():
 def test_successors_are_written_once_they_are_not_implied():
     assert "successors" not in edited(lambda _, insts: insts[0].erase())
     assert "successors:\n" in edited(lambda function, _: function.blocks[0].set_successors([]))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "stack: [ { id: 0 } ]",
+        "stack: [ { id: 0 }, ] # ]",
+        "stack:\n  [ { id: 0 } # a, b\n  ]",
+        "stack: [\n{ id: 0 }\n]",
+        "stack:\n-\n  id: 0",
+        "stack:\n- id: 0 # a\n# b\n",
+        "'stack' :\n    -   \"id\": '0'",
+        "stack:\r\n\t- { id: 0 }\r",
+    ],
+)
+def test_a_list_grows_in_any_spelling(spelling):
+    header = Header(f"{spelling}\nname: f\n", 1)
+    header.append_entries("stack", ["{ id: 1 }"])
+    again = Header(header.text, 1)
+    assert (again.get("stack"), again.keys()) == ([{"id": "0"}, {"id": "1"}], ["stack", "name"])
+    remaining = iter(header.text)
+    assert all(character in remaining for character in spelling)
+
+
+@pytest.mark.parametrize("value", ["", " ", " # a", " true # a", " 'true'", "\n  true", " # a\n  true\r"])
+def test_a_flag_is_set_in_any_spelling(value):
+    header = Header(f'"isSSA":{value}\nname: f\n', 1)
+    header.set("isSSA", "false")
+    assert Header(header.text, 1).flag("isSSA") is False
+    assert header.text.count("# a") == value.count("# a")
+
+
+@pytest.mark.parametrize(
+    ("in_ir", "in_yaml"), [(r'"a\\b"', r"'a\b'"), (r'"gr\C3\B6"', '"gr\u00f6"'), (r'"\01a: \22"', r'"\x01a: \""')]
+)
+def test_a_quoted_name_finds_its_attributes(in_ir, in_yaml):
+    module = read_module(FILE.replace("@f", f"@{in_ir}").replace("'f'", in_yaml))
+    assert module.embedded.function(module.documents[0].name).attributes["target-cpu"] == "skylake"
+
+
+def test_the_embedded_module_may_have_very_long_lines():
+    module = read_module(FILE.replace("; caf", '@text = constant c"' + "define !0 = " * 100_000 + '" ;'))
+    assert module.embedded.function("f").attributes["target-cpu"] == "skylake"
+
+
+@pytest.mark.parametrize("cpu", ["apple-m1", "apple-s4", "cyclone", "cobalt-100"])
+def test_a_cpus_other_name_is_known(cpu):
+    assert not parse_function(function_text("RET_ReallyLR"), triple="arm64", cpu=cpu).machine.unknown_cpu
+
+
+@pytest.mark.parametrize("header", ["", "hasFakeUses: true", "alignment: 4\nprivateKey: 1"])
+def test_a_function_needs_no_body(header):
+    assert not parse_function(f"name: f\n{header}\n").blocks
 
 
 def test_the_embedded_module_gives_attributes():

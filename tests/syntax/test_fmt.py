@@ -39,7 +39,7 @@ def header_after(header, *flags, code="RET 0"):
         ("stack:\n- id: 0\n  offset: 0\n  local-offset: 0", "stack:\n- id: 0\n  local-offset: 0"),
         ("machineFunctionInfo:\n  ldsSize: 0\n  mode:\n    ieee: true", "machineFunctionInfo: {}"),
         ("machineFunctionInfo:\n  amxProgModel: None", ""),
-        ("selected: false\n'legalized': true\nfailedISel: false\nmy-key: 0", "legalized: true\nmy-key: 0"),
+        ("'selected': false\nlegalized: true\n\"failedISel\": false\nmy-key: 0", "legalized: true\nmy-key: 0"),
         ("isSSA: true\nnoPhis: true\nnoVRegs: true\nhasFakeUses: false", ""),
         ("selected: false # why\n# next\nlegalized: true", "# why\n# next\nlegalized: true"),
         ("frameInfo:\n  hasCalls: false # it's so\n  stackSize: 8", "frameInfo:\n  # it's so\n  stackSize: 8"),
@@ -59,6 +59,8 @@ def test_defaults_go(header, expected):
         "constants:\n- { id: 0, value: i32 1, alignment: 1 }",
         "isSSA: false\nnoPhis: false\nnoVRegs: false\nhasFakeUses: true",
         "privateKey: false",
+        "private-key: false",
+        "callSites:\n  - { bb: 0, offset: 0, fwdArgRegs:\n      - { arg: 0, reg: '$edi' } }\n  - { bb: 0, fwdArgRegs: [] }",
     ],
 )
 def test_what_differs_from_its_absence_stays(header):
@@ -80,6 +82,16 @@ def declarations(*ids):
 def test_declarations_stay_where_they_decide_llcs_numbers(ids, left):
     assert header_after(declarations(*ids), "--simplify", code=TWO_REGISTERS) == (declarations(*left) if left else "")
     assert header_after(declarations(*ids), "--simplify", "--renumber", code=TWO_REGISTERS) == ""
+
+
+@pytest.mark.parametrize("flags", FLAG_SETS)
+def test_llcs_register_list_is_treated_as_any_other_yaml(flags):
+    fields = ["", ", preferred-register: ''", ", preferred-register: '%0', flags: [  ]", ", flags: [ WWM_REG ]"]
+    fields.append(", preferred-register: '',\n      flags: [  ]")
+    header = "registers:" + "".join(f"\n  - {{ id: {n}, class: gr32{rest} }}" for n, rest in enumerate(fields))
+    code = "\n".join(f"%{number} = MOV32ri 1" for number in (3, 1, 0, 2, 4))
+    through_yaml = header_after(header.replace("- {", "-  {"), *flags, code=code)
+    assert header_after(header, *flags, code=code) == through_yaml.replace("-  {", "- {")
 
 
 def test_the_body_takes_over_a_dropped_class_and_hints_stay():
