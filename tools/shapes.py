@@ -154,15 +154,24 @@ def loop_nest(body: Body, size: int) -> int:
 
 
 def wide_phi(body: Body, size: int) -> int:
-    """A switch, whose cases meet in one PHI. Every second case holds only its jump."""
+    """A switch, whose cases meet in one PHI. A case holds only its jump, a second block, or a value that exists already."""
     join, leave = body.new_blocks(2)
     inputs, value = {}, 0
     for index in range(size // 2):
         case, next_test = body.new_blocks(2)
-        value = body.emit(body.dialect.add, a=value, b=1)
+        before, value = value, body.emit(body.dialect.add, a=value, b=1)
         body.branch(body.dialect.branch, case, next_test, a=value, n=index)
         body.enter(case)
-        inputs[case] = body.step(value) if index % 2 else value
+        if index % 4 == 0:
+            inputs[case] = value
+        elif index % 4 == 1:
+            body.jump(tail := next(body.labels))
+            body.enter(tail)
+            inputs[tail] = body.step(value)
+        elif index % 4 == 2:
+            inputs[case] = body.emit(body.dialect.copy, a=value)
+        else:
+            inputs[case] = body.emit(body.dialect.add, a=before, b=1)
         body.jump(join)
         body.enter(next_test)
     inputs[body.block] = 0

@@ -65,11 +65,13 @@ class LiveSets:
         return place is not None and bool(place[0].live_out.get(block, 0) & place[1])
 
     def _propagate(self, group: _Group) -> None:
+        """In post-order sweeps. What goes round a back edge waits for the next, so nested loops share one."""
         live_in, waiting = group.live_in, set(group.live_in)
-        work = [self._rank[block] for block in waiting]
+        work = [(0, self._rank[block]) for block in waiting]
         heapify(work)
         while work:
-            block = self._blocks[heappop(work)]
+            sweep, rank = heappop(work)
+            block = self._blocks[rank]
             waiting.remove(block)
             live = live_in[block]
             for source in block.predecessors:
@@ -79,4 +81,4 @@ class LiveSets:
                     live_in[source] |= added
                     if source not in waiting:
                         waiting.add(source)
-                        heappush(work, self._rank[source])
+                        heappush(work, (sweep + (self._rank[source] <= rank), self._rank[source]))

@@ -9,6 +9,7 @@ from operator import or_
 from typing import cast
 
 from mirtool.ir import Instruction, Operand
+from mirtool.ir.phi_inputs import reads_of
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Binary, Comparison, Value
@@ -21,16 +22,15 @@ def demanded_by(
     inst: Instruction, register: str, constant: Callable[[str], int | None], demanded: Callable[[str], int]
 ) -> int:
     """`constant` knows the other operands, and `demanded` the results. The mask may be wider than the register."""
+    if inst.is_phi and not inst.in_bundle:
+        reads = reads_of(inst, register)
+        return -1 if not reads or any(reg.sub or reg.implicit for reg in reads) else demanded(inst.reg(0).name)
     if inst.in_bundle or any(reg.name == register and reg.implicit for reg in inst.uses):
         return -1
     if any(reg.name.startswith("$exec") for reg in inst.defs):  # a pseudo may act elsewhere in its block
         return -1
     state = _Demand(inst, register, constant)
     try:
-        if inst.is_phi:
-            for reg in inst.uses:
-                if reg.name == register:
-                    return -1 if reg.sub else demanded(inst.reg(0).name)
         execute(state, inst)
     except UnsupportedError:
         return -1

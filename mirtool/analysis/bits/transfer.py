@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
+from mirtool.ir.phi_inputs import written_by
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join, ones
@@ -74,7 +75,7 @@ class Transfer(State):
         inst = self.function.registers.definition(name)
         if inst is None or inst.opcode in _UNDEFINED or self.function.registers.classes.get(name) == "vreg_1":
             return False
-        return [reg.sub for reg in inst.defs if reg.name == name] == [None] and self.size(name) > 0
+        return [reg.sub for reg in written_by(inst) if reg.name == name] == [None] and self.size(name) > 0
 
     def incoming(self, phi: Instruction, value: Reg) -> Bits:
         self._inst = None

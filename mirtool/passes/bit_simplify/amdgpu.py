@@ -73,9 +73,10 @@ def _takes(reader: Instruction, old: str, held: Reg) -> bool:
         return False
     if held.sub is None:
         return True
+    if reader.is_phi or reader.info.is_terminator or reader.opcode.startswith("INLINEASM"):
+        return False
     places = [(place, use) for place, use in enumerate(reader.operands) if type(use) is Reg and use.name == old]
-    is_open = not (reader.is_phi or reader.info.is_terminator or reader.opcode.startswith("INLINEASM"))
-    return is_open and not any(use.implicit or use.sub or reader.tied_def(place) is not None for place, use in places)
+    return not any(use.implicit or use.sub or reader.tied_def(place) is not None for place, use in places)
 
 
 def _parts(function: Function, name: str) -> tuple[str, ...]:

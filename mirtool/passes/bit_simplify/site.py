@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mirtool.analysis.bits import BitTracker, Ref
 from mirtool.analysis.dominators import Dominators
 from mirtool.ir import Builder, Function, Instruction, OperandLike, Reg, complete_operands
+from mirtool.ir.phi_inputs import replace_uses
 
 from ..dead_code import is_removable
 
@@ -47,7 +48,7 @@ def sole_result(inst: Instruction) -> str:
 def forward(inst: Instruction, result: str, held: Reg) -> None:
     """Erase `inst`; the readers of its result read `held`."""
     inst.erase()
-    inst.block.function.registers.replace_uses(result, held.name, held.sub)
+    replace_uses(inst.block.function, result, held.name, held.sub)
 
 
 class Site:

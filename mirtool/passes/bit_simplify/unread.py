@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mirtool.analysis.bits import BitQueries, Ref
 from mirtool.ir import NO_REGISTER, Reg
+from mirtool.ir.phi_inputs import written_by
 from mirtool.semantics.value import ones
 
 from .site import Site, forward
@@ -61,7 +62,7 @@ class UnreadBits:
         found = [start]
         for name in found:
             for reader in self._at.registers.uses(name):
-                results = (written.name for written in reader.defs if written.is_virtual)
+                results = (written.name for written in written_by(reader) if written.is_virtual)
                 found += [result for result in results if result not in found and self._is_partly_read(result)]
                 if len(found) > _MOST_AFFECTED:
                     return []

@@ -10,7 +10,7 @@ from mirtool.ir import Function, Instruction, Property
 from mirtool.passes.base import Log
 from mirtool.passes.dead_code import is_removable
 from mirtool.passes.generic.soundness import early_reader, require_fitting_types
-from mirtool.passes.generic.values import sources
+from mirtool.passes.generic.values import results, sources
 
 from .branches import simplify_branches
 from .legality import LegalForms
@@ -128,7 +128,7 @@ class Driver:
                 self._revisit(readers)
 
     def _few_readers(self, inst: Instruction) -> list[Instruction]:
-        uses = (self._registers.uses(written.name) for written in inst.defs)
+        uses = map(self._registers.uses, results(inst))
         return [reader for readers in uses if len(readers) <= _FEW_READERS for reader in readers]
 
     def _revisit(self, instructions: Iterable[Instruction]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mirtool.analysis.dominators import Dominators
 from mirtool.ir import Function, Instruction, Property
+from mirtool.ir.phi_inputs import replace_uses
 from mirtool.passes.base import Log, Pass
 
 from .expressions import Expressions, is_expression, results
@@ -95,5 +96,5 @@ class _Walk:
             earlier.rewrite(flags=shared)
         later.erase()
         for kept, gone in pairs:
-            registers.replace_uses(gone, kept)
+            replace_uses(self._function, gone, kept)
         return True

@@ -19,6 +19,7 @@ from mirtool.ir import (
     TypedInt,
     Vector,
 )
+from mirtool.ir.phi_inputs import replace_uses
 from mirtool.semantics.value import ones, signed
 
 from .replacement import NewResults
@@ -163,7 +164,7 @@ class Emitter(Values):
                 self._rename(new, old)
                 renamed[value] = old
             elif self.is_interchangeable(old, new):
-                registers.replace_uses(old, new)
+                replace_uses(self.function, old, new)
             else:
                 self.emit_into("COPY", [old], new)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mirtool.ir import Function, Instruction, Pointer, Reg, Scalar, Type, TypedInt, Vector
+from mirtool.ir.phi_inputs import written_by
 
 _BUILDS = ("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")
 _MAX_COPIES = 16  # also ends a cycle, which unreachable code may have
@@ -30,7 +31,7 @@ def sources(inst: Instruction) -> list[Any]:
 
 
 def results(inst: Instruction) -> list[str]:
-    return [written.name for written in inst.defs if not written.implicit]
+    return [written.name for written in written_by(inst) if not written.implicit]
 
 
 class Values:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Hashable
 
 from mirtool.ir import Function, Instruction
+from mirtool.ir.phi_inputs import replace_uses
 from mirtool.passes.dead_code import erase_if_dead
 from mirtool.passes.generic.values import Values, results, sources
 from mirtool.semantics.value import ones
@@ -42,7 +43,7 @@ def tidy(function: Function, new: Container[Instruction]) -> None:
             if same and all(map(values.is_interchangeable, written, same)):
                 inst.erase()
                 for old, earlier in zip(written, same, strict=True):
-                    function.registers.replace_uses(old, earlier)
+                    replace_uses(function, old, earlier)
             else:
                 computed.setdefault(key, written)
     erase_dead(function)

@@ -131,6 +131,7 @@ class Selector:
     def _repair_sources(self, inst: Instruction, banks: Sequence[str | None]) -> None:
         places = [i for i, use in enumerate(inst.operands) if type(use) is Reg and not (use.is_def or use.implicit)]
         moved: dict[tuple[str, object], str] = {}
+        operands, incoming = list(inst.operands), inst.incoming if inst.is_phi else []
         for position, bank in zip(places, banks, strict=True):
             use = inst.reg(position)
             if bank is None or not use.is_virtual or self.bank_of(use.name) == bank:
@@ -140,11 +141,13 @@ class Selector:
                 continue
             key = use.name, inst.operands[position + 1] if inst.is_phi else bank
             if key not in moved:
-                builder = end_of(inst.incoming[position // 2][1]) if inst.is_phi else Builder.before(inst)
+                builder = end_of(incoming[position // 2][1]) if inst.is_phi else Builder.before(inst)
                 moved[key] = self.registers.new(bank, self.registers.types[use.name])
                 self.transfer(self.emitter(builder), use.name, moved[key], inst)
                 self.log.count("repair")
-            inst.set_operand(position, Reg(moved[key]))
+            operands[position] = Reg(moved[key])
+        if moved:
+            inst.rewrite(operands=operands)
 
     def _repair_results(self, inst: Instruction, banks: Sequence[str | None]) -> None:
         for position, (name, bank) in enumerate(zip(results(inst), banks, strict=True)):

@@ -12,6 +12,7 @@ from mirtool.targets.branches import exit_of
 from ..base import ALL_TABLES, Log, Pass
 from .editing import Editor
 from .limits import Limits, obstacle
+from .wide_phis import WidePhis
 
 _ROUNDS = 4  # a copy can make another block a tail; a cycle of jumps could do so for ever
 
@@ -53,8 +54,9 @@ class _Driver:
         has_virtual = not function.has(Property.NO_VIRTUAL_REGISTERS)
         self._is_early = has_virtual or bool(function.header.flag(Property.SSA.value))
         self._is_ssa = has_virtual and function.has(Property.SSA)
-        self._limits = Limits(function)
-        self.editor = Editor(function, self._is_ssa, log)
+        self._wide_phis = WidePhis(function)
+        self._limits = Limits(function, self._wide_phis)
+        self.editor = Editor(function, self._wide_phis, self._is_ssa, log)
 
     def bypass_jumps(self) -> None:
         for tail in self._function.blocks[1:]:
@@ -66,6 +68,7 @@ class _Driver:
         for tail in self._function.blocks[1:]:
             if not _only_jumps(tail) and self._is_candidate(tail):
                 self._apply("duplicate", self.editor.duplicate, tail, self._sources_to_extend(tail))
+        self._wide_phis.restore()
 
     def _apply(self, rule: str, edit: Callable[[Block, list[Block]], None], tail: Block, sources: list[Block]) -> None:
         if len(sources) == len(tail.predecessors) and self._limits.must_stay(tail):

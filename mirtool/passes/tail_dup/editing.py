@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from mirtool.ir import Block, Builder, Function, Instruction, Operand, Reg
 from mirtool.targets.branches import append_jump, drop_needless_branches
 
 from ..base import Log
 from ..ssa_updater import update_ssa
+from .wide_phis import WidePhis, write_inputs
 
+_Operand = TypeVar("_Operand", Reg, Operand)
 Renaming = dict[str, str]  # a register that the tail defines -> the register for it in one copy
 
 
 class Editor:
-    def __init__(self, function: Function, is_ssa: bool, log: Log) -> None:
+    def __init__(self, function: Function, wide_phis: WidePhis, is_ssa: bool, log: Log) -> None:
         self._function = function
         self._registers = function.registers
+        self._wide_phis = wide_phis
         self._is_ssa = is_ssa
         self._log = log
         self.copied_calls: dict[Instruction, Instruction] = {}  # each with the call that the input had
@@ -47,6 +51,7 @@ class Editor:
 
     def duplicate(self, tail: Block, sources: list[Block]) -> None:
         """Put a copy of `tail` in the place of the branches of `sources`, which have no other successor."""
+        self._wide_phis.restore(tail.phis)
         defined = [operand.name for inst in tail for operand in inst.defs if self._is_ssa and operand.is_virtual]
         incoming = {phi.reg(0).name: {source: value for value, source in phi.incoming} for phi in tail.phis}
         heir = sources[-1] if len(sources) == len(tail.predecessors) else None
@@ -59,15 +64,23 @@ class Editor:
             self._copy_body(tail, source, renaming, keeps_numbers=source is heir)
             source.set_successors(tail.successors, tail.probabilities)
             renamings[source] = renaming
-        _extend_phis(tail, renamings)
+        self._extend_phis(tail, renamings)
         for phi in tail.phis:
-            kept = [(value, source.ref) for value, source in phi.incoming if source not in renamings]
-            phi.rewrite(operands=[phi.operands[0], *(operand for pair in kept for operand in pair)])
+            write_inputs(phi, [(value, source) for value, source in phi.incoming if source not in renamings])
         self._finish(tail, sources)
         for name in defined:
             definitions = {source: renaming[name] for source, renaming in renamings.items()}
-            if added := update_ssa(self._function, name, definitions if heir else {**definitions, tail: name}):
-                self._log.count("new-phi", added)
+            with self._wide_phis.showing(name):
+                if added := update_ssa(self._function, name, definitions if heir else {**definitions, tail: name}):
+                    self._log.count("new-phi", added)
+
+    def _extend_phis(self, tail: Block, renamings: Mapping[Block, Renaming]) -> None:
+        """Let the PHIs after `tail` take from each new predecessor its version of what they take from `tail`."""
+        for successor in dict.fromkeys(tail.successors):
+            for phi in successor.phis:
+                value = self._wide_phis.value_from(phi, tail)
+                inputs = [(_renamed(value, renaming), source) for source, renaming in renamings.items()]
+                self._wide_phis.extend(phi, inputs)
 
     def _receive(self, result: str, value: Reg, source: Block, tail: Block) -> str:
         """The register that stands for a PHI's result in `source`."""
@@ -104,22 +117,14 @@ class Editor:
         if not tail.predecessors:
             blocks = self._function.blocks
             changed.append(blocks[blocks.index(tail) - 1])
+            self._wide_phis.forget_source(tail)
             self._function.remove_block(tail)
             self._log.count("removed-block")
         for block in changed:
             drop_needless_branches(block)
 
 
-def _extend_phis(tail: Block, renamings: Mapping[Block, Renaming]) -> None:
-    """Let the PHIs after `tail` take from each new predecessor its version of what they take from `tail`."""
-    for successor in dict.fromkeys(tail.successors):
-        for phi in successor.phis:
-            value = next(value for value, source in phi.incoming if source is tail)
-            pairs = [(_renamed(value, renaming), source.ref) for source, renaming in renamings.items()]
-            phi.rewrite(operands=[*phi.operands, *(operand for pair in pairs for operand in pair)])
-
-
-def _renamed(operand: Operand, renaming: Renaming) -> Operand:
+def _renamed(operand: _Operand, renaming: Renaming) -> _Operand:
     if isinstance(operand, Reg) and operand.is_virtual:
         return operand._replace(name=renaming.get(operand.name, operand.name), kill=False)
     return operand

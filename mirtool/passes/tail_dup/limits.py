@@ -9,6 +9,8 @@ from mirtool.ir.operands import McSymbol, without_target_flags
 from mirtool.targets import hooks_for
 from mirtool.targets.branches import exit_of, is_direct_branch
 
+from .wide_phis import WidePhis
+
 _ENTERED_SPECIALLY = ("landing-pad", "ehfunclet-entry", "ehscope-entry", "inlineasm-br-indirect-target")
 _LABELS = ("pre-instr-symbol", "post-instr-symbol")
 _CONVERGENT_ASM = 32  # in the flags that follow the text of inline assembly
@@ -31,8 +33,10 @@ def obstacle(function: Function) -> str | None:
 
 
 class Limits:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, wide_phis: WidePhis) -> None:
         self._function = function
+        self._wide_phis = wide_phis
+        self._provided: dict[tuple[Instruction, str], bool] = {}  # just after an instruction
         self._has_lanes = hooks_for(function.machine).has_lanes
         self._in_tables = {number for table in function.jump_tables().values() for number in table}
         # The header names the blocks that get the prologue and the epilogue.
@@ -56,9 +60,10 @@ class Limits:
             return False
         # A block may list a live-in that a predecessor never writes. The copy would read an undefined register.
         overlap = self._function.machine.registers.overlap
-        read = {operand.name for inst in tail if not inst.is_debug for operand in inst.uses if operand.is_physical}
+        code = (inst for inst in tail if not (inst.is_debug or inst.is_phi))
+        read = {operand.name for inst in code for operand in inst.uses if operand.is_physical}
         needed = (name for name, _ in tail.liveins if any(overlap(name, other) for other in read))
-        return all(_provides(source, name) for name in needed)
+        return all(self._provides(source, name) for name in needed)
 
     def may_copy(self, tail: Block) -> bool:
         if tail.number in self._fixed or tail in tail.successors:
@@ -69,30 +74,46 @@ class Limits:
 
     def _is_safe_for_lanes(self, tail: Block) -> bool:
         """A new PHI would carry only the lanes that are active at its place, so none may be needed."""
-        overlap = self._function.machine.registers.overlap
+        overlap, registers = self._function.machine.registers.overlap, self._function.registers
         for written in (operand for inst in tail for operand in inst.defs):
             if overlap(written.name, "$exec"):
                 return False
-            for reader in self._function.registers.uses(written.name):
-                if reader.is_phi:
-                    if any(value.name == written.name and source is not tail for value, source in reader.incoming):
-                        return False
-                elif reader.block is not tail:
-                    return False
+            if any(not reader.is_phi and reader.block is not tail for reader in registers.uses(written.name)):
+                return False
+            if any(source is not tail for source in self._wide_phis.sources_of(written.name)):
+                return False
         return True
 
+    def _provides(self, block: Block, register: str) -> bool:
+        """Whether some part of a physical register has a value at the block's end.
 
-def _provides(block: Block, register: str) -> bool:
-    """Whether some part of a physical register has a value at the block's end."""
-    table = block.function.machine.registers
-    if table.is_reserved(register):
-        return True
-    for inst in reversed(block):
-        if written := [operand for operand in inst.defs if table.overlap(operand.name, register)]:
-            return not all(operand.dead for operand in written)
-        if any(operand.kill and table.units(register) <= table.units(operand.name) for operand in inst.uses):
-            return False
-    return any(table.overlap(name, register) for name, _ in block.liveins)
+        A block may take in one tail after another, so the search goes on from where the last one began.
+        """
+        table = self._function.machine.registers
+        if table.is_reserved(register):
+            return True
+        start = None
+        for inst in reversed(block):
+            if start is None and not inst.info.is_terminator:
+                start = inst
+            answer = self._provided.get((inst, register))
+            if answer is not None or (answer := _leaves_value(inst, register)) is not None:
+                break
+        else:
+            answer = any(table.overlap(name, register) for name, _ in block.liveins)
+        if start is not None:
+            self._provided[start, register] = answer
+        return answer
+
+
+def _leaves_value(inst: Instruction, register: str) -> bool | None:
+    """None if the instruction neither writes nor kills the register."""
+    table = inst.block.function.machine.registers
+    if written := [operand for operand in inst.defs if table.overlap(operand.name, register)]:
+        return not all(operand.dead for operand in written)
+    if any(operand.kill and table.units(register) <= table.units(operand.name) for operand in inst.uses):
+        return False
+    return None
 
 
 def _is_entered_specially(block: Block) -> bool:

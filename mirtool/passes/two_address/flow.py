@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from mirtool.analysis.virtual_liveness import VirtualLiveness
-from mirtool.ir import Function, Instruction, Reg
+from collections import defaultdict
+
+from mirtool.analysis.live_sets import Edge, LiveSets
+from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.targets.commuting import commutes
 
 REACH = 12  # how many instructions of a chain are followed, which keeps the work linear
@@ -15,7 +17,7 @@ class Flow:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._registers = function.registers
-        self._liveness = VirtualLiveness(function)
+        self._liveness = _liveness(function)
         self._position: dict[Instruction, int] = {}
         self._last_reader: dict[tuple[int, str], Instruction] = {}  # by block number and register
         for position, inst in enumerate(function.instructions()):
@@ -84,7 +86,7 @@ class Flow:
     def _is_last_reader(self, name: str, inst: Instruction) -> bool:
         if self._last_reader.get((inst.block.number, name)) is not inst:
             return False
-        return not self._liveness.is_live_past(name, inst.block)
+        return not self._liveness.is_live_out(name, inst.block)
 
     def _heir(self, name: str, maker: Instruction) -> Instruction | None:
         """The reader whose result can take over the register."""
@@ -100,6 +102,21 @@ class Flow:
         if places:
             places += [commute.position for commute in commutes(reader)]
         return reader if any(reader.reg(place).name == name for place in places) else None
+
+
+def _liveness(function: Function) -> LiveSets:
+    """A register with several definitions counts as live on every path to a use."""
+    registers = function.registers
+    exposed: dict[Block, list[str]] = defaultdict(list)
+    ended: dict[Block | Edge, list[str]] = defaultdict(list)
+    for name in registers.names():
+        maker = registers.definition(name)
+        for reader in registers.uses(name):
+            if maker is None or maker.block is not reader.block:
+                exposed[reader.block].append(name)
+        if maker is not None:
+            ended[maker.block].append(name)
+    return LiveSets(function, exposed, ended)
 
 
 def _copied(inst: Instruction) -> Reg | None:
