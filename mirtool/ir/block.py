@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,6 +32,17 @@ class HeadingLine(NamedTuple):
     item_count: int = 0
 
 
+def joined(earlier: Sequence[str], later: Sequence[str]) -> Sequence[str]:
+    """Uses up both. Comments pile up as code is erased, so the longer part grows in place."""
+    longer = max(earlier, later, key=len)
+    lines = longer if isinstance(longer, deque) else deque(longer)
+    if longer is earlier:
+        lines.extend(later)
+    else:
+        lines.extendleft(reversed(earlier))
+    return lines
+
+
 class Block:
     """Iterating visits bundled instructions too, and survives erasing or inserting any instruction."""
 
@@ -48,7 +60,7 @@ class Block:
         self.line = 0
         self.heading: list[HeadingLine] = []
         self.stale: set[str] = set()  # the kinds of heading line that no longer tell the truth
-        self.below: tuple[str, ...] = ()  # the comment and blank lines after the last instruction
+        self.below: Sequence[str] = ()  # the comment and blank lines after the last instruction
 
     def __repr__(self) -> str:
         return f"bb.{self.number}"
@@ -181,11 +193,11 @@ class Block:
     def _keep_comments(self, inst: Instruction) -> None:
         own_line = (self.function.code_indent + inst.comment + self.function.line_end,) if inst.comment else ()
         in_bundle_end = (line.replace("}", "", 1) if line.lstrip()[:1] == "}" else line for line in inst.bundle_end)
-        kept = (*inst.above, *own_line, *(line for line in in_bundle_end if line.strip()))
+        kept = joined(inst.above, (*own_line, *(line for line in in_bundle_end if line.strip())))
         if inst.next is None:
-            self.below = kept + self.below
+            self.below = joined(kept, self.below)
         else:
-            inst.next.above = kept + inst.next.above
+            inst.next.above = joined(kept, inst.next.above)
         inst.above, inst.comment, inst.bundle_end = (), "", ()
 
     def set_liveins(self, liveins: Iterable[LiveIn]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from mirtool.errors import MirError
 from mirtool.machine import Machine
 
-from .block import Block
+from .block import Block, joined
 from .block_order import BlockOrder
 from .frame import Frame
 from .header import Header
@@ -191,7 +191,7 @@ class Function:
         lines = [(line.comment if line.kind else line.text) or "" for line in block.heading] + list(block.below)
         comments = tuple(self.code_indent + line.strip() + self.line_end for line in lines if line.strip())
         if position:
-            self.blocks[position - 1].below += comments
+            self.blocks[position - 1].below = joined(self.blocks[position - 1].below, comments)
         else:
             self.preamble += comments
         self.cfg_changed()

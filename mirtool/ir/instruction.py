@@ -44,7 +44,7 @@ class Instruction:
         self.line = 0
         self.operand_comments: tuple[tuple[int, str], ...] = ()  # each /* comment */ with the operand that it follows
         self.comment = ""  # at the end of the line
-        self.above: tuple[str, ...] = ()  # the comment and blank lines before it
+        self.above: Sequence[str] = ()  # the comment and blank lines before it
         self.bundle_end: tuple[str, ...] = ()  # on a bundle's first instruction: the lines that closed it
 
     def __repr__(self) -> str:

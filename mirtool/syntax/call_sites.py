@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from mirtool.ir import Function, Instruction
 
 _KEYS = ("callSites", "calledGlobals")
-_ENTRY = re.compile(r"\n[ \t]*- +(?=\{?\s*bb:)(?:(?!\n[ \t]*- +\{?\s*bb:).)*", re.S)
-_PLACE = re.compile(r"(\bbb:\s*)(\d{1,9})(,?\s*offset:\s*)(\d{1,9})")
+# Few functions have call sites, so these are compiled when they are used.
+_ENTRY = r"(?s)\n[ \t]*- +(?=\{?\s*bb:)(?:(?!\n[ \t]*- +\{?\s*bb:).)*"
+_PLACE = r"(\bbb:\s*)(\d{1,9})(,?\s*offset:\s*)(\d{1,9})"
 
 
 def anchor_call_sites(function: Function) -> None:
     header = function.header.text
     lists = "".join(function.header.raw(key) or "" for key in _KEYS if key in header)
-    wanted = {(int(place[2]), int(place[4])) for place in _PLACE.finditer(lists)}
-    if wanted:
+    if lists and (wanted := {(int(place[2]), int(place[4])) for place in re.finditer(_PLACE, lists)}):
         for position, block in enumerate(function.blocks):
             for offset, inst in enumerate(block):
                 if (position, offset) in wanted:
@@ -39,13 +39,13 @@ def write_call_sites(function: Function) -> None:
         return f"{place[1]}{position}{place[3]}{offset}"
 
     def kept(entry: re.Match[str]) -> str:
-        place = _PLACE.search(entry[0])
+        place = re.search(_PLACE, entry[0])
         call = function.call_sites.get((int(place[2]), int(place[4]))) if place else None
         return entry[0] if call is None or call in places else ""
 
     for key in _KEYS:
         if raw := function.header.raw(key):
-            function.header.set_raw(key, _PLACE.sub(moved, _ENTRY.sub(kept, raw)) or "[]")
+            function.header.set_raw(key, re.sub(_PLACE, moved, re.sub(_ENTRY, kept, raw)) or "[]")
     function.call_sites = {places[call]: call for call in function.call_sites.values() if call in places}
 
 
@@ -62,10 +62,10 @@ def copy_call_sites(function: Function, originals: Mapping[Instruction, Instruct
             offsets.setdefault(places[original], []).append(offset)
 
     def with_copies(entry: re.Match[str]) -> str:
-        place = _PLACE.search(entry[0])
+        place = re.search(_PLACE, entry[0])
         copies = offsets.get((int(place[2]), int(place[4])), []) if place else []
-        return entry[0] + "".join(_PLACE.sub(rf"\g<1>{unused}\g<3>{offset}", entry[0]) for offset in copies)
+        return entry[0] + "".join(re.sub(_PLACE, rf"\g<1>{unused}\g<3>{offset}", entry[0]) for offset in copies)
 
     for key in _KEYS:
         if raw := function.header.raw(key):
-            function.header.set_raw(key, _ENTRY.sub(with_copies, raw))
+            function.header.set_raw(key, re.sub(_ENTRY, with_copies, raw))
