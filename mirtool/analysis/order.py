@@ -16,14 +16,15 @@ class BlockOrder:
         path = [(entry, iter(entry.successors)) for entry in self.preorder]
         while path:
             block, successors = path[-1]
-            child = next((successor for successor in successors if successor not in seen), None)
-            if child is None:
-                self.postorder.append(path.pop()[0])
+            for child in successors:
+                if child not in seen:
+                    seen.add(child)
+                    self.preorder.append(child)
+                    self.parent[child] = block
+                    path.append((child, iter(child.successors)))
+                    break
             else:
-                seen.add(child)
-                self.preorder.append(child)
-                self.parent[child] = block
-                path.append((child, iter(child.successors)))
+                self.postorder.append(path.pop()[0])
         self.blocks = self.postorder[::-1]
         self.position = {block: position for position, block in enumerate(self.blocks)}
 

@@ -36,6 +36,7 @@ class Uniformity:
 
         self._waiting: list[str] = []
         self._branches: list[tuple[int, Block]] = []  # a heap that gives the innermost first
+        self._infected: set[Instruction] = set()
         self._parted: set[Block | Loop] = set()
         self._meeting: dict[Block, Block] = {}  # the end of the closed region that a divergent branch opens
         self._joins: set[Block] = set()
@@ -44,12 +45,13 @@ class Uniformity:
         self._is_irreducible = False
         self._survey()
         self._solve()
+        self._within_divergent: set[Loop] = set()
+        for loop in reversed(self._loops.loops):
+            if loop in self._parted or loop.parent in self._within_divergent:
+                self._within_divergent.add(loop)
 
     def is_in_divergent_loop(self, block: Block) -> bool:
-        loop = self._loops.innermost(block)
-        while loop is not None and loop not in self._parted:
-            loop = loop.parent
-        return loop is not None or (self._is_irreducible and bool(self._joins))
+        return self._loops.innermost(block) in self._within_divergent or (self._is_irreducible and bool(self._joins))
 
     def _survey(self) -> None:
         position, registers = self._order.position, self._function.registers
@@ -113,6 +115,9 @@ class Uniformity:
 
     def _infect(self, inst: Instruction) -> None:
         """One of the instruction's operands is divergent."""
+        if inst in self._infected:
+            return
+        self._infected.add(inst)
         if inst.info.is_branch:
             self._add_branch(inst.block)
         elif inst.opcode.startswith("G_") or inst.opcode in ("COPY", "PHI"):

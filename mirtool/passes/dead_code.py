@@ -53,8 +53,8 @@ def erase_if_dead(inst: Instruction) -> int:
             inst.erase()
             erased += 1
             for operand in inst.operands:
-                if type(operand) is Reg and not operand.is_def and len(registers.uses(operand.name)) <= 1:
-                    pending += registers.defs(operand.name)
+                if type(operand) is Reg and not operand.is_def and (name := operand.name)[0] == "%":
+                    pending += registers.defs(name) if len(registers.uses(name)) <= 1 else ()
     return erased
 
 
@@ -80,7 +80,7 @@ def _only_computes(inst: Instruction) -> bool:
         return False
     if inst.attributes and any(key in _LABELS for key, _ in inst.attributes):
         return False
-    return _FRAME_FLAGS.isdisjoint(inst.flags)
+    return not inst.flags or _FRAME_FLAGS.isdisjoint(inst.flags)
 
 
 @cache

@@ -1,6 +1,6 @@
 """The `fold` pass. `driver` walks the function, and the other modules register what it tries; see `registry`."""
 
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from mirtool.ir import Function, Property
 from mirtool.passes.base import Log, Pass
@@ -41,12 +41,22 @@ FAMILIES = (
 )
 
 
+class _RuleNames:
+    """Stands for a tuple until it is read, because the generic rules are slow to import and most runs need none."""
+
+    def __get__(self, instance: object, owner: type) -> tuple[str, ...]:
+        from mirtool.passes.combine.registry import RULES
+
+        generic = (rule.name for rules in RULES.values() for rule in rules if rule.folds)
+        return tuple(dict.fromkeys((*rule_names(), *generic)))
+
+
 class Fold(Pass):
     """Fold constants and copies into the instructions that use them."""
 
     name: ClassVar[str] = "fold"
     needs: ClassVar[tuple[Property, ...]] = (Property.SSA,)
-    rules: ClassVar[tuple[str, ...]] = rule_names()
+    rules: ClassVar[tuple[str, ...]] = cast(tuple[str, ...], _RuleNames())
 
     def run(self, function: Function, log: Log) -> None:
         machine = function.machine

@@ -59,7 +59,9 @@ def copy_of_address(folder: Folder, inst: Instruction) -> bool:
 def vector_frame_add(folder: Folder, inst: Instruction) -> bool:
     """A place in a stack object that is only wanted in a VGPR is computed there."""
     source = inst.operands[1]
-    add = folder.registers.definition(source.name) if type(source) is Reg and not source.sub else None
+    if type(source) is not Reg or source.sub or source.name[0] != "%":
+        return False
+    add = folder.registers.definition(source.name)
     if add is None or add.opcode != "S_ADD_I32" or len(folder.registers.uses(add.reg(0).name)) != 1:
         return False
     offset, frame = add.operands[1:3] if type(add.operands[1]) is Imm else add.operands[2:0:-1]

@@ -12,7 +12,7 @@ from .state import Folder
 
 # Moves are constants already, and a float's result depends on the mode at run time.
 INTEGER_OPERATION = r"[SV]_(?!MOV|CMP|ACCVGPR|CVT|READ|WRITE|PK_)\w+_[BIU](16|24|32|64)(_pseudo)?(_e32|_e64)?"
-SELECTION = r"V_CNDMASK_B(32_e32|32_e64|64_PSEUDO|16_t16_e64)"
+SELECTION = "V_CNDMASK_B32_e32|V_CNDMASK_B32_e64|V_CNDMASK_B64_PSEUDO|V_CNDMASK_B16_t16_e64"
 LEFT, RIGHT = 0, 1
 
 
@@ -108,16 +108,16 @@ def equal_operands(folder: Folder, inst: Instruction) -> bool:
     return become_operand(folder, inst, left)
 
 
-@rule(rf"{SELECTION}|S_CSELECT_B(32|64)")
+@rule(f"{SELECTION}|S_CSELECT_B32|S_CSELECT_B64")
 def equal_choices(folder: Folder, inst: Instruction) -> bool:
     """A choice between x and x is x."""
-    left, right = _first_two_sources(inst)
+    shape = _shape(inst.info)
+    left, right = inst.operands[shape.sources[LEFT]], inst.operands[shape.sources[RIGHT]]
     if is_same_value(left, right):
         return _only_chooses(folder, inst) and become_operand(folder, inst, left)
     # Only one of two equal literals may have found room.
-    bits = _shape(inst.info).bits
-    value = folder.number(right, inst, bits)
-    if value is None or value != folder.number(left, inst, bits):
+    value = folder.number(right, inst, shape.bits)
+    if value is None or value != folder.number(left, inst, shape.bits):
         return False
     return _only_chooses(folder, inst) and become_constant(folder, inst, value)
 
@@ -127,7 +127,7 @@ def constant_condition(folder: Folder, inst: Instruction) -> bool:
     """A mask of no lanes or of all lanes makes the choice."""
     condition, lanes = inst.named("src2"), folder.machine.wave_size
     mask = None if condition is None else folder.number(condition, inst, lanes)
-    if mask not in (0, (1 << lanes) - 1) or not only_computes(folder, inst):
+    if mask is None or mask not in (0, (1 << lanes) - 1) or not only_computes(folder, inst):
         return False
     return become_operand(folder, inst, _first_two_sources(inst)[bool(mask)])
 

@@ -24,7 +24,7 @@ UNSIGNED_LOAD = (
 FOLLOWED = r"[SV]_(?P<operation>AND_B|LSHR_B|LSHRREV_B|BFE_U|CNDMASK_B)32(_e32|_e64)?"
 
 
-@rule(r"[SV]_AND_B32(_e32|_e64)?")
+@rule("S_AND_B32|V_AND_B32_e32|V_AND_B32_e64")
 def redundant_mask(folder: Folder, inst: Instruction) -> bool:
     """x & m is x if the instruction that made x can set no bit outside m."""
     left, right = (inst.operands[inst.info.index[name]] for name in ("src0", "src1"))

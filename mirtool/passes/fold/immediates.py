@@ -75,13 +75,21 @@ def assembled_constant(folder: Folder, inst: Instruction) -> Constant | None:
     return Constant(value, bits, ~known & ((1 << bits) - 1))
 
 
-@offer(Constant, FREE, fits=lambda *place: _spell(*place).inline)
+def _fits_inline(machine: Machine, info: Opcode, position: int, constant: Constant) -> bool:
+    return _spell(machine, info, position, constant).inline is not None
+
+
+def _fits_as_literal(machine: Machine, info: Opcode, position: int, constant: Constant) -> bool:
+    return _spell(machine, info, position, constant).literal is not None
+
+
+@offer(Constant, FREE, fits=_fits_inline)
 def inline_constant(folder: Folder, use: Use) -> Operand | None:
     """A small integer or a common float costs nothing in any slot that takes constants."""
     return _spelling(folder, use).inline
 
 
-@offer(Constant, LITERAL_COST, fits=lambda *place: _spell(*place).literal)
+@offer(Constant, LITERAL_COST, fits=_fits_as_literal)
 def literal(folder: Folder, use: Use) -> Operand | None:
     """Any other constant needs the word after the instruction."""
     return _spelling(folder, use).literal
@@ -123,8 +131,7 @@ def lies_in(folder: Folder, register: Reg, class_name: str) -> bool:
 
 def _spelling(folder: Folder, use: Use) -> Spelling:
     slot = constant_slot(folder.machine, use.draft.info, use.position)
-    constant = folder.constant(use.register, use.inst) if slot else None
-    if slot is None or constant is None:
+    if slot is None or (constant := folder.constant(use.register, use.inst)) is None:
         return NO_SPELLING
     if slot.modifiers is not None and constant.value:
         modifiers = use.draft.operands[slot.modifiers]

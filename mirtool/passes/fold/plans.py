@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
+from typing import get_args
 
 from mirtool.ir import Imm, Operand, Reg
 from mirtool.machine import Machine, Opcode
@@ -18,7 +19,9 @@ from .registry import (
     Action,
     Draft,
     Entry,
+    Fact,
     OfferEntry,
+    Rule,
 )
 from .values import REMEMBERED_CONSTANTS, Constant, Value
 
@@ -43,24 +46,40 @@ class Selection(dict[Opcode, tuple[Entry[Action], ...]]):
         return self._by_word[word]
 
 
+Steps = tuple[tuple[Entry[Rule], ...], tuple[Entry[Fact], ...]]
+
+
+class StepsByOpcode(dict[Opcode, Steps | None]):
+    """The rules and the facts of each opcode; None if it has neither."""
+
+    def __init__(self, rules: list[Entry[Rule]], level: int) -> None:
+        self._rules = Selection(entry for entry in rules if entry.needs <= level)
+        self._facts = Selection(entry for entry in FACTS if entry.needs <= level)
+
+    def __missing__(self, info: Opcode) -> Steps | None:
+        if info.is_opaque:
+            return None
+        steps = self._rules[info], self._facts[info]
+        return self.setdefault(info, steps if any(steps) else None)
+
+
 class Plans:
-    """`rules` and `facts` are indexed by what holds: `NOTHING`, `KNOWN_SOURCE` or `ACCUMULATORS`."""
+    """`steps` is indexed by what holds: `NOTHING`, `KNOWN_SOURCE` or `ACCUMULATORS`."""
 
     def __init__(self, machine: Machine, disabled: frozenset[str]) -> None:
         self._machine = machine
-        levels = (NOTHING, KNOWN_SOURCE, ACCUMULATORS)
         rules = [entry for entry in RULES if entry.name not in disabled]
-        self.rules = [Selection(entry for entry in rules if entry.needs <= level) for level in levels]
-        self.facts = [Selection(entry for entry in FACTS if entry.needs <= level) for level in levels]
+        self.steps = [StepsByOpcode(rules, level) for level in (NOTHING, KNOWN_SOURCE, ACCUMULATORS)]
         self.forms = Selection(entry for entry in FORMS if entry.name not in disabled)
         offers = (entry for entry in OFFERS if entry.name not in disabled)
         self.offers = sorted(offers, key=lambda entry: (entry.cost, entry.name))
-        self.offers_of_kind = cache(self._offers_of_kind)
+        kinds = get_args(Value)
+        self.offers_of_part = {kind: tuple(entry for entry in self.offers if entry.kind is kind) for kind in kinds}
+        self.offers_of_whole = {
+            kind: tuple(entry for entry in self.offers_of_part[kind] if not entry.parts_only) for kind in kinds
+        }
         self.offers_of_constant = lru_cache(REMEMBERED_CONSTANTS)(self._offers_of_constant)
         self._places = cache(self._find_places)
-
-    def _offers_of_kind(self, kind: type[Value], sub: str | None) -> tuple[OfferEntry, ...]:
-        return tuple(entry for entry in self.offers if entry.kind is kind and (sub or not entry.parts_only))
 
     def _offers_of_constant(
         self, info: Opcode, position: int, whole: Constant, sub: str | None
@@ -69,7 +88,7 @@ class Plans:
         constant, places = whole.read(self._machine.registers, sub), self._places(info, position)
         return tuple(
             entry
-            for entry in self.offers_of_kind(Constant, sub)
+            for entry in (self.offers_of_part if sub else self.offers_of_whole)[Constant]
             if entry.fits is None or (constant and any(entry.fits(self._machine, *at, constant) for at in places))
         )
 

@@ -54,7 +54,7 @@ Fact = Callable[["Folder", Instruction], Value | None]
 Offer = Callable[["Folder", Use], Operand | None]
 Form = Callable[[Machine, Draft], Draft | None]
 Rule = Callable[["Folder", Instruction], bool]
-SlotTest = Callable[[Machine, Opcode, int, Constant], object]
+SlotTest = Callable[[Machine, Opcode, int, Constant], bool]
 Action = TypeVar("Action")
 
 

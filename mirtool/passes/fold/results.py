@@ -49,5 +49,5 @@ def become_operand(folder: Folder, inst: Instruction, source: Operand) -> bool:
 
 def is_same_value(first: Operand, second: Operand) -> bool:
     if type(first) is Reg and type(second) is Reg:
-        return (first.name, first.sub) == (second.name, second.sub) and not (first.undef or second.undef)
-    return first == second
+        return first.name == second.name and first.sub == second.sub and not (first.undef or second.undef)
+    return type(first) is type(second) and first == second

@@ -53,13 +53,13 @@ class Folder:
 
     def bits(self, register: Reg) -> int:
         """The width of what an operand names; 0 if it is not known."""
-        table = self.machine.registers
+        table, name = self.machine.registers, register.name
         if register.sub:
             index = table.sub_index(register.sub)
             return index.size if index else 0
-        if register.name[0] == "$":
-            return table.size(register.name)
-        found = table.register_class(self.registers.classes[register.name])
+        if name[0] == "$":
+            return table.size(name)
+        found = table.register_class(self.registers.classes[name])
         return found.bits if found else 0
 
     def replace(self, inst: Instruction, opcode: str, *operands: OperandLike, dead: Collection[str] = ()) -> None:

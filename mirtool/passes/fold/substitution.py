@@ -16,6 +16,7 @@ FREE = 0  # the cost of an offer that takes neither the literal nor the constant
 MOST_ROUNDS = 8  # copies in unreachable code can form a cycle
 Part = tuple[str, str | None]  # a register and a sub-register index
 Places = dict[Part, list[int]]  # the positions at which each is read
+Attempts = list[tuple[OfferEntry, Part]]
 Classes = dict[str, str]  # the narrower classes that registers need in their new places
 
 
@@ -28,20 +29,19 @@ def fold_operands(folder: Folder, inst: Instruction, plans: Plans) -> bool:
     if info.is_opaque or info.is_call or info.is_return or info.is_meta or inst.opcode == "PHI":
         return True
     waiting = _known_uses(folder.known, inst.operands)
-    for _ in range(MOST_ROUNDS):
-        if not waiting or not _fold_once(folder, inst, waiting, plans):
+    rounds = 0
+    while waiting and (attempts := _attempts(folder, inst, waiting, plans)):
+        if not _fold_once(folder, inst, waiting, attempts, plans):
             break
         left, waiting = waiting, _known_uses(folder.known, inst.operands)
-        if waiting and (waiting.keys() <= left.keys() or inst.info.is_opaque):
+        rounds += 1
+        if waiting and (waiting.keys() <= left.keys() or inst.info.is_opaque or rounds == MOST_ROUNDS):
             break
-    return waiting is None or bool(waiting)
+    return True if waiting else waiting is None
 
 
-def _fold_once(folder: Folder, inst: Instruction, waiting: Places, plans: Plans) -> bool:
+def _fold_once(folder: Folder, inst: Instruction, waiting: Places, attempts: Attempts, plans: Plans) -> bool:
     """Takes what it replaces out of `waiting`. Answers whether it may have brought in another register."""
-    attempts = _attempts(folder, inst, waiting, plans)
-    if not attempts:
-        return False
     draft = original = Draft(inst.info, inst.operands)
     brings_register = False
     for entry, part in attempts:
@@ -64,7 +64,7 @@ def _fold_once(folder: Folder, inst: Instruction, waiting: Places, plans: Plans)
     return brings_register
 
 
-def _attempts(folder: Folder, inst: Instruction, waiting: Places, plans: Plans) -> list[tuple[OfferEntry, Part]]:
+def _attempts(folder: Folder, inst: Instruction, waiting: Places, plans: Plans) -> Attempts:
     """Each register with each offer that may replace it, the cheapest offers first."""
     attempts = []
     for part, positions in waiting.items():
@@ -72,7 +72,7 @@ def _attempts(folder: Folder, inst: Instruction, waiting: Places, plans: Plans) 
         if type(value) is Constant:
             offers = plans.offers_of_constant(inst.info, positions[0], value, part[1])
         else:
-            offers = plans.offers_of_kind(type(value), part[1])
+            offers = (plans.offers_of_part if part[1] else plans.offers_of_whole)[type(value)]
         for entry in offers:
             attempts.append((entry, part))
     if len(waiting) > 1 and len(attempts) > 1:

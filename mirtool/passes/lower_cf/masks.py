@@ -89,7 +89,8 @@ def masked_breaks(lowering: Lowering, block: Block) -> list[Instruction]:
         if inst.opcode == "SI_IF_BREAK" and _is_among(inst.operands[1], masked):
             found.append(inst)
         result = _masked_result(lowering, inst, masked)
-        masked.difference_update(written.name for written in inst.defs)
+        for written in inst.defs:
+            masked.discard(written.name)
         if inst.info.is_opaque or writes_exec(inst):
             masked = {lowering.exec}
         elif result is not None and result.is_virtual and result.sub is None:

@@ -87,6 +87,14 @@ def test_no_copy_between_banks_is_made():
     assert not run("bb.0:", *lines, header="regBankSelected: true", triple="amdgcn")[1]
 
 
+def test_each_rule_that_fold_counts_can_be_switched_off():
+    text = program("%a = G_MUL #6, #7; %b = COPY %a; %e = G_ADD %x, #0; %r = G_SUB %e, %b")
+    rules = combined(text, "fold")[1] - {"dead-definition"}
+    assert {"constant-operands", "neutral-zero"} <= rules
+    for rule in rules:
+        assert rule not in combined(text, f"fold<no-{rule}>")[1]
+
+
 def test_fold_runs_only_the_constant_and_copy_rules():
     after, fired = combined(program("%a = G_MUL #6, #7; %b = COPY %a; %r = G_SUB %x, %b"), "fold")
     assert {"constant-operands", "copy"} <= fired
