@@ -1,9 +1,10 @@
-"""Reads and replaces one input of a wide PHI without going through all the others."""
+"""Reads and edits the inputs of a PHI, which may have thousands, without going through all of them for each."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
+from .block import Block
 from .function import Function
 from .instruction import Instruction
 from .operands import Operand, Reg
@@ -33,6 +34,15 @@ def reads_of(phi: Instruction, name: str) -> list[Reg]:
     if is_wide_phi(phi):
         return [phi.reg(position) for position in _inputs(phi).positions.get(name, ())]
     return [use for use in phi.uses if use.name == name]
+
+
+def prune_phis(block: Block) -> None:
+    """Drop the inputs from blocks that are no longer predecessors: once, for all the edges that went."""
+    sources = set(block.predecessors)
+    for phi in block.phis:
+        kept = [operand for value, source in phi.incoming if source in sources for operand in (value, source.ref)]
+        if len(kept) < len(phi.operands) - 1:
+            phi.rewrite(operands=[phi.operands[0], *kept])
 
 
 class _Inputs:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from mirtool.analysis.bits import BitTracker
 from mirtool.ir import CERTAIN, Block, Builder, Function, Instruction
+from mirtool.ir.phi_inputs import prune_phis
 
 from ..base import Log
 
@@ -30,22 +31,13 @@ def fold_branches(function: Function, tracker: BitTracker, jump_for: JumpFor, lo
         block.set_successors([])
     for block in function.blocks:
         if block in reached:
-            _prune_phis(block)
+            prune_phis(block)
     for block in unreached:
         function.remove_block(block)
         log.count("unreachable-block")
     for block, (branch, only) in jumps.items():
         if function.block_after(block) is not only and (jump := jump_for(branch)):
             Builder(block, origin=branch).emit(jump, only)
-
-
-def _prune_phis(block: Block) -> None:
-    """Once for all the edges that went, since a PHI may have thousands."""
-    sources = set(block.predecessors)
-    for phi in block.phis:
-        kept = [operand for value, source in phi.incoming if source in sources for operand in (value, source.ref)]
-        if len(kept) < len(phi.operands) - 1:
-            phi.rewrite(operands=[phi.operands[0], *kept])
 
 
 def _only_way(block: Block, tracker: BitTracker, jump_for: JumpFor) -> Block | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Block, Builder, Function, Instruction, Reg
+from mirtool.ir import CERTAIN, Block, Builder, Function, Instruction, Reg
+from mirtool.ir.phi_inputs import prune_phis
 from mirtool.passes.base import Log
 from mirtool.passes.generic.values import Values
 
@@ -66,8 +67,10 @@ def _take_decided_edges(function: Function, decided: dict[Block, Block], log: Lo
         _jump(block, target, block.terminators)
         log.count("constant-branch")
     for block in lost:
-        for successor in dict.fromkeys(block.successors):
-            block.remove_successor(successor)
+        block.set_successors([])
+    for block in function.blocks:
+        if block in reached:
+            prune_phis(block)
     for block in lost:
         function.remove_block(block)
 
@@ -77,6 +80,6 @@ def _jump(block: Block, target: Block, terminators: list[Instruction]) -> None:
         Builder.before(terminators[0]).emit("G_BR", target)
     for inst in terminators:
         inst.erase()
-    for successor in dict.fromkeys(block.successors):
-        if successor is not target:
-            block.remove_successor(successor)
+    if len(set(block.successors)) > 1:
+        share = block.probabilities[block.successors.index(target)]
+        block.set_successors([target], [CERTAIN if share else None])

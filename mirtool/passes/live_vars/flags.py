@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 from mirtool.ir import Block, Instruction, Reg
 
@@ -76,11 +76,17 @@ class _Walk:
         if changed:
             inst.rewrite(operands=[changed.get(at, operand) for at, operand in enumerate(inst.operands)])
 
+    def _may_be_live(self, keys: Set[Key], live: Set[Key]) -> bool:
+        return not (keys.isdisjoint(live) and keys.isdisjoint(self._roles.doubtful)) or self._is_exposed(keys)
+
+    def _is_exposed(self, keys: Iterable[Key]) -> bool:
+        return bool(self._lanes.exposed and self._lanes.exposed & self._flow.lane_mask(keys))
+
     def _dead(self, inst: Instruction, defs: dict[int, Reg], live: Set[Key], may_add: bool) -> set[int]:
         dead = set()
         for position, operand in defs.items():
             keys = self._roles.keys(operand.name)
-            needed = {key for key in keys if key in live or key in self._lanes.exposed}
+            needed = {key for key in keys if key in live or self._is_exposed((key,))}
             is_restore = "frame-destroy" in inst.flags and not operand.implicit
             is_for_caller = is_restore or not keys.isdisjoint(self._roles.doubtful)
             if operand.dead:
@@ -97,7 +103,6 @@ class _Walk:
         killed = set()
         covered: set[Key] = set()
         candidates = []
-        maybe_live = (live, self._lanes.exposed, self._roles.doubtful)
         for position, operand in uses.items():
             keys = keys_of(operand.name)
             surviving = keys - step.ends
@@ -105,7 +110,7 @@ class _Walk:
                 if live.isdisjoint(surviving - bundle.ends if bundle and not operand.internal else surviving):
                     killed.add(position)
                     covered |= keys if operand.reads else set()
-            elif may_add and operand.reads and all(map(surviving.isdisjoint, maybe_live)):
+            elif may_add and operand.reads and not self._may_be_live(surviving, live):
                 candidates.append(position)
         # One flag ends a register, and the widest operand's ends its parts too.
         for position in sorted(candidates, key=lambda position: -len(keys_of(uses[position].name))):

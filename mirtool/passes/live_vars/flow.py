@@ -38,7 +38,7 @@ class Flow:
     def __init__(self, function: Function, roles: Roles) -> None:
         self.function = function
         self.roles = roles
-        self.per_lane = roles.per_lane()
+        self.per_lane = {key: index for index, key in enumerate(roles.per_lane())}
         self.steps = {block: self._steps(block) for block in function.blocks}
         if self.per_lane:
             self._find_first_writes()
@@ -60,6 +60,14 @@ class Flow:
         ended: dict[Block | Edge, Iterable[str]] = {block: _virtual(keys) for block, keys in self._ended.items()}
         ended.update((edge, _virtual(keys)) for edge, keys in self._ended_before_exit.items())
         self._virtual = LiveSets(function, {block: _virtual(keys) for block, keys in exposed.items()}, ended)
+
+    def lane_mask(self, keys: Iterable[Key]) -> int:
+        """A bit for each of the keys that is in `per_lane`."""
+        mask = 0
+        for key in keys:
+            if key in self.per_lane:
+                mask |= 1 << self.per_lane[key]
+        return mask
 
     def live_at_end(self, block: Block, names: Iterable[str]) -> set[Key]:
         """The live units, and the live ones among some virtual registers."""

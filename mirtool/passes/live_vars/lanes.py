@@ -6,44 +6,41 @@ Take a point, a later write and a still later read. Lanes that are active at the
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block
 
 from .flow import Flow, Step
-from .roles import Key
 
 
-@dataclass
+@dataclass(slots=True)
 class Lanes:
-    """A cursor that moves up. It follows only `Flow.per_lane`."""
+    """A cursor that moves up. Its sets are masks from `Flow.lane_mask`: in a loop they hold all that it writes."""
 
-    live: set[Key] = field(default_factory=set)  # read before the next write
-    beyond_switch: set[Key] = field(default_factory=set)  # read after `$exec` changes
-    exposed: set[Key] = field(default_factory=set)  # of those, the ones that no write under this mask comes before
+    live: int = 0  # read before the next write
+    beyond_switch: int = 0  # read after `$exec` changes
+    exposed: int = 0  # of those, the ones that no write under this mask comes before
 
     def step_back(self, step: Step, flow: Flow) -> None:
+        kept = ~flow.lane_mask(step.ends)
         if step.switches_lanes:
-            self.beyond_switch |= self.live
-            self.exposed = set(self.beyond_switch)
+            self.exposed = self.beyond_switch = self.beyond_switch | self.live
         else:
-            self.exposed -= step.ends
-        self.beyond_switch -= step.begins
-        self.exposed -= step.begins
-        self.live -= step.ends
-        self.live |= step.reads & flow.per_lane
+            self.exposed &= kept
+        if step.begins:
+            older = ~flow.lane_mask(step.begins)
+            self.beyond_switch &= older
+            self.exposed &= older
+        self.live = self.live & kept | flow.lane_mask(step.reads)
 
     def absorb(self, other: Lanes) -> bool:
         """True if that added anything."""
-        grows = False
-        for mine, theirs in (
-            (self.live, other.live),
-            (self.beyond_switch, other.beyond_switch),
-            (self.exposed, other.exposed),
-        ):
-            grows |= not theirs <= mine
-            mine |= theirs
-        return grows
+        before = self.live, self.beyond_switch, self.exposed
+        self.live |= other.live
+        self.beyond_switch |= other.beyond_switch
+        self.exposed |= other.exposed
+        return before != (self.live, self.beyond_switch, self.exposed)
 
 
 def lanes_at_end(block: Block, at_start: dict[Block, Lanes]) -> Lanes:
@@ -56,8 +53,9 @@ def lanes_at_end(block: Block, at_start: dict[Block, Lanes]) -> Lanes:
 def lanes_at_starts(flow: Flow) -> dict[Block, Lanes]:
     at_start = {block: Lanes() for block in flow.function.blocks}
     pending = set(at_start) if flow.per_lane else set()
+    order = dict.fromkeys([*flow.function.analysis(BlockOrder).postorder, *reversed(flow.function.blocks)])
     while pending:
-        for block in reversed(flow.function.blocks):
+        for block in order:
             if block in pending:
                 pending.remove(block)
                 lanes = lanes_at_end(block, at_start)

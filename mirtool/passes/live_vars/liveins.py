@@ -103,8 +103,10 @@ class _Lists:
         roles, keys = self._roles, self._roles.livein_keys(livein)
         if block is self._entry or roles.is_untracked(livein.register):
             return True
+        if self._lanes[block].beyond_switch & self._flow.lane_mask(keys):
+            return True
         unwound = roles.from_unwinder if block.is_landing_pad else frozenset()
-        reasons = (self._flow.live_in[block], roles.doubtful, self._lanes[block].beyond_switch, unwound)
+        reasons = (self._flow.live_in[block], roles.doubtful, unwound)
         return not all(map(keys.isdisjoint, reasons))
 
     def implied(self, block: Block, liveins: list[LiveIn]) -> set[Key]:

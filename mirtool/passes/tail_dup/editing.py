@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import TypeVar
 
 from mirtool.ir import Block, Builder, Function, Instruction, Operand, Reg
@@ -23,6 +24,7 @@ class Editor:
         self._wide_phis = wide_phis
         self._is_ssa = is_ssa
         self._log = log
+        self._preceding = {later: earlier for earlier, later in pairwise(function.blocks)}  # in the layout
         self.copied_calls: dict[Instruction, Instruction] = {}  # each with the call that the input had
         self._stand_ins: dict[Block, dict[Operand, Operand]] = {}  # per block: new predecessor -> the one in its PHIs
 
@@ -115,8 +117,9 @@ class Editor:
     def _finish(self, tail: Block, sources: list[Block]) -> None:
         changed = list(sources)
         if not tail.predecessors:
-            blocks = self._function.blocks
-            changed.append(blocks[blocks.index(tail) - 1])
+            changed.append(self._preceding[tail])
+            if following := self._function.block_after(tail):
+                self._preceding[following] = self._preceding[tail]
             self._wide_phis.forget_source(tail)
             self._function.remove_block(tail)
             self._log.count("removed-block")
