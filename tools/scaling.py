@@ -1,7 +1,8 @@
 """Checks that ten times the input costs at most twelve times the CPU time and the peak memory. Exits 1 if not.
 
 Each JOB, a pass or a command, runs on each shape of input at size N and 10N. Start-up is left out: a small input warms
-this process, and each measurement is made in a fork of it. Memory is what Python allocates, from tracemalloc.
+this process, each measurement is made in a fork of it, and what a fork costs on an empty function is taken off.
+Memory is what Python allocates, from tracemalloc.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from dialects import DIALECTS
 from shapes import SHAPES, generate
 
 from mirtool.cli import main as mirtool
+from mirtool.cli import streams
 
 LIMIT = 12
 ROW = "{:<19} {:<15} {:<10} {:>7} {:>7} {:>6} {:>8} {:>7} {}"
@@ -96,6 +98,8 @@ def seconds(arguments: list[str]) -> float:
 
 
 def mebibytes(arguments: list[str]) -> float:
+    # A read reserves the whole limit and touches only what the file fills, but tracemalloc would count all of it.
+    streams.MAX_FILE_SIZE = max(os.path.getsize(word) for word in arguments if word.endswith(".mir"))
     tracemalloc.start()
     run(arguments)
     return tracemalloc.get_traced_memory()[1] / 2**20
@@ -121,20 +125,28 @@ def prepare(name: str, dialect: str, shape: str, folder: Path, size: int) -> lis
     return [files.get(word, word) for word in job.command.split()]
 
 
+def less_start_up(start_up: float, small: float, large: float) -> tuple[float, float]:
+    """At most half of the smaller cost goes: a difference of two nearly equal figures would be mere noise."""
+    start_up = min(start_up, small / 2)
+    return small - start_up, large - start_up
+
+
 def scales(name: str, dialect: str, shape: str, folder: Path, options: argparse.Namespace) -> bool:
     """Prints one row of the table."""
-    warm_up, small, large = map(partial(prepare, name, dialect, shape, folder), (20, options.size, options.size * 10))
+    sizes = (0, 20, options.size, options.size * 10)
+    empty, warm_up, small, large = map(partial(prepare, name, dialect, shape, folder), sizes)
     run(warm_up)
-    before = after = float("inf")
+    least = [float("inf")] * 3
     for _ in range(options.rounds):  # other load only ever adds time, so the least is the truest
-        before, after = min(before, in_fork(seconds, small)), min(after, in_fork(seconds, large))
+        least = list(map(min, least, [in_fork(seconds, arguments) for arguments in (empty, small, large)]))
+        before, after = less_start_up(*least)
         if after <= LIMIT * before:
             break
     ratios, memory = [after / before], ["", ""]
     if not options.time_only:
-        peak = in_fork(mebibytes, large)
-        ratios.append(peak / in_fork(mebibytes, small))
-        memory = [f"{peak:.1f}", f"{ratios[1]:.1f}x"]
+        low, high = less_start_up(*(in_fork(mebibytes, arguments) for arguments in (empty, small, large)))
+        ratios.append(high / low)
+        memory = [f"{high:.1f}", f"{ratios[1]:.1f}x"]
     verdict = "" if max(ratios) <= LIMIT else "superlinear"
     time = f"{before:.3f}", f"{after:.3f}", f"{ratios[0]:.1f}x"
     print(ROW.format(name, dialect, shape, *time, *memory, verdict).rstrip(), flush=True)

@@ -154,7 +154,7 @@ def loop_nest(body: Body, size: int) -> int:
 
 
 def wide_phi(body: Body, size: int) -> int:
-    """A switch, whose cases meet in one PHI. A case holds only its jump, a second block, or a value that exists already."""
+    """A switch, whose cases meet in one PHI. A case only jumps, has two blocks, or repeats a value."""
     join, leave = body.new_blocks(2)
     inputs, value = {}, 0
     for index in range(size // 2):
@@ -197,7 +197,9 @@ SHAPES = ["functions", *_BODIES]
 
 
 def generate(shape: str, dialect: str, size: int) -> str:
-    """A file of about `size` steps, at least 10, of a few instructions each. Its first function is `f0`."""
+    """A file of about `size` steps of a few instructions each; below 10, of none. Its first function is `f0`."""
+    if size < 10:
+        return _function("f0", long_block, dialect, 0)
     if shape == "functions":
         return "".join(_function(f"f{index}", diamonds, dialect, 10) for index in range(size // 10))
     return _function("f0", _BODIES[shape], dialect, size)
