@@ -202,6 +202,15 @@ class Function:
             if position + 1 < len(self.blocks):
                 self._following[self.blocks[position]] = self.blocks[position + 1]
 
+    def release(self) -> None:
+        """Cut the cycles, so that the memory serves the next function at once. Nothing of this one works afterwards."""
+        for block in self.blocks:
+            inst = block.first
+            while inst is not None:
+                inst.prev, inst = None, inst.next
+            vars(block).clear()
+        vars(self).clear()
+
     def cfg_changed(self) -> None:
         self.version += 1
         self.cfg_version += 1

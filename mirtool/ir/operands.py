@@ -5,6 +5,7 @@ Names of globals, symbols and IR values are kept as written, with their quotes a
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -90,14 +91,16 @@ def _dotted(name: str) -> str:
     return f".{name}" if name else ""
 
 
-class Imm(Record):
+@dataclass(frozen=True, slots=True)  # public, so its fields show before there is an instance
+class Imm:
     value: int
 
     def __str__(self) -> str:
         return str(self.value)
 
 
-class TypedInt(Record):
+@dataclass(frozen=True, slots=True)  # public too
+class TypedInt:
     """`i32 5`, as in G_CONSTANT."""
 
     bits: int

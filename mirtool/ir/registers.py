@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 NO_BANK = "_"  # the class of a generic register that has no bank yet
 
-Index = defaultdict[str, dict[Instruction, None]]  # ordered sets, so that no result depends on addresses
+Index = dict[str, dict[Instruction, None]]  # ordered sets, so that no result depends on addresses
 _NONE: dict[Instruction, None] = {}
 
 
@@ -32,9 +31,9 @@ class Registers:
         self.declarations = Declarations(function.header)
         self.classes: dict[str, str] = {}  # a class or a bank; change it with `set_class`
         self.types: dict[str, Type] = {}
-        self._defs: Index = defaultdict(dict)
-        self._uses: Index = defaultdict(dict)
-        self._debug_uses: Index = defaultdict(dict)
+        self._defs: Index = {}
+        self._uses: Index = {}
+        self._debug_uses: Index = {}
         self._flagged: set[str] = set()  # may have a kill or a dead flag somewhere
         self._next_number: int | None = None
         self._added: dict[str, None] = {}
@@ -174,13 +173,13 @@ class Registers:
         uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
         for operand in inst.operands:
             if type(operand) is Reg and (name := operand.name)[0] == "%":
-                if operand.is_def:
-                    writers = self._defs[name]
-                    if writers or operand.sub:
-                        self.may_break_ssa = True
-                    writers[inst] = None
+                index = self._defs if operand.is_def else uses
+                if operand.is_def and (operand.sub or index.get(name)):
+                    self.may_break_ssa = True
+                if name in index:
+                    index[name][inst] = None
                 else:
-                    uses[name][inst] = None
+                    index[name] = {inst: None}
                 if operand.kill or operand.dead:
                     self._flagged.add(name)
 

@@ -67,8 +67,11 @@ class _BodyReader:
                 inst.text, inst.line = own_text, line
                 inst.block, inst.placed = block, True
                 for position, role, is_flagged, register_class in template.mentions:
-                    name = items[position].name
-                    indexes[role][name][inst] = None
+                    name, mentions = items[position].name, indexes[role]
+                    if name in mentions:
+                        mentions[name][inst] = None
+                    else:
+                        mentions[name] = {inst: None}
                     if is_flagged:
                         flagged.add(name)
                     if register_class and classes.setdefault(name, register_class) != register_class:
