@@ -1,8 +1,8 @@
 """Checks that ten times the input costs at most twelve times the CPU time and the peak memory. Exits 1 if not.
 
 Each JOB, a pass or a command, runs on each shape of input at size N and 10N. Start-up is left out: a small input warms
-this process, each measurement is made in a fork of it, and what a fork costs on an empty function is taken off.
-Memory is what Python allocates, from tracemalloc.
+this process, each measurement is made in a fork of it, and the time for an empty function is taken off.
+Memory is the peak of what Python allocates in the fork, from tracemalloc.
 """
 
 import argparse
@@ -144,7 +144,7 @@ def scales(name: str, dialect: str, shape: str, folder: Path, options: argparse.
             break
     ratios, memory = [after / before], ["", ""]
     if not options.time_only:
-        low, high = less_start_up(*(in_fork(mebibytes, arguments) for arguments in (empty, small, large)))
+        low, high = in_fork(mebibytes, small), in_fork(mebibytes, large)
         ratios.append(high / low)
         memory = [f"{high:.1f}", f"{ratios[1]:.1f}x"]
     verdict = "" if max(ratios) <= LIMIT else "superlinear"
