@@ -1,6 +1,9 @@
 """Copies: a use of the copy reads the original."""
 
+from functools import cache
+
 from mirtool.ir import Instruction, Operand, Reg
+from mirtool.machine import Machine
 from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.legality import SCALAR, VECTOR, class_for_slot, register_files
 
@@ -27,7 +30,9 @@ def copied_register(folder: Folder, inst: Instruction) -> Copy | None:
     result, classes = inst.reg(0), folder.registers.classes
     if LANE_MASK_CLASS in (classes[source.name], classes[result.name]):
         return None
-    if folder.registers.register_class(source.name) is None or not 0 < folder.bits(source) == folder.bits(result):
+    if folder.machine.registers.register_class(classes[source.name]) is None:
+        return None
+    if not 0 < folder.bits(source) == folder.bits(result):
         return None
     return Copy(source, inst)
 
@@ -35,7 +40,9 @@ def copied_register(folder: Folder, inst: Instruction) -> Copy | None:
 @offer(Copy, FREE)
 def copy(folder: Folder, use: Use) -> Operand | None:
     """A copy within one register file is its source."""
-    known, source = _source_of(folder, use)
+    known = folder.known[use.register.name]
+    assert type(known) is Copy
+    source = part_of_source(folder, known, use.register)
     return source if source is not None and can_stand_in(folder, use, source, known.inst) else None
 
 
@@ -45,8 +52,12 @@ def scalar_copy(folder: Folder, use: Use) -> Operand | None:
 
     Only under the same exec: a lane that has left a loop keeps its copy, while the SGPR moves on.
     """
-    known, source = _source_of(folder, use)
-    if source is None or register_files(folder.function, source.name) != SCALAR:
+    known = folder.known[use.register.name]
+    assert type(known) is Copy
+    if register_files(folder.function, known.source.name) != SCALAR:
+        return None
+    source = part_of_source(folder, known, use.register)
+    if source is None or (_slot_class(use) is None and use.inst.opcode not in TAKE_ANY_CLASS):
         return None
     if register_files(folder.function, use.register.name) != VECTOR or folder.bits(source) < REGISTER_BITS:
         return None
@@ -55,8 +66,11 @@ def scalar_copy(folder: Folder, use: Use) -> Operand | None:
 
 def can_stand_in(folder: Folder, use: Use, source: Reg, copier: Instruction) -> bool:
     """Whether the use can read `source`, which `copier` put in the register that it reads now."""
-    files = register_files(folder.function, use.register.name)
-    if not _is_open(use) or _files_in_slot(folder, use, source) != files:
+    wanted, classes = _slot_class(use), folder.registers.classes
+    if wanted is None and use.inst.opcode not in TAKE_ANY_CLASS:
+        return False
+    files = _shared_files(folder.machine, classes[use.register.name], classes[source.name], source.sub, wanted)
+    if files is None:
         return False
     return files == SCALAR or _has_same_value_in_lanes(folder, source, copier, use.inst)
 
@@ -70,27 +84,18 @@ def part_of_source(folder: Folder, known: Copy, register: Reg) -> Reg | None:
     return Reg(known.source.name, part) if part else None
 
 
-def _source_of(folder: Folder, use: Use) -> tuple[Copy, Reg | None]:
-    """The copy behind a use, and the part of its source that the use reads, if the slot is one to fold into."""
-    known = folder.known[use.register.name]
-    assert isinstance(known, Copy)
-    return known, part_of_source(folder, known, use.register) if _is_open(use) else None
-
-
-def _is_open(use: Use) -> bool:
-    return use.inst.opcode in TAKE_ANY_CLASS or _slot_class(use) is not None
-
-
 def _slot_class(use: Use) -> str | None:
     specs = use.draft.info.operands
     return specs[use.position].register_class if use.position < len(specs) else None
 
 
-def _files_in_slot(folder: Folder, use: Use, source: Reg) -> frozenset[str]:
-    """The files that `source` may lie in once its class suits the slot."""
-    needed = class_for_slot(folder.machine, folder.registers.classes[source.name], source.sub, _slot_class(use))
-    found = folder.machine.registers.register_class(needed) if needed else None
-    return found.files if found else frozenset({"none"})
+@cache
+def _shared_files(machine: Machine, old: str, new: str, sub: str | None, wanted: str | None) -> frozenset[str] | None:
+    """The files of class `old`, if class `new` lies in just those once it is narrowed to suit the slot."""
+    table, needed = machine.registers, class_for_slot(machine, new, sub, wanted)
+    before, after = table.register_class(old), table.register_class(needed) if needed else None
+    files = before.files if before else frozenset()
+    return files if after and after.files == files else None
 
 
 def _has_same_value_in_lanes(folder: Folder, source: Reg, copier: Instruction, user: Instruction) -> bool:

@@ -122,7 +122,7 @@ def _become(folder: Folder, inst: Instruction, opcode: Opcode, *sources: Operand
     operands = [inst.operands[0], *map(_without_tie, sources), *inst.operands[len(inst.info.operands) :]]
     if not draft_fits(folder.function, opcode, operands):
         return False
-    folder.released.update((use.name, None) for use in inst.uses if use.is_virtual)
+    folder.release_sources(inst)
     inst.operand_comments = ()
     inst.rewrite(opcode.name, operands)
     return True

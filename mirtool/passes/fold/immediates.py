@@ -76,11 +76,11 @@ def assembled_constant(folder: Folder, inst: Instruction) -> Constant | None:
 
 
 def _fits_inline(machine: Machine, info: Opcode, position: int, constant: Constant) -> bool:
-    return _spell(machine, info, position, constant).inline is not None
+    return spell(machine, info, position, constant).inline is not None
 
 
 def _fits_as_literal(machine: Machine, info: Opcode, position: int, constant: Constant) -> bool:
-    return _spell(machine, info, position, constant).literal is not None
+    return spell(machine, info, position, constant).literal is not None
 
 
 @offer(Constant, FREE, fits=_fits_inline)
@@ -137,7 +137,7 @@ def _spelling(folder: Folder, use: Use) -> Spelling:
         modifiers = use.draft.operands[slot.modifiers]
         if type(modifiers) is not Imm or modifiers.value & SELECTS_HIGH_HALF:
             return NO_SPELLING
-    return _spell(folder.machine, use.draft.info, use.position, constant)
+    return spell(folder.machine, use.draft.info, use.position, constant)
 
 
 @cache
@@ -153,7 +153,7 @@ def constant_slot(machine: Machine, info: Opcode, position: int) -> Slot | None:
 
 
 @lru_cache(REMEMBERED_CONSTANTS)
-def _spell(machine: Machine, info: Opcode, position: int, constant: Constant) -> Spelling:
+def spell(machine: Machine, info: Opcode, position: int, constant: Constant) -> Spelling:
     slot = constant_slot(machine, info, position)
     if slot is None or slot.type is None or (value := _immediate(info, slot.type, constant)) is None:
         return NO_SPELLING

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from mirtool.ir import Block, Function, Instruction
+from mirtool.machine import Opcode
 from mirtool.targets.amdgpu.hooks import possible_writers, writes_exec
 
 EXEC = frozenset({"$exec", "$exec_lo", "$exec_hi"})
@@ -40,7 +41,11 @@ class Lanes:
 
 
 def reads_other_lanes(inst: Instruction) -> bool:
-    return inst.info.is_convergent or "DPP" in inst.info.traits
+    return crosses_lanes(inst.info)
+
+
+def crosses_lanes(info: Opcode) -> bool:
+    return info.is_convergent or "DPP" in info.traits
 
 
 def _number_stretches(block: Block) -> dict[Instruction, int]:

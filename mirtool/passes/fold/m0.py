@@ -32,7 +32,7 @@ def redundant_m0(folder: Folder, inst: Instruction) -> bool:
     if earlier is None or value != (held_after.get(earlier) or _written_value(folder, earlier)):
         return False
     held_after[inst.prev] = value
-    folder.released.update((use.name, None) for use in inst.uses if use.is_virtual)
+    folder.release_sources(inst)
     inst.erase()
     return True
 

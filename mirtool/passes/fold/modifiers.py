@@ -170,7 +170,7 @@ def _merge(
     if folder.lanes.same(definition, user):
         operands[0] = old._replace(name=result.name)
         registers.set_class(result.name, shared_class)
-        folder.released.update((use.name, None) for use in user.uses if use.is_virtual)
+        folder.release_sources(user)
         user.erase()
     else:  # the result must still be written in the user's lanes
         folder.replace(user, "COPY", result, Reg(old.name))

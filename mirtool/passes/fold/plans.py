@@ -67,7 +67,7 @@ class Plans:
     """`steps` is indexed by what holds: `NOTHING`, `KNOWN_SOURCE` or `ACCUMULATORS`."""
 
     def __init__(self, machine: Machine, disabled: frozenset[str]) -> None:
-        self._machine = machine
+        self.machine = machine
         rules = [entry for entry in RULES if entry.name not in disabled]
         self.steps = [StepsByOpcode(rules, level) for level in (NOTHING, KNOWN_SOURCE, ACCUMULATORS)]
         self.forms = Selection(entry for entry in FORMS if entry.name not in disabled)
@@ -85,11 +85,11 @@ class Plans:
         self, info: Opcode, position: int, whole: Constant, sub: str | None
     ) -> tuple[OfferEntry, ...]:
         """Without those that no form of the opcode has room for."""
-        constant, places = whole.read(self._machine.registers, sub), self._places(info, position)
+        constant, places = whole.read(self.machine.registers, sub), self._places(info, position)
         return tuple(
             entry
             for entry in (self.offers_of_part if sub else self.offers_of_whole)[Constant]
-            if entry.fits is None or (constant and any(entry.fits(self._machine, *at, constant) for at in places))
+            if entry.fits is None or (constant and any(entry.fits(self.machine, *at, constant) for at in places))
         )
 
     def _find_places(self, info: Opcode, position: int) -> list[tuple[Opcode, int]]:
@@ -100,7 +100,7 @@ class Plans:
             for entry in self.forms[opcode]:
                 operands: list[Operand] = [Imm(0)] * max(len(opcode.operands), at + 1)
                 operands[at] = marker
-                other = entry.action(self._machine, Draft(opcode, operands))
+                other = entry.action(self.machine, Draft(opcode, operands))
                 if other is not None and (place := (other.info, other.operands.index(marker))) not in places:
                     places.append(place)
         return places

@@ -62,9 +62,14 @@ class Folder:
         found = table.register_class(self.registers.classes[name])
         return found.bits if found else 0
 
+    def release_sources(self, inst: Instruction) -> None:
+        for operand in inst.operands:
+            if type(operand) is Reg and not operand.is_def and operand.name[0] == "%":
+                self.released[operand.name] = None
+
     def replace(self, inst: Instruction, opcode: str, *operands: OperandLike, dead: Collection[str] = ()) -> None:
         """Make `inst` another instruction, with that opcode's implicit operands and no flags."""
-        self.released.update((use.name, None) for use in inst.uses if use.is_virtual)
+        self.release_sources(inst)
         inst.operand_comments = ()
         inst.rewrite(opcode, complete_operands(self.machine, opcode, operands, dead), flags=())
 

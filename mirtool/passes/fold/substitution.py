@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
+from mirtool.machine import Opcode
 from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.legality import class_for_slot, operands_problem, sharing_problem
 
@@ -20,13 +21,16 @@ Attempts = list[tuple[OfferEntry, Part]]
 Classes = dict[str, str]  # the narrower classes that registers need in their new places
 
 
+def takes_offers(info: Opcode) -> bool:
+    return not (info.is_opaque or info.is_call or info.is_return or info.is_meta or info.name == "PHI")
+
+
 def fold_operands(folder: Folder, inst: Instruction, plans: Plans) -> bool:
     """Replace every register that can be, and then those that came in their place.
 
     Answers whether the instruction may still read a constant, a copy or an address.
     """
-    info = inst.info
-    if info.is_opaque or info.is_call or info.is_return or info.is_meta or inst.opcode == "PHI":
+    if not takes_offers(inst.info):
         return True
     waiting = _known_uses(folder.known, inst.operands)
     rounds = 0
