@@ -28,6 +28,10 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__package__}.{cmd_name}").command
         return command
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with _reporting_errors():  # shell completion prints from here
+            return super().main(*arguments, **options)
+
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
         with _reporting_errors():  # --help and --version print from here
             return super().make_context(*arguments, **options)
@@ -43,12 +47,12 @@ def _reporting_errors() -> Iterator[None]:
         yield
     except (SourceError, MirError) as error:
         report_error(error)
-        raise click.exceptions.Exit(BAD_INPUT) from None
+        raise SystemExit(BAD_INPUT) from None
     except MemoryError:
         report("error", "out of memory")
-        raise click.exceptions.Exit(BAD_INPUT) from None
+        raise SystemExit(BAD_INPUT) from None
     except BrokenPipeError:
-        raise click.exceptions.Exit(0) from None
+        raise SystemExit(0) from None
 
 
 @click.group(

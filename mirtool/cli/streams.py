@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.syntax import Module, read_module
@@ -17,6 +17,7 @@ from .replacing import replace_file
 MAX_FILE_SIZE = 200_000_000
 STANDARD_STREAM = "-"
 
+_CHUNK_SIZE = 1 << 24
 _OPEN_STREAMS = ("/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
@@ -43,15 +44,23 @@ class Source(NamedTuple):
 def read_source(path: str) -> Source:
     try:
         if path == STANDARD_STREAM:
-            data = sys.stdin.buffer.read(MAX_FILE_SIZE + 1)
+            data = _read_past_limit(sys.stdin.buffer)
         else:
             with open(path, "rb") as file:
-                data = file.read(MAX_FILE_SIZE + 1)
+                data = _read_past_limit(file)
     except OSError as error:
         raise SourceError(path, "", MirError(f"cannot read this file: {error.strerror}")) from None
     if len(data) > MAX_FILE_SIZE:
         raise SourceError(path, "", MirError(f"this file is larger than the limit of {MAX_FILE_SIZE:,} bytes"))
     return Source(path, data.decode(errors="surrogateescape"))
+
+
+def _read_past_limit(file: BinaryIO) -> bytes:
+    """In chunks, because one `read` of the limit would reserve that much memory even for a small file."""
+    chunks = [file.read(_CHUNK_SIZE)]
+    while len(chunks[-1]) == _CHUNK_SIZE and len(chunks) * _CHUNK_SIZE <= MAX_FILE_SIZE:
+        chunks.append(file.read(_CHUNK_SIZE))
+    return b"".join(chunks)
 
 
 def write_standard_output(text: str | Iterable[str]) -> None:

@@ -36,6 +36,15 @@ def test_a_full_standard_output(command):
     assert "Traceback" not in done.stderr
 
 
+def test_a_completion_script_on_a_full_disk():
+    done = run(redirect=">/dev/full", _MIRTOOL_COMPLETE="zsh_source")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+def test_a_small_file_needs_little_memory():
+    assert run("opt", "in.mir", before=["sh", "-c", 'ulimit -v 150000; exec "$@"', "sh"]).stdout == TEXT
+
+
 def test_an_unbuffered_write_that_stops_half_way_is_an_error(source):
     write(source, TEXT + "#" * 2000)
     one_block = ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh"]
