@@ -28,11 +28,12 @@ def spawned_results(
                 process.start()
             cleanup.callback(process.join)
             cleanup.callback(process.kill)
-        ready: list[Any] = channels
+        ready = channels
         while True:
             for channel in ready[: len(waiting)]:
                 channel.send(waiting.pop())
-            ready = wait(channels)
+            arrived = wait(channels)
+            ready = [channel for channel in channels if channel in arrived]
             yield from [channel.recv() for channel in ready]
 
 
