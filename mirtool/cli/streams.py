@@ -42,6 +42,7 @@ class Source(NamedTuple):
 
 
 def read_source(path: str) -> Source:
+    name = Source(path, "").name
     try:
         if path == STANDARD_STREAM:
             data = _read_past_limit(sys.stdin.buffer)
@@ -49,9 +50,9 @@ def read_source(path: str) -> Source:
             with open(path, "rb") as file:
                 data = _read_past_limit(file)
     except OSError as error:
-        raise SourceError(path, "", MirError(f"cannot read this file: {error.strerror}")) from None
+        raise SourceError(name, "", MirError(f"cannot read this file: {error.strerror}")) from None
     if len(data) > MAX_FILE_SIZE:
-        raise SourceError(path, "", MirError(f"this file is larger than the limit of {MAX_FILE_SIZE:,} bytes"))
+        raise SourceError(name, "", MirError(f"this file is larger than the limit of {MAX_FILE_SIZE:,} bytes"))
     return Source(path, data.decode(errors="surrogateescape"))
 
 

@@ -43,7 +43,7 @@ def console(stream: TextIO) -> Console:
 
 
 def show_diff(diff: str) -> None:
-    if not is_colourful(sys.stdout):
+    if not sys.stdout.isatty():
         write_standard_output(diff)
         return
     from rich.text import Text

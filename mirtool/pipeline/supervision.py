@@ -38,14 +38,12 @@ class FormCheck:
 
 def check_meaning(function: Function, document: Document, before: str, after: str, name: str) -> tuple[str, str]:
     """Compare two texts of `function`, so that the printer is checked too. Returns the verdict and its detail."""
-    import shlex
-
-    from mirtool.checks.equivalence import compare
+    from mirtool.checks.equivalence import compare, shell_command
 
     old, new = (read_function(replace(document, text=text), function.machine, function.ir) for text in (before, after))
     verdict = compare(old, new)
     if verdict.kind == "differs":
-        command = f"mirtool run FILE {shlex.join(verdict.run_arguments)}"
+        command = f"mirtool run FILE {shell_command(verdict.run_arguments)}"
         message = f"{name} changed the meaning of '{function.name}': {verdict.detail}"
         raise CheckFailedError([function.error(f"{message}\nto see it, run this before and after {name}: {command}")])
     if verdict.wrong_allocation:
