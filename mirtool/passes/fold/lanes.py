@@ -1,17 +1,18 @@
 """Where the set of active lanes may change."""
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
-from mirtool.ir import Block, Function, Instruction
+from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.machine import Opcode
-from mirtool.targets.amdgpu.hooks import possible_writers, writes_exec
+from mirtool.targets.amdgpu.hooks import writes_exec
 
 EXEC = frozenset({"$exec", "$exec_lo", "$exec_hi"})
 STRUCTURED_CONTROL_FLOW = frozenset({"SI_IF", "SI_ELSE", "SI_LOOP", "SI_END_CF"})
 # A later pass runs what feeds these in more lanes, though they name no change of exec.
 WIDENS_EXEC = r"(ENTER_|EXIT_)?(STRICT_|SOFT_)?W[WQ]M|WWM_COPY|V_SET_INACTIVE.*|SI_WHOLE_WAVE.*"
+WAVE_STATE = ("$exec", "$mode")
 
 
 class Lanes:
@@ -34,10 +35,15 @@ class Lanes:
     @cached_property
     def are_threads(self) -> bool:
         """Whether exec only follows structured control flow, so that each lane runs the function as a thread would."""
-        code = list(self._function.instructions())
-        if any(inst.opcode not in STRUCTURED_CONTROL_FLOW for inst in _exec_writers(code)):
-            return False
-        return not any(re.fullmatch(WIDENS_EXEC, opcode) for opcode in {inst.opcode for inst in code})
+        for inst in self.unusual:
+            if _widens_exec(inst.opcode) or (inst.opcode not in STRUCTURED_CONTROL_FLOW and _may_write_exec(inst)):
+                return False
+        return True
+
+    @cached_property
+    def unusual(self) -> list[Instruction]:
+        """The few instructions that may change exec or the mode, so that one walk serves every question about them."""
+        return [inst for block in self._function.blocks for inst in _unusual_in(block)]
 
 
 def reads_other_lanes(inst: Instruction) -> bool:
@@ -50,15 +56,36 @@ def crosses_lanes(info: Opcode) -> bool:
 
 def _number_stretches(block: Block) -> dict[Instruction, int]:
     code = list(block)
-    writers = _exec_writers(code)
+    writers = set(filter(_may_write_exec, _unusual_in(block)))
     if not writers:
         return dict.fromkeys(code, 0)
     return dict(zip(code, accumulate(map(writers.__contains__, code), initial=0), strict=False))
 
 
-def _exec_writers(code: list[Instruction]) -> set[Instruction]:
-    """The instructions that may write exec."""
-    return {inst for inst in possible_writers(code, "$exec") if _may_write_exec(inst)}
+def _unusual_in(block: Block) -> list[Instruction]:
+    found = []
+    inst = block.first
+    while inst is not None:
+        if inst.info.is_opaque or _is_unusual(inst.info):
+            found.append(inst)
+        else:
+            for operand in inst.operands:
+                if type(operand) is Reg and operand.is_def and operand.name.startswith(WAVE_STATE):
+                    found.append(inst)
+                    break
+        inst = inst.next
+    return found
+
+
+@cache
+def _is_unusual(info: Opcode) -> bool:
+    writes_state = any(name.startswith(WAVE_STATE) for name in info.implicit_defs)
+    return writes_state or info.name.startswith("INLINEASM") or _widens_exec(info.name)
+
+
+@cache
+def _widens_exec(opcode: str) -> bool:
+    return re.fullmatch(WIDENS_EXEC, opcode) is not None
 
 
 def _may_write_exec(inst: Instruction) -> bool:

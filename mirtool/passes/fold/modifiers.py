@@ -10,7 +10,13 @@ from mirtool.ir import NO_REGISTER, Imm, Instruction, Operand, Reg
 from mirtool.machine import Opcode
 from mirtool.passes.dead_code import is_removable
 from mirtool.targets.amdgpu.encoding import encoding_of
-from mirtool.targets.amdgpu.float_mode import FIRST_TO_FLUSH_MIN_AND_MAX, OUTPUT_FACTORS, Mode, fixed_mode
+from mirtool.targets.amdgpu.float_mode import (
+    FIRST_TO_FLUSH_MIN_AND_MAX,
+    OUTPUT_FACTORS,
+    Mode,
+    declared_mode,
+    may_write_mode,
+)
 
 from .high_bits import LAST_TO_CLEAR_HIGH_HALVES, clears_high_half
 from .registry import rule
@@ -206,8 +212,10 @@ def _format(info: Opcode) -> Format:
 
 
 def _mode(folder: Folder) -> Mode | None:
+    """The mode of every instruction in the function; None if something may change it."""
     if folder not in _MODES:
-        _MODES[folder] = fixed_mode(folder.function)
+        may_change = any(map(may_write_mode, folder.lanes.unusual))
+        _MODES[folder] = None if may_change else declared_mode(folder.function)
     return _MODES[folder]
 
 

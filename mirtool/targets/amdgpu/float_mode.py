@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from mirtool.ir import Function
-
-from .hooks import possible_writers
+from mirtool.ir import Function, Instruction, Reg
 
 FIRST_WITHOUT_MODE_BITS = 12  # from here on there is no IEEE bit, and clamping always turns a NaN into zero
 FIRST_TO_FLUSH_MIN_AND_MAX = 9
@@ -38,8 +36,8 @@ def declared_mode(function: Function) -> Mode | None:
     return Mode(has_bits and is_on("ieee"), not has_bits or is_on("dx10-clamp"), flushed("input"), flushed("output"))
 
 
-def fixed_mode(function: Function) -> Mode | None:
-    """The mode of every instruction in the function; None if something may change it."""
-    code = list(function.instructions())
-    has_assembly = any(opcode.startswith("INLINEASM") for opcode in {inst.opcode for inst in code})
-    return None if has_assembly or possible_writers(code, "$mode") else declared_mode(function)
+def may_write_mode(inst: Instruction) -> bool:
+    info = inst.info
+    if info.is_opaque or "$mode" in info.implicit_defs or inst.opcode.startswith("INLINEASM"):
+        return True
+    return any(type(operand) is Reg and operand.is_def and operand.name == "$mode" for operand in inst.operands)

@@ -1,7 +1,5 @@
 """AMDGPU's hooks: a block may begin by switching lanes back on, and its terminators may define lane masks."""
 
-from collections.abc import Sequence
-
 from mirtool.ir import Block, Function, Instruction, Reg
 
 from ..hooks import Hooks
@@ -15,22 +13,6 @@ def writes_exec(inst: Instruction) -> bool:
         if type(operand) is Reg and operand.is_def and operand.name.startswith("$exec"):
             return not inst.opcode.startswith("SI_INDIRECT_")  # its loop puts exec back
     return False
-
-
-def possible_writers(code: Sequence[Instruction], register: str) -> list[Instruction]:
-    """The instructions that are opaque, or write `register` or a part by their opcode or an operand. Some repeat."""
-    always = {
-        info
-        for info in {inst.info for inst in code}
-        if info.is_opaque or (info.implicit_defs and any(name.startswith(register) for name in info.implicit_defs))
-    }
-    found = [inst for inst in code if inst.info in always] if always else []
-    return found + [
-        inst
-        for inst in code
-        for operand in inst.operands
-        if type(operand) is Reg and operand.is_def and register in operand.name
-    ]
 
 
 class AmdgpuHooks(Hooks):
