@@ -11,23 +11,37 @@ import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from types import CodeType, ModuleType
+from zlib import crc32
 
 
 @cache
 def standalone_lark() -> ModuleType:
     with open(os.path.join(import_module("mirtool_grammar").__path__[0], "mir.lark"), encoding="utf-8") as file:
         grammar = file.read()
-    # It is code, so it stays out of the shared temporary folder.
-    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mirtool")
-    path = os.path.join(folder, f"parser.{sys.implementation.cache_tag}")
-    code = _load(path, grammar)
+    key = _key(grammar)
+    path = os.path.join(_cache_folder(), f"parser-{crc32(key):08x}")  # installations must not evict each other's
+    code = _load(path, key)
     if code is None:
         code = _generate(grammar)
-        _save(path, grammar, code)
+        _save(path, key, code)
     module = sys.modules["mirtool_grammar.parser"] = ModuleType("mirtool_grammar.parser")
     exec(code, vars(module))
     return module
+
+
+def _key(grammar: str) -> bytes:
+    """All that the parser depends on. Lark's `__init__.py` states its version, and is quicker read than imported."""
+    lark = find_spec("lark")
+    assert lark is not None and lark.origin is not None
+    with open(lark.origin, "rb") as file:
+        return b"\0".join((grammar.encode(), sys.version.encode(), file.read()))
+
+
+def _cache_folder() -> str:
+    """The parser is code, so it stays out of the shared temporary folder."""
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mirtool")
 
 
 def _generate(grammar: str) -> CodeType:
@@ -41,24 +55,30 @@ def _generate(grammar: str) -> CodeType:
     return compile(source, "<parser of mir.lark>", "exec", dont_inherit=True)
 
 
-def _load(path: str, grammar: str) -> CodeType | None:
-    """None if the file is missing, damaged or made from another grammar."""
+def _heading(key: bytes, payload: bytes) -> bytes:
+    return key + crc32(payload).to_bytes(4)
+
+
+def _load(path: str, key: bytes) -> CodeType | None:
+    """None if the file is missing, damaged or has another key. `marshal` checks too little to be given damaged code."""
     try:
         with open(path, "rb") as file:
-            source, code = marshal.loads(file.read())
-    except (OSError, EOFError, ValueError, TypeError):
-        return None
-    return code if source == grammar and isinstance(code, CodeType) else None
-
-
-def _save(path: str, grammar: str, code: CodeType) -> None:
-    """Other processes may be reading or writing it. A cache that cannot be written only costs time."""
-    unfinished = f"{path}.{os.getpid()}"
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(unfinished, "wb") as file:
-            marshal.dump((grammar, code), file)
-        os.replace(unfinished, path)
+            heading, payload = file.read(len(_heading(key, b""))), file.read()
     except OSError:
-        with suppress(OSError):
-            os.remove(unfinished)
+        return None
+    return marshal.loads(payload) if payload and heading == _heading(key, payload) else None
+
+
+def _save(path: str, key: bytes, code: CodeType) -> None:
+    """Other processes may be reading or writing it. A cache that cannot be written only costs time."""
+    payload = marshal.dumps(code)
+    unfinished = f"{path}.{os.getpid()}"
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            with open(unfinished, "wb") as file:
+                file.write(_heading(key, payload) + payload)
+            os.replace(unfinished, path)
+        finally:
+            with suppress(OSError):
+                os.remove(unfinished)

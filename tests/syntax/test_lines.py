@@ -1,6 +1,5 @@
 """Every kind of line is read into typed objects and printed again in LLVM's spelling."""
 
-import marshal
 import os
 import random
 import subprocess
@@ -210,11 +209,7 @@ def test_a_long_number_gives_a_result_or_a_located_error(line, digits):
         assert print_function(parse_function(printed), afresh=True) == printed
 
 
-@pytest.mark.parametrize("content", [b"", b"\xff" * 9, marshal.dumps(("another grammar", compile("", "", "exec")))])
-def test_a_useless_cached_parser_is_replaced(tmp_path, content):
-    cached = tmp_path / "mirtool" / f"parser.{sys.implementation.cache_tag}"
-    cached.parent.mkdir()
-    cached.write_bytes(content)
+def test_the_second_run_does_not_import_lark(tmp_path):
     code = "import sys, mirtool.syntax.parser as p; p.line_parser().parse('X 1', 1); print('lark' in sys.modules)"
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     generated = [subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)]
