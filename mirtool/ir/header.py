@@ -16,7 +16,7 @@ KEY = r"""(?P<quote>['"]?)(?P<key>\w[\w-]*+)(?P=quote)[ \t]*+:"""
 _STRING = r"""(?<!\w)(?:'[^']*+'?|"(?:\\.|[^"\\])*+"?)"""
 _COMMENT = r"(?<!\S)(?P<comment>#[^\r\n]*+)"
 _COLON = re.compile(r"[ \t]*+:[ \t]*+")
-_WORD = re.compile(r"(\w[\w.$-]*+)\s*+")
+_WORD = re.compile(r"(\w[\w.$-]*+)[ \t\r\n]*+")
 
 
 @lru_cache(maxsize=16)
@@ -101,10 +101,27 @@ class Header:
             from .header_values import decode_value
 
             try:
+                if raw[:1].strip() and self._text[(self._value_start(key, self._text) or 0) - 1] == ":":
+                    raise MirError(f"bad YAML: a space must follow '{key}:'", 1, len(f"{self.indent}{key}: ") + 1)
                 self._decoded[key] = decode_value(key, raw, self.indent)
             except MirError as error:
-                raise MirError(error.message, self.line_of(key) + error.line - 1, error.column) from None
+                raise self._placed(key, error) from None
         return self._decoded[key] or default
+
+    def _placed(self, key: str, error: MirError) -> MirError:
+        """The decoder saw `key: ` and the value with plain fields, and may point past its end."""
+        start = self._value_start(key, self._original)
+        if start is None:
+            return MirError(error.message, self.line)
+        line_start = self._original.rfind("\n", 0, start) + 1
+        end = _key_break(self.indent).search(self._original, start)
+        lines = self._original[line_start : end.start() if end else None].rstrip().split("\n")
+        line, column = error.line, error.column
+        if line > len(lines):
+            line, column = len(lines), len(lines[-1]) + 1
+        elif line == 1:
+            column += start - line_start - len(f"{self.indent}{key}: ")
+        return MirError(error.message, self.line_of(key) + line - 1, max(1, min(column, len(lines[line - 1]) + 1)))
 
     def flag(self, key: str) -> bool | None:
         value = self.get(key)
@@ -216,6 +233,11 @@ class Header:
     def _replace(self, span: slice, text: str) -> None:
         self._text = "".join((self._text[: span.start], text, self._text[span.stop :]))
         self.changed = True
+
+
+def without_strings_and_comments(raw: str) -> str:
+    """Quotes stand in for the one and spaces for the other, so that positions stay."""
+    return re.sub(f"{_STRING}|{_COMMENT}", lambda found: (" " if found["comment"] else "'") * len(found[0]), raw)
 
 
 def _without_comments(raw: str) -> str:

@@ -19,7 +19,7 @@ _DECLARATION = re.compile(
 )
 # llc writes a call site's lists with dashes even between braces, which is no YAML.
 _LIST_IN_BRACES = r"(?P<key>,\s*+(?:fwdArgRegs|calleeTypeIds):)(?P<items>(?:[ \t\r]*+\n\s*+- (?:\{[^{}]*+\}|\d++))++)"
-# A comment may hold these. PyYAML refuses them, or takes them for line breaks.
+# A comment or a name may hold these. PyYAML refuses them, or takes them for line breaks.
 _UNPRINTABLE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]"
 
 
@@ -61,26 +61,35 @@ def _as_flow_list(found: re.Match[str]) -> str:
     return f"{found['key']} [{items} ]"
 
 
-def as_strict_yaml(text: str) -> str:
-    """Without the tabs and odd characters that PyYAML refuses. Every character keeps its position."""
-    if "\t" in text:
-        text = re.sub(r"(?m)^[ \t-]++", lambda start: start[0].replace("\t", " "), text)
-    return re.sub(_UNPRINTABLE, "?", text)
+def without_leading_tabs(text: str) -> str:
+    """PyYAML refuses them. Every character keeps its position."""
+    return re.sub(r"(?m)^[ \t-]++", lambda start: start[0].replace("\t", " "), text) if "\t" in text else text
+
+
+def _stand_ins(text: str) -> dict[int, int]:
+    """For each character that PyYAML would not take as it is, a private one that the text lacks."""
+    odd = set(re.findall(_UNPRINTABLE, text))
+    present = set(map(ord, text)) if odd else ()
+    free = (code for code in range(0xF0000, 0x110000) if code not in present)
+    return dict(zip(map(ord, odd), free, strict=False))
 
 
 @lru_cache(maxsize=256)
 def _decode_yaml(text: str) -> Any:
     import yaml
 
+    stand_ins = _stand_ins(text)
+    strict = without_leading_tabs(text.translate(stand_ins) if stand_ins else text)
     try:
-        return _data(yaml.parse(as_strict_yaml(text), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+        events = yaml.parse(strict, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        return _data(events, {new: old for old, new in stand_ins.items()})
     except yaml.MarkedYAMLError as error:
         raise _located(f"bad YAML: {error.problem}", error.problem_mark) from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeEncodeError) as error:  # the latter if the stand-ins run out
         raise MirError(f"bad YAML: {str(error).splitlines()[0]}", 1) from None
 
 
-def _data(events: Iterable[Any]) -> Any:
+def _data(events: Iterable[Any], originals: dict[int, int]) -> Any:
     """Unlike `yaml.load`, this stops at the limits: deep nesting would overflow the C stack, and aliases multiply."""
     import yaml
 
@@ -88,7 +97,7 @@ def _data(events: Iterable[Any]) -> Any:
     count = 0
     for event in events:
         if isinstance(event, yaml.ScalarEvent):
-            open_items[-1].append(event.value)
+            open_items[-1].append(event.value.translate(originals) if originals else event.value)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(open_items) > MAX_NESTING:
                 raise _located(f"this YAML is nested deeper than the limit of {MAX_NESTING} levels", event.start_mark)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import replace
 from typing import NamedTuple
 
 from mirtool.machine import Machine
@@ -15,9 +13,6 @@ class Formatting(NamedTuple):
     renumber: bool = False
 
     def apply(self, document: Document, machine: Machine) -> str:
-        if self.simplify or self.renumber:  # a header finds only keys without quotes
-            quoted_key = rf"""(\n{document.indent})["'](\w+)["'](?=[ \t]*:)"""
-            document = replace(document, text=re.sub(quoted_key, r"\1\2", document.text))
         function = read_function(document)  # without tables, so that the spelling is the same for any target
         if self.simplify:
             from mirtool.syntax.simplify import simplify

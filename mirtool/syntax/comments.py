@@ -13,7 +13,9 @@ _IN_YAML = re.compile(
     re.M,
 )
 _IN_IR = re.compile(r'(?P<kept>"[^"]*+")|^(?:[ \t]*+;|#).*\n?|(?<![ \t])[ \t]*+;[^\r\n]*', re.M)
-_IN_BODY = re.compile(r'(?P<kept>"[^"\n]*+"|/\*.*?(?:\*/|$))|^[ \t]*+;.*\n?|(?<![ \t])[ \t]*+;[^\r\n]*', re.M)
+_IN_BODY = re.compile(
+    r'(?P<kept>"[^"\n]*+"|`[^`\n]*+`|/\*.*?(?:\*/|$))|^[ \t]*+;.*\n?|(?<![ \t])[ \t]*+;[^\r\n]*', re.M
+)
 _OPENS_IR = re.compile(r"(?:---|\.\.\.)[ \t]+\|")
 
 

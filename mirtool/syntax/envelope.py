@@ -40,6 +40,8 @@ class Document:
     def sections(self) -> Sections:
         """Take the body's block scalar out of the text; the rest is the header."""
         text = self.text
+        if "\r" in text and (lone := re.search(r"\r[ \t]*+[^\r\n]", text)):  # LLVM starts a new line there
+            raise self._error("a line ends in CR alone; convert it with `tr '\\r' '\\n'`", lone.start())
         line_end = "\r" if text.endswith("\r", 0, text.find("\n")) else ""
         key = body_key(self.indent).search("\n" + text)
         start = end = min(key.end(), len(text)) if key else len(text)

@@ -14,8 +14,6 @@ from .statements import Statement, StatementBuilder
 if TYPE_CHECKING:
     from lark import Token
 
-MAX_LINE_LENGTH = 1_000_000
-
 _DESCRIPTIONS = {
     "NAME": "a name",
     "INTEGER": "an integer",
@@ -53,8 +51,6 @@ class LineParser:
 
     def parse(self, text: str, line: int) -> ParsedLine:
         lark = standalone_lark()
-        if len(text) > MAX_LINE_LENGTH:
-            raise MirError(f"this line is longer than the limit of {MAX_LINE_LENGTH:,} characters", line)
         self._builder.reset()
         self._comments.clear()
         try:

@@ -10,9 +10,9 @@ import yaml
 
 from mirtool.ir import Header
 from mirtool.ir.header import comments_in
-from mirtool.ir.header_values import as_strict_yaml, has_list_in_braces, plain_declarations
+from mirtool.ir.header_values import has_list_in_braces, plain_declarations, without_leading_tabs
 
-_NOT_ASCII = re.compile(r"[^\0-~]")
+_NOT_ASCII = re.compile(r"[^\t\n\r -~]")
 _INDENT = re.compile(r"([ \t]*+)")
 _INDENT_AND_DASH = re.compile(r"([ \t]*+)-[ \t]++")
 _REST_OF_LINE = re.compile(r"[ \t]*+,?[ \t]*+(?:#.*+)?\s*+")
@@ -21,7 +21,8 @@ _REST_OF_LINE = re.compile(r"[ \t]*+,?[ \t]*+(?:#.*+)?\s*+")
 class _Item(NamedTuple):
     """A field of a mapping or an entry of a list."""
 
-    key: str | int
+    key: str  # in ASCII; an entry's position
+    is_entry: bool
     start: int
     value: yaml.Node
 
@@ -75,11 +76,15 @@ def _pruned_declarations(text: str, kept: list[dict[str, Any] | None]) -> str:
     return key + colon + _edited(raw, 0, len(raw), edits)
 
 
+def _in_ascii(text: str) -> str:
+    """With one byte for each character, YAML's positions are those of the text."""
+    return _NOT_ASCII.sub("x", text)
+
+
 @lru_cache(maxsize=64)
 def _only_value(text: str) -> yaml.Node:
     """For text that `Header.get` has read, and so is within the limits. Most functions of a file share theirs."""
-    # With one byte for each character, YAML's positions are those of the text.
-    root = yaml.compose(_NOT_ASCII.sub("x", as_strict_yaml(text)), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    root = yaml.compose(_in_ascii(without_leading_tabs(text)), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     assert root is not None
     node: yaml.Node = root.value[0][1]
     return node
@@ -87,8 +92,8 @@ def _only_value(text: str) -> yaml.Node:
 
 def _items(node: yaml.Node) -> list[_Item]:
     if isinstance(node, yaml.MappingNode):
-        return [_Item(key.value, key.start_mark.index, value) for key, value in node.value]
-    return [_Item(position, entry.start_mark.index, entry) for position, entry in enumerate(node.value)]
+        return [_Item(_in_ascii(key.value), False, key.start_mark.index, value) for key, value in node.value]
+    return [_Item(str(position), True, entry.start_mark.index, entry) for position, entry in enumerate(node.value)]
 
 
 def _end(node: yaml.Node) -> int:
@@ -111,16 +116,17 @@ def _edited(text: str, start: int, end: int, edits: list[tuple[int, int, str]]) 
 def _pruned_key(text: str, kept: Any) -> str:
     node = _only_value(text)
     edits = _edits(text, node, kept)
-    if not kept and isinstance(node, yaml.MappingNode) and not node.flow_style:
+    if not kept and isinstance(node, yaml.MappingNode) and not node.flow_style and len(edits) == len(node.value):
         colon = text.index(":") + 1
         edits.insert(0, (colon, colon, " {}"))
     return _edited(text, 0, len(text), edits)
 
 
 def _edits(text: str, node: yaml.Node, kept: Any) -> list[tuple[int, int, str]]:
-    if not isinstance(node, yaml.CollectionNode):
+    if not isinstance(node, yaml.CollectionNode) or text[node.start_mark.index] in "&!":  # an anchor or a tag
         return []
-    wanted = kept if isinstance(kept, dict) else dict(enumerate(kept))
+    pairs = kept.items() if isinstance(kept, dict) else enumerate(kept)
+    wanted = {_in_ascii(str(key)): value for key, value in pairs}
     items = _items(node)
     staying = [item for item in items if wanted.get(item.key) is not None]
     start, end = node.start_mark.index, _end(node)
@@ -141,7 +147,7 @@ def _edits(text: str, node: yaml.Node, kept: Any) -> list[tuple[int, int, str]]:
 def _line_removal(text: str, item: _Item, in_flow: bool) -> list[tuple[int, int, str]]:
     """Remove an item's lines, unless it shares them with something else."""
     start = text.rfind("\n", 0, item.start) + 1
-    before = (_INDENT if in_flow or isinstance(item.key, str) else _INDENT_AND_DASH).fullmatch(text, start, item.start)
+    before = (_INDENT if in_flow or not item.is_entry else _INDENT_AND_DASH).fullmatch(text, start, item.start)
     if before is None:
         return []
     item_end = _end(item.value)

@@ -47,7 +47,7 @@ def renumber(document: Document, text: str) -> str:
             header.set_raw(key, _IN_HEADER.sub(renamed, raw))
     body = _IN_BODY.sub(renamed, body)
     if raw := header.raw("registers"):
-        document.sections().header.entries("registers")  # an error must give the input's line
+        _check_ids(document.sections().header)  # an error must give the input's line
         header.set_raw("registers", _IN_DECLARATIONS.sub(renamed, raw))
         _sort_declarations(header)
     key_line = body_key(header.indent).search("\n" + header.text)
@@ -56,6 +56,13 @@ def renumber(document: Document, text: str) -> str:
 
 def _plain(digits: str) -> str:
     return digits.lstrip("0") or "0"
+
+
+def _check_ids(header: Header) -> None:
+    """What the pattern takes for the entries' ids must be just those."""
+    matched = [found["id"] for found in _IN_DECLARATIONS.finditer(header.raw("registers") or "") if found["id"]]
+    if matched != [entry.get("id") for entry in header.entries("registers")]:
+        raise MirError("each entry of 'registers' needs one decimal id", header.line_of("registers"))
 
 
 def _sort_declarations(header: Header) -> None:

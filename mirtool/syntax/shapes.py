@@ -15,7 +15,7 @@ from mirtool import ir
 from mirtool.errors import MirError
 from mirtool.machine import Machine
 
-from .parser import MAX_LINE_LENGTH, line_parser
+from .parser import line_parser
 from .statements import Statement
 from .templates import Slot, Template, filler
 
@@ -82,12 +82,12 @@ class ShapeCache:
         """The slow path: a shape that is new, or has pinned values. The line's own values start at `first`."""
         shape = self.shapes.get(key) or Shape(key.count(HOLE), [])
         own = values[first : first + shape.value_count]
-        if text.lstrip()[:1] in ("", ";"):
+        if text.lstrip(" \t\r")[:1] in ("", ";"):
             self.shapes[key] = shape
             return shape, []
         templates = shape.variants.get(tuple(own[index] for index in shape.pinned))
         if templates is None:
-            statements, shape.pinned = self._read_in_pieces(key, text, own) or self._read(key, own, line)
+            statements, shape.pinned = self._read_in_pieces(key, own) or self._read(key, own, line)
             templates = [Template(statement, slots, self._machine) for statement, slots in statements]
             shape.templates = shape.variants[tuple(own[index] for index in shape.pinned)] = templates
             self.shapes[key] = shape
@@ -115,11 +115,11 @@ class ShapeCache:
                 reading.pinned.append(index)
         return reading
 
-    def _read_in_pieces(self, key: str, text: str, values: list[str]) -> _Reading | None:
+    def _read_in_pieces(self, key: str, values: list[str]) -> _Reading | None:
         """None if the pieces may mean something else than the line. Errors are left to the whole line, too."""
         head, colons, memory = key.removesuffix("\r").partition(" :: ")
         plain = _PLAIN.fullmatch(head)
-        if plain is None or len(text) > MAX_LINE_LENGTH:
+        if plain is None:
             return None
         definitions, flags, opcode, listed = plain.groups()
         arguments = listed.split(", ") if listed else []

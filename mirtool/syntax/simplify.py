@@ -63,9 +63,19 @@ def _needed_declarations(
             bound = mentions[names[count]]
         return [entry if position < count else None for position, entry in enumerate(entries)]
     if classes:  # otherwise it is the entries alone that deny `noVRegs`
-        named = {*mentions, *(str(entry.get("preferred-register")) for entry in entries)}
+        named = _with_hints(list(mentions), names, entries)
         spare = [is_spare or name not in named for name, is_spare in zip(names, spare, strict=True)]
     return [None if is_spare else entry for entry, is_spare in zip(entries, spare, strict=True)]
+
+
+def _with_hints(used: list[str], names: list[str], entries: list[dict[str, Any]]) -> set[str]:
+    """The used registers, those that they prefer, and so on."""
+    hints: dict[str, list[str]] = {}
+    for name, entry in zip(names, entries, strict=True):
+        hints.setdefault(name, []).append(str(entry.get("preferred-register")))
+    for name in used:
+        used += hints.pop(name, ())
+    return set(used)
 
 
 def _first_mentions(function: Function) -> dict[str, int]:

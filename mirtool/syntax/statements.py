@@ -94,6 +94,12 @@ def _number(token: Token, text: str | None = None) -> int:
     return int(text, 16 if is_hex else 10)
 
 
+def _unsigned(token: Token) -> int:
+    if token[0] == "-":
+        raise _fail(token, "this number cannot be negative")
+    return _number(token)
+
+
 def _one_of(token: Token, *words: str) -> str:
     if token not in words:
         raise _fail(token, f"expected {' or '.join(map(repr, words))}, not '{token}'")
@@ -140,13 +146,13 @@ class StatementBuilder:
         return statement
 
     def successor(self, children: Children) -> tuple[ir.BlockRef, int | None]:
-        return children[0], children[1] and _number(children[1])
+        return children[0], children[1] and _unsigned(children[1])
 
     def liveins(self, children: Children) -> Statement:
         return Statement("liveins", tuple(children[1:]))
 
     def livein(self, children: Children) -> ir.LiveIn:
-        return ir.LiveIn(str(children[0]), children[1] and _number(children[1]))
+        return ir.LiveIn(str(children[0]), children[1] and _unsigned(children[1]))
 
     def bundle_start(self, children: Children) -> Statement:
         statement: Statement = children[0]
@@ -291,7 +297,7 @@ class StatementBuilder:
         return ir.ShuffleMask(tuple(None if token == "undef" else _number(token) for token in children))
 
     def lane_mask(self, children: Children) -> ir.LaneMask:
-        return ir.LaneMask(_number(children[0]))
+        return ir.LaneMask(_unsigned(children[0]))
 
     def named_register_mask(self, children: Children) -> ir.RegisterMask:
         return ir.RegisterMask(str(children[0]))

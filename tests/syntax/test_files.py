@@ -193,7 +193,7 @@ def test_the_embedded_module_gives_attributes():
         ("name: f\nbody: |\n    bb.0:\n  RET\n", 4, "indented less"),
         ("name: f\nbody: |\n  RET\n", 3, "label"),
         ("name: f\nbody: bb.0\n", 2, "must be a block"),
-        ("name: [f\nbody: |\n", 2, "bad YAML"),
+        ("name: [f\nbody: |\n", 1, "bad YAML"),
     ],
 )
 def test_what_is_not_mir_is_refused_with_its_place(text, line, message):
