@@ -81,13 +81,26 @@ class Header:
         start = self._value_start(key, self._original)
         if start is None:
             return self.line
-        follows_body = key != "body" and body_key(self.indent).search(self._original, 0, start)
+        return self._line_at(self._original.rfind("\n", 0, start) + 1)
+
+    def check_lines(self) -> None:
+        """Refuse a line that belongs to no key."""
+        key = re.compile(rf"{self.indent}{KEY}(?!\S)|[ \t\r]*+\Z|%YAML|%TAG")
+        for found in _key_break(self.indent).finditer(self._original):
+            if not key.match(self._original, found.end()):
+                raise MirError("bad YAML: expected a key, such as `name: f`", self._line_at(found.end()))
+
+    def _line_at(self, start: int) -> int:
+        follows_body = body_key(self.indent).search(self._original, 0, start)
         return self.line + self._original.count("\n", 1, start) + (self._body.count("\n") if follows_body else 0)
 
     def raw(self, key: str) -> str | None:
         """The text after `key:`, up to the next key. A field reads `id: 0`, even if the file has `"id" : "0"`."""
         if key not in self._raw:
             span = self._span(key)
+            if span and self._text[span.start - 1] == ":" and self._text[span.start : span.start + 1].strip():
+                column = span.start - self._text.rfind("\n", 0, span.start)
+                raise MirError(f"bad YAML: a space must follow '{key}:'", self.line_of(key), column)
             self._raw[key] = None if span is None else _with_plain_fields(key, self._text[span])
         return self._raw[key]
 
@@ -101,8 +114,6 @@ class Header:
             from .header_values import decode_value
 
             try:
-                if raw[:1].strip() and self._text[(self._value_start(key, self._text) or 0) - 1] == ":":
-                    raise MirError(f"bad YAML: a space must follow '{key}:'", 1, len(f"{self.indent}{key}: ") + 1)
                 self._decoded[key] = decode_value(key, raw, self.indent)
             except MirError as error:
                 raise self._placed(key, error) from None

@@ -26,7 +26,7 @@ def strip_comments(text: str) -> list[str]:
     for piece in read_module(text).pieces:
         if isinstance(piece, Document):
             before, body, after = around_body(piece)
-            pieces.append(_without(_IN_YAML, before) + _without(_IN_BODY, body) + _without(_IN_YAML, after))
+            pieces.append(_without(_IN_YAML, before) + _body_without_comments(body) + _without(_IN_YAML, after))
         else:
             pieces.append(_without(_IN_IR if is_ir else _IN_YAML, piece))
         is_ir = isinstance(piece, str) and bool(_OPENS_IR.match(piece))
@@ -40,6 +40,15 @@ def around_body(document: Document) -> tuple[str, str, str]:
         return document.text, "", ""
     rest = document.text.split("\n", line - document.line)[-1]
     return document.text[: -len(rest)], body, rest[len(body) :]
+
+
+def _body_without_comments(body: str) -> str:
+    """A block ends at a line that is indented less than its first, which may have been a comment."""
+    code = _without(_IN_BODY, body)
+    if body.lstrip().startswith(";") and (lines := list(re.finditer(r"(?m)^( *+)[^\r\n]", code))):
+        least = min(len(line[1]) for line in lines)
+        return code[: lines[0].start() + least] + code[lines[0].end(1) :]
+    return code
 
 
 def _without(comments: re.Pattern[str], text: str) -> str:

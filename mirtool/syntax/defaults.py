@@ -96,8 +96,8 @@ def without_defaults(value: Any, defaults: Defaults) -> Any:
                 kept[field] = item
         elif field == "machineFunctionInfo":
             # Even an empty one counts: without it, AMDGPU derives the fields from the IR function.
-            if item not in _BLANK_INFO:
-                kept[field] = without_defaults(item, default) or {}
+            if (rest := without_defaults(item, default)) not in _BLANK_INFO:
+                kept[field] = rest or {}
         elif rest := without_defaults(item, default):
             kept[field] = rest
     return kept

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import yaml
 
+from mirtool.errors import MirError
 from mirtool.ir import Header
 from mirtool.ir.header import comments_in
-from mirtool.ir.header_values import has_list_in_braces, plain_declarations, without_leading_tabs
+from mirtool.ir.header_values import decode_value, has_list_in_braces, plain_declarations, without_leading_tabs
 
 _NOT_ASCII = re.compile(r"[^\t\n\r -~]")
 _INDENT = re.compile(r"([ \t]*+)")
@@ -46,18 +48,24 @@ def prune_header(header: Header, kept: dict[str, Any]) -> Header:
 
 
 def reorder_declarations(header: Header, order: list[int]) -> None:
-    """Put the entries of `registers:` in the order of the given positions, unless comments would lose their entries."""
+    """Put the entries of `registers:` in the order of the given positions, unless they or comments would suffer."""
     raw = header.raw("registers") or ""
-    spans = [entry.span("entry") for entry in plain_declarations(raw)]
-    if not spans:
-        start = f"{header.indent}key: "
-        spans = [
-            (entry.start - len(start), _end(entry.value) - len(start)) for entry in _items(_only_value(start + raw))
-        ]
-        if comments_in(raw[: raw.find("\n", spans[-1][1]) + 1 or None]):
-            return
+    if plain := plain_declarations(raw):
+        header.set_raw("registers", _reordered(raw, [entry.span("entry") for entry in plain], order))
+        return
+    start = f"{header.indent}key: "
+    spans = [(entry.start - len(start), _end(entry.value) - len(start)) for entry in _items(_only_value(start + raw))]
+    if comments_in(raw[: raw.find("\n", spans[-1][1]) + 1 or None]):
+        return
+    entries, reordered = header.entries("registers"), _reordered(raw, spans, order)
+    with suppress(MirError):  # an entry of several lines may not fit another's indentation
+        if decode_value("registers", reordered, header.indent) == [entries[source] for source in order]:
+            header.set_raw("registers", reordered)
+
+
+def _reordered(raw: str, spans: list[tuple[int, int]], order: list[int]) -> str:
     edits = [(*span, raw[slice(*spans[source])]) for span, source in zip(spans, order, strict=True)]
-    header.set_raw("registers", _edited(raw, 0, len(raw), edits))
+    return _edited(raw, 0, len(raw), edits)
 
 
 def _pruned_declarations(text: str, kept: list[dict[str, Any] | None]) -> str:
@@ -114,12 +122,18 @@ def _edited(text: str, start: int, end: int, edits: list[tuple[int, int, str]]) 
 
 
 def _pruned_key(text: str, kept: Any) -> str:
-    node = _only_value(text)
-    edits = _edits(text, node, kept)
-    if not kept and isinstance(node, yaml.MappingNode) and not node.flow_style and len(edits) == len(node.value):
-        colon = text.index(":") + 1
-        edits.insert(0, (colon, colon, " {}"))
-    return _edited(text, 0, len(text), edits)
+    """A spelling so odd that it is no YAML as it stands, or would be none afterwards, stays whole."""
+    try:
+        node = _only_value(text)
+        edits = _edits(text, node, kept)
+        if not kept and isinstance(node, yaml.MappingNode) and not node.flow_style and len(edits) == len(node.value):
+            colon = text.index(":") + 1
+            edits.insert(0, (colon, colon, " {}"))
+        pruned = _edited(text, 0, len(text), edits)
+        _only_value(pruned)
+    except yaml.YAMLError:
+        return text
+    return pruned
 
 
 def _edits(text: str, node: yaml.Node, kept: Any) -> list[tuple[int, int, str]]:

@@ -18,7 +18,7 @@ _IN_BODY = re.compile(
     rf';.*|/\*.*?\*/|"[^"\n]*"|`[^`\n]*`|<mcsymbol [\w.$-]+|{_REFERENCE}|b(?<![\w.$@&%-]b)b\.(?P<label>\d+)'
 )
 _IN_HEADER = re.compile(rf"(?<!\S)#.*|{_REFERENCE}")
-_IN_DECLARATIONS = re.compile(rf"{_IN_HEADER.pattern}|\bid:\s*+['\"]?(?P<id>\d+)")
+_IN_DECLARATIONS = re.compile(r"(?<!\S)#.*|\bid:\s*+['\"]?(?P<id>\d+)")
 # `callSites:` and `calledGlobals:` name a block by its position, which stays.
 _KEYS = ("liveins", "frameInfo", "jumpTable", "machineFunctionInfo")
 
@@ -38,18 +38,21 @@ def renumber(document: Document, text: str) -> str:
         new = registers.setdefault(old, len(registers)) if kind in ("register", "id") else blocks[old]
         return f"{found[0][: found.start(kind) - found.start()]}{new}"
 
+    for key in (*_KEYS, "registers"):
+        for found in _IN_HEADER.finditer(header.raw(key) or ""):
+            if found["block"] and _plain(found["block"]) not in blocks:
+                line = document.sections().header.line_of(key)
+                raise MirError(f"'{key}' names bb.{found['block']}, but there is no such block", line)
     for key in _KEYS:
         if raw := header.raw(key):
-            for found in _IN_HEADER.finditer(raw):
-                if found["block"] and _plain(found["block"]) not in blocks:
-                    line = document.sections().header.line_of(key)
-                    raise MirError(f"'{key}' names bb.{found['block']}, but there is no such block", line)
             header.set_raw(key, _IN_HEADER.sub(renamed, raw))
     body = _IN_BODY.sub(renamed, body)
     if raw := header.raw("registers"):
         _check_ids(document.sections().header)  # an error must give the input's line
         header.set_raw("registers", _IN_DECLARATIONS.sub(renamed, raw))
         _sort_declarations(header)
+        # Hints come last, so that the numbers do not depend on the order that the list had.
+        header.set_raw("registers", _IN_HEADER.sub(renamed, header.raw("registers") or ""))
     key_line = body_key(header.indent).search("\n" + header.text)
     return header.text[: key_line.end()] + body + header.text[key_line.end() :] if key_line else header.text
 

@@ -11,6 +11,7 @@ from mirtool.ir.instruction import PHI_OPCODES
 from mirtool.machine import Machine
 
 from .defaults import significant_header
+from .other_formats import is_other_yaml
 from .pruning import prune_header
 
 
@@ -21,6 +22,7 @@ def simplify(function: Function, machine: Machine, keep_numbers: bool = True) ->
     """
     for block in function.blocks:
         _simplify_successors(block, machine)
+    function.header.check_lines()  # such a line could join the key above one that goes
     function.header.entries("registers")  # each refuses what is no list of mappings
     function.header.entries("liveins")
     kept = significant_header(function.header)
@@ -29,6 +31,8 @@ def simplify(function: Function, machine: Machine, keep_numbers: bool = True) ->
     entries = kept.pop("registers", [])
     if any(needed := _needed_declarations(function, entries, keep_numbers)):
         kept["registers"] = needed
+    if not function.header.has("body") and is_other_yaml(list(kept)):
+        return  # only the keys that would go show that this is MIR
     function.header = prune_header(function.header, kept)
     function.registers.declarations = Declarations(function.header)
 

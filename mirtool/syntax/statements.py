@@ -186,19 +186,21 @@ class StatementBuilder:
                 operands.append(self._made_from(argument.token, argument.reg))
             else:
                 operands.append(argument)
-        if cfi_arguments and isinstance(cfi := operands[-1], ir.Cfi):
-            operands[-1] = ir.Cfi(cfi.directive, (*cfi.arguments, *cfi_arguments))
+        if operands and isinstance(cfi := operands[-1], ir.Cfi):
+            cfi = operands[-1] = ir.Cfi(cfi.directive, (*cfi.arguments, *cfi_arguments))
+            if cfi.directive == "escape" and not all(isinstance(byte, int) and byte >= 0 for byte in cfi.arguments):
+                raise _fail(opcode, "'escape' takes bytes only")
         statement.operand_count = len(operands)
         statement.attribute_names = tuple(attribute.name for attribute in attributes)
         statement.items = (*operands, *(attribute.value for attribute in attributes), *(memory or ()))
         return statement
 
     def _cfi_argument(self, cfi: ir.Cfi, argument: object, opcode: Token) -> int | str:
-        if isinstance(argument, _Mention):
+        if isinstance(argument, _Mention) and argument.reg.name[0] == "$":
             return argument.reg.name
         if isinstance(argument, ir.Imm | _CfiByte):
             return argument.value
-        raise _fail(opcode, f"'{cfi.directive}' takes registers and integers only")
+        raise _fail(opcode, f"'{cfi.directive}' takes physical registers and integers only")
 
     def definitions(self, children: Children) -> list[_Mention]:
         return [mention._replace(reg=mention.reg._replace(is_def=True)) for mention in children]
@@ -214,6 +216,8 @@ class StatementBuilder:
 
     def target_flagged(self, children: Children) -> ir.TargetFlagged:
         *flags, operand = children
+        if isinstance(operand, ir.Cfi):
+            raise _fail(flags[0], "a directive cannot have target flags")
         if isinstance(operand, _Mention | _CfiByte):
             raise _fail(operand.token, "this operand cannot have target flags")
         return ir.TargetFlagged(tuple(map(str, flags)), operand)

@@ -5,6 +5,7 @@ import re
 import pytest
 from support import body, cli, function_text, parse_function
 
+from mirtool.errors import MirError
 from mirtool.syntax import read_module
 from mirtool.syntax.comments import strip_comments
 
@@ -55,12 +56,18 @@ def test_a_name_with_a_stray_byte_finds_its_definition():
         ("stack: [ a", (3, "")),
         ('stack:\n  - "a\n\n', (4, "")),
         ("stack:\n  - ok\n  - [ } ]", (5, "} ]")),
-        ("frameInfo:{ stackSize: 0, a: 1 }", (3, "{ stackSize: 0, a: 1 }")),
-        ("stack:[ { id: 0 } ]", (3, "[ { id: 0 } ]")),
+        ("stack: []\nstray", (4, "stray")),
+        ("stack:[ { id: 0 } ]", (3, "stack:[ { id: 0 } ]")),
     ],
 )
 def test_bad_yaml_is_placed_in_the_file(header, place):
     assert refusal(function_text(CODE, header=header), "--simplify") == place
+
+
+@pytest.mark.parametrize("value", ["true", "'true'", "[ a ]"])
+def test_a_space_must_follow_a_key(value):
+    with pytest.raises(MirError, match="3:7: bad YAML: a space must follow"):
+        parse_function(function_text(CODE, header=f"isSSA:{value}")).header.get("isSSA")
 
 
 @pytest.mark.parametrize("line", ["X lanemask(-1)", "liveins: $a:-1", "successors: %bb.0(-1)"])
@@ -107,3 +114,43 @@ def test_simplifying_leaves_what_it_cannot_cut_out(value):
 def test_simplifying_keeps_a_field_with_an_odd_name(key):
     text = function_text(CODE, header=f"frameInfo: {{ stackSize: 0, a{key}b: 1 }}")
     assert formatted(text, "--simplify") == text.replace("stackSize: 0, ", "")
+
+
+@pytest.mark.parametrize(
+    "operands",
+    ["escape $a", "escape 0x1, $a", "escape -1", "escape 1, -1", "target-flags(a) escape $a", "offset 1, %0"],
+)
+def test_a_directive_takes_only_what_can_be_printed(operands):
+    assert refusal(function_text(f"CFI_INSTRUCTION {operands}"))[0] == 6
+
+
+@pytest.mark.parametrize("flags", [["--simplify"], ["--renumber"], ["--simplify", "--renumber"]])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "registers:\n  -   id: 1\n      class: a\n  - id: 0\n    class: b",
+        "registers:\n  - id: 1\n    class: a\n  -\n      id: 0\n      class: b",
+        "registers:\n  - { id: 5, preferred-register: '%9' }\n  - { id: 0, preferred-register: '%8' }",
+        "stack:\n  - { id: -, offset: 0 }",
+        'frameInfo:\n  stackSize: 0\n  "maxAlignment":8',
+        "machineFunctionInfo:\n  ldsSize: 0\n  amxProgModel: None",
+    ],
+)
+def test_an_odd_header_is_read_again_and_stays(header, flags):
+    assert body(formatted(function_text(CODE, header=header), *flags)) == CODE.split("\n")
+
+
+def test_a_function_without_a_body_stays_recognizable():
+    assert "liveins" in formatted("name: f\nliveins: []\nunknown: 1\n", "--simplify")
+
+
+def test_a_block_among_the_declarations_must_exist():
+    header = "registers:\n  - { id: 0, preferred-register: '%bb.4' }"
+    assert refusal(function_text(CODE, header=header), "--renumber")[0] == 3
+
+
+@pytest.mark.parametrize("indents", [(1, 4, 2), (2, 4, 2), (1, 2, 4)])
+def test_a_body_survives_the_comment_that_set_its_indentation(indents):
+    lines = [" " * indent + line for indent, line in zip(indents, ["; note", "bb.0:", "X"], strict=True)]
+    stripped = "".join(strip_comments("\n".join(["name: f", "body: |", *lines])))
+    assert [inst.opcode for inst in parse_function(stripped).instructions()] == ["X"]
