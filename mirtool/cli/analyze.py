@@ -13,6 +13,7 @@ from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .analyses import ANALYSES, Analysis, Record, load
+from .analyses.table import table_lines
 from .inspecting import inspect_functions
 from .streams import STANDARD_STREAM, write_standard_output
 from .terminal import show_table
@@ -52,4 +53,8 @@ def _show(analysis: Analysis, records: list[Record]) -> None:
         for record in records
         for position, row in enumerate(list(analysis.rows(record)) or [()])
     ]
-    show_table(sys.stdout, ["function", *analysis.COLUMNS], rows)
+    columns = ["function", *analysis.COLUMNS]
+    if sys.stdout.isatty():
+        show_table(sys.stdout, columns, rows)
+    else:
+        write_standard_output("".join(table_lines(columns, rows)))

@@ -53,11 +53,12 @@ def subreg_to_reg(state: State, inst: Instruction) -> None:
 
 @SEMANTICS.opcode("EXTRACT_SUBREG")
 def extract_subreg(state: State, inst: Instruction) -> None:
-    state.write(inst.reg(0), state.read(inst.operands[1]).extract(*state.part(_index_name(state, inst.operands[2]))))
+    whole = state.read(inst.operands[1])
+    state.write(inst.reg(0), whole.extract(*state.part_within(_index_name(state, inst.operands[2]), whole.bits)))
 
 
 def _with_part(state: State, whole: Value, part: Operand, index: Operand) -> Value:
-    low, bits = state.part(_index_name(state, index))
+    low, bits = state.part_within(_index_name(state, index), whole.bits)
     return whole.insert(low, state.read(part, bits))
 
 

@@ -15,6 +15,7 @@ from . import masks
 from .value import Value
 
 PRIVATE_SPACE = 5
+MAX_VALUE_BITS = 8192  # as wide as any register; a type may have millions, and some operations are quadratic
 
 
 class UnsupportedError(Exception):
@@ -143,13 +144,17 @@ class State(ABC):
         return self.wave_size > 0 and masks.is_boolean_mask(self.function, name)
 
     def width(self, reg: Reg | str, default: int = 0) -> int:
-        """Of a register, or of the part that the operand names. `default` is for registers that the tables lack."""
+        """Of a register, or of the part that the operand names. `default` is for registers that the tables lack.
+
+        A negative one also stands for a type that is not modelled, which is otherwise refused.
+        """
         name, sub = (reg, None) if isinstance(reg, str) else (reg.name, reg.sub)
         registers = self.function.registers
         if sub is not None:
             return self.part(sub)[1]
         if name in registers.types:
-            return self.function.bits(registers.types[name])
+            bits = self.function.bits(registers.types[name])
+            return default if default < 0 and not 0 < bits <= MAX_VALUE_BITS else modelled_width(bits)
         found = registers.register_class(name)
         bits = (found.bits if found else self.machine.registers.size(name)) or default
         if not bits:
@@ -163,6 +168,13 @@ class State(ABC):
             raise UnsupportedError(f"the place of the sub-register {sub} is not known")
         return index.offset, index.size
 
+    def part_within(self, sub: str, bits: int) -> tuple[int, int]:
+        """As `part`, for a sub-register that must lie in a value of `bits`."""
+        low, size = self.part(sub)
+        if low + size > bits:
+            raise UnsupportedError(f"a register of {bits} bits has no part {sub}")
+        return low, size
+
     def read(self, operand: Operand | str, bits: int = 0) -> Value:
         """An operand's value. With `bits`, a constant gets that width, and a wider register gives its low bits."""
         if isinstance(operand, str):
@@ -170,7 +182,7 @@ class State(ABC):
         if isinstance(operand, Reg):
             return self._read_register(operand, bits)
         if isinstance(operand, ir.TypedInt):
-            return self.constant(operand.value, bits or operand.bits)
+            return self.constant(operand.value, bits or modelled_width(operand.bits))
         if not bits:
             raise UnsupportedError(f"the width of {operand} is not known")
         return self.constant(operand.value, bits) if isinstance(operand, ir.Imm) else self.address_of(operand, bits)
@@ -182,9 +194,7 @@ class State(ABC):
         if bits > value.bits == 1 and self.is_boolean_mask(reg.name):
             value = self.ballot(value.freeze(self.arbitrary(1)))  # one lane's poison must not spoil the others
         if reg.sub is not None:
-            if sum(self.part(reg.sub)) > value.bits:
-                raise UnsupportedError(f"{reg.name} has no part {reg.sub}")
-            value = value.extract(*self.part(reg.sub))
+            value = value.extract(*self.part_within(reg.sub, value.bits))
         return self.fit(value, bits) if bits else value
 
     def fit(self, value: Value, bits: int) -> Value:
@@ -205,7 +215,7 @@ class State(ABC):
         if reg.sub is None:
             value = self.fit(value, bits)
         else:
-            low, size = self.part(reg.sub)
+            low, size = self.part_within(reg.sub, bits)
             value = self.get(reg.name, bits).insert(low, self.fit(value, size))
         if not all_lanes and self.is_per_lane(reg.name):
             value = self.merge_active(reg.name, value)
@@ -214,6 +224,13 @@ class State(ABC):
     def merge_active(self, name: str, value: Value) -> Value:
         """`value` in the active lanes, and what the register holds in the others."""
         return self.active().select(value, self.get(name, value.bits))
+
+
+def modelled_width(bits: int) -> int:
+    """Every width that the text gives passes here before a value is made."""
+    if not 0 < bits <= MAX_VALUE_BITS:
+        raise UnsupportedError(f"a value of {bits:,} bits is not modelled; the range is 1 to {MAX_VALUE_BITS:,}")
+    return bits
 
 
 def immediate(inst: Instruction, position: int) -> int:

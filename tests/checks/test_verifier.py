@@ -231,3 +231,15 @@ def test_shuffled_words_never_end_in_a_traceback():
             continue
         rejected += bool(verify(function))
     assert rejected > 20
+
+
+@pytest.mark.parametrize("spelling", [r'"gr\C3\B6\C3\9Fe"', '"größe"'])
+def test_a_quoted_name_is_found_in_the_module(spelling):
+    module = f"--- |\n  define void @{spelling}() {{\n    ret void\n  }}\n...\n"
+    assert run(module + function_text("RET 0", "'größe'"), X86).exit_code == 0
+    assert "has no block 'other'" in run(module + function_text("bb.0.other:\n  RET 0", "'größe'"), X86).stderr
+
+
+def test_a_long_run_of_spaces_among_the_registers_is_read():
+    header = "registers:\n" + " " * 900_000 + "\n" + "  - { id: 0, class: gr32 }\n" * 2
+    assert "%0 is declared twice" in run(function_text("RET 0", header=header), X86).stderr

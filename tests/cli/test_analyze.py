@@ -183,3 +183,11 @@ def test_a_table_that_cannot_be_written_is_an_error():
         done = subprocess.run(command, input=foldable(), stdout=full, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 2
     assert "cannot write" in done.stderr
+
+
+def test_a_piped_table_wraps_its_last_column_and_loses_no_word():
+    names = [f"%{number}" for number in range(100)]
+    code = ["bb.0:", *(f"  {name}:vgpr_32 = IMPLICIT_DEF" for name in names), "bb.1:", f"  KILL {', '.join(names)}"]
+    table = cli("analyze", "liveness", GPU, input=function_text(code)).stdout
+    assert [word for word in table.split() if word.startswith("%")] == names * 2
+    assert 190 < max(map(len, table.splitlines())) <= 200

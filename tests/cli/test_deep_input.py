@@ -1,12 +1,15 @@
 """The commands that read and compare take chains and nests that are deeper than Python's recursion limit."""
 
+import inspect
 import sys
+from contextlib import contextmanager
 
 import pytest
 from cli_support import write
 from support import cli, function_text
 
-DEPTH = sys.getrecursionlimit() + 50
+SPARE_FRAMES = 150  # a lower recursion limit shows the same with less input
+DEPTH = SPARE_FRAMES + 50
 TARGET = "--mtriple=aarch64"
 GENERIC = {"type": "_(s32)", "add": "G_ADD", "repeat": "G_BRCOND %never(s1),"}
 SELECTED = {"type": "gpr32", "add": "ADDWrr", "repeat": "CBZW %0,"}
@@ -26,6 +29,16 @@ def deep(type, add, repeat, loops=DEPTH):
         lines += [f"bb.{loops + 1 + latch}:", f"{repeat} %bb.{loops - latch}"]
     lines += [f"bb.{2 * loops + 1}:", f"$w0 = COPY %{2 * DEPTH}", "RET_ReallyLR implicit $w0"]
     return function_text(["bb.0:", *(line if line.startswith("bb.") else f"  {line}" for line in lines)])
+
+
+@contextmanager
+def low_recursion_limit():
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(context=0)) + SPARE_FRAMES)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +67,8 @@ def test_no_recursion_overflows(command, shown, tmp_path, monkeypatch):
     write(tmp_path / "changed.mir", generic.replace("G_ADD %9,", "G_SUB %9,"))
     write(tmp_path / "straight.mir", deep(**GENERIC, loops=0))
     write(tmp_path / "selected.mir", deep(**SELECTED))
-    result = cli(*command.split(), TARGET)
+    with low_recursion_limit():
+        result = cli(*command.split(), TARGET)
     assert result.exit_code == ("changed.mir" in command), result.stderr
     assert shown in result.stdout + result.stderr
 

@@ -22,10 +22,6 @@ _OBJECT_KINDS = ("default", *_FIELDS_RULED_OUT)
 _PHYSICAL = re.compile(r"\$[\w$-]+")
 _STACK_OBJECT = re.compile(r"%(fixed-)?stack\.(\d{1,18})(?:\.[\w.$-]*)?")
 _CALL_SITE = re.compile(r"\bbb:\s*(\d{1,18}),\s*offset:\s*(\d{1,18})")
-# One entry of `registers:` as llc writes it. A list of these is known to be good YAML, and may be very long.
-_PLAIN_REGISTER = re.compile(
-    r"\s*- \{ id: \d+, class: \w+(?:,\s+preferred-register: '(?:%\d+)?')?(?:,\s+flags: \[ *\])? \}"
-)
 
 
 def check_header(function: Function) -> Problems:
@@ -73,17 +69,12 @@ def _physical_register(function: Function, key: str, name: object) -> Problems:
 
 
 def _registers(function: Function, key: str) -> Problems:
-    raw = function.header.raw(key) or ""
-    if _PLAIN_REGISTER.sub("", raw).strip():
-        entries = function.header.entries(key)
-        ids = [entry.get("id") for entry in entries]
-        for entry in entries:
-            hint = entry.get("preferred-register")
-            if hint and not str(hint).startswith("%"):
-                yield from _physical_register(function, key, hint)
-    else:
-        ids = re.findall(r"id: (\d+)", raw)
-    yield from _repeated_ids(function, key, ids, "%")
+    entries = function.header.entries(key)
+    for entry in entries:
+        hint = entry.get("preferred-register")
+        if hint and not str(hint).startswith("%"):
+            yield from _physical_register(function, key, hint)
+    yield from _repeated_ids(function, key, [entry.get("id") for entry in entries], "%")
     table = function.machine.registers
     for kind in dict.fromkeys(function.registers.declarations.classes.values()) if tables_apply(function) else ():
         if kind != NO_BANK and kind not in table.banks and table.register_class(kind) is None:

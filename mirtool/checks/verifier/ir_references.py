@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from mirtool import ir
 from mirtool.ir import Function, Instruction
-from mirtool.syntax.embedded import EmbeddedModule
+from mirtool.syntax.embedded import EmbeddedModule, unquoted
 
 from .common import Problems, error_at, header_error
 
@@ -39,7 +39,7 @@ class _Symbols:
         """The text from each function's start to that of the next."""
         starts = list(_FUNCTION.finditer(self._text))
         ends = [found.start() for found in starts[1:]] + [len(self._text)]
-        return {found[1].strip('"'): self._text[found.end() : end] for found, end in zip(starts, ends, strict=False)}
+        return {unquoted(found[1]): self._text[found.end() : end] for found, end in zip(starts, ends, strict=False)}
 
 
 @lru_cache(maxsize=1)
@@ -48,7 +48,7 @@ def _symbols(module: EmbeddedModule) -> _Symbols:
 
 
 def _names(pattern: re.Pattern[str], text: str) -> set[str]:
-    return {name.strip('"') for name in pattern.findall(text)}
+    return {unquoted(name) for name in pattern.findall(text)}
 
 
 def _lacks(known: set[str], name: str) -> bool:

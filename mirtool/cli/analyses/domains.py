@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from mirtool.analysis.crossings import Crossing, find_crossings
-from mirtool.errors import MirError
 from mirtool.ir import Function, Reg
 from mirtool.targets.x86.domains import DOMAIN_NAMES, VECTOR_REGISTERS, domain_of
 
@@ -16,7 +15,7 @@ WITHOUT_TABLES = "no instruction has a domain"
 
 def measure(function: Function) -> Record:
     if function.machine.arch != "x86":
-        raise MirError(f"only x86-64 has execution domains, and '{function.name}' is not x86-64 code")
+        raise function.error(f"only x86-64 has execution domains, and '{function.name}' is not x86-64 code")
     for inst in function.instructions():
         if domain_of(inst) and any(isinstance(each, Reg) and each.is_virtual for each in inst.operands):
             raise inst.error("domains are followed through physical registers; allocate registers first")

@@ -25,7 +25,7 @@ def _locate(state: State, inst: Instruction) -> Location:
         require(not immediate(inst, 7), "its buffer has a stride")
     swizzle = 1 << (6 if state.machine.generation >= _FIRST_WITH_SCOPES else 3)
     require(not policy & swizzle, "its buffer is swizzled")
-    require(width(state, descriptor) == 128)
+    require([width(state, part) for part in (descriptor, offset, wave_offset)] == [128, 32, 32])
     return in_raw_buffer(state, read(state, descriptor), read(state, offset) + constant, read(state, wave_offset))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mirtool import ir
 from mirtool.ir import Instruction, Operand, Reg
-from mirtool.semantics.state import State, UnsupportedError
+from mirtool.semantics.state import State, UnsupportedError, modelled_width
 from mirtool.semantics.value import Value, join
 
 _BIG_ENDIAN_PREFIXES = ("s390", "systemz", "m68k", "lanai")
@@ -32,7 +32,7 @@ def type_of(state: State, operand: Operand) -> ir.Type:
     if found is None or operand.sub is not None:
         return ir.Scalar(state.width(operand))
     require(not (isinstance(found, ir.Vector) and found.scalable), "scalable vectors are not modelled")
-    require(state.function.bits(found) > 0, "a token has no value")
+    modelled_width(state.function.bits(found))
     if isinstance(element_type(found), ir.Pointer) and not state.machine.has_tables:
         triple = state.machine.triple
         is_wide = not triple or ("64" in triple.partition("-")[0] and "32" not in triple)

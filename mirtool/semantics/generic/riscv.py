@@ -16,6 +16,7 @@ _TOWARDS_ZERO = 1
 
 
 def _on_words(opcode: str, at: Context, *sources: Value) -> Value:
+    require(all(source.bits >= 32 for source in sources) and at.bits >= 32)
     words = [source.trunc(32) for source in sources]
     if opcode in ("G_SHL", "G_LSHR", "G_ASHR"):
         words[1] &= 31
@@ -26,13 +27,14 @@ def _on_words(opcode: str, at: Context, *sources: Value) -> Value:
 
 def _convert_to_word(is_signed: bool, at: Context, value: Value, rounding: int) -> Value:
     """It saturates, and takes a NaN for the largest number."""
-    require(rounding == _TOWARDS_ZERO)
+    require(rounding == _TOWARDS_ZERO and at.bits >= 32)
     word = value.call(floats.to_integer(floats.format_of(value.bits), 32, is_signed), 32)
     return float_bits.is_nan(value).select(0x7FFFFFFF if is_signed else -1, word).extend(at.bits, True)
 
 
 def _classify(at: Context, value: Value) -> Value:
     """One bit for each class from minus infinity up to plus infinity, then the signalling and the quiet NaN."""
+    require(at.bits >= 10)
     result = float_bits.is_in_classes(value, 1 << 2).zext(at.bits)
     for bit in range(1, 10):
         result = float_bits.is_in_classes(value, 1 << (bit + 2) % 10).select(1 << bit, result)
