@@ -52,6 +52,7 @@ class Solver:
         make = z3.SimpleSolver if steps <= _QUICK_STEPS else z3.Solver  # the full one is slow to set up
         solver = make(ctx=self._context)
         milliseconds = min((self._terms.deadline - monotonic()) * 1000, _MOST_STEPS)
+        solver.set(ctrl_c=False)  # z3 would take an interrupt for "unknown" and go on
         solver.set(rlimit=min(steps, self._most_steps - self._steps), timeout=max(int(milliseconds), 1))
         solver.from_string(script)
         verdict = solver.check()
