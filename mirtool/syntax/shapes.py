@@ -45,10 +45,6 @@ _PLAIN = re.compile(
 _ANY_OPCODE = "X"  # makes a line of a piece
 
 
-class UnknownRegisterError(MirError):
-    """The tables lack a physical register. Nothing tells what it overlaps, so no pass may work on its function."""
-
-
 class Shape:
     """`pinned` lists the values that are no whole operand, like an alignment: each choice has its own templates."""
 
@@ -182,7 +178,8 @@ class ShapeCache:
         name = item.register if isinstance(item, ir.LiveIn) else item.name if isinstance(item, ir.Reg) else ""
         is_physical = name[:1] == "$" and name != ir.NO_REGISTER
         if is_physical and self._machine.has_tables and not self._machine.registers.has(name):
-            raise UnknownRegisterError(f"{self._machine.arch} has no register '{name}'", line, text.find(name) + 1)
+            # Nothing tells what it overlaps, so no pass may work on its function.
+            raise MirError(f"{self._machine.arch} has no register '{name}'", line, text.find(name) + 1)
 
 
 @cache

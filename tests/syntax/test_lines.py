@@ -14,7 +14,7 @@ from mirtool.errors import MirError
 from mirtool.machine import generic_machine
 from mirtool.syntax import format_instruction, print_function
 from mirtool.syntax.parser import line_parser
-from mirtool.syntax.shapes import ShapeCache, UnknownRegisterError, cut_values
+from mirtool.syntax.shapes import ShapeCache, cut_values
 
 OPERANDS = {
     "$eax": ir.Reg("$eax"),
@@ -177,7 +177,7 @@ def test_a_line_read_in_pieces_gives_what_lark_gives_for_the_whole():
 
 @pytest.mark.parametrize("line", ["$tmm4_tmm5 = IMPLICIT_DEF", "KILL $eax, $tmm4_tmm5", "liveins: $tmm4_tmm5"])
 def test_a_register_that_the_tables_lack_is_named_where_it_stands(line):
-    with pytest.raises(UnknownRegisterError, match="tmm4_tmm5") as raised:
+    with pytest.raises(MirError, match="tmm4_tmm5") as raised:
         parse_function(function_text(line), triple="x86_64")
     assert (raised.value.line, raised.value.column) == (6, 5 + line.index("$tmm4"))
 
