@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import re
 import sys
 from contextlib import suppress
 from functools import cache
@@ -50,8 +51,8 @@ def _generate(grammar: str) -> CodeType:
 
     parts: list[str] = []
     gen_standalone(Lark(grammar, parser="lalr", lexer="basic"), lambda part="": parts.append(str(part)))  # type: ignore[no-untyped-call]
-    # These imports are slow, and serve only a compressed table.
-    source = "\n".join(part for part in parts if part != "import pickle, zlib, base64")
+    # These imports are slow, and serve only a compressed table and Lark's debugging aids.
+    source = re.sub(r"(?m)^(import pickle, zlib, base64|import logging|logger\b.*)$", "", "\n".join(parts))
     return compile(source, "<parser of mir.lark>", "exec", dont_inherit=True)
 
 
