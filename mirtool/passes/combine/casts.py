@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm, Scalar, Vector
+from mirtool.passes.generic.opcodes import EXTENSIONS
 from mirtool.semantics.value import ones
 
 from .facts import has_flag, is_never_poison
 from .registry import rule
 from .site import Site
 
-EXTENSIONS = ("G_ZEXT", "G_SEXT", "G_ANYEXT")
 _CARRY_UPWARDS = ("G_ADD", "G_SUB", "G_MUL", "G_AND", "G_OR", "G_XOR")  # low bits depend on low bits alone
 _NARROW_TYPES = (Scalar(8), Scalar(16), Scalar(32), Scalar(64))
 _NARROWING_DEPTH = 3

@@ -6,9 +6,10 @@ from itertools import islice
 
 from mirtool.ir import Imm, Scalar
 from mirtool.passes.generic.accesses import part_of
+from mirtool.passes.generic.opcodes import LOADS
 
 from .abilities import INTEGER_WIDTHS, is_little_endian
-from .memory_access import LOADS, Access, access_of, load_at, sole_load
+from .memory_access import Access, access_of, load_at, sole_load
 from .registry import rule
 from .site import Site
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mirtool.passes.generic.opcodes import EXTENSIONS, SHIFTS
 from mirtool.passes.generic.values import sources
 
 from .registry import rule
@@ -9,8 +10,7 @@ from .site import Site
 
 _LOGIC = ("G_AND", "G_OR", "G_XOR")
 _DUAL = {"G_AND": "G_OR", "G_OR": "G_AND"}
-_UNARY_HANDS = ("G_ZEXT", "G_SEXT", "G_ANYEXT", "G_BSWAP", "G_BITREVERSE")
-_SHIFT_HANDS = ("G_SHL", "G_LSHR", "G_ASHR")
+_UNARY_HANDS = (*EXTENSIONS, "G_BSWAP", "G_BITREVERSE")
 
 
 def _inverted(at: Site, register: str) -> str | None:
@@ -94,7 +94,7 @@ def de_morgan(at: Site, left: str, right: str) -> str | None:
 @rule(*_LOGIC)
 def equal_hands(at: Site, left: str, right: str) -> str | None:
     """f(x) op f(y) = f(x op y), for an extension, a reversal, or a shift by one amount."""
-    first = at.definition(left, *_UNARY_HANDS, *_SHIFT_HANDS)
+    first = at.definition(left, *_UNARY_HANDS, *SHIFTS)
     second = first and at.definition(right, first.opcode)
     if not (first and second and at.has_one_use(left) and at.has_one_use(right)):
         return None

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from mirtool.ir import Builder, Instruction, MemoryOperand, Scalar
 from mirtool.passes.generic.accesses import is_simple
+from mirtool.passes.generic.opcodes import LOADS
 from mirtool.semantics.value import signed
 
 from .abilities import INTEGER_WIDTHS
 from .site import Site
 
-LOADS = ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD")
 _WINDOW = 64  # how far a rule looks along a block, which keeps the work linear
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mirtool.ir import Imm, Pointer, Scalar, Type, Vector
+from mirtool.passes.generic.opcodes import EXTENSIONS, JOINS
 from mirtool.passes.generic.values import element_of, results, sources
 
 from .abilities import is_little_endian
 from .registry import rule
 from .site import Site
-
-_JOINS = ("G_MERGE_VALUES", "G_BUILD_VECTOR", "G_CONCAT_VECTORS")
-_EXTENSIONS = ("G_ANYEXT", "G_ZEXT", "G_SEXT")
 
 
 def _splits_evenly(whole: Type, part: Type) -> bool:
@@ -29,7 +27,7 @@ def _undefined(at: Site) -> list[str]:
 @rule("G_UNMERGE_VALUES")
 def unmerge_of_merge(at: Site, whole: str) -> Sequence[str] | None:
     """unmerge(merge(a, b)) = a, b; parts of another size are regrouped."""
-    parts = at.match(whole, *_JOINS)
+    parts = at.match(whole, *JOINS)
     if parts is None:
         return None
     part, count = at.type_of(parts[0]), len(at.results)
@@ -51,7 +49,7 @@ def unmerge_of_merge(at: Site, whole: str) -> Sequence[str] | None:
 def unmerge_of_bitcast(at: Site, whole: str) -> Sequence[str] | None:
     """unmerge(bitcast(merge(a, b))) = a, b on a little-endian target."""
     cast = at.match(whole, "G_BITCAST")
-    parts = at.match(cast[0], *_JOINS) if cast and is_little_endian(at.machine) else None
+    parts = at.match(cast[0], *JOINS) if cast and is_little_endian(at.machine) else None
     if parts is None or len(parts) != len(at.results):
         return None
     part = at.type_of(parts[0])
@@ -71,7 +69,7 @@ def unmerge_of_constant(at: Site, whole: str) -> Sequence[int] | None:
     return None if value is None else [value >> (n * at.width) & at.all_ones for n in range(len(at.results))]
 
 
-@rule("G_UNMERGE_VALUES", *_JOINS, "G_BUILD_VECTOR_TRUNC", "G_BITCAST")
+@rule("G_UNMERGE_VALUES", *JOINS, "G_BUILD_VECTOR_TRUNC", "G_BITCAST")
 def undefined_pieces(at: Site, *parts: str) -> Sequence[str] | None:
     """What is split, joined or cast from undefined values alone is undefined."""
     return _undefined(at) if all(map(at.is_undefined, parts)) else None
@@ -93,7 +91,7 @@ def unmerge_of_extension(at: Site, whole: str) -> Sequence[str | int] | None:
 @rule("G_UNMERGE_VALUES")
 def unmerge_of_cast_vector(at: Site, whole: str) -> Sequence[str] | None:
     """unmerge(ext(build(a, b))) = ext a, ext b; the same for a truncation."""
-    cast = at.definition(whole, "G_TRUNC", *_EXTENSIONS)
+    cast = at.definition(whole, "G_TRUNC", *EXTENSIONS)
     if cast is None or not at.has_one_use(whole) or at.type != element_of(at.type_of(whole)):
         return None
     (vector,) = sources(cast)
@@ -117,7 +115,7 @@ def unmerge_lowest_part(at: Site, whole: str) -> Sequence[str] | None:
     return [low, *_undefined(at)[1:]]
 
 
-@rule(*_JOINS)
+@rule(*JOINS)
 def merge_of_unmerge(at: Site, *parts: str) -> str | None:
     """merge(unmerge x) = x"""
     split = at.definition(parts[0], "G_UNMERGE_VALUES")
@@ -153,7 +151,7 @@ def truncate_merge(at: Site, whole: str) -> str | None:
 @rule("G_EXTRACT")
 def extract_of_merge(at: Site, whole: str, offset: Imm) -> str | None:
     """extract(merge(a, b), the place of b) = b"""
-    parts: list[str] | None = at.match(whole, *_JOINS)
+    parts: list[str] | None = at.match(whole, *JOINS)
     if parts is None or at.type_of(parts[0]) != at.type or not _splits_evenly(at.type_of(whole), at.type):
         return None
     index, rest = divmod(offset.value, at.function.bits(at.type))

@@ -16,14 +16,6 @@ class Reciprocal(NamedTuple):
     shift: int
 
 
-def trailing_zeros(value: int) -> int:
-    return (value & -value).bit_length() - 1
-
-
-def is_power_of_two(value: int) -> bool:
-    return value.bit_count() == 1
-
-
 def reciprocal_at(divisor: int, width: int, shift: int) -> Reciprocal:
     return Reciprocal((1 << width + shift) // divisor + 1, shift)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Scalar
+from mirtool.passes.generic.powers_of_two import is_power_of_two
 from mirtool.semantics.value import signed
 
 from .comparisons import possible_outcomes
@@ -70,7 +71,7 @@ def select_of_constants(at: Site, condition: str, if_set: str, if_clear: str) ->
     if step in (1, at.all_ones) and (low == 0 or avoids_branch):
         extended = at.resize(condition, at.width, "G_ZEXT" if step == 1 else "G_SEXT")
         return at.emit("G_ADD", extended, low) if low else extended
-    if avoids_branch and low == 0 and step.bit_count() == 1:
+    if avoids_branch and low == 0 and is_power_of_two(step):
         return at.emit("G_SHL", at.resize(condition, at.width, "G_ZEXT"), step.bit_length() - 1)
     return None
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm, Scalar, Vector
+from mirtool.passes.generic.opcodes import SHIFTS
+from mirtool.passes.generic.powers_of_two import is_power_of_two
 from mirtool.semantics.value import ones
 
 from .facts import has_flag
 from .registry import rule
 from .site import Site
 
-SHIFTS = ("G_SHL", "G_LSHR", "G_ASHR")
 _WORDS = (Scalar(32), Scalar(64))
 
 
@@ -152,7 +153,7 @@ def _has_rotate(at: Site) -> bool:
 def _without_modulo(at: Site, amount: str) -> str:
     """x for x & (width - 1), where the width is a power of two."""
     found = at.match(amount, "G_AND")
-    if found and at.width.bit_count() == 1 and at.constant(found[1]) == at.width - 1:
+    if found and is_power_of_two(at.width) and at.constant(found[1]) == at.width - 1:
         return str(found[0])
     return amount
 

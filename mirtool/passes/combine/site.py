@@ -2,47 +2,23 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING
-
-from mirtool.ir import NO_BANK, Builder, Function, Instruction, Property, Type, TypedInt
-from mirtool.passes.generic.emitter import Emitter
-from mirtool.passes.generic.values import results
+from mirtool.ir import NO_BANK, Function, Instruction, Property, Type, TypedInt
+from mirtool.passes.generic.site import InstructionSite
 from mirtool.semantics.value import ones
 
 from .constant_pool import EntryConstants
 
-if TYPE_CHECKING:
-    from mirtool.analysis.bits import BitQueries, Known
 
-
-class Site(Emitter):
-    """New instructions go before `inst` and have no flags unless the rule gives them."""
-
+class Site(InstructionSite):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self.machine = function.machine
         self._has_banks = function.has(Property.BANKS_SELECTED)
         self.is_legalized = function.has(Property.LEGALIZED) or self._has_banks
         self._constants = EntryConstants(function)
 
     def move_to(self, inst: Instruction) -> None:
-        self.inst = inst
-        self.opcode = inst.opcode
-        self.flags = inst.flags
-        self.results = results(inst)
+        self._start_before(inst)
         self.bank = self.registers.classes[self.results[0]] if self.results and self._has_banks else NO_BANK
-        self.start(Builder.before(inst))
-
-    @property
-    def type(self) -> Type:
-        """Of the first result."""
-        return self.type_of(self.results[0])
-
-    @property
-    def width(self) -> int:
-        """Of the first result, or of its elements."""
-        return self.width_of(self.results[0])
 
     @property
     def all_ones(self) -> int:
@@ -69,17 +45,3 @@ class Site(Emitter):
         if not self._has_banks:
             return True
         return all(map(self.is_interchangeable, self.results, values))
-
-    @cached_property
-    def _queries(self) -> BitQueries:
-        from mirtool.analysis.bits import BitQueries
-
-        return BitQueries(self.function)
-
-    def bits(self, register: str) -> Known:
-        """The bits that are known in every element, unless it is poison."""
-        return self._queries.known(register)
-
-    def sign_bits(self, register: str) -> int:
-        """How many of each element's top bits are known to be equal; at least one."""
-        return self._queries.sign_bits(register)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Function, Instruction, Predicate, Reg, Type, Vector
 
+from .opcodes import EXTENSIONS, JOINS
 from .values import Values
 
-_EXTENSIONS = ("G_ZEXT", "G_SEXT", "G_ANYEXT", "G_FPEXT")
-_TRUNCATIONS = ("G_TRUNC", "G_FPTRUNC")
-_JOINS = ("G_MERGE_VALUES", "G_BUILD_VECTOR", "G_CONCAT_VECTORS")
+_WIDENINGS = (*EXTENSIONS, "G_FPEXT")
+_NARROWINGS = ("G_TRUNC", "G_FPTRUNC")
 
 
 def require_fitting_types(function: Function) -> None:
@@ -33,13 +33,13 @@ def _types_fit(values: Values, inst: Instruction) -> bool:
         return all(values.type_of(value.name) == by_index[0] for value, _ in inst.incoming)
     if inst.opcode in ("G_ICMP", "G_FCMP"):
         return isinstance(inst.operands[1], Predicate)
-    if inst.opcode in (*_EXTENSIONS, *_TRUNCATIONS):
+    if inst.opcode in (*_WIDENINGS, *_NARROWINGS):
         result, source = inst.reg(0).name, inst.reg(1).name
-        wide, narrow = (result, source) if inst.opcode in _EXTENSIONS else (source, result)
+        wide, narrow = (result, source) if inst.opcode in _WIDENINGS else (source, result)
         return values.width_of(wide) > values.width_of(narrow) and _count(by_index[0]) == _count(by_index[1])
-    if inst.opcode in (*_JOINS, "G_UNMERGE_VALUES"):
+    if inst.opcode in (*JOINS, "G_UNMERGE_VALUES"):
         sizes = [values.function.bits(values.type_of(inst.reg(place).name)) for place in range(len(inst.operands))]
-        whole = sizes.pop(0 if inst.opcode in _JOINS else -1)
+        whole = sizes.pop(0 if inst.opcode in JOINS else -1)
         return whole == sum(sizes) and len(set(sizes)) == 1
     return True
 

@@ -8,7 +8,8 @@ from typing import Any
 from mirtool.ir import Function, Instruction, Pointer, Reg, Scalar, Type, TypedInt, Vector
 from mirtool.ir.phi_inputs import written_by
 
-_BUILDS = ("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")
+from .opcodes import BUILDS
+
 _MAX_COPIES = 16  # also ends a cycle, which unreachable code may have
 
 
@@ -114,7 +115,7 @@ class Values:
 
     def constants(self, register: str) -> list[int] | None:
         """The elements of a constant vector; a scalar has one."""
-        inst = self.definition(register, "G_CONSTANT", *_BUILDS)
+        inst = self.definition(register, "G_CONSTANT", *BUILDS)
         if inst is None:
             return None
         parts = [inst] if inst.opcode == "G_CONSTANT" else [self.definition(part) for part in sources(inst)]

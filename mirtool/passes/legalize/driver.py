@@ -14,11 +14,12 @@ from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Function, Instruction, Reg, Vector
 from mirtool.passes.base import Log
 from mirtool.passes.dead_code import erase_if_dead
+from mirtool.passes.generic.opcodes import JOINS
 from mirtool.passes.generic.replacement import NewResults
 from mirtool.passes.generic.values import results, sources
 
 from .artifacts import COMBINES
-from .artifacts.bits import CASTS, JOINS
+from .artifacts.bits import CASTS
 from .policy import Action, Policy, Step
 from .registry import EXPANSIONS
 from .site import KEEP, Site

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from mirtool.analysis.bits import BitQueries, Known
-from mirtool.ir import Builder, Function, Instruction, Intrinsic, Reg, Type
+from mirtool.ir import Function, Instruction, Intrinsic, Reg, Type
 from mirtool.passes.generic.accesses import alignment_of
-from mirtool.passes.generic.emitter import Emitter
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import results
+from mirtool.passes.generic.site import InstructionSite
 
 from .artifacts.bits import scalar_value
 from .calls import Call
@@ -17,34 +15,16 @@ KEEP = "keep"
 """What an expansion returns to leave its instruction in place, perhaps rewritten, as a legal one."""
 
 
-class Site(Emitter):
-    """New instructions go before `inst` and have no flags unless the expansion gives them."""
-
+class Site(InstructionSite):
     def __init__(self, function: Function, policy: Policy) -> None:
         super().__init__(function)
-        self.machine = function.machine
         self._policy = policy
         self._decisions: dict[Query, Step | None] = {}
-        self._queries = BitQueries(function)
         self.maker: dict[Instruction, Instruction] = {}  # the artifact whose legalization made an instruction
 
     def move_to(self, inst: Instruction, step: Step) -> None:
-        self.inst = inst
+        self._start_before(inst)
         self.step = step
-        self.opcode = inst.opcode
-        self.flags = inst.flags
-        self.results = results(inst)
-        self.start(Builder.before(inst))
-
-    @property
-    def type(self) -> Type:
-        """Of the first result."""
-        return self.type_of(self.results[0])
-
-    @property
-    def width(self) -> int:
-        """Of the first result, or of its elements."""
-        return self.width_of(self.results[0])
 
     @property
     def wanted(self) -> Type:
@@ -87,14 +67,6 @@ class Site(Emitter):
         """Also sees a constant through the artifacts that earlier steps have put around it."""
         found = [scalar_value(self, part) for part in self.match(register, "G_BUILD_VECTOR") or [register]]
         return super().constants(register) if None in found else [value or 0 for value in found]
-
-    def bits(self, register: str) -> Known:
-        """The bits that are known in every element, unless it is poison."""
-        return self._queries.known(register)
-
-    def sign_bits(self, register: str) -> int:
-        """How many of each element's top bits are known to be equal; at least one."""
-        return self._queries.sign_bits(register)
 
     def query(self, inst: Instruction) -> Query:
         types: dict[int, Type] = {}

@@ -7,14 +7,14 @@ from collections.abc import Container, Hashable
 from mirtool.ir import Function, Instruction
 from mirtool.ir.phi_inputs import replace_uses
 from mirtool.passes.dead_code import erase_if_dead
+from mirtool.passes.generic.opcodes import SHIFTS
 from mirtool.passes.generic.values import Values, results, sources
 from mirtool.semantics.value import ones
 
 from .artifacts import COMBINES
 
-_SHIFTS = ("G_SHL", "G_LSHR", "G_ASHR")
 _ZERO_IS_NEUTRAL = ("G_ADD", "G_OR", "G_XOR")
-_ARITHMETIC = (*_SHIFTS, *_ZERO_IS_NEUTRAL, "G_SUB", "G_AND", "G_MUL", "G_UMULH", "G_PTR_ADD")
+_ARITHMETIC = (*SHIFTS, *_ZERO_IS_NEUTRAL, "G_SUB", "G_AND", "G_MUL", "G_UMULH", "G_PTR_ADD")
 # Their results depend on no floating-point mode, and on no other lane.
 _SHAREABLE = frozenset(
     {*COMBINES, *_ARITHMETIC, "G_CONSTANT", "G_FCONSTANT", "G_IMPLICIT_DEF", "G_SEXT_INREG", "G_ICMP", "G_SELECT"}
@@ -53,12 +53,12 @@ def _unchanged_source(values: Values, inst: Instruction) -> list[str] | None:
     if inst.opcode not in _ARITHMETIC:
         return None
     left, right = sources(inst)
-    commutes = inst.opcode not in (*_SHIFTS, "G_SUB", "G_PTR_ADD")
+    commutes = inst.opcode not in (*SHIFTS, "G_SUB", "G_PTR_ADD")
     neutral = {"G_AND": ones(values.width_of(left)), "G_MUL": 1, "G_UMULH": -1}.get(inst.opcode, 0)
     for value, other in ((left, right), (right, left)):
         constant = values.constant(other)
         if constant == neutral and (commutes or other == right):
             return [value]
-        if constant == 0 and (inst.opcode in ("G_AND", "G_MUL", "G_UMULH") or inst.opcode in _SHIFTS):
+        if constant == 0 and (inst.opcode in ("G_AND", "G_MUL", "G_UMULH") or inst.opcode in SHIFTS):
             return [other]
     return None

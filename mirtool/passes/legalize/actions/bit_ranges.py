@@ -41,7 +41,7 @@ def split_bitcast(at: Site, value: str) -> Replacement:
     return at.merge([reinterpret(at, part, with_count(at.type, size // at.width)) for part in parts], at.type)
 
 
-@expands(Action.LOWER, "G_MERGE_VALUES")
+@expands(Action.LOWER, "G_MERGE_VALUES", "G_BUILD_VECTOR")
 def lower_merge(at: Site, *parts: str) -> Replacement:
     return reinterpret(at, pack(at, parts), at.type)
 

@@ -11,6 +11,8 @@ from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones, signed
 
+from .scalar_parts import overflow_flag
+
 _WIDEST_PLAIN_POINTER = 64  # a wider one has a descriptor above its address
 
 
@@ -24,11 +26,6 @@ def _adds(at: Site) -> bool:
 
 def _add_or_subtract(at: Site, left: str, right: str) -> str:
     return at.emit("G_ADD" if _adds(at) else "G_SUB", left, right)
-
-
-def _flag(at: Site, predicate: str, left: str, right: str | int) -> str:
-    """A comparison in the type of the instruction's second result."""
-    return at.compare(predicate, left, right, at.type_of(at.results[1]))
 
 
 def _lowest(at: Site) -> int:
@@ -47,8 +44,8 @@ def sign_mask(at: Site, value: str) -> str:
 def unsigned_overflow(at: Site, left: str, right: str) -> Replacement:
     result = _add_or_subtract(at, left, right)
     if at.constant(right) == 1:
-        return result, _flag(at, "eq", result if _adds(at) else left, 0)
-    return result, _flag(at, "ult", result if _adds(at) else left, right)
+        return result, overflow_flag(at, "eq", result if _adds(at) else left, 0)
+    return result, overflow_flag(at, "ult", result if _adds(at) else left, right)
 
 
 @expands(Action.LOWER, "G_SADDO", "G_SSUBO")
@@ -57,9 +54,9 @@ def signed_overflow(at: Site, left: str, right: str) -> Replacement:
     result = _add_or_subtract(at, left, right)
     if (known := at.constant(right)) is not None:
         should_rise = (signed(known, at.width) >= 0) == _adds(at)
-        return result, _flag(at, "slt" if should_rise else "sgt", result, left)
-    should_fall = _flag(at, "slt" if _adds(at) else "sgt", right, 0)
-    return result, at.emit("G_XOR", _flag(at, "slt", result, left), should_fall)
+        return result, overflow_flag(at, "slt" if should_rise else "sgt", result, left)
+    should_fall = overflow_flag(at, "slt" if _adds(at) else "sgt", right, 0)
+    return result, at.emit("G_XOR", overflow_flag(at, "slt", result, left), should_fall)
 
 
 @expands(Action.LOWER, "G_UADDE", "G_USUBE", "G_SADDE", "G_SSUBE")
@@ -70,16 +67,16 @@ def with_carry(at: Site, left: str, right: str, carry: str) -> Replacement:
     if _is_signed(at):
         changed = at.emit("G_XOR", left, result)
         could_not = at.emit("G_XOR", right, result if _adds(at) else left)
-        return result, _flag(at, "slt", at.emit("G_AND", changed, could_not), 0)
+        return result, overflow_flag(at, "slt", at.emit("G_AND", changed, could_not), 0)
     first, second = (partial, result) if _adds(at) else (left, partial)
-    return result, at.emit("G_OR", _flag(at, "ult", first, right), _flag(at, "ult", second, carry))
+    return result, at.emit("G_OR", overflow_flag(at, "ult", first, right), overflow_flag(at, "ult", second, carry))
 
 
 @expands(Action.LOWER, "G_UMULO", "G_SMULO")
 def product_overflow(at: Site, left: str, right: str) -> Replacement:
     low = at.emit("G_MUL", left, right)
     high = at.emit("G_SMULH" if _is_signed(at) else "G_UMULH", left, right)
-    return low, _flag(at, "ne", high, sign_mask(at, low) if _is_signed(at) else 0)
+    return low, overflow_flag(at, "ne", high, sign_mask(at, low) if _is_signed(at) else 0)
 
 
 # Saturation

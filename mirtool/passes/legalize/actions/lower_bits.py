@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm
+from mirtool.passes.generic.powers_of_two import is_power_of_two, next_power_of_two
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import with_width
 from mirtool.passes.legalize.policy import Action
@@ -14,14 +15,6 @@ from .scalar_parts import modulo
 
 _BYTE = 8
 _WIDEST_BYTE_COUNT = 128  # the count of a wider value could overflow a byte
-
-
-def _is_power_of_two(number: int) -> bool:
-    return number.bit_count() == 1
-
-
-def _next_power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
 
 
 def _repeated(pattern: int, period: int, width: int) -> int:
@@ -58,7 +51,7 @@ def funnel_shift(at: Site, high: str, low: str, amount: str) -> Replacement:
     rotates = at.is_same(high, low)
     if found := _legal_funnel(at, is_left, rotates, amount):
         return _emit_funnel(at, found, high, low, amount)
-    if not _is_power_of_two(width):
+    if not is_power_of_two(width):
         amount = modulo(at, amount, width)
         return _funnel_by_shifts(at, high, low, amount, at.emit("G_SUB", width - 1, amount))
     opposite = _legal_funnel(at, not is_left, rotates, amount)
@@ -127,7 +120,7 @@ def count_zeros(at: Site, value: str) -> Replacement:
 
 @expands(Action.LOWER, "G_CTPOP")
 def count_ones(at: Site, value: str) -> Replacement:
-    width = max(_next_power_of_two(at.width_of(value)), _BYTE)
+    width = max(next_power_of_two(at.width_of(value)), _BYTE)
     value = at.resize(value, width, "G_ZEXT")
     if width > _WIDEST_BYTE_COUNT:
         halves = (at.resize(half, width // 2) for half in (value, at.emit("G_LSHR", value, width // 2)))
@@ -155,7 +148,7 @@ def _sum_of_bytes(at: Site, value: str) -> str:
 
 @expands(Action.LOWER, "G_BSWAP", "G_BITREVERSE")
 def reverse(at: Site, value: str) -> Replacement:
-    width = _next_power_of_two(at.width)
+    width = next_power_of_two(at.width)
     if width != at.width:
         wide = at.emit(at.opcode, at.resize(value, width))
         return at.resize(at.emit("G_LSHR", wide, width - at.width), at.width)

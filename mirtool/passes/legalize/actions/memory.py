@@ -8,6 +8,8 @@ from math import gcd
 
 from mirtool.ir import Imm, MemoryOperand, Scalar, Type, Vector
 from mirtool.passes.generic.accesses import alignment_of, is_simple, part_of
+from mirtool.passes.generic.opcodes import LOADS
+from mirtool.passes.generic.powers_of_two import is_power_of_two, next_power_of_two
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import element_of
 
@@ -17,7 +19,6 @@ from ..site import Site
 from .shapes import as_integer, count_of, cut, is_scalable, join, portions, reinterpret, unpad, with_count
 
 _EXTENSIONS = {"G_LOAD": "G_ANYEXT", "G_SEXTLOAD": "G_SEXT", "G_ZEXTLOAD": "G_ZEXT"}
-_LOADS = tuple(_EXTENSIONS)
 
 
 def _expands_access(action: Action, *opcodes: str) -> Callable[[Expansion], Expansion]:
@@ -86,7 +87,7 @@ class _Access:
     @property
     def is_natural(self) -> bool:
         """A power of two in size, and aligned to it."""
-        return self.bits.bit_count() == 1 and self.alignment >= self.bits
+        return is_power_of_two(self.bits) and self.alignment >= self.bits
 
     @property
     def low_half(self) -> int:
@@ -94,15 +95,11 @@ class _Access:
         return 1 << (self.bits - 1).bit_length() - 1
 
 
-def _power_of_two(bits: int) -> int:
-    return 1 << (bits - 1).bit_length()
-
-
 def _extended(at: Site, loaded: str) -> str:
     return at.resize(loaded, at.width, _EXTENSIONS[at.opcode])
 
 
-@_expands_access(Action.WIDEN, *_LOADS)
+@_expands_access(Action.WIDEN, *LOADS)
 def widen_load(at: Site, access: _Access) -> Replacement:
     if not isinstance(element_of(at.type), Scalar):
         return None
@@ -145,7 +142,7 @@ def _common_piece(at: Site, bits: int, size: int) -> Scalar | None:
     return piece if bits % size and at.is_legal("G_MERGE_VALUES", Scalar(bits), piece) else None
 
 
-@_expands_access(Action.NARROW, *_LOADS)
+@_expands_access(Action.NARROW, *LOADS)
 def narrow_load(at: Site, access: _Access) -> Replacement:
     size = at.function.bits(at.wanted)
     if not isinstance(at.type, Scalar):
@@ -186,7 +183,7 @@ def narrow_store(at: Site, access: _Access, value: str) -> Replacement:
     return ()
 
 
-@_expands_access(Action.SPLIT, *_LOADS)
+@_expands_access(Action.SPLIT, *LOADS)
 def split_load(at: Site, access: _Access) -> Replacement:
     return _load_vector(at, access, count_of(at.wanted))
 
@@ -252,7 +249,7 @@ def _store_whole_bytes(at: Site, access: _Access, value: str) -> Replacement:
     return access.store(at.emit("G_AND", value, (1 << access.bits) - 1), stored)
 
 
-@_expands_access(Action.LOWER, *_LOADS)
+@_expands_access(Action.LOWER, *LOADS)
 def lower_load(at: Site, access: _Access) -> Replacement:
     if isinstance(at.type, Vector):
         return _load_vector(at, access, 1)
@@ -266,7 +263,7 @@ def lower_load(at: Site, access: _Access) -> Replacement:
         return _extend_in_place(at, access.load("G_LOAD", at.type, access.type), access.bits)
     if access.is_atomic or access.bits == 8:
         return None
-    wide, half = Scalar(_power_of_two(at.width)), access.low_half
+    wide, half = Scalar(next_power_of_two(at.width)), access.low_half
     low = access.load("G_ZEXTLOAD", wide, Scalar(half))
     high = access.load(at.opcode, wide, Scalar(access.bits - half), half)
     return at.resize(at.emit("G_OR", at.emit("G_SHL", high, half), low), at.width)
@@ -285,6 +282,6 @@ def lower_store(at: Site, access: _Access, value: str) -> Replacement:
         return access.store(at.resize(value, access.bits), access.type)
     if access.is_atomic or access.bits == 8:
         return None
-    value, half = at.resize(value, _power_of_two(type.bits)), access.low_half
+    value, half = at.resize(value, next_power_of_two(type.bits)), access.low_half
     access.store(at.resize(value, half), Scalar(half))  # a float register has no truncating store
     return access.store(at.emit("G_LSHR", value, half), Scalar(access.bits - half), half)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from mirtool.passes.generic.powers_of_two import is_power_of_two
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.legalize.policy import Action
 from mirtool.passes.legalize.registry import expands
@@ -135,7 +136,7 @@ def _by_variable(at: Site, words: list[str], fill: str, amount: str) -> list[str
     bits, (along, against) = wanted_width(at), _directions(at)
     amount = resized(at, amount, max(bits, at.width.bit_length()), ZERO)
     within = modulo(at, amount, bits)
-    if bits.bit_count() == 1:
+    if is_power_of_two(bits):
         rest, count, unit = at.emit("G_XOR", within, bits - 1), amount, bits
     else:
         rest, count, unit = at.emit("G_SUB", bits - 1, within), at.emit("G_UDIV", amount, bits), 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mirtool.ir import Builder, Operand, Pointer, Scalar, Type, Vector
+from mirtool.passes.generic.powers_of_two import is_power_of_two
 from mirtool.passes.generic.values import element_of, with_width
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import signed
@@ -47,6 +48,11 @@ def as_result(at: Site, value: str, extension: str = ANY) -> str:
 def rebuild(at: Site, *sources: str | Operand, type: Type | None = None) -> str:
     """The same operation with the same flags, for sources that mean what the old ones did."""
     return at.emit(at.opcode, *sources, type=type or at.type, flags=at.flags)
+
+
+def overflow_flag(at: Site, predicate: str, left: str, right: str | int) -> str:
+    """A comparison in the type of the instruction's second result."""
+    return at.compare(predicate, left, right, at.type_of(at.results[1]))
 
 
 def words_of(at: Site, value: str, extension: str = ANY, bits: int | None = None) -> list[str]:
@@ -106,7 +112,7 @@ def modulo(at: Site, amount: str, width: int) -> str:
         return amount
     if (known := at.constant(amount)) is not None:
         return at.make_constant(known % width, at.type_of(amount))
-    if width.bit_count() == 1:
+    if is_power_of_two(width):
         return at.emit("G_AND", amount, width - 1)
     if at.width_of(amount) <= 2 * _WORD or width >> _WORD // 2 or not isinstance(at.type_of(amount), Scalar):
         return at.emit("G_UREM", amount, width)

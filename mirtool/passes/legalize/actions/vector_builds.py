@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache, reduce
 
 from mirtool.ir import Imm, ShuffleMask, Vector
+from mirtool.passes.generic.opcodes import BUILDS
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import element_of
 
@@ -25,7 +26,6 @@ from .shapes import (
     with_count,
 )
 
-_BUILDS = ("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")
 _IN_ANY_ORDER = (
     "ADD",
     "MUL",
@@ -48,7 +48,7 @@ _REDUCTIONS = {f"G_VECREDUCE_{name}": f"G_{name}" for name in _IN_ANY_ORDER} | {
 _SEQUENTIAL = {"G_VECREDUCE_SEQ_FADD": "G_FADD", "G_VECREDUCE_SEQ_FMUL": "G_FMUL"}
 
 
-@expands(Action.SPLIT, *_BUILDS, "G_CONCAT_VECTORS")
+@expands(Action.SPLIT, *BUILDS, "G_CONCAT_VECTORS")
 def split_build(at: Site, *parts: str) -> Replacement:
     size, given = count_of(at.wanted), count_of(at.type_of(parts[0]))
     if at.opcode == "G_CONCAT_VECTORS" and (at.step.type_index or size % given or count_of(at.type) % size):
@@ -61,7 +61,7 @@ def split_build(at: Site, *parts: str) -> Replacement:
     return join(at, [at.emit(at.opcode, *group, type=at.wanted) for group in groups]) if each > 1 else None
 
 
-@expands(Action.PAD, *_BUILDS, "G_CONCAT_VECTORS")
+@expands(Action.PAD, *BUILDS, "G_CONCAT_VECTORS")
 def pad_build(at: Site, *parts: str) -> Replacement:
     part = at.type_of(parts[0])
     missing, rest = divmod(count_of(at.wanted) - count_of(at.type), count_of(part))
@@ -85,11 +85,6 @@ def bitcast_build(at: Site, *parts: str) -> Replacement:
     else:
         return None
     return reinterpret(at, join(at, cast), at.type)
-
-
-@expands(Action.LOWER, "G_BUILD_VECTOR")
-def lower_build(at: Site, *elements: str) -> Replacement:
-    return reinterpret(at, pack(at, elements), at.type)
 
 
 @expands(Action.LOWER, "G_BUILD_VECTOR_TRUNC")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Vector
+from mirtool.passes.generic.powers_of_two import is_power_of_two
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.generic.values import element_of
 
@@ -60,7 +61,7 @@ def _scale(at: Site, index: str) -> int | None:
     narrow, wide = sorted((at.width, at.function.bits(element_of(at.wanted))))
     if at.constant(index) is not None or at.function.bits(at.wanted) >> at.width_of(index) or wide % narrow:
         return None
-    return wide // narrow if (wide // narrow).bit_count() == 1 else None
+    return wide // narrow if is_power_of_two(wide // narrow) else None
 
 
 def _times(at: Site, value: str, factor: int) -> str:

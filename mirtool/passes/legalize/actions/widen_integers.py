@@ -13,7 +13,7 @@ from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
 
-from .scalar_parts import ANY, SIGN, ZERO, as_result, rebuild, resized, wanted_width, widened
+from .scalar_parts import ANY, SIGN, ZERO, as_result, overflow_flag, rebuild, resized, wanted_width, widened
 
 _EXTENSIONS = {
     **dict.fromkeys(["G_ADD", "G_SUB", "G_MUL", "G_AND", "G_OR", "G_XOR"], ANY),
@@ -30,10 +30,6 @@ def _by_signedness(at: Site) -> str:
 def _keeping_order(at: Site, value: str, is_signed: bool) -> str:
     """Sign extension keeps the unsigned order too, and 64-bit targets mostly hold words that way already."""
     return widened(at, value, SIGN if is_signed or at.width_of(value) == _WORD else ZERO)
-
-
-def _flag(at: Site, predicate: str, left: str, right: str | int) -> str:
-    return at.compare(predicate, left, right, at.type_of(at.results[1]))
 
 
 @expands(Action.WIDEN, *_EXTENSIONS)
@@ -72,8 +68,8 @@ def _widen_flag(at: Site, left: str, right: str, *carry: str) -> Replacement:
 
 def _does_not_fit(at: Site, wide: str) -> str:
     if _by_signedness(at) == SIGN:
-        return _flag(at, "ne", wide, at.emit("G_SEXT_INREG", wide, Imm(at.width)))
-    return _flag(at, "ne", at.emit("G_LSHR", wide, at.width), 0)
+        return overflow_flag(at, "ne", wide, at.emit("G_SEXT_INREG", wide, Imm(at.width)))
+    return overflow_flag(at, "ne", at.emit("G_LSHR", wide, at.width), 0)
 
 
 @expands(Action.WIDEN, "G_UADDO", "G_USUBO", "G_SADDO", "G_SSUBO", "G_UADDE", "G_USUBE", "G_SADDE", "G_SSUBE")
@@ -83,7 +79,7 @@ def with_carry(at: Site, left: str, right: str, *carry: str) -> Replacement:
     opcode = "G_ADD" if "ADD" in at.opcode else "G_SUB"
     if at.opcode in ("G_UADDO", "G_USUBO"):
         value = at.emit(opcode, left, right)
-        return value, _flag(at, "ult", *((value, left) if opcode == "G_ADD" else (left, right)))
+        return value, overflow_flag(at, "ult", *((value, left) if opcode == "G_ADD" else (left, right)))
     wide = at.emit(opcode, widened(at, left, _by_signedness(at)), widened(at, right, _by_signedness(at)))
     for bit in carry:
         wide = at.emit(opcode, wide, widened(at, at.resize(bit, 1), ZERO))

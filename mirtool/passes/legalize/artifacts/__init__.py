@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from mirtool.passes.generic.opcodes import EXTENSIONS, JOINS
 from mirtool.passes.generic.replacement import Replacement
 
 from . import casts, pieces
-from .bits import EXTENSIONS, JOINS
 
 COMBINES: dict[str, Callable[..., Replacement]] = {
     **dict.fromkeys(EXTENSIONS, casts.extension),

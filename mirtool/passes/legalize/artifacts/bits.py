@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mirtool.ir import Imm, Instruction, Scalar, TypedInt, Vector
+from mirtool.passes.generic.opcodes import EXTENSIONS, JOINS
 from mirtool.passes.generic.values import Values, results, sources
 from mirtool.semantics.value import ones, signed
 
-EXTENSIONS = ("G_ANYEXT", "G_ZEXT", "G_SEXT")
 CASTS = ("G_TRUNC", *EXTENSIONS)
-JOINS = ("G_MERGE_VALUES", "G_BUILD_VECTOR", "G_CONCAT_VECTORS")
 _MAX_STEPS = 32
 _MAX_CONSTANT_DEPTH = 4
 

@@ -7,9 +7,10 @@ from math import gcd
 from typing import TYPE_CHECKING
 
 from mirtool.ir import Instruction, Scalar, Type, Vector
+from mirtool.passes.generic.opcodes import JOINS
 from mirtool.passes.generic.values import element_of, results, sources, with_width
 
-from .bits import CASTS, JOINS, is_scalable, size
+from .bits import CASTS, is_scalable, size
 from .casts import can_reinterpret, earlier_register, reinterpret
 
 if TYPE_CHECKING:

@@ -57,11 +57,6 @@ def in_single_precision(at: Site, *sources: str) -> str:
     return at.emit("G_FPTRUNC", at.emit(at.opcode, *wide, flags=at.flags), type=at.type)
 
 
-def negate_if(at: Site, sign: str, value: str) -> str:
-    """Of an integer. `sign` is all ones or zero."""
-    return at.emit("G_SUB", at.emit("G_XOR", value, sign), sign)
-
-
 def sign_of(at: Site, value: str) -> str:
     """All ones or zero, in 32 or 64 bits."""
     words = at.unmerge(value, S32)

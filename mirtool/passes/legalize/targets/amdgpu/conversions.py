@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from mirtool.machine import Machine
+from mirtool.passes.legalize.actions.lower_arithmetic import negated_if
 from mirtool.passes.legalize.policy import S16, S32, S64, Policy, custom, only
 from mirtool.passes.legalize.site import Site
 
-from .arithmetic import compute, holds, negate_if, sign_of
+from .arithmetic import compute, holds, sign_of
 
 _FORMATS = (S16, S32, S64)
 
@@ -26,7 +27,7 @@ def _from_integer(at: Site, value: str) -> str:
         return at.emit("G_FADD", upper, at.emit("G_UITOFP", low, type=S64))
     if at.opcode == "G_UITOFP":
         return _single_from_unsigned(at, value)
-    size = _single_from_unsigned(at, negate_if(at, sign_of(at, value), value))
+    size = _single_from_unsigned(at, negated_if(at, sign_of(at, value), value))
     return at.emit("G_OR", size, at.emit("G_AND", at.unmerge(value, S32)[1], 1 << 31))
 
 
@@ -45,7 +46,7 @@ def _to_integer(at: Site, value: str) -> str:
     whole = at.emit("G_INTRINSIC_TRUNC", value)
     if is_signed and bits == 32:  # the low word of a negative number may need more bits than a single has
         sign = at.merge([sign_of(at, value)] * 2, S64)
-        return negate_if(at, sign, _in_words(at, "G_FPTOUI", at.emit("G_FABS", whole)))
+        return negated_if(at, sign, _in_words(at, "G_FPTOUI", at.emit("G_FABS", whole)))
     return _in_words(at, at.opcode, whole)
 
 

@@ -7,10 +7,11 @@ it so, and bring it within 2 of that. The quotient that it gives is then at most
 from __future__ import annotations
 
 from mirtool.machine import Machine
+from mirtool.passes.legalize.actions.lower_arithmetic import negated_if
 from mirtool.passes.legalize.policy import S32, S64, Policy, custom, scalarize, when
 from mirtool.passes.legalize.site import Site
 
-from .arithmetic import compute, negate_if, sign_of
+from .arithmetic import compute, sign_of
 
 _OPCODES = ("G_UDIV", "G_UREM", "G_UDIVREM", "G_SDIV", "G_SREM", "G_SDIVREM")
 _ROUNDING = 2.0**-24  # the relative error of one rounding; the hardware's reciprocal may be off by two
@@ -27,13 +28,13 @@ def _divide(at: Site, *sources: str) -> list[str]:
     operands = [at.resize(source, bits, "G_SEXT" if is_signed else "G_ZEXT") for source in sources]
     signs = [sign_of(at, operand) for operand in operands] if is_signed else []
     if is_signed:
-        operands = [negate_if(at, sign, operand) for sign, operand in zip(signs, operands, strict=True)]
+        operands = [negated_if(at, sign, operand) for sign, operand in zip(signs, operands, strict=True)]
     quotient, remainder = _divide_unsigned(at, *operands)
     results = []
     if "DIV" in at.opcode:
-        results.append(negate_if(at, at.emit("G_XOR", *signs), quotient) if is_signed else quotient)
+        results.append(negated_if(at, at.emit("G_XOR", *signs), quotient) if is_signed else quotient)
     if "REM" in at.opcode:
-        results.append(negate_if(at, signs[0], remainder) if is_signed else remainder)
+        results.append(negated_if(at, signs[0], remainder) if is_signed else remainder)
     return [at.resize(result, at.width) for result in results]
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from mirtool.ir import Builder, Operand, Pointer, Reg, Type
 from mirtool.ir.block import LiveIn
 from mirtool.machine import Machine
+from mirtool.passes.generic.powers_of_two import trailing_zeros
 from mirtool.passes.legalize.policy import S32, Policy
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.amdgpu.generic_lanes import PRELOADED
@@ -67,7 +68,7 @@ def _on_entry(at: Site, register: str, type: Type) -> str:
 
 
 def _field(at: Site, word: str, mask: int) -> str:
-    shift = (mask & -mask).bit_length() - 1
+    shift = trailing_zeros(mask)
     if shift:
         word = at.emit("G_LSHR", word, shift)
     return word if mask >> 31 else at.emit("G_AND", word, mask >> shift)

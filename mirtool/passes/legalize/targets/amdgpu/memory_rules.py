@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Pointer, Scalar, Type, Vector
 from mirtool.machine import Machine
+from mirtool.passes.generic.powers_of_two import next_power_of_two
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.legalize.policy import S16, S32, S64, Action, Policy, Query, Step, custom, legal, lower, only
 from mirtool.passes.legalize.site import Site
@@ -130,7 +131,7 @@ def _widest(query: Query) -> int:
 
 def _least_alignment(query: Query, bits: int) -> int:
     machine, space = query.machine, query.types[1]
-    natural = 1 << (bits // 8 - 1).bit_length()
+    natural = next_power_of_two(bits // 8)
     if query.accesses[0].is_atomic:
         return natural
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from mirtool.ir import Builder, ConstantRef, Function, MemoryOperand, PseudoSource, TypedInt
 from mirtool.passes.generic.emitter import Emitter
+from mirtool.passes.generic.powers_of_two import trailing_zeros
 from mirtool.passes.legalize.policy import S64
 from mirtool.semantics.value import ones, signed
 
@@ -21,7 +22,7 @@ def _steps(value: int) -> int:
     if -(1 << 31) <= value < 1 << 31:
         return 1 + (low not in (0, value))
     high = signed((value - low) & ones(64), 64)
-    shift = (high & -high).bit_length() - 1
+    shift = trailing_zeros(high)
     by_lui = -(1 << 19) <= high >> shift < 1 << 19
     return (1 if by_lui else _steps(high >> shift)) + 1 + (low != 0)
 

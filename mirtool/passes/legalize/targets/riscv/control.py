@@ -8,16 +8,11 @@ from mirtool.passes.generic.accesses import size_of
 from mirtool.passes.generic.replacement import Replacement
 from mirtool.passes.legalize.policy import S32, S64, Policy, accept, custom, fit, legal, lower, only
 from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.semantics.masks import INTRINSIC_OPCODES
 
 from .calls import abi_of
 from .clauses import P0
 
-_INTRINSICS = (
-    "G_INTRINSIC",
-    "G_INTRINSIC_W_SIDE_EFFECTS",
-    "G_INTRINSIC_CONVERGENT",
-    "G_INTRINSIC_CONVERGENT_W_SIDE_EFFECTS",
-)
 _TABLE_ENTRIES = {"custom32": S32, "label-difference32": S32, "block-address": S64}
 _SLOT = 8
 
@@ -32,7 +27,7 @@ def add_rules(policy: Policy, machine: Machine) -> None:
     on("G_VASTART")(only(custom(_start_arguments), P0))
     on("G_VAARG")(custom(_next_argument))
     on("G_PREFETCH")(custom(lambda at, *_: ()))
-    on(*_INTRINSICS)(custom(_intrinsic))
+    on(*INTRINSIC_OPCODES)(custom(_intrinsic))
 
 
 def _load(at: Site, address: str, type: Type, align: int | None = None) -> str:

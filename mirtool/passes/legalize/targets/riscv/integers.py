@@ -6,6 +6,7 @@ from functools import partial
 
 from mirtool.ir import Imm, Predicate
 from mirtool.machine import Machine
+from mirtool.passes.legalize.actions.lower_bits import count_of_nonzero
 from mirtool.passes.legalize.policy import (
     S16,
     S32,
@@ -92,7 +93,7 @@ def add_rules(policy: Policy, machine: Machine) -> None:
     if zbb:
         on("G_CTLZ", "G_CTTZ")(when(lambda query: query.types[1] == S32, custom(_word_form)))
         on("G_CTLZ", "G_CTTZ", "G_CTPOP")(legal((S64, S64)), fit(64, index=1), fit(64))
-        on("G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF")(custom(_count_with_zero))
+        on("G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF")(custom(count_of_nonzero))
     else:
         counts = "G_CTLZ", "G_CTTZ", "G_CTPOP", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF"
         on(*counts)(up_to(64, lower, index=1), fit(64, index=1))
@@ -134,7 +135,3 @@ def _extend_in_place(at: Site, value: str, bits: Imm) -> str:
 def _larger_of_both_signs(at: Site, value: str) -> str:
     wide = at.resize(value, 64, "G_SEXT")
     return at.resize(at.emit("G_SMAX", wide, at.emit("G_SUB", 0, wide)), at.width)
-
-
-def _count_with_zero(at: Site, value: str) -> str:
-    return at.emit(at.opcode.removesuffix("_ZERO_UNDEF"), value, type=at.type)

@@ -1,0 +1,7 @@
+"""Families of generic opcodes."""
+
+EXTENSIONS = ("G_ZEXT", "G_SEXT", "G_ANYEXT")
+SHIFTS = ("G_SHL", "G_LSHR", "G_ASHR")
+LOADS = ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD")
+BUILDS = ("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")
+JOINS = ("G_MERGE_VALUES", "G_BUILD_VECTOR", "G_CONCAT_VECTORS")  # the inverses of G_UNMERGE_VALUES
