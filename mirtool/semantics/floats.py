@@ -149,6 +149,12 @@ def scale(format: Format, exponent_bits: int) -> Callable[..., int]:
 
 
 @cache
+def exponent_of(format: Format) -> Callable[..., int]:
+    """frexp's second result."""
+    return lambda pattern: math.frexp(format.decode(pattern))[1]
+
+
+@cache
 def to_integral(format: Format, rounding: Callable[[float], int]) -> Callable[..., int]:
     """`rounding` is `math.floor`, `math.ceil`, `math.trunc`, `round` or the like."""
     return lifted(format, lambda value: math.copysign(rounding(value), value) if math.isfinite(value) else value)

@@ -248,9 +248,6 @@ class Value(ABC):
         steps = amount.zext(max(amount.bits, self.bits)).urem(self.bits).resize(self.bits)
         return self.shl(steps) | self.lshr(self.bits - steps)
 
-    def rotr(self, amount: Value | int) -> Value:
-        return self.reverse().rotl(amount).reverse()
-
     def reverse(self, unit: int = 1) -> Value:
         """The bits, or groups of `unit` bits, in the opposite order."""
         return join(self.split(unit)[::-1])

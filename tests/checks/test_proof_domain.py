@@ -20,7 +20,7 @@ OPERATIONS = {
     **{name: lambda x, y, name=name: x.binary(name, y) for name in BINARY},
     **{name: lambda x, y, name=name: x.compare(name, y).zext(BITS) for name in ("eq", "ult", "slt")},
     **{name: lambda x, y, name=name: getattr(x, name)() for name in ("ctz", "clz", "popcount", "reverse", "abs")},
-    **{name: lambda x, y, name=name: getattr(x, name)(y) for name in ("sdiv", "srem", "rotl", "rotr", "smin")},
+    **{name: lambda x, y, name=name: getattr(x, name)(y) for name in ("sdiv", "srem", "rotl", "smin")},
     "select": lambda x, y: x.bit(1).select(y, x),
     "select constants": lambda x, y: x.bit(0).select(x.constant(5), 12),
     "select a bit": lambda x, y: x.bit(0).select(y.bit(2), 1).sext(BITS),

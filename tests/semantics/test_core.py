@@ -39,7 +39,6 @@ BINARY = {
     "smin": lambda a, b: min(s(a), s(b)),
     "umax": max,
     "rotl": lambda a, b: (a * 17) << b % 4 >> 4,
-    "rotr": lambda a, b: (a * 17) >> b % 4,
 }
 
 

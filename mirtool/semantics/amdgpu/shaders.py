@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm, Instruction
+from mirtool.semantics.generic.float_bits import is_nan
 from mirtool.targets.amdgpu import kills
 
 from ..state import State, UnsupportedError, immediate
@@ -11,7 +12,7 @@ from .control import LIVING_LANES, read_exec, read_mask
 from .scalar import read_scc, write_scc
 from .table import SEMANTICS
 from .vector.comparisons import rank
-from .vector.mode import float_input, is_nan
+from .vector.mode import float_input
 
 _NULL_EXPORT = "null export"  # the last export of a wave, with no lane active
 _CHANNELS = 4

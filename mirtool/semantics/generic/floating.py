@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 from mirtool import ir
 from mirtool.ir import Function, Instruction
@@ -108,11 +108,6 @@ def _significand(value: float) -> float:
     return math.frexp(value)[0]
 
 
-@cache
-def _exponent(format: Format) -> Callable[..., int]:
-    return lambda pattern: math.frexp(format.decode(pattern))[1]
-
-
 def _lifted(function: Callable[..., float], using: Floats, *values: Value) -> Value:
     return _computed(lambda format: floats.lifted(format, function), using, *values)
 
@@ -123,7 +118,7 @@ def _multiply_add(using: Floats, left: Value, right: Value, addend: Value) -> Va
 
 def _split_exponent(using: Floats, value: Value) -> tuple[Value, Value]:
     bits = using.at.widths[1]
-    exponent = using.argument(value).call(_exponent(format_of(value.bits)), bits)
+    exponent = using.argument(value).call(floats.exponent_of(format_of(value.bits)), bits)
     unspecified = float_bits.is_nan(value) | float_bits.is_infinite(value)
     return _lifted(_significand, using, value), unspecified.select(using.at.arbitrary(bits), exponent)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from mirtool.semantics import floats
+from mirtool.semantics.generic.float_bits import is_nan, magnitude
 from mirtool.semantics.value import Value
 
-from .mode import is_nan, magnitude
 from .operation import Compute, define
 
 ORDERED: dict[str, Compute] = {

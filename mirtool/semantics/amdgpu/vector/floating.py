@@ -8,23 +8,12 @@ from functools import cache, partial
 
 from mirtool.semantics import floats
 from mirtool.semantics.floats import Format, format_of
+from mirtool.semantics.generic.float_bits import is_nan, is_signalling, magnitude, negate
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 from mirtool.targets.amdgpu.float_mode import FIRST_TO_FLUSH_MIN_AND_MAX
 
-from .mode import (
-    float_input,
-    float_output,
-    flush,
-    in_order,
-    is_nan,
-    is_signalling,
-    magnitude,
-    mode_of,
-    multiply,
-    negated,
-    sign_bit,
-)
+from .mode import float_input, float_output, flush, in_order, mode_of, multiply, sign_bit
 from .operation import Compute, Site, define, define_at, uniform
 
 HALF, WORD = 16, 32
@@ -88,11 +77,6 @@ def fraction(format: Format) -> Callable[..., int]:
 @cache
 def mantissa(format: Format) -> Callable[..., int]:
     return lambda pattern: format.encode(math.frexp(format.decode(pattern))[0])
-
-
-@cache
-def exponent(format: Format) -> Callable[..., int]:
-    return lambda pattern: math.frexp(format.decode(pattern))[1]
 
 
 def take_apart(part: Callable[[Format], Callable[..., int]], bits: int, site: Site, value: Value) -> Value:
@@ -242,8 +226,8 @@ def define_width(bits: int) -> None:
     type, integer_bits = f"f{bits}", min(bits, WORD)
     unary, binary, ternary = (uniform(type, count) for count in (1, 2, 3))
     define(named("ADD"), binary, add)
-    define(named("SUB"), binary, lambda first, second: add(first, negated(second)))
-    define(named("SUBREV"), binary, lambda first, second: add(second, negated(first)))
+    define(named("SUB"), binary, lambda first, second: add(first, negate(second)))
+    define(named("SUBREV"), binary, lambda first, second: add(second, negate(first)))
     define(named("MUL"), binary, multiply)
     define(named("FMA FMAC FMAAK FMAMK"), ternary, fused)
     define(named("MAD MAC MADAK MADMK"), ternary, partial(unfused, multiply))
@@ -252,7 +236,7 @@ def define_width(bits: int) -> None:
         define(named(name), unary, partial(to_integral, rounding))
     define_at(named("FRACT"), unary, partial(take_apart, fraction, bits))
     define_at(named("FREXP_MANT"), unary, partial(take_apart, mantissa, bits))
-    to_exponent = partial(take_apart, exponent, integer_bits)
+    to_exponent = partial(take_apart, floats.exponent_of, integer_bits)
     define_at(named(f"FREXP_EXP_I{integer_bits}"), f"{type} -> i{integer_bits}", to_exponent)
 
     for kind in "ui":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from weakref import WeakKeyDictionary
 
 from mirtool.semantics import floats
+from mirtool.semantics.generic.float_bits import is_nan, magnitude
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 from mirtool.targets.amdgpu.float_mode import FIRST_WITHOUT_MODE_BITS, OUTPUT_FACTORS, Mode, declared_mode
@@ -25,22 +26,6 @@ def mode_of(state: State) -> Mode:
 
 def sign_bit(value: Value) -> int:
     return 1 << (value.bits - 1)
-
-
-def magnitude(value: Value) -> Value:
-    return value & (sign_bit(value) - 1)
-
-
-def negated(value: Value) -> Value:
-    return value ^ sign_bit(value)
-
-
-def is_nan(value: Value) -> Value:
-    return magnitude(value).ugt(floats.format_of(value.bits).infinity)
-
-
-def is_signalling(value: Value) -> Value:
-    return is_nan(value) & (value & floats.format_of(value.bits).quiet_bit).eq(0)
 
 
 def flush(value: Value) -> Value:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from mirtool.ir import Imm, Instruction, Reg
 from mirtool.machine import Opcode
+from mirtool.semantics.generic.float_bits import magnitude, negate
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
 from mirtool.targets.amdgpu.constants import OperandType, is_exact_literal, is_inline
 
-from .mode import float_input, magnitude, negated
+from .mode import float_input
 from .operation import MASK, Type
 
 # The bits of a `srcN_modifiers` operand. The `op_sel` and `neg_lo` operands only repeat them for the assembler.
@@ -81,14 +82,14 @@ def read_packed(state: State, inst: Instruction, source: Source, is_high: bool) 
     """The element that goes into the low or the high half of the result."""
     assert source.position is not None
     operand, bits, modifiers = inst.operands[source.position], source.type.bits, field(inst, source.modifiers)
-    select, negate = (OP_SEL_HI, NEG_HI) if is_high else (OP_SEL, NEG)
+    select, negation = (OP_SEL_HI, NEG_HI) if is_high else (OP_SEL, NEG)
     if not modifiers & select:
         value = state.read(operand, bits)
     elif bits == WORD and not isinstance(operand, Reg) and operand != Imm(0):
         raise UnsupportedError("the high half of a packed 32-bit constant is not modelled")
     else:
         value = state.read(operand, 2 * bits).extract(bits, bits)
-    return _modified(state, value, source.type, NEG if modifiers & negate else 0)
+    return _modified(state, value, source.type, NEG if modifiers & negation else 0)
 
 
 def read_mixed(state: State, inst: Instruction, source: Source) -> Value:
@@ -129,5 +130,5 @@ def _modified(state: State, value: Value, type: Type, modifiers: int) -> Value:
     if modifiers & ABS:
         value = magnitude(value)
     if modifiers & NEG:
-        value = negated(value)
+        value = negate(value)
     return float_input(state, value) if type.kind == "f" else value
