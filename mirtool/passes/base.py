@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from mirtool.errors import MirError
-from mirtool.ir import Function, Property
+from mirtool.ir import Function, Instruction, Property
 from mirtool.machine import Machine
 
 ALL_TABLES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
+
+
+def is_labelled(inst: Instruction) -> bool:
+    """Whether a symbol marks its place, so that a pass may neither erase nor copy it."""
+    return any(key in ("pre-instr-symbol", "post-instr-symbol") for key, _ in inst.attributes)
 
 
 class DeclinedError(MirError):

@@ -10,9 +10,8 @@ from mirtool.analysis.physical_liveness import LiveRegisters
 from mirtool.ir import NO_REGISTER, Block, Function, Instruction, Property, Reg
 from mirtool.machine import Machine, Opcode
 
-from .base import Log, Pass
+from .base import Log, Pass, is_labelled
 
-_LABELS = ("pre-instr-symbol", "post-instr-symbol")
 _FRAME_FLAGS = frozenset({"frame-setup", "frame-destroy"})
 
 
@@ -78,7 +77,7 @@ def _only_computes(inst: Instruction) -> bool:
         return False
     if info.may_raise_fp_exception and "nofpexcept" not in inst.flags:
         return False
-    if inst.attributes and any(key in _LABELS for key, _ in inst.attributes):
+    if inst.attributes and is_labelled(inst):
         return False
     return not inst.flags or _FRAME_FLAGS.isdisjoint(inst.flags)
 

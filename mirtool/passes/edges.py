@@ -1,7 +1,12 @@
-"""Puts a new block on an edge of the control-flow graph."""
+"""Edges of the control-flow graph: which are ordinary, and how to put a new block on one."""
 
 from mirtool.ir import CERTAIN, Block, Builder, Instruction
 from mirtool.targets import hooks_for
+
+
+def is_side_entry(block: Block) -> bool:
+    """Whether control may come here from the middle of a predecessor."""
+    return block.is_landing_pad or "inlineasm-br-indirect-target" in block.attributes
 
 
 def can_split_edge(source: Block, target: Block) -> bool:

@@ -15,7 +15,7 @@ from mirtool.ir import Block, BlockRef, Function, Instruction, Operand, Property
 from mirtool.targets import hooks_for
 
 from .base import ALL_TABLES, Log, Pass
-from .edges import can_split_edge, split_edge
+from .edges import can_split_edge, is_side_entry, split_edge
 from .leave_ssa import leave_ssa
 
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
@@ -157,7 +157,7 @@ class _Elimination:
         terminators = block.terminators
         end = block.first_terminator
         written_late = {operand.name: inst for inst in terminators for operand in inst.defs}
-        midway = {target for target in {phi.block for phi, _, _ in transfers} if _is_entered_midway(target)}
+        midway = {target for target in {phi.block for phi, _, _ in transfers} if is_side_entry(target)}
         last_reads = () if midway else self._last_reads(block, transfers, terminators)
         for transfer in transfers:
             phi, carrier, value = transfer
@@ -229,11 +229,6 @@ def _drop_false_edges(block: Block) -> None:
     """Where a block lists no successors, LLVM takes those that its G_PHIs name for some."""
     if "successors" not in block.stale and not any(line.kind == "successors" for line in block.heading):
         block.set_successors(block.implied_successors())
-
-
-def _is_entered_midway(block: Block) -> bool:
-    """Whether control may come here from the middle of a predecessor."""
-    return block.is_landing_pad or "inlineasm-br-indirect-target" in block.attributes
 
 
 def _span(first: Instruction | None, last: Instruction | None) -> list[Instruction]:

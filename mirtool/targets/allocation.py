@@ -1,4 +1,4 @@
-"""What a register allocator asks of x86-64, AArch64 and RISC-V 64: free registers, spill code and constants."""
+"""What a register allocator asks of x86-64, AArch64 and RISC-V 64: free registers and spill code."""
 
 from functools import cache
 from typing import Any
@@ -12,7 +12,6 @@ from mirtool.ir import (
     Instruction,
     MemoryOperand,
     Operand,
-    PseudoSource,
     Reg,
     Scalar,
     StackRef,
@@ -24,8 +23,6 @@ from .reserved import Reservations, reservations, stack_alignment
 
 _SLOT, _VALUE = "slot", "value"  # in a form's operands; any other word but $noreg names a part of the value
 _X86_HIGH_BYTES = "gr8_abcd_h"  # no instruction with a REX prefix can name these
-_CONSTANT_MEMORY = (PseudoSource("constant-pool"), PseudoSource("got"))
-_SYMBOL_ATTRIBUTES = ("pre-instr-symbol", "post-instr-symbol")
 
 
 def reserved_units(function: Function) -> frozenset[int]:
@@ -73,10 +70,6 @@ def _order(machine: Machine, class_name: str, reserved: Reservations) -> tuple[s
     saved = frozenset().union(*map(table.units, table.callee_saved))
     free = (name for name in found.allocation_order if taken.isdisjoint(table.units(name)))
     return tuple(sorted(free, key=lambda name: not saved.isdisjoint(table.units(name))))
-
-
-def can_spill(machine: Machine, class_name: str) -> bool:
-    return _spill_code(machine, class_name) is not None
 
 
 def spill_slot(machine: Machine, class_name: str) -> tuple[int, int]:
@@ -174,40 +167,6 @@ def _pairs(machine: Machine) -> dict[frozenset[tuple[str, str | None]], str]:
             for name in _register_class(machine, class_name).members:
                 wholes[frozenset((index, table.sub_register(name, index)) for index in indices)] = name
     return wholes
-
-
-def can_rematerialize(inst: Instruction) -> bool:
-    """Whether a copy of the instruction gives the same value anywhere in the function, and does nothing else."""
-    info = inst.info
-    if not (info.is_rematerializable or inst.opcode == "COPY") or info.is_not_duplicable or inst.in_bundle:
-        return False
-    if info.may_store or info.has_side_effects or info.may_raise_fp_exception:
-        return False
-    if info.may_load and not (inst.memory and all(map(_is_constant_memory, inst.memory))):
-        return False
-    defs = inst.defs
-    if len(defs) != 1 or defs[0].implicit or defs[0].sub or info.implicit_defs:
-        return False
-    if any(key in _SYMBOL_ATTRIBUTES for key, _ in inst.attributes):
-        return False
-    table = inst.block.function.machine.registers
-    if inst.opcode == "COPY":
-        return len(inst.operands) == 2 and all(table.is_constant(source.name) for source in inst.uses)
-    return all(
-        operand.name == NO_REGISTER or table.is_constant(operand.name) or _is_symbol_base(inst, position)
-        for position, operand in enumerate(inst.operands)
-        if isinstance(operand, Reg) and not operand.is_def
-    )
-
-
-def _is_constant_memory(access: MemoryOperand) -> bool:
-    return access.source in _CONSTANT_MEMORY and not access.is_ordered
-
-
-def _is_symbol_base(inst: Instruction, position: int) -> bool:
-    """x86's `symbol(%rip)` is the same address wherever it stands; `8(%rip)` is not."""
-    displacement = inst.operands[position + 3 : position + 4]
-    return inst.reg(position).name == "$rip" and bool(displacement) and not isinstance(displacement[0], Imm)
 
 
 @cache

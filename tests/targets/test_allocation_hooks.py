@@ -7,6 +7,7 @@ from support import function_text, llc, needs_llc, parse_function
 
 from mirtool.errors import MirError
 from mirtool.ir import Builder
+from mirtool.passes.regalloc.rematerialization import can_rematerialize
 from mirtool.syntax import print_function
 from mirtool.targets import allocation
 
@@ -122,7 +123,7 @@ def test_every_class_is_spilled_with_code_that_llc_compiles(triple, features, ex
     machine = function.machine
     for class_name in machine.registers.class_names():
         order = allocation.allocation_order(function, class_name)
-        if order and allocation.can_spill(machine, class_name):
+        if order and allocation._spill_code(machine, class_name):
             spill_and_reload(function, class_name, order[-1])
     Builder(function.blocks[0]).emit({"x86": "RET64", "aarch64": "RET_ReallyLR", "riscv": "PseudoRET"}[machine.arch])
     assembly = llc(print_function(function), "-O0", "-start-after=regallocfast", triple=triple, features=features)
@@ -196,7 +197,7 @@ def test_other_accesses_are_not_reloads(line):
     ],
 )
 def test_rematerialization(triple, line, expected):
-    assert allocation.can_rematerialize(only_instruction(line, triple)) == expected
+    assert can_rematerialize(only_instruction(line, triple)) == expected
 
 
 @pytest.mark.parametrize("length", ["%0", "4"])

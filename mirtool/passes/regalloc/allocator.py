@@ -5,9 +5,10 @@ from __future__ import annotations
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Function, Instruction
 from mirtool.passes.base import Log
+from mirtool.passes.edges import is_side_entry
 
 from .choice import Chooser
-from .crossing import Crossings, is_side_entry
+from .crossing import Crossings
 from .debug_values import Sighting, relocate
 from .footprints import Footprints, Order
 from .homes import Arrival, Homes, Place, Value, mark_read

@@ -6,13 +6,9 @@ from collections.abc import Mapping
 
 from mirtool.analysis.live_sets import Edge, LiveSets
 from mirtool.ir import Block, Function
+from mirtool.passes.edges import is_side_entry
 
 from .steps import Schedule
-
-
-def is_side_entry(block: Block) -> bool:
-    """Whether control comes here from the middle of a predecessor."""
-    return block.is_landing_pad or "inlineasm-br-indirect-target" in block.attributes
 
 
 class Crossings(LiveSets):

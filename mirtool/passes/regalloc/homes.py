@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from mirtool.ir import Block, Builder, Function, Instruction, LiveIn, Reg, StackRef
 from mirtool.passes.base import Log
-from mirtool.targets.allocation import can_rematerialize, load_from_slot, spill_slot, store_to_slot
+from mirtool.targets.allocation import load_from_slot, spill_slot, store_to_slot
+
+from .rematerialization import can_rematerialize
 
 
 class Place(NamedTuple):
@@ -40,10 +42,6 @@ class Arrival(NamedTuple):
     block: Block
     register: str
     sources: list[Value]
-
-
-def is_labelled(inst: Instruction) -> bool:
-    return any(key.endswith("instr-symbol") for key, _ in inst.attributes)
 
 
 def add_livein(block: Block, register: str) -> None:
@@ -122,7 +120,7 @@ class Homes:
 
 
 def _is_recipe(inst: Instruction, name: str) -> bool:
-    if inst.in_bundle or is_labelled(inst) or not can_rematerialize(inst):
+    if not can_rematerialize(inst):
         return False
     result, *others = inst.operands
     is_whole = isinstance(result, Reg) and result.name == name and result.sub is None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from mirtool.ir import Instruction, Operand, Reg
+from mirtool.passes.base import is_labelled
 
 from .choice import Chooser
-from .homes import is_labelled
 from .steps import Step
 
 

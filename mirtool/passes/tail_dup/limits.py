@@ -6,13 +6,13 @@ import re
 
 from mirtool.ir import Block, Function, Imm, Instruction, Property
 from mirtool.ir.operands import McSymbol, without_target_flags
+from mirtool.passes.base import is_labelled
 from mirtool.targets import hooks_for
 from mirtool.targets.branches import exit_of, is_direct_branch
 
 from .wide_phis import WidePhis
 
 _ENTERED_SPECIALLY = ("landing-pad", "ehfunclet-entry", "ehscope-entry", "inlineasm-br-indirect-target")
-_LABELS = ("pre-instr-symbol", "post-instr-symbol")
 _CONVERGENT_ASM = 32  # in the flags that follow the text of inline assembly
 
 
@@ -124,7 +124,7 @@ def _is_duplicable(inst: Instruction) -> bool:
     info = inst.info
     if info.is_opaque or info.is_not_duplicable or info.is_convergent or inst.opcode.startswith("SEH_"):
         return False
-    if any(key in _LABELS for key, _ in inst.attributes):
+    if is_labelled(inst):
         return False
     if any(isinstance(without_target_flags(operand), McSymbol) for operand in inst.operands):
         return False
