@@ -76,7 +76,3 @@ def has_certain_edges(function: Function) -> bool:
 def is_shared_generic(inst: Instruction) -> bool:
     """A back end's own generic opcodes do not keep to the kinds and types that their descriptions give."""
     return inst.info.is_generic and generic_machine().opcode(inst.opcode) is not None
-
-
-def is_power_of_two(number: int) -> bool:
-    return number > 0 and number & (number - 1) == 0

@@ -9,8 +9,9 @@ from typing import Any
 
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Function, Property, StackRef
+from mirtool.passes.generic.powers_of_two import is_power_of_two
 
-from .common import Problems, header_error, is_power_of_two, tables_apply
+from .common import Problems, header_error, tables_apply
 
 _JUMP_TABLE_KINDS = (
     *("block-address", "gp-rel64-block-address", "gp-rel32-block-address"),

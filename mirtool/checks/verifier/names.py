@@ -9,6 +9,7 @@ from mirtool import ir
 from mirtool.errors import suggestion
 from mirtool.ir import Function, Reg
 from mirtool.machine import Machine
+from mirtool.passes.generic.values import element_of
 
 from .common import Problems, error_at, heading_error, tables_apply
 
@@ -71,7 +72,7 @@ def _check_annotations(function: Function, has_tables: bool) -> Problems:
 
 
 def type_fault(type: ir.Type) -> str | None:
-    element = type.element if isinstance(type, ir.Vector) else type
+    element = element_of(type)
     if isinstance(element, ir.Pointer) and element.address_space >= _ADDRESS_SPACES:
         return f"an address space must be less than {_ADDRESS_SPACES}"
     if isinstance(type, ir.Vector) and type.count >= 1 << 16:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mirtool import ir
 from mirtool.ir import Function, Instruction, Pointer, Scalar, Type, Vector
+from mirtool.passes.generic.values import element_of
 
 Faults = Iterator[str]
 
@@ -29,14 +30,14 @@ class Typed:
         return self.function.bits(self[position])
 
     def element_bits(self, position: int) -> int:
-        return self.function.bits(element(self[position]))
+        return self.function.bits(element_of(self[position]))
 
     def number(self, position: int) -> int | None:
         operand = self.inst.operands[position]
         return operand.value if isinstance(operand, ir.Imm) else None
 
     def has_pointers(self, position: int) -> bool:
-        return isinstance(element(self[position]), Pointer)
+        return isinstance(element_of(self[position]), Pointer)
 
     def is_sized(self, *positions: int) -> bool:
         """Whether the widths are known: a pointer's is not without the back end's tables."""
@@ -53,10 +54,6 @@ def rule(*opcodes: str) -> Callable[[Rule], Rule]:
         return check
 
     return register
-
-
-def element(type: Type) -> Scalar | Pointer:
-    return type.element if isinstance(type, Vector) else type
 
 
 def lanes(type: Type) -> tuple[int, bool] | None:
@@ -91,7 +88,7 @@ def _constant(at: Typed) -> Faults:
     elif opcode != "G_CONSTANT" and value.value == 0:
         yield "cannot take zero"
     elif opcode != "G_VSCALE" and not at.has_pointers(0) and value.bits != at.element_bits(0):
-        yield f"has an i{value.bits}, which is not as wide as {element(at[0])}"
+        yield f"has an i{value.bits}, which is not as wide as {element_of(at[0])}"
 
 
 _FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "x86_fp80": 80, "fp128": 128, "ppc_fp128": 128}
@@ -138,7 +135,7 @@ def _bitcast(at: Typed) -> Faults:
 def _pointer_cast(at: Typed) -> Faults:
     yield from _same_lanes(at, 0, 1)
     wanted = at.inst.opcode != "G_PTRTOINT", at.inst.opcode != "G_INTTOPTR"
-    if (at.has_pointers(0), at.has_pointers(1)) != wanted or element(at[0]) == element(at[1]):
+    if (at.has_pointers(0), at.has_pointers(1)) != wanted or element_of(at[0]) == element_of(at[1]):
         yield f"cannot convert {at[1]} to {at[0]}"
 
 
@@ -278,7 +275,7 @@ def _shuffle(at: Typed) -> Faults:
         yield "takes a shufflemask with an element for each of its result"
     elif any(index is not None and index >= 2 * source_count for index in mask.elements):
         yield "has a mask that reaches past its sources"
-    if element(at[0]) != element(at[1]):
+    if element_of(at[0]) != element_of(at[1]):
         yield "cannot change the element type"
 
 
@@ -292,7 +289,7 @@ def _access(at: Typed) -> Faults:
         yield "needs one memory operand"
         return
     access, opcode = at.inst.memory[0], at.inst.opcode
-    if access.type is not None and not at.has_pointers(0) and not isinstance(element(access.type), Pointer):
+    if access.type is not None and not at.has_pointers(0) and not isinstance(element_of(access.type), Pointer):
         accessed = at.function.bits(access.type)
         if opcode.endswith("EXTLOAD") and accessed >= at.bits(0):
             yield f"must widen, but goes from {access.type} to {at[0]}"
