@@ -208,13 +208,12 @@ class RegisterTable:
             return first
         return self._largest(self._subclass_bits(first) & self._subclass_bits(second))
 
-    def sub_register_class(self, name: str, index: str) -> str | None:
-        """LLVM's class for part `index` of a class. It may omit the parts of special members, such as `$rip`."""
-        return self._class_for_index(f"class-parts/{name}", index)
-
+    @cache
     def subclass_with_sub_register(self, name: str, index: str) -> str | None:
         """The largest subclass whose registers all have part `index`."""
-        return self._class_for_index(f"class-with-part/{name}", index)
+        number, _ = self._store.get(f"index/{index}") or (0, None)
+        candidates = (self._store.get(f"class-with-part/{name}") or {}).items()
+        return next((found for found, index_bits in candidates if int(index_bits, 16) >> number & 1), None)
 
     def matching_super_class(self, name: str, index: str, part_class: str) -> str | None:
         """The largest subclass whose registers all have their part `index` in `part_class`."""
@@ -237,12 +236,6 @@ class RegisterTable:
     def _largest(self, class_bits: int) -> str | None:
         lowest_bit = class_bits & -class_bits
         return self.class_names()[lowest_bit.bit_length() - 1] if class_bits else None
-
-    @cache
-    def _class_for_index(self, key: str, index: str) -> str | None:
-        number, _ = self._store.get(f"index/{index}") or (0, None)
-        candidates = (self._store.get(key) or {}).items()
-        return next((name for name, index_bits in candidates if int(index_bits, 16) >> number & 1), None)
 
     def _look_up(self, key: str, entry: str) -> str | None:
         record = self._store.get(key)

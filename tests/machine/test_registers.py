@@ -29,9 +29,9 @@ def test_amdgpu_indices_and_classes():
     assert table.sub_index_names[3] == "sub0"
     assert table.common_subclass("av_32", "vs_32") == "vgpr_32"
     assert table.common_subclass("sreg_32", "vgpr_32") is None
-    assert table.sub_register_class("vreg_128", "sub0_sub1") == "vreg_64"
-    assert table.sub_register_class("vreg_64", "sub3") is None
-    assert table.sub_register_class("vreg_64", "nonsense") is None
+    assert table.subclass_with_sub_register("vreg_128", "sub0_sub1") == "vreg_128"
+    assert table.subclass_with_sub_register("vreg_64", "sub3") is None
+    assert table.subclass_with_sub_register("vreg_64", "nonsense") is None
     assert table.matching_super_class("av_64", "sub0", "vgpr_32") == "vreg_64"
     assert table.register_class("vs_32").files == {"sgpr", "vgpr"}
     assert "vgpr_32" in table.banks["vgpr"]
