@@ -7,7 +7,7 @@ groups of neighbours, and a group has a set only in the blocks where one of its 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from heapq import heapify, heappop, heappush
 
 from mirtool.ir import Block, Function
@@ -19,7 +19,9 @@ _GROUP_SIZE = 512
 Edge = tuple[Block, Block]
 
 
-class _Group:
+class Group:
+    """Bit sets over some of the values."""
+
     def __init__(self) -> None:
         self.live_in: dict[Block, int] = defaultdict(int)
         self.live_out: dict[Block, int] = defaultdict(int)
@@ -35,25 +37,21 @@ class LiveSets:
     def __init__(
         self, function: Function, exposed: Mapping[Block, Iterable[str]], ended: Mapping[Block | Edge, Iterable[str]]
     ) -> None:
-        self._places: dict[str, tuple[_Group, int]] = {}
-        groups: list[_Group] = []
+        self._places: dict[str, tuple[Group, int]] = {}
+        groups: list[Group] = []
         for block, names in exposed.items():
             for name in names:
                 if name not in self._places:
                     index = len(self._places) % _GROUP_SIZE
                     if index == 0:
-                        groups.append(_Group())
+                        groups.append(Group())
                     self._places[name] = groups[-1], 1 << index
                 group, bit = self._places[name]
                 group.live_in[block] |= bit
         for where, names in ended.items():
             for group, bit in filter(None, map(self._places.get, names)):
                 group.ended[where] |= bit
-        self._early_exits = {where for where in ended if isinstance(where, tuple)}
-        self._blocks = list(dict.fromkeys([*function.analysis(BlockOrder).postorder, *function.blocks]))
-        self._rank = {block: rank for rank, block in enumerate(self._blocks)}
-        for group in groups:
-            self._propagate(group)
+        propagate(function, groups, {where for where in ended if isinstance(where, tuple)})
 
     def is_live_in(self, name: str, block: Block) -> bool:
         place = self._places.get(name)
@@ -64,21 +62,28 @@ class LiveSets:
         place = self._places.get(name)
         return place is not None and bool(place[0].live_out.get(block, 0) & place[1])
 
-    def _propagate(self, group: _Group) -> None:
-        """In post-order sweeps. What goes round a back edge waits for the next, so nested loops share one."""
+
+def propagate(function: Function, groups: Iterable[Group], early_exits: Collection[Edge] = ()) -> None:
+    """Carries each group's `live_in` up to where the values are ended.
+
+    It works in post-order sweeps. What goes round a back edge waits for the next, so nested loops share one.
+    """
+    blocks = list(dict.fromkeys([*function.analysis(BlockOrder).postorder, *function.blocks]))
+    ranks = {block: rank for rank, block in enumerate(blocks)}
+    for group in groups:
         live_in, waiting = group.live_in, set(group.live_in)
-        work = [(0, self._rank[block]) for block in waiting]
+        work = [(0, ranks[block]) for block in waiting]
         heapify(work)
         while work:
             sweep, rank = heappop(work)
-            block = self._blocks[rank]
+            block = blocks[rank]
             waiting.remove(block)
             live = live_in[block]
             for source in block.predecessors:
                 group.live_out[source] |= live
-                where = (source, block) if (source, block) in self._early_exits else source
+                where = (source, block) if (source, block) in early_exits else source
                 if added := live & ~group.ended.get(where, 0) & ~live_in.get(source, 0):
                     live_in[source] |= added
                     if source not in waiting:
                         waiting.add(source)
-                        heappush(work, (sweep + (self._rank[source] <= rank), self._rank[source]))
+                        heappush(work, (sweep + (ranks[source] <= rank), ranks[source]))

@@ -11,6 +11,7 @@ from functools import cache
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
 from mirtool.machine import Machine
 
+from .part_sets import PartSets
 from .register_files import Parts, RegisterFiles
 
 
@@ -48,10 +49,8 @@ class PartLiveness:
         self._calls: list[tuple[Effect, RegisterMask]] = []
         self._physical: dict[str, None] = {}
         self.effects = {block: self._effects(block) for block in function.blocks}
-        self.live_in: dict[Block, Parts] = {block: {} for block in function.blocks}
-        self.live_out: dict[Block, Parts] = {block: {} for block in function.blocks}
         self._clobber_at_calls()
-        self._propagate()
+        self.live = self._solve()
 
     def _effects(self, block: Block) -> list[Effect]:
         effects: list[Effect] = []
@@ -113,32 +112,19 @@ class PartLiveness:
             if name not in kept and kept.isdisjoint(table.sub_registers(name).values())
         }
 
-    def _propagate(self) -> None:
-        """Follows each read up to its writes, so the work is as large as the answer."""
+    def _solve(self) -> PartSets:
+        exposed: dict[Block, Parts] = {block: {} for block in self.effects}
+        handed_on: dict[Block, Parts] = {block: {} for block in self.effects}
         ended: dict[Block, Parts] = {block: {} for block in self.effects}
-        wanted_at_end: list[tuple[Block, str, int]] = []
-
-        def want_at_start(block: Block, name: str, parts: int) -> None:
-            live = self.live_in[block]
-            if new := parts & ~ended[block].get(name, 0) & ~live.get(name, 0):
-                live[name] = live.get(name, 0) | new
-                wanted_at_end.extend([(source, name, new) for source in block.predecessors])
-
         for block, effects in self.effects.items():
             for effect in effects:
                 for name, parts in effect.reads.items():
-                    want_at_start(block, name, parts)
+                    if older := parts & ~ended[block].get(name, 0):
+                        merge(exposed[block], {name: older})
                 merge(ended[block], effect.ends)
             for phi in block.phis:
                 for value, source in phi.incoming:
                     if value.is_virtual and value.reads:
                         shape = self.files.shape(value.name)
-                        wanted_at_end.append(
-                            (source, value.name, shape.sub_registers.get(value.sub or "", shape.whole))
-                        )
-        while wanted_at_end:
-            block, name, parts = wanted_at_end.pop()
-            live = self.live_out[block]
-            if new := parts & ~live.get(name, 0):
-                live[name] = live.get(name, 0) | new
-                want_at_start(block, name, new)
+                        merge(handed_on[source], {value.name: shape.sub_registers.get(value.sub or "", shape.whole)})
+        return PartSets(self._function, self.files, exposed, handed_on, ended)

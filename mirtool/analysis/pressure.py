@@ -6,8 +6,8 @@ its operands as well.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from mirtool.ir import Block, Function, Instruction
@@ -43,16 +43,17 @@ def _live_at(liveness: PartLiveness, file: str, block: Block, place: Instruction
     for inst in cursor.walk_up():
         if inst is place:
             break
-    return {name: parts for name, parts in cursor.live.items() if parts and liveness.files.shape(name).file == file}
+    live = liveness.live.at_end(block) | cursor.touched
+    return {name: parts for name, parts in live.items() if parts and liveness.files.shape(name).file == file}
 
 
 class _Cursor:
     def __init__(self, liveness: PartLiveness, block: Block) -> None:
         self._shape = liveness.files.shape
         self._effects = liveness.effects[block]
-        self.live: Parts = {}
-        self.counts: Counter[str | None] = Counter()
-        self._add(liveness.live_out[block])
+        self._at_end = partial(liveness.live.parts_at_end, block)
+        self.touched: Parts = {}  # what is live of the registers seen so far; the others are as at the block's end
+        self.counts = liveness.live.counts_at_end(block)
 
     def walk_up(self) -> Iterator[Instruction | None]:
         """Stops at each instruction from the last to the first, and then at the block's start."""
@@ -62,18 +63,22 @@ class _Cursor:
                 self._add(effect.reads)
             yield effect.inst
             for name, parts in effect.ends.items():
-                if name in self.live:
-                    self._set(name, self.live[name] & ~parts)
+                self._set(name, self._live(name) & ~parts)
             self._add(effect.reads)
         yield None
 
     def _add(self, added: Parts) -> None:
         for name, parts in added.items():
-            self._set(name, self.live.get(name, 0) | parts)
+            self._set(name, self._live(name) | parts)
+
+    def _live(self, name: str) -> int:
+        if name not in self.touched:
+            self.touched[name] = self._at_end(name)
+        return self.touched[name]
 
     def _set(self, name: str, parts: int) -> None:
-        old = self.live.get(name, 0)
+        old = self._live(name)
         if parts != old:
             shape = self._shape(name)
             self.counts[shape.file] += shape.count(parts) - shape.count(old)
-            self.live[name] = parts
+            self.touched[name] = parts

@@ -16,8 +16,8 @@ def measure(function: Function) -> Record:
     blocks = [
         {
             "block": f"bb.{block.number}",
-            "live_in": liveness.files.spell(liveness.live_in[block]),
-            "live_out": liveness.files.spell(liveness.live_out[block]),
+            "live_in": liveness.files.spell(liveness.live.at_start(block)),
+            "live_out": liveness.files.spell(liveness.live.at_end(block)),
         }
         for block in function.blocks
     ]
