@@ -164,7 +164,8 @@ class Uniformity:
         position = self._order.position
         labels: dict[Block, Block] = {}
         pending: list[tuple[int, Block]] = []
-        leaves, is_closed = False, True
+        passed: list[Block] = []
+        leaves = False
 
         def reach(target: Block, label: Block) -> None:
             nonlocal leaves
@@ -181,15 +182,24 @@ class Uniformity:
             reach(start, start)
         while len(pending) > 1:
             block = heapq.heappop(pending)[1]
-            is_closed = is_closed and bool(block.successors)
+            passed.append(block)
             for target in [self._meeting[block]] if block in self._meeting else block.successors:
                 if position[target] > position[block] or (loop and not self._is_inner_header(loop, target)):
                     reach(target, labels[block])
-        if branch and pending and is_closed and not leaves:
-            end = pending[0][1]
-            if self._loops.innermost(end) is loop and self._function.analysis(Dominators).dominates(branch, end):
-                self._meeting[branch] = end
+        if branch and pending and not leaves and self._is_closed(branch, passed, pending[0][1]):
+            self._meeting[branch] = pending[0][1]
         return leaves
+
+    def _is_closed(self, branch: Block, inside: list[Block], end: Block) -> bool:
+        """Whether paths enter the region only at `branch` and leave it only at `end`, so that others may skip it.
+
+        The end itself may be shared, as it is by the tests of a switch.
+        """
+        if self._loops.innermost(end) is not self._loops.innermost(branch):
+            return False
+        dominates = self._function.analysis(Dominators).dominates
+        has_one_entry = dominates(branch, end) or all(dominates(branch, block) for block in inside)
+        return has_one_entry and all(block.successors for block in inside)
 
     def _is_inner_header(self, loop: Loop, target: Block) -> bool:
         return target is not loop.header and self._loops.contains(loop, target)

@@ -92,3 +92,16 @@ def test_lanes_that_meet_in_an_acyclic_graph_came_the_same_way_unless_the_phi_is
                 target = jumps[block][0] if is_taken else block + 1
                 assert came_from.setdefault(target, block) == block or f"%p{target}" in found
                 block = target
+
+
+def test_a_divergent_test_finds_the_join_within_a_later_test_that_it_also_enters():
+    found = divergent("""
+  G_BRCOND %divergent, %bb.2
+bb.1:
+  G_BRCOND %divergent, %bb.3
+bb.2:
+  %shared:_(s32) = G_PHI %one, %bb.0, %wave, %bb.1
+bb.3:
+  %end:_(s32) = G_PHI %one, %bb.1, %wave, %bb.2
+""")
+    assert found >= {"%shared", "%end"}
