@@ -175,3 +175,15 @@ def test_the_map_names_the_slots_of_the_allocated_code():
     frame = parse_function(optimize(text, "regalloc-fast", triple=X86), triple=X86).frame
     assert slots == {str(each.ref) for each in frame.objects} != set()
     assert "%stack.0" in cli("analyze", "allocation", "--mtriple", X86, input=text).stdout
+
+
+@pytest.mark.parametrize("loop_start", [None, 1, 2, 3, 4, 5, 6])
+def test_a_later_overwrite_matters_only_if_a_loop_leads_back_to_the_use(loop_start):
+    def side(entry, value, overwrite):
+        blocks = {0: ["liveins: $edi", entry], 4: [f"TEST32rr {value}, {value}, implicit-def $eflags"], 7: ["RET 0"]}
+        blocks[6] = overwrite + [f"JCC_1 %bb.{loop_start}, 5, implicit undef $eflags"] * bool(loop_start)
+        lines = [line for number in range(8) for line in (f"bb.{number}:", *blocks.get(number, []))]
+        return parse_function(function_text(lines), triple=X86)
+
+    before, after = side("%0:gr32 = COPY $edi", "%0", []), side("$ebx = COPY $edi", "$ebx", ["$ebx = MOV32ri 1"])
+    assert compare(before, after, proof_seconds=0).wrong_allocation == (loop_start in (1, 2, 3, 4))

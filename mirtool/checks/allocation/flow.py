@@ -13,7 +13,9 @@ from mirtool.ir import Block, Instruction, Reg, RegisterMask
 
 from .alignment import Pair, register_pairs
 from .demands import NEW, OLD, Demand, Demands, Result, Use
+from .faults import WrongAllocationError
 from .moves import Side, Undefined, Write, fill
+from .shortcuts import Shortcuts
 from .storage import ALL_BITS, Span, paired, preserved_bits
 
 Wanted = dict[Demand, Use]
@@ -39,8 +41,17 @@ class Flow:
         self._first_exit = {block: min(chain(*exits.values()), default=0) for block, exits in self._exits.items()}
         self._homes = self._only_writers(0), self._only_writers(1)
         self._dominates = before.function.analysis(Dominators).dominates
+        self._shortcuts = Shortcuts(before.function, self._written)
 
     def check(self) -> None:
+        try:
+            self._solve(takes_shortcuts=True)
+        except WrongAllocationError:
+            # Several uses may share a fault. The one to blame must not depend on which demands could skip ahead.
+            self._solve(takes_shortcuts=False)
+            raise
+
+    def _solve(self, takes_shortcuts: bool) -> None:
         blocks, position = self._order.blocks, self._order.position
         pending: dict[Block, dict[int, Wanted]] = {block: {} for block in blocks}
         known: dict[Block, set[Demand]] = {}
@@ -53,13 +64,13 @@ class Flow:
             seen.update(fresh)
             if block is blocks[0]:
                 _check_entry(fresh)
-            for source, number, demands in self._handed_back(block, fresh):
+            for source, number, demands in self._handed_back(block, fresh, takes_shortcuts):
                 if source not in pending:
                     pending[source] = {}
                     heappush(queue, -position[source])
                 pending[source].setdefault(number, {}).update(demands)
 
-    def _handed_back(self, block: Block, wanted: Wanted) -> Iterator[tuple[Block, int, Wanted]]:
+    def _handed_back(self, block: Block, wanted: Wanted, takes_shortcuts: bool) -> Iterator[tuple[Block, int, Wanted]]:
         """The blocks that owe what the start of `block` wants, each with the step below which it is due."""
         near: Wanted = {}
         for demand, use in wanted.items():
@@ -67,6 +78,8 @@ class Flow:
             home = self._homes[0].get(demand.old)
             if home and home is self._homes[1].get(demand.new) and home is not block and self._dominates(home, block):
                 yield home, self._first_exit[home], {demand: use}
+            elif takes_shortcuts and (above := self._shortcuts.furthest(block, demand)) is not block:
+                yield above, self._first_exit[above], {demand: use}
             else:
                 near[demand] = use
         for source in block.predecessors if near else ():
