@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mirtool.analysis.physical_liveness import needed_liveins
-from mirtool.ir import Builder, Instruction, Property, Reg
+from mirtool.analysis.physical_liveness import LiveRegisters, needed_liveins
+from mirtool.ir import Builder, Instruction, LiveIn, Property, Reg
 from mirtool.targets.amdgpu.hooks import writes_exec
 
 from .context import SCC, before, starting_at
@@ -55,9 +55,21 @@ def make_first_terminator(pseudo: Instruction) -> None:
         split_after(earlier[-1])
 
 
-def split_after(inst: Instruction) -> None:
-    """Make `inst` the last instruction of its block."""
+def split_after(inst: Instruction, liveins: list[LiveIn] | None = None) -> None:
+    """Make `inst` the last instruction of its block. Give `liveins` if what is live after it is known already."""
     if inst.next is not None:
         tail = inst.block.split_before(inst.next)
         if tail.function.has(Property.TRACKS_LIVENESS):
-            tail.set_liveins(needed_liveins(tail))
+            tail.set_liveins(needed_liveins(tail) if liveins is None else liveins)
+
+
+def liveins_after_each(first: Instruction) -> dict[Instruction, list[LiveIn]]:
+    """What is live after `first`, and after each later instruction of its block that has the same opcode."""
+    found, live = {}, LiveRegisters(first.block)
+    for inst in reversed(first.block):
+        if inst.opcode == first.opcode:
+            found[inst] = live.as_liveins()
+        if inst is first:
+            break
+        live.step_back(inst)
+    return found

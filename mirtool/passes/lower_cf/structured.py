@@ -6,12 +6,12 @@ puts spills and copies between those two places, so they run with the lanes that
 
 from __future__ import annotations
 
-from mirtool.ir import BlockRef, Builder, Imm, Instruction, Reg
+from mirtool.ir import BlockRef, Builder, Imm, Instruction, LiveIn, Reg
 
 from ..dead_code import erase_if_dead
 from .context import Lowering, before
 from .masks import masked_breaks, simple_ifs, without_exec
-from .placement import branch_place, earliest_place, make_first_terminator, split_after
+from .placement import branch_place, earliest_place, liveins_after_each, make_first_terminator, split_after
 
 _MASK = (Reg, Imm)
 STRUCTURED: dict[str, tuple[type | tuple[type, ...], ...]] = {  # with the kinds of their explicit operands
@@ -31,6 +31,7 @@ def lower_structured(lowering: Lowering, pseudos: list[Instruction]) -> None:
     # Decided first, while every pseudo still says what it is.
     simple = _simple_ifs(lowering, pseudos)
     masked = _masked_breaks(lowering, pseudos)
+    ends = _Ends(lowering)
     for pseudo in pseudos:
         lowering.log.count(_COUNTED_AS[pseudo.opcode])
         match pseudo.opcode:
@@ -43,7 +44,7 @@ def lower_structured(lowering: Lowering, pseudos: list[Instruction]) -> None:
             case "SI_LOOP":
                 _lower_loop(lowering, pseudo)
             case "SI_END_CF":
-                _lower_end(lowering, pseudo)
+                ends.lower(pseudo)
             case "SI_WATERFALL_LOOP":
                 branch_place(pseudo).emit("S_CBRANCH_EXECNZ", pseudo.operands[0])
                 pseudo.erase()
@@ -140,15 +141,29 @@ def _lower_loop(lowering: Lowering, pseudo: Instruction) -> None:
     pseudo.erase()
 
 
-def _lower_end(lowering: Lowering, pseudo: Instruction) -> None:
-    """exec |= mask, for the whole block: instruction selection may have put some of the block's code first."""
-    mask = pseudo.reg(0).as_use()
-    place = earliest_place(pseudo, mask)
-    at_top = all(inst in lowering.restores or inst.is_debug for inst in before(place))
-    at = Builder(pseudo.block, place if at_top else pseudo, pseudo)
-    restore = lowering.emit(at, "S_OR", lowering.exec, lowering.exec, mask, term=not at_top)
-    pseudo.erase()
-    lowering.restores[restore] = mask
-    if not at_top:
-        split_after(restore)
-        lowering.log.count("split-block")
+class _Ends:
+    """Lowers the SI_END_CFs, from first to last. A block may have thousands, so it is not searched again for each."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        self._lowering = lowering
+        self._at_top: set[Instruction] = set()  # the restores that follow only their like
+        self._live_after: dict[Instruction, list[LiveIn]] = {}
+
+    def lower(self, pseudo: Instruction) -> None:
+        """exec |= mask, for the whole block: instruction selection may have put some of the block's code first."""
+        lowering, mask = self._lowering, pseudo.reg(0).as_use()
+        place = earliest_place(pseudo, mask)
+        previous = next((inst for inst in before(place) if not inst.is_debug), None)
+        at_top = previous is None or previous in self._at_top
+        at = Builder(pseudo.block, place if at_top else pseudo, pseudo)
+        restore = lowering.emit(at, "S_OR", lowering.exec, lowering.exec, mask, term=not at_top)
+        lowering.restores[restore] = mask
+        if at_top:
+            pseudo.erase()
+            self._at_top.add(restore)
+        else:
+            if pseudo not in self._live_after:  # lowering an end changes nothing below it
+                self._live_after = liveins_after_each(pseudo)
+            pseudo.erase()
+            split_after(restore, self._live_after[pseudo])
+            lowering.log.count("split-block")
