@@ -21,7 +21,7 @@ from time import process_time
 from typing import NamedTuple
 
 from dialects import DIALECTS
-from shapes import SHAPES, generate
+from shapes import SHAPES, SPECIAL_SHAPES, generate
 
 from mirtool.cli import main as mirtool
 from mirtool.cli import streams
@@ -74,10 +74,18 @@ COMMANDS = {
     "check": Job("check IN -j1 --update", ["amdgpu"]),
     "cfg": Job("cfg IN -j1", ["amdgpu"]),
     **{f"analyze-{kind}": Job(f"analyze {kind} IN -j1", _SSA) for kind in ("stats", "liveness", "pressure", "bits")},
+    "equiv-allocation": Job("equiv IN CHANGED -j1", ["x86"], "phi-elim,two-address", "regalloc-fast"),
     "analyze-domains": Job("analyze domains IN -j1", ["x86-allocated"]),
     "analyze-allocation": Job("analyze allocation IN -j1", ["x86"], "phi-elim,two-address"),
 }
 JOBS = PASSES | COMMANDS
+SPECIAL_CASES = {  # the special shapes of a job in a dialect
+    ("lower-cf", "amdgpu"): ["ends", "indexed"],
+    ("lower-indirect", "amdgpu"): ["indexed"],
+    ("regbank-select", "generic-amdgpu"): ["switch", "waterfalls"],
+    ("analyze-pressure", "x86"): ["lives"],
+    ("equiv-allocation", "x86"): ["lives"],
+}
 
 
 def run(arguments: list[str]) -> None:
@@ -156,7 +164,8 @@ def scales(name: str, dialect: str, shape: str, folder: Path, options: argparse.
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"by default all: {', '.join(JOBS)}")
-    parser.add_argument("--shape", action="append", choices=SHAPES, help="only this shape; may be repeated")
+    shapes = [*SHAPES, *SPECIAL_SHAPES]
+    parser.add_argument("--shape", action="append", choices=shapes, help="only this shape; may be repeated")
     parser.add_argument("--dialect", action="append", choices=DIALECTS, help="in place of the job's own dialects")
     parser.add_argument("--size", type=int, default=300, help="N, in steps of a few instructions (%(default)s)")
     parser.add_argument("--rounds", type=int, default=2, help="the most tries for a time over the limit (%(default)s)")
@@ -180,8 +189,11 @@ def main() -> int:
             scales(name, dialect, shape, folder, options)
             for name in options.jobs or JOBS
             for dialect in options.dialect or JOBS[name].dialects
-            for shape in options.shape or SHAPES
+            for shape in [*SHAPES, *SPECIAL_CASES.get((name, dialect), [])]
+            if not options.shape or shape in options.shape
         ]
+    if not results:
+        raise ValueError("none of these jobs takes that shape")
     return 0 if all(results) else 1
 
 

@@ -184,6 +184,65 @@ def wide_phi(body: Body, size: int) -> int:
     return value
 
 
+def long_lives(body: Body, size: int) -> int:
+    """Branches in a row. Each has a register that it writes in two blocks, and that lives until the last block."""
+    values = [0]
+    for index in range(size // 2):
+        arm, join = body.new_blocks(2)
+        values.append(body.step(values[-1]))
+        body.branch(body.dialect.branch, join, arm, a=values[-1], n=index)
+        body.enter(arm)
+        body.emit(body.dialect.add, d=values[-1], a=values[-1], b=1)
+        body.jump(join)
+        body.enter(join)
+    total = 1
+    for value in values:
+        total = body.emit(body.dialect.add, a=total, b=value)
+    return total
+
+
+def divergent_switch(body: Body, size: int) -> int:
+    """A switch on a value that differs between the lanes."""
+    body.dialect = body.dialect._replace(branch=DIALECTS["generic-riscv"].branch)
+    return wide_phi(body, size)
+
+
+def region_ends(body: Body, size: int) -> int:
+    """Nested divergent branches that all end in one block, with code between the ends, so that each splits it."""
+    masks, (join,) = [], body.new_blocks(1)
+    for _ in range(size // 2):
+        (inner,) = body.new_blocks(1)
+        masks.append(body.branch(body.dialect.begin_if, join, inner, a=0))
+        body.enter(inner)
+    body.jump(join)
+    body.enter(join)
+    value = 0
+    for mask in reversed(masks):
+        value = body.step(value)
+        body.emit(body.dialect.end_if, a=body.emit("%{d}:sreg_64 = COPY %{a}", a=mask))
+    return value
+
+
+def indexed_reads(body: Body, size: int) -> int:
+    """One block of reads at a divergent index, each of which needs a loop."""
+    pair = body.emit("%{d}:vreg_64_align2 = REG_SEQUENCE %0, %subreg.sub0, %1, %subreg.sub1")
+    effects = "implicit-def $m0, implicit-def $exec, implicit-def $scc, implicit $exec"
+    value = 0
+    for _ in range(size // 2):
+        value = body.emit("%{d}:vgpr_32 = SI_INDIRECT_SRC_V2 %{a}, %{b}, 0, " + effects, a=pair, b=body.step(value))
+    return value
+
+
+def waterfalls(body: Body, size: int) -> int:
+    """One block of loads at a divergent offset that must be scalar, each of which needs a loop."""
+    buffer = body.emit("%{d}:_(<4 x s32>) = G_BUILD_VECTOR %2, %2, %2, %2")
+    load = "%{d}:_(s32) = G_AMDGPU_BUFFER_LOAD %{a}, %1, %1, %{b}, 0, 0, 0 :: (load (s32), addrspace 8)"
+    value = 0
+    for _ in range(size // 2):
+        value = body.emit(load, a=buffer, b=body.step(value))
+    return value
+
+
 _BODIES: dict[str, Callable[[Body, int], int]] = {
     "block": long_block,
     "copies": copies,
@@ -195,6 +254,15 @@ _BODIES: dict[str, Callable[[Body, int], int]] = {
 }
 SHAPES = ["functions", *_BODIES]
 
+# These are for the jobs that name them, and most can be spelt in only one dialect.
+SPECIAL_SHAPES: dict[str, Callable[[Body, int], int]] = {
+    "lives": long_lives,
+    "switch": divergent_switch,
+    "ends": region_ends,
+    "indexed": indexed_reads,
+    "waterfalls": waterfalls,
+}
+
 
 def generate(shape: str, dialect: str, size: int) -> str:
     """A file of about `size` steps of a few instructions each; below 10, of none. Its first function is `f0`."""
@@ -202,7 +270,7 @@ def generate(shape: str, dialect: str, size: int) -> str:
         return _function("f0", long_block, dialect, 0)
     if shape == "functions":
         return "".join(_function(f"f{index}", diamonds, dialect, 10) for index in range(size // 10))
-    return _function("f0", _BODIES[shape], dialect, size)
+    return _function("f0", (_BODIES | SPECIAL_SHAPES)[shape], dialect, size)
 
 
 def _function(name: str, shape: Callable[[Body, int], int], dialect: str, size: int) -> str:
