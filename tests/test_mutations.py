@@ -18,6 +18,7 @@ from mutations import Mutator
 from support import ROOT, cli, function_text
 
 from mirtool.cli.analyses import ANALYSES
+from mirtool.pipeline.registry import pass_names
 
 SEED = os.environ.get("MUTATION_SEED", "0")
 ROUNDS = int(os.environ.get("MUTATION_ROUNDS", "8"))
@@ -30,7 +31,7 @@ OWN_FILES = [
 ]
 FILES = [Path(path).resolve() for path in sorted(glob.glob(os.environ.get("MUTATION_FILES", "")))] or OWN_FILES
 
-PIPELINES = [""]  # values of --passes
+PIPELINES = [*pass_names(), "fold,lower-cf", "combine,legalize,regbank-select"]  # values of --passes
 COMMANDS = [
     "verify mutant.mir --strict",
     "run mutant.mir --steps=500 --trace",
@@ -42,7 +43,8 @@ COMMANDS = [
     "cfg mutant.mir",
     "fmt mutant.mir --simplify --renumber",
     *(f"analyze {analysis} mutant.mir" for analysis in ANALYSES),
-    *(f"opt mutant.mir --passes={passes} --verify-each --report=report.html" for passes in PIPELINES),
+    "opt mutant.mir --passes=dce --verify-each --report=report.html",
+    *(f"opt mutant.mir --passes={passes}" for passes in PIPELINES),
 ]
 # These are about the file as a whole.
 WITHOUT_PLACE = "functions could be meant|is not MIR|no function|no RUN"
@@ -137,3 +139,22 @@ def test_widths_that_do_not_fit_are_refused(triple, line, tmp_path, monkeypatch)
     assert "mutant.mir:7:5: error: cannot run" in cli("run", "mutant.mir").stderr
     for command in COMMANDS:
         assert_ends_well(command, target)
+
+
+@pytest.mark.parametrize("passes", ["fold", "combine", "bit-simplify", "legalize"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "%1:_(s64) = COPY",
+        "%1:_(s64) = COPY 0",
+        "%1:_(s64) = COPY !DIExpression()",
+        "%1:_(s64) = G_SEXT_INREG %0, %bb.0",
+        "%1:_(s64) = G_INTRINSIC %0, 5",
+    ],
+)
+def test_a_pass_that_trips_over_malformed_code_names_the_line(passes, line, tmp_path):
+    path = tmp_path / "in.mir"
+    code = f"liveins: $x10\n%0:_(s64) = COPY $x10\n{line}\n%2:_(s64) = G_ADD %1, %0\n$x10 = COPY %2\nPseudoRET"
+    write(path, function_text(code))
+    result = cli("opt", path, "--mtriple=riscv64", f"--passes={passes}")
+    assert result.exit_code == 0 or re.search(r"in\.mir:8:\d+: error: ", result.stderr), result.stderr

@@ -21,7 +21,7 @@ _BUILT_IN = {
     "two-address": "two_address.TwoAddress",
     "live-vars": "live_vars.LiveVars",
     "regalloc-fast": "regalloc.RegallocFast",
-    "dce": "dead_code.Dce",
+    "dce": "dce.Dce",
     "legalize": "legalize.Legalize",
     "regbank-select": "regbank.RegbankSelect",
     "cse": "cse.Cse",

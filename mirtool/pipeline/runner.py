@@ -15,8 +15,10 @@ from mirtool.syntax import Document, print_function, read_function
 
 from .formatting import Formatting
 from .registry import PROVIDERS, is_built_in, pass_class
-from .supervision import CheckFailedError, FormCheck, check_meaning
+from .supervision import CheckFailedError, FormCheck, check_meaning, require_well_formed
 
+# Verifying all input would take longer than the passes. So it is done only once one has tripped over something.
+_STUMBLES = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 _DESCRIPTIONS = {
     Property.SSA: "SSA form",
     Property.NO_PHIS: "code without PHIs",
@@ -110,7 +112,11 @@ def prepare(wanted: Pass, function: Function) -> None:
 def _run_pass(running: Pass, document: Document, function: Function, step: Step, outcome: Outcome) -> None:
     log, start = Log(), perf_counter()
     if is_built_in(type(running)):
-        running.run(function, log)
+        try:
+            running.run(function, log)
+        except _STUMBLES:
+            require_well_formed(read_function(document, function.machine, function.ir))
+            raise
     else:
         from .user_code import run_user_pass
 

@@ -1,4 +1,4 @@
-"""`--verify-each` and `--equiv`: checks after every pass, so that the first guilty one can be named."""
+"""Checks around the passes, as for `--verify-each` and `--equiv`, so that the input or the guilty pass can be named."""
 
 from __future__ import annotations
 
@@ -34,6 +34,14 @@ class FormCheck:
             raise CheckFailedError(
                 [MirError(f"{when}: {found.message}", found.line, found.column) for found in problems]
             )
+
+
+def require_well_formed(function: Function) -> None:
+    """Raises the first problem that the verifier finds."""
+    from mirtool.checks.verifier import verify
+
+    if problems := verify(function):
+        raise problems[0]
 
 
 def check_meaning(function: Function, document: Document, before: str, after: str, name: str) -> tuple[str, str]:

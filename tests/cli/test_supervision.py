@@ -5,7 +5,7 @@ from cli_support import foldable
 from support import cli, function_text
 
 from mirtool.ir import Imm
-from mirtool.passes.dead_code import Dce
+from mirtool.passes.dce import Dce
 from mirtool.passes.regalloc import RegallocFast, allocate
 
 PASSES = ["--passes=fold,dce,phi-elim", "--mcpu=gfx90a"]

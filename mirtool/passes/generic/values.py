@@ -51,7 +51,7 @@ class Values:
 
     def is_plain(self, inst: Instruction) -> bool:
         """Whether the tables describe it, and each of its registers is whole, virtual and typed."""
-        if inst.info.is_opaque or inst.in_bundle:
+        if inst.info.is_opaque or inst.in_bundle or (inst.opcode == "COPY" and type(inst.operands[1]) is not Reg):
             return False
         types = self.registers.types
         return all(
