@@ -75,7 +75,6 @@ def _add_classes(records: Records, facts: Any, sizes: dict[str, Any], files: dic
             "members": runs(found["members"]),
             "order": runs(found["order"]),
         }
-        records[f"class-parts/{name}"] = _indices_by_class(found["parts"], names)
         records[f"class-with-part/{name}"] = _indices_by_class(found["with_part"], names)
         records[f"class-wholes/{name}"] = {indices[index]: hex_bit_set(wholes) for index, wholes in found["wholes"]}
     records["banks"] = {bank: [names[number] for number in covered] for bank, covered in facts["banks"].items()}

@@ -58,10 +58,8 @@ static json::Array compositions(const TargetRegisterInfo &Registers) {
 
 static json::Object registerClass(const Subject &S, const TargetRegisterClass *Class) {
   const TargetRegisterInfo &Registers = S.Registers;
-  json::Array Parts, WithPart, Wholes;
+  json::Array WithPart, Wholes;
   for (unsigned Index = 1; Index < Registers.getNumSubRegIndices(); ++Index) {
-    if (const TargetRegisterClass *Part = Registers.getSubRegisterClass(Class, Index))
-      Parts.push_back(json::Array{Index, Part->getID()});
     if (const TargetRegisterClass *Subclass = Registers.getSubClassWithSubReg(Class, Index))
       WithPart.push_back(json::Array{Index, Subclass->getID()});
   }
@@ -76,7 +74,6 @@ static json::Object registerClass(const Subject &S, const TargetRegisterClass *C
                       {"members", json::Array(Class->getRegisters())},
                       {"order", json::Array(Class->getRawAllocationOrder(S.Function))},
                       {"subclasses", setBits(Class->getSubClassMask(), Registers.getNumRegClasses())},
-                      {"parts", std::move(Parts)},
                       {"with_part", std::move(WithPart)},
                       {"wholes", std::move(Wholes)}};
 }
