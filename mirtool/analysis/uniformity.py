@@ -191,15 +191,16 @@ class Uniformity:
         return leaves
 
     def _is_closed(self, branch: Block, inside: list[Block], end: Block) -> bool:
-        """Whether paths enter the region only at `branch` and leave it only at `end`, so that others may skip it.
+        """Whether paths enter the region only at `branch` and go on only from `end`, so that others may skip it.
 
-        The end itself may be shared, as it is by the tests of a switch.
+        The end itself may be shared, as it is by the tests of a switch. A block inside that returns may not.
         """
         if self._loops.innermost(end) is not self._loops.innermost(branch):
             return False
         dominates = self._function.analysis(Dominators).dominates
-        has_one_entry = dominates(branch, end) or all(dominates(branch, block) for block in inside)
-        return has_one_entry and all(block.successors for block in inside)
+        if all(dominates(branch, block) for block in inside):
+            return True
+        return dominates(branch, end) and all(block.successors for block in inside)
 
     def _is_inner_header(self, loop: Loop, target: Block) -> bool:
         return target is not loop.header and self._loops.contains(loop, target)
