@@ -39,7 +39,7 @@ from .operands import (
     without_target_flags,
 )
 from .registers import NO_BANK, Registers
-from .types import Pointer, Scalar, Type, Vector
+from .types import Pointer, Scalar, Type, Vector, element_of
 
 __all__ = [
     "CERTAIN",
@@ -94,5 +94,6 @@ __all__ = [
     "Vector",
     "complete_operands",
     "describe",
+    "element_of",
     "without_target_flags",
 ]

@@ -32,3 +32,7 @@ class Vector(Record):
 
 
 Type = Scalar | Pointer | Vector
+
+
+def element_of(type: Type) -> Scalar | Pointer:
+    return type.element if isinstance(type, Vector) else type

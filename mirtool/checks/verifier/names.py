@@ -7,9 +7,8 @@ from functools import cache, cached_property
 
 from mirtool import ir
 from mirtool.errors import suggestion
-from mirtool.ir import Function, Reg
+from mirtool.ir import Function, Reg, element_of
 from mirtool.machine import Machine
-from mirtool.passes.generic.values import element_of
 
 from .common import Problems, error_at, heading_error, tables_apply
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mirtool import ir
-from mirtool.ir import Function, Instruction, Pointer, Scalar, Type, Vector
-from mirtool.passes.generic.values import element_of
+from mirtool.ir import Function, Instruction, Pointer, Scalar, Type, Vector, element_of
 
 Faults = Iterator[str]
 
@@ -322,3 +321,13 @@ def _jump_table(at: Typed) -> Faults:
     yield from _kind(at, 0, Pointer)
     if not isinstance(ir.without_target_flags(at.inst.operands[1]), ir.JumpTableRef):
         yield "takes a jump table as operand 1"
+
+
+# Intrinsics
+
+
+@rule("INTRINSIC", "INTRINSIC_CONVERGENT", "INTRINSIC_W_SIDE_EFFECTS", "INTRINSIC_CONVERGENT_W_SIDE_EFFECTS")
+def _intrinsic(at: Typed) -> Faults:
+    sources = (operand for operand in at.inst.operands if not (isinstance(operand, ir.Reg) and operand.is_def))
+    if not isinstance(next(sources, None), ir.Intrinsic):
+        yield "needs `intrinsic(@NAME)` as its first source"

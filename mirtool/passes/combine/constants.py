@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Pointer, TypedInt
+from mirtool.ir import Pointer, TypedInt, element_of
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of
 from mirtool.semantics.folding import evaluate
 from mirtool.semantics.generic import floating, integers
 from mirtool.semantics.value import ones

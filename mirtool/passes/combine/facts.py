@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Pointer
-from mirtool.passes.generic.values import element_of, sources
+from mirtool.ir import Pointer, element_of
+from mirtool.passes.generic.values import sources
 from mirtool.semantics.value import ones, signed
 
 from .site import Site

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Type, TypedFloat, Vector
-from mirtool.passes.generic.values import element_of
+from mirtool.ir import Type, TypedFloat, Vector, element_of
 from mirtool.semantics import floats
 from mirtool.semantics.generic.literals import float_literal
 from mirtool.semantics.state import UnsupportedError

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from mirtool.ir import Function, Instruction, Pointer, Reg, Scalar, Type, TypedInt, Vector
+from mirtool.ir import Function, Instruction, Reg, Scalar, Type, TypedInt, Vector, element_of
 from mirtool.ir.phi_inputs import written_by
 
 from .opcodes import BUILDS
 
 _MAX_COPIES = 16  # also ends a cycle, which unreachable code may have
-
-
-def element_of(type: Type) -> Scalar | Pointer:
-    return type.element if isinstance(type, Vector) else type
 
 
 def with_width(type: Type, bits: int) -> Type:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mirtool import ir
-from mirtool.ir import Function, Instruction
+from mirtool.ir import Function, Instruction, element_of
 from mirtool.machine import Opcode
 from mirtool.semantics import floats
 from mirtool.semantics.floats import Format, format_of
@@ -18,7 +18,7 @@ from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State
 from mirtool.semantics.value import Value
 
-from . import elementwise, float_bits, integers, operands
+from . import elementwise, float_bits, integers
 from .elementwise import Context
 from .operands import require
 from .table import SEMANTICS
@@ -48,7 +48,7 @@ class Floats:
         self.at = at
         for reg in inst.operands:
             type = state.function.registers.types.get(reg.name) if isinstance(reg, ir.Reg) else None
-            require(type is None or not str(operands.element_type(type)).startswith("bf"), "bfloat is not modelled")
+            require(type is None or not str(element_of(type)).startswith("bf"), "bfloat is not modelled")
 
     def promised(self, value: Value) -> Value:
         value = self.at.promise("nnan", value, partial(float_bits.is_nan, value))

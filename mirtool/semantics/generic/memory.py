@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool import ir
-from mirtool.ir import Instruction, MemoryOperand, Operand
+from mirtool.ir import Instruction, MemoryOperand, Operand, element_of
 from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
 
@@ -20,7 +20,7 @@ _LONGEST_BLOCK = 1 << 14
 
 
 def space_of(state: State, pointer: Operand) -> int:
-    type = operands.element_type(operands.type_of(state, pointer))
+    type = element_of(operands.type_of(state, pointer))
     spaces = _GPU_SPACES if state.wave_size else {0: 0}
     if not isinstance(type, ir.Pointer) or type.address_space not in spaces:
         raise UnsupportedError(f"memory behind a {type} is not modelled")

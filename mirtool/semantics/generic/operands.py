@@ -33,21 +33,17 @@ def type_of(state: State, operand: Operand) -> ir.Type:
         return ir.Scalar(state.width(operand))
     require(not (isinstance(found, ir.Vector) and found.scalable), "scalable vectors are not modelled")
     modelled_width(state.function.bits(found))
-    if isinstance(element_type(found), ir.Pointer) and not state.machine.has_tables:
+    if isinstance(ir.element_of(found), ir.Pointer) and not state.machine.has_tables:
         triple = state.machine.triple
         is_wide = not triple or ("64" in triple.partition("-")[0] and "32" not in triple)
         require(is_wide, "the width of this target's pointers is not known")
     return found
 
 
-def element_type(type: ir.Type) -> ir.Scalar | ir.Pointer:
-    return type.element if isinstance(type, ir.Vector) else type
-
-
 def shape(state: State, operand: Operand) -> tuple[int, int]:
     """The number of elements and the width of each. A scalar is one element."""
     type = type_of(state, operand)
-    return type.count if isinstance(type, ir.Vector) else 1, state.function.bits(element_type(type))
+    return type.count if isinstance(type, ir.Vector) else 1, state.function.bits(ir.element_of(type))
 
 
 def width(state: State, operand: Operand) -> int:

@@ -11,9 +11,8 @@ import pytest
 from support import body, function_text, llc, needs_llc, parse_function, target_flags
 
 from mirtool.checks.verifier import verify
-from mirtool.ir import Pointer, Scalar, Vector
+from mirtool.ir import Pointer, Scalar, Vector, element_of
 from mirtool.machine import generic_machine, select_machine
-from mirtool.passes.generic.values import element_of
 from mirtool.passes.legalize.policy import Access, Action, Policy, Query, legal
 from mirtool.passes.legalize.targets import policy_for
 

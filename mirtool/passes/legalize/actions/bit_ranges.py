@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from math import gcd
 
-from mirtool.ir import Imm, Scalar, Type, Vector
+from mirtool.ir import Imm, Scalar, Type, Vector, element_of
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of
 
 from ..policy import Action
 from ..registry import expands

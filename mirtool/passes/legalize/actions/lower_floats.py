@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import reduce
 from itertools import groupby
 
-from mirtool.ir import Imm, Predicate, TypedFloat
+from mirtool.ir import Imm, Predicate, TypedFloat, element_of
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of, with_width
+from mirtool.passes.generic.values import with_width
 from mirtool.passes.legalize.policy import Action, Query
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from itertools import accumulate
 from math import gcd
 
-from mirtool.ir import Imm, MemoryOperand, Scalar, Type, Vector
+from mirtool.ir import Imm, MemoryOperand, Scalar, Type, Vector, element_of
 from mirtool.passes.generic.accesses import alignment_of, is_simple, part_of
 from mirtool.passes.generic.opcodes import LOADS
 from mirtool.passes.generic.powers_of_two import is_power_of_two, next_power_of_two
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of
 
 from ..policy import Action, Expansion
 from ..registry import expands

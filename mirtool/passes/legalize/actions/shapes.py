@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import islice
 
-from mirtool.ir import Pointer, Scalar, Type, Vector
+from mirtool.ir import Pointer, Scalar, Type, Vector, element_of
 from mirtool.passes.generic.emitter import Emitter
-from mirtool.passes.generic.values import element_of, with_width
+from mirtool.passes.generic.values import with_width
 
 
 def count_of(type: Type) -> int:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from functools import cache, reduce
 
-from mirtool.ir import Imm, ShuffleMask, Vector
+from mirtool.ir import Imm, ShuffleMask, Vector, element_of
 from mirtool.passes.generic.opcodes import BUILDS
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of
 
 from ..policy import Action
 from ..registry import expands

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Vector
+from mirtool.ir import Vector, element_of
 from mirtool.passes.generic.powers_of_two import is_power_of_two
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of
 
 from ..policy import Action
 from ..registry import expands

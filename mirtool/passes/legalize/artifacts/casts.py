@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mirtool.ir import Imm, Pointer, Scalar, Type, Vector
+from mirtool.ir import Imm, Pointer, Scalar, Type, Vector, element_of
 from mirtool.passes.generic.opcodes import EXTENSIONS
-from mirtool.passes.generic.values import element_of
 from mirtool.semantics.value import ones, signed
 
 from .bits import CASTS, holders, size

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from math import gcd
 from typing import TYPE_CHECKING
 
-from mirtool.ir import Instruction, Scalar, Type, Vector
+from mirtool.ir import Instruction, Scalar, Type, Vector, element_of
 from mirtool.passes.generic.opcodes import JOINS
-from mirtool.passes.generic.values import element_of, results, sources, with_width
+from mirtool.passes.generic.values import results, sources, with_width
 
 from .bits import CASTS, is_scalable, size
 from .casts import can_reinterpret, earlier_register, reinterpret

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from mirtool.analysis.uniformity import Uniformity
-from mirtool.ir import Instruction, Predicate, Vector
+from mirtool.ir import Instruction, Predicate, Vector, element_of
 from mirtool.passes.generic.emitter import Emitter
-from mirtool.passes.generic.values import element_of, results
+from mirtool.passes.generic.opcodes import EXTENSIONS, LOADS
+from mirtool.passes.generic.values import results
 from mirtool.passes.regbank.engine import Mapping, Rewrite, Selector, read_registers
 from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
 from mirtool.targets.amdgpu.legality import register_files
@@ -16,7 +17,6 @@ from .waterfall import build_waterfall
 from .words import AGPR, PACKED, S1, S16, SGPR, VCC, VGPR, read_first_lane
 
 _LOGIC = ("G_AND", "G_OR", "G_XOR")
-_EXTENSIONS = ("G_ZEXT", "G_SEXT", "G_ANYEXT")
 _CARRIES = ("G_UADDO", "G_USUBO", "G_UADDE", "G_USUBE")
 _FIELDS = ("G_UBFX", "G_SBFX")
 _INDEXING = ("G_EXTRACT_VECTOR_ELT", "G_INSERT_VECTOR_ELT")
@@ -25,7 +25,7 @@ _LONG_MULTIPLIES = ("G_MUL", "G_AMDGPU_S_MUL_U64_U32", "G_AMDGPU_S_MUL_I64_I32")
 _HINTS = ("G_ASSERT_ZEXT", "G_ASSERT_SEXT", "G_ASSERT_ALIGN")
 _COUNTS = (*vector.COUNTS_FROM_TOP, *vector.COUNTS_FROM_BOTTOM)
 _EITHER_UNIT = frozenset({
-    *scalar.EXTENSIONS, *_EXTENSIONS, *_CARRIES, *_FIELDS, *_INDEXING, *_LONG_MULTIPLIES, *_HINTS, *_COUNTS,
+    *scalar.EXTENSIONS, *EXTENSIONS, *_CARRIES, *_FIELDS, *_INDEXING, *_LONG_MULTIPLIES, *_HINTS, *_COUNTS,
     "COPY", "PHI", "G_PHI", "G_FREEZE", "G_SELECT", "G_BRCOND", "G_TRUNC", "G_BITCAST", "G_PTRTOINT", "G_INTTOPTR",
     "G_CONSTANT", "G_FCONSTANT", "G_IMPLICIT_DEF", "G_FRAME_INDEX", "G_GLOBAL_VALUE", "G_BLOCK_ADDR",
     "G_CONSTANT_FOLD_BARRIER", "G_PTR_ADD", "G_PTRMASK", "G_SEXT_INREG", "G_CTPOP", "G_BITREVERSE", "G_FNEG", "G_FABS",
@@ -107,7 +107,7 @@ class Banks(Selector):
 
     def _has_scalar_form(self, inst: Instruction) -> bool:
         opcode, machine = inst.opcode, self.function.machine
-        if opcode in loads.LOADS:
+        if opcode in LOADS:
             return loads.can_be_scalar(self.function, inst)
         if opcode == "G_ICMP":
             is_equality = inst.operands[1] in (Predicate("eq"), Predicate("ne"))
@@ -133,7 +133,7 @@ class Banks(Selector):
             return rewrite
         if not is_vector and not name_of(inst):
             return Mapping([SGPR] * len(written), [SGPR] * len(read))
-        sources = [VGPR if opcode in _EXTENSIONS else self._vector_bank(name) for name in read]
+        sources = [VGPR if opcode in EXTENSIONS else self._vector_bank(name) for name in read]
         for index in self._scalar_sources(inst):
             if -len(read) <= index < len(read):
                 sources[index] = SGPR
@@ -173,7 +173,7 @@ class Banks(Selector):
     def _scalar_rewrite(self, inst: Instruction) -> Rewrite | None:
         opcode = inst.opcode
         types = [self.registers.types.get(name) for name in (*results(inst), *read_registers(inst))]
-        if opcode in loads.LOADS:
+        if opcode in LOADS:
             return loads.rewrite_for(self.function, inst, is_vector=False)
         if opcode == "G_ICMP" and types[1] == S16:
             return scalar.widen_comparison
@@ -191,7 +191,7 @@ class Banks(Selector):
 
     def _vector_rewrite(self, inst: Instruction) -> Rewrite | None:
         opcode, read = inst.opcode, read_registers(inst)
-        if opcode in loads.LOADS:
+        if opcode in LOADS:
             return loads.rewrite_for(self.function, inst, is_vector=True)
         if opcode.startswith(_SCALAR_BUFFER_LOAD):
             return loads.vector_buffer_load
@@ -199,7 +199,7 @@ class Banks(Selector):
             return vector.extract_by_comparing if len(read) == 2 else vector.insert_by_comparing
         if opcode == "G_ABS":
             return vector.absolute
-        if opcode in _EXTENSIONS:
+        if opcode in EXTENSIONS:
             if self.bank_of(read[0]) == VCC:
                 return vector.extend_mask
             if self.bank_of(read[0]) == SGPR:

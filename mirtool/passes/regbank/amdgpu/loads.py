@@ -12,7 +12,6 @@ from mirtool.passes.regbank.engine import Rewrite
 
 from .words import S32, from_words, to_words
 
-LOADS = ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD")
 _CONSTANT, _GLOBAL = (Pointer(4), Pointer(6)), Pointer(1)
 
 

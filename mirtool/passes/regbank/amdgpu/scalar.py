@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mirtool.ir import Imm, Instruction, Reg
 from mirtool.passes.generic.emitter import Emitter
+from mirtool.passes.generic.opcodes import SHIFTS
 from mirtool.passes.generic.values import results, sources
 
 from .words import PACKED, S1, S16, S32, S64
 
-SHIFTS = ("G_SHL", "G_LSHR", "G_ASHR")
 EXTENSIONS = {
     **dict.fromkeys(("G_ADD", "G_SUB", "G_MUL", "G_SHL", "G_AND", "G_OR", "G_XOR"), "G_ANYEXT"),
     **dict.fromkeys(("G_LSHR", "G_UMIN", "G_UMAX"), "G_ZEXT"),

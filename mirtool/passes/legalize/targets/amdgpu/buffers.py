@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from mirtool.ir import Imm, Operand, Pointer, Scalar, Type, Vector
+from mirtool.ir import Imm, Operand, Pointer, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
-from mirtool.passes.generic.values import element_of
 from mirtool.passes.legalize.policy import S32, Policy
 from mirtool.passes.legalize.site import Site
 

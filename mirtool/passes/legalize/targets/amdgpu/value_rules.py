@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Scalar, Vector
+from mirtool.ir import Scalar, Vector, element_of
 from mirtool.machine import Machine
 from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import element_of
 from mirtool.passes.legalize.actions.vector_elements import lower_extract, lower_insert
 from mirtool.passes.legalize.policy import (
     S1,
