@@ -392,8 +392,8 @@ class StatementBuilder:
         return children[0] if children else None
 
     def size_in_bytes(self, children: Children) -> ir.Scalar:
-        if not 0 <= 8 * _number(children[0]) < 1 << 64:
-            raise _fail(children[0], "this is not a usable size")
+        if not 0 <= 8 * _number(children[0]) <= _MAX_TYPE_BITS:  # it is printed as a type
+            raise _fail(children[0], f"a size must lie between 0 and {_MAX_TYPE_BITS // 8} bytes")
         return ir.Scalar(8 * _number(children[0]))
 
     def pointer(self, children: Children) -> tuple[object, int]:

@@ -154,3 +154,13 @@ def test_a_body_survives_the_comment_that_set_its_indentation(indents):
     lines = [" " * indent + line for indent, line in zip(indents, ["; note", "bb.0:", "X"], strict=True)]
     stripped = "".join(strip_comments("\n".join(["name: f", "body: |", *lines])))
     assert [inst.opcode for inst in parse_function(stripped).instructions()] == ["X"]
+
+
+@pytest.mark.parametrize("size", [0, 1, 1 << 21])
+def test_a_size_in_bytes_is_printed_as_a_type_that_reads_back(size):
+    assert f"(load (s{8 * size}))" in formatted(function_text(f"X :: (load {size})"))
+
+
+@pytest.mark.parametrize("size", [-1, (1 << 21) + 1, 10**18])
+def test_a_size_in_bytes_that_no_type_has_is_refused(size):
+    assert refusal(function_text(f"X :: (load {size})")) == (6, f"{size})")
