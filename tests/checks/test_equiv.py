@@ -158,6 +158,19 @@ def test_gpu(before, after, kind):
     assert found.kind == kind, found.detail
 
 
+@pytest.mark.parametrize(("join", "kind"), [("V_OR_B32", "unchecked"), ("V_AND_B32", "differs")])
+def test_unknown_functions_matter_even_if_random_ones_always_saturate(join, kind):
+    """The OR of many random values is all ones, but that of the real ones need not be. An AND with 0 stays 0."""
+    lines = ["%t0:vgpr_32 = V_MOV_B32_e32 0, implicit $exec"]
+    for n in range(40):
+        lines += [
+            RECIPROCAL.format(n).replace("%r", f"%u{n}"),
+            f"%t{n + 1}:vgpr_32 = {join}_e32 %t{n}, %u{n}, implicit $exec",
+        ]
+    after = vector(";".join([*lines, "%r:vgpr_32 = COPY %t40"]))
+    assert verdict(vector("%r:vgpr_32 = V_MOV_B32_e32 1, implicit $exec"), after, GPU).kind == kind
+
+
 def test_same_code_with_another_header_is_not_proved():
     code = "%s:_(p0) = G_CONSTANT_POOL %const.0; " + LOAD.replace("%p", "%s")
     sides = [generic(code, f"constants:\n  - {{ id: 0, value: 'i32 {number}' }}") for number in (1, 2)]

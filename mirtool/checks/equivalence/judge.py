@@ -14,7 +14,7 @@ from mirtool.semantics.memory import Place
 from . import float_liberties
 from .changes import changed_instructions, lowered_address, moves_objects, volatile_blocks_now_calls
 from .inputs import Trial, constants_of
-from .model import ModelledRun, Variation
+from .model import ALWAYS_ZERO, ModelledRun, Variation
 from .refinement import ENDING, TRACE, Mismatch, Outcome, Spot, mismatches, without_variation
 
 Watch = Callable[[ModelledRun, Instruction], None]
@@ -26,7 +26,7 @@ _SLOWDOWN_LIMIT = 20  # a function that takes this many times the original's ste
 _OTHER_CHOICES = (0, 1, *range(3, 9))
 _GUESSED_CHOICES = range(9, 33)
 _FLOAT_VARIATIONS = 10
-_SALTS = 20
+_SALTS = (*range(1, 21), ALWAYS_ZERO)
 
 
 class Finding(NamedTuple):
@@ -138,7 +138,7 @@ class Judge:
         effects = {effect.name for effect in old.effects + new.run.effects}
         if effects & suspects:
             return {}, doubt
-        for salt in range(1, _SALTS + 1) if suspects else ():
+        for salt in _SALTS if suspects else ():
             variation = Variation(salted=suspects, salt=salt)
             first, second = (
                 self._run(function, trial, self._limit, variation=variation) for function in (self.before, self.after)

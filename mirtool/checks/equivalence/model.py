@@ -36,6 +36,10 @@ class Stores(NamedTuple):
     memory: Memory
 
 
+# A salt that makes a function zero. Random ones drive a loop of floats to NaN every time, as if they did not matter.
+ALWAYS_ZERO = -1
+
+
 class Variation(NamedTuple):
     """Other choices for what a run is free to choose."""
 
@@ -100,7 +104,8 @@ class ModelledRun(Interpreter):
     def _apply(self, name: str, output: int, bits: int, inputs: Sequence[Value]) -> Value:
         self.used_model = True
         self.unknown_names.add(name)
-        function = hash_function(bits, name, output, self.seed, self._salt(name))
+        salt = self._salt(name)
+        function = (lambda *_: 0) if salt == ALWAYS_ZERO else hash_function(bits, name, output, self.seed, salt)
         return self.constant(0, 1).call(function, bits, *inputs)
 
     def _salt(self, name: str) -> int:
