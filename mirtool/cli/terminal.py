@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 _PATIENCE = 0.7  # seconds of work before a progress bar appears
-_PIPE_WIDTH = 200
+PIPE_WIDTH = 200
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -34,7 +34,7 @@ def console(stream: TextIO) -> Console:
     return Console(
         file=stream,
         force_terminal=on_terminal,
-        width=None if on_terminal else _PIPE_WIDTH,
+        width=None if on_terminal else PIPE_WIDTH,
         color_system="auto" if is_colourful(stream) else None,
         markup=False,
         emoji=False,
@@ -55,11 +55,11 @@ def show_diff(diff: str) -> None:
     console(sys.stdout).print(text, end="", soft_wrap=True)
 
 
-def show_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+def show_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose name starts with `>` is aligned to the right."""
     from rich.table import Table
 
-    table = Table(title=printable(title) or None, title_justify="left", box=None, pad_edge=False)
+    table = Table(box=None, pad_edge=False)
     for column in columns:
         table.add_column(column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold")
     for row in rows:

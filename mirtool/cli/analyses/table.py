@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from ..messages import printable
+from ..terminal import PIPE_WIDTH
 from . import Row
 
-_WIDTH = 200
 _LEAST_LAST_WIDTH = 60  # a long name must not squeeze the last column
 _GAP = "  "
 
@@ -20,7 +20,7 @@ def table_lines(columns: Sequence[str], rows: Sequence[Row]) -> Iterator[str]:
     cells = [names, *([printable(str(cell).replace("\n", " ")) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
     indent = sum(widths[:-1]) + len(_GAP) * len(widths[:-1])
-    room = max(_WIDTH - indent, _LEAST_LAST_WIDTH)
+    room = max(PIPE_WIDTH - indent, _LEAST_LAST_WIDTH)
     widths[-1] = min(widths[-1], room)
     pieces = re.compile(rf"(.{{1,{room}}}(?= |$)|.{{{room}}}) *")
     aligners = [str.rjust if column.startswith(">") else str.ljust for column in columns]
