@@ -58,6 +58,7 @@ class IrFunction(Record):
     stack_alignment: int = 0  # in bytes, if a module flag overrides the ABI's
     abi: str = ""  # the module flag `target-abi`
     symbol: Callable[[str], IrSymbol] = field(default=_unknown_symbol, compare=False)  # by its name as written
+    data_layout: str = ""  # the module's `target datalayout`
 
 
 class Function:

@@ -33,7 +33,7 @@ class EmbeddedModule:
     def function(self, name: str) -> IrFunction:
         found = self._definitions.get(name)
         if found is None:
-            return IrFunction(abi=self._abi, symbol=self._symbols.find)
+            return IrFunction(abi=self._abi, symbol=self._symbols.find, data_layout=self._layout)
         before, _, after = found.groups()
         if "{" not in after:  # the signature goes on over several lines
             after += self._lines[found.end() : found.end() + _MAX_SIGNATURE].partition("{")[0]
@@ -43,7 +43,12 @@ class EmbeddedModule:
         for number in dict.fromkeys(groups[0].split("#")) if groups else ():
             attributes.update(self._groups.get(number.strip(), {}))
         called = convention[1] if convention else ""
-        return IrFunction(called, attributes, self._stack_alignment, self._abi, self._symbols.find)
+        return IrFunction(called, attributes, self._stack_alignment, self._abi, self._symbols.find, self._layout)
+
+    @cached_property
+    def _layout(self) -> str:
+        found = re.search(_TRIPLE.replace("triple", "datalayout"), self._lines)
+        return found[1] if found else ""
 
     @cached_property
     def _lines(self) -> str:
