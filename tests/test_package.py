@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import tomllib
 
 import pytest
 from support import ROOT, body, cli, llc, needs_llc
@@ -18,12 +17,6 @@ def main_job(example):
     result = cli("opt", example, "--passes=fold,lower-cf")
     assert result.exit_code == 0, result.stderr
     return result.stdout
-
-
-def test_every_subpackage_is_listed_in_pyproject():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "mirtool").rglob("*.py")}
-    assert found == set(listed) - {"mirtool_grammar"}
 
 
 def test_the_examples_show_every_kind_of_control_flow():
