@@ -76,7 +76,9 @@ def test_a_broken_golden_file_fails_until_it_is_updated(tmp_path, text):
 
 
 def test_golden_files_are_numbered_by_the_run_lines_that_have_one(tmp_path):
-    make(tmp_path / "a.mir", "llc -o - %s | FileCheck %s", PIPED, OPT, "mirtool opt \\", "  -o - < %s")
+    make(
+        tmp_path / "a.mir", "llc -o - %s | FileCheck %s -check-prefix=LLC", PIPED, OPT, "mirtool opt \\", "  -o - < %s"
+    )
     assert cli("check", ".", "--update").stdout == "3 passed, 0 failed, 1 skipped\n"
     assert names(tmp_path) == ["a.2.golden.mir", "a.golden.mir", "a.mir"]
     assert (tmp_path / "a.2.golden.mir").read_text() == foldable()
@@ -177,12 +179,12 @@ def test_a_loaded_pass_is_found_beside_the_test_and_known_to_that_line_alone(tmp
         foldable().replace("  bb.0:", "  ; CHECK: absent\n  bb.0:"),
         foldable().replace("  bb.0:", "  ; CHECK: TRUNC CHECK\n  ; CHECK: bb.0\n  bb.0:"),
         "# CHECK: [[#X+1]] {{(}}\n" + foldable(),
-        foldable(),
     ],
 )
-def test_a_check_line_never_matches_itself(tmp_path, text):
-    make(tmp_path / "a.mir", PIPED, text=text)
-    assert (status("."), status(".", "--update"), status(".")) == (1, 0, 0)
+def test_a_check_line_never_matches_itself_and_is_never_replaced(tmp_path, text):
+    test = make(tmp_path / "a.mir", PIPED, text=text)
+    assert (status("."), status(".", "--update")) == (1, 1)
+    assert test.read_text().endswith(text)
 
 
 def test_written_check_lines_take_filechecks_flags(tmp_path):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import NamedTuple
 
 from mirtool.compare.unified import unified_diff
 from mirtool.errors import MirError
@@ -16,7 +18,8 @@ from mirtool.syntax.comments import strip_comments
 from .files import golden_path
 from .generation import with_fresh_checks
 from .matching import mismatch
-from .run_lines import FileCheck, find_run_lines, parse_command
+from .ownership import protected_runs
+from .run_lines import FileCheck, RunLine, find_run_lines, parse_command
 
 
 class CaseFailedError(Exception):
@@ -39,6 +42,12 @@ class Case:
     @property
     def place(self) -> str:
         return f"{self.path}:{self.line}" if self.line else self.path
+
+
+class _Piped(NamedTuple):
+    case: Case
+    flags: FileCheck
+    output: str
 
 
 @dataclass(frozen=True)
@@ -73,43 +82,61 @@ class Checker:
                 if command.filecheck is None:
                     self._compare(case, golden_path(path, goldens), output)
                 else:
-                    piped.append((case, command.filecheck, output))
+                    piped.append(_Piped(case, command.filecheck, output))
         if piped:
-            self._match(path, text, piped, is_complete=len(piped) + goldens == len(commands))
+            others = [run for run in run_lines if run.is_for_llc]
+            self._match(path, text, piped, others, is_complete=len(piped) + goldens == len(commands))
         return cases
 
     def _compare(self, case: Case, golden: str, output: str) -> None:
         """A golden file that is still right stays as it is, with its comments and its numbering."""
+        expected = ""
         try:
             if not os.path.exists(golden):
                 raise MirError(f"{golden} is missing; --update writes it")
-            if diff := _difference(golden, self.read(golden), output):
+            if diff := _difference(golden, expected := self.read(golden), output):
                 raise CaseFailedError(f"the output differs from {golden}", diff)
-        except (MirError, CaseFailedError):
+        except (MirError, CaseFailedError) as failure:
             if not self.update:
                 raise
+            if _has_comments(expected):
+                reason = f"--update would lose the comments in {golden}; correct that file by hand, or delete it"
+                detail = failure.args[1] if isinstance(failure, CaseFailedError) else f"{failure}\n"
+                raise CaseFailedError(reason, detail) from None
             case.updates[golden] = output
 
-    def _match(self, path: str, text: str, piped: list[tuple[Case, FileCheck, str]], is_complete: bool) -> None:
+    def _match(self, path: str, text: str, piped: list[_Piped], others: list[RunLine], is_complete: bool) -> None:
         """CHECK lines can be regenerated only if every run that shares them gave its output."""
-        runs = [(flags, output) for _, flags, output in piped]
-        first, checked = piped[0][0], text
-        if self.update and is_complete:
-            with _recording(first):
+        protected = protected_runs(text, [flags for _, flags, _ in piped], others)
+        free = [each for position, each in enumerate(piped) if is_complete and position not in protected]
+        runs = [(flags, output) for _, flags, output in free]
+        checked = text
+        if self.update and free:
+            with _recording(free[0].case):
                 checked = with_fresh_checks(text, runs)
-            if first.failure:
+            if free[0].case.failure:
                 return
-        for case, flags, output in piped:
+        for position, (case, flags, output) in enumerate(piped):
             with _recording(case):
                 if messages := mismatch(flags, path, checked, output):
+                    if position in protected:  # the file stays, so the message must give its present lines
+                        messages = mismatch(flags, path, text, output) or messages
+                        messages += f"note: --update leaves these lines alone: {protected[position]}\n"
                     raise CaseFailedError("the output does not match the CHECK lines", messages)
-        failed = [case for case, _, _ in piped if case.failure]
-        if not failed and checked != text:
-            first.updates[path] = checked
-        elif failed and is_complete:
+        if checked != text and not any(case.failure for case, _, _ in piped):
+            free[0].case.updates[path] = checked
+        elif failed := [case for case, _, _ in free if case.failure]:
             with suppress(MirError):
                 fresh = with_fresh_checks(text, runs)
                 failed[-1].detail += unified_diff([text], [fresh], path, f"{path}\tafter --update")
+
+
+def _has_comments(golden: str) -> bool:
+    """`--update` writes none, so they are the user's."""
+    try:
+        return "".join(strip_comments(golden)) != golden
+    except MirError:
+        return bool(re.search(r"^[ \t]*[#;]", golden, re.M))
 
 
 def _difference(golden: str, expected: str, output: str) -> str:

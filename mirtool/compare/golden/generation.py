@@ -10,7 +10,9 @@ from mirtool.errors import MirError
 from mirtool.syntax import Document, read_module
 from mirtool.syntax.comments import around_body
 
-from .matching import directive_pattern, unused_prefixes
+from .directives import find_directives
+from .matching import unused_prefixes
+from .ownership import PLACEHOLDER
 from .run_lines import FileCheck
 
 Check = tuple[str, str]  # a directive's suffix, such as -NEXT, and its pattern
@@ -23,10 +25,10 @@ _ESCAPES = {"{": "{{[{]}}", "[": r"{{\[}}"}
 
 
 def with_fresh_checks(text: str, runs: Sequence[tuple[FileCheck, str]]) -> str:
-    """The test with new CHECK lines for each run's flags and output. Other prefixes' lines and comments stay."""
+    """The test with new CHECK lines for each run's flags and output. None of the runs may be protected."""
     line_end = "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
-    directive = directive_pattern(prefix for flags, _ in runs for prefix in flags.prefixes)
-    text = re.sub(rf"(?m)^[ \t]*[#;]+[ \t]*{directive}.*\n?|[ \t]+[#;]+[ \t]*{directive}[^\r\n]*", "", text)
+    stale = {found.line for found in find_directives(text, {each for flags, _ in runs for each in flags.prefixes})}
+    text = "".join(line for number, line in enumerate(re.findall(r".*\n|.+", text), 1) if number not in stale)
     expected = [_checks_by_function(output) for _, output in runs]
     pieces = []
     for piece in read_module(text).pieces:
@@ -37,9 +39,8 @@ def with_fresh_checks(text: str, runs: Sequence[tuple[FileCheck, str]]) -> str:
         else:
             pieces.append(piece)
     text = "".join(pieces)
-    # FileCheck refuses a prefix that has no line.
     for prefix in dict.fromkeys([prefix for flags, _ in runs for prefix in unused_prefixes(flags, text)]):
-        text += ("" if text.endswith("\n") else line_end) + f"# {prefix}: {{{{.*}}}}{line_end}"
+        text += ("" if text.endswith("\n") else line_end) + f"# {prefix}: {PLACEHOLDER}{line_end}"
     return text
 
 

@@ -12,8 +12,15 @@ from typing import NamedTuple
 
 from mirtool.errors import MirError
 
-# A line that only lacks the colon is found too, so that it fails instead of vanishing.
-_RUN = re.compile(r"^\ufeff?[ \t]*[#;]+[ \t]*(?:RUN[ \t]*:|(?=RUN[ \t]+mirtool))(.*)", re.M)
+# lit takes the first keyword on a line, wherever it stands. A RUN line whose colon is missing or out of place is found
+# too, so that it fails instead of vanishing.
+_KEYWORD = re.compile(
+    r"(?:^\ufeff?[ \t]*[#;]+[ \t]*(?:RUN[ \t]+:|(?=RUN[ \t]+mirtool))|RUN:"
+    r"|(?P<other>(?:XFAIL|UNSUPPORTED|REQUIRES|ALLOW_RETRIES|DEFINE|REDEFINE):|END\.))(?P<rest>.*)",
+    re.M,
+)
+_REFUSED = ("XFAIL:", "UNSUPPORTED:")  # whether they apply is known only to lit's configuration
+_PREFIX_FLAG = re.compile(r"-check-prefix(?:es)?[=\s]\s*(\S+)")
 _LLC = re.compile(r"(?:not\s+(?:--crash\s+)?)?llc(?:-\d+)?\s")
 _FILECHECK = re.compile(r"FileCheck(?:-\d+)?|filecheck")
 _SHELL_SYNTAX = re.compile(r"[|&;]+$|\d*[<>]")
@@ -29,11 +36,20 @@ class RunLine(NamedTuple):
     def is_for_llc(self) -> bool:
         return bool(_LLC.match(self.text))
 
+    def may_read(self, prefix: str) -> bool:
+        """Whether another tool's line gives FileCheck this prefix. A substitution may stand for any."""
+        for command in re.split(r"[|&;]", re.sub(r"['\"]", "", self.text)):
+            if _FILECHECK.search(command):
+                named = ",".join(_PREFIX_FLAG.findall(command) or ["CHECK"])
+                if prefix in named.split(",") or "%" in named:
+                    return True
+        return "%{" in self.text
+
 
 @dataclass(frozen=True)
 class FileCheck:
     prefixes: tuple[str, ...]
-    variables: dict[str, str | int]
+    variables: dict[str, str]
     match_full_lines: bool
     allow_unused_prefixes: bool
 
@@ -44,14 +60,27 @@ class Command(NamedTuple):
 
 
 def find_run_lines(text: str) -> list[RunLine]:
+    """Those before `END.`. Raises if a line of mirtool's comes with a keyword that could reverse its result."""
     found: list[RunLine] = []
+    refusal = ""
     line, position = 1, 0
-    for match in _RUN.finditer(text):
+    for match in _KEYWORD.finditer(text):
         line, position = line + text.count("\n", position, match.start()), match.start()
-        if found and found[-1].text.endswith("\\"):
-            found[-1] = RunLine(found[-1].line, f"{found[-1].text[:-1].rstrip()} {match[1].strip()}")
+        keyword, rest = match["other"], match["rest"].strip()
+        if keyword == "END." and not rest:
+            break
+        if keyword in _REFUSED:
+            refusal = (
+                refusal or f"lit's {keyword} on line {line} is not supported; remove it, or use lit"
+            )
+        elif keyword:
+            continue
+        elif found and found[-1].text.endswith("\\"):
+            found[-1] = RunLine(found[-1].line, f"{found[-1].text[:-1].rstrip()} {rest}")
         else:
-            found.append(RunLine(line, match[1].strip()))
+            found.append(RunLine(line, rest))
+    if refusal and not all(run.is_for_llc for run in found):
+        raise MirError(refusal)
     return found
 
 
@@ -114,11 +143,13 @@ def _filecheck(words: list[str]) -> FileCheck:
         raise MirError(f"FileCheck's flag '{unknown[0]}' is not supported")
     if rest != ["%s"]:
         raise MirError("FileCheck must read its CHECK lines from %s")
-    prefixes = tuple(dict.fromkeys(",".join(flags.prefixes or ["CHECK"]).split(",")))
+    prefixes = tuple(",".join(flags.prefixes or ["CHECK"]).split(","))
     for prefix in prefixes:
         if not _PREFIX.fullmatch(prefix) or prefix in ("RUN", "COM"):
             raise MirError(f"'{prefix}' cannot be a check prefix")
-    if not all("=" in definition for definition in flags.variables):
+        if prefixes.count(prefix) > 1:
+            raise MirError(f"the check prefix '{prefix}' is given twice")
+    if not all(re.match(r"\$?[A-Za-z_]\w*=", definition, re.ASCII) for definition in flags.variables):
         raise MirError("FileCheck's -D takes NAME=VALUE")
     variables = dict(definition.split("=", 1) for definition in flags.variables)
     return FileCheck(prefixes, variables, flags.match_full_lines, flags.allow_unused_prefixes)
