@@ -13,7 +13,7 @@ from mirtool.passes.base import Note, Pass
 from mirtool.pipeline.files import FileRun, run_files, select_tasks, target_warnings
 from mirtool.pipeline.plugins import require_well_formed
 from mirtool.pipeline.registry import Loaded, load_passes, parse_passes
-from mirtool.pipeline.runner import Pipeline
+from mirtool.pipeline.runner import Pipeline, require_subject
 from mirtool.syntax import print_function, read_function, read_module
 from mirtool.targets.selection import TargetFlags
 
@@ -66,10 +66,12 @@ class MirFile:
         load: Iterable[str | os.PathLike[str]] = (),
         verify_each: bool = False,
         equiv: bool = False,
+        strict: bool = True,
     ) -> Result:
         """Run passes on a copy, as `mirtool opt -j 1` does. A string is written as for `--passes`.
 
-        Raises `MirError`, also for the first finding of `verify_each` or `equiv`.
+        Raises `MirError`, also for the first finding of `verify_each` or `equiv` and, if `strict`, for a function
+        that `equiv` leaves unchecked.
         """
         if isinstance(load, str):
             raise TypeError("`load` takes a list of paths")
@@ -77,8 +79,11 @@ class MirFile:
         configured = tuple(one for given in passes for one in _configured(given, loaded))
         module = read_module(str(self))
         run = FileRun(module, select_tasks(module, self._target))
-        run_files(Pipeline(configured, verify_each=verify_each, equiv=equiv), [run], jobs=1)
-        if error := run.error or next(iter(run.findings), None):
+        pipeline = Pipeline(configured, verify_each=verify_each, equiv=equiv, strict=strict)
+        require_subject(pipeline, run.tasks)
+        run_files(pipeline, [run], jobs=1)
+        unchecked = [doubt for outcome in run.outcomes.values() for doubt in outcome.unchecked]
+        if error := run.error or next(iter(run.findings + unchecked), None):
             raise error
         counts: Counter[tuple[str, str]] = Counter()
         for outcome in run.outcomes.values():

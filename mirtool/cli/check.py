@@ -18,30 +18,33 @@ from mirtool.pipeline.workers import available_cores, map_in_workers
 from mirtool.targets.selection import TargetFlags
 
 from . import opt, options
-from .messages import FOUND_SOMETHING, SourceError, printable, report, report_error
+from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, printable, report, report_error
 from .streams import STANDARD_STREAM, read_source, write_result, write_standard_output
 from .terminal import show_diff, with_progress
 
 # The parameters of `opt` that write no file and leave MIR on standard output. A new one is refused until listed.
 _HARMLESS = {
     *("files", "passes", "load", "patterns", "jobs", "mtriple", "mcpu", "mattr"),
-    *("stats", "time_passes", "verify_each", "equiv", "strip_comments"),
+    *("stats", "time_passes", "verify_each", "equiv", "strict", "strip_comments"),
 }
 _FILES_PER_WORKER = 4  # with fewer, starting a worker costs more than it saves
 
 
 @click.command(epilog="Example: mirtool check tests/ --junit results.xml")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True), metavar="PATH...")
-@click.option("--update", is_flag=True, help="Write the golden files, and regenerate the CHECK lines.")
+@click.option("--update", is_flag=True, help="Write the golden files, and the CHECK lines that it generates.")
 @click.option("--junit", type=click.Path(dir_okay=False), metavar="OUT.xml", help="Write the results as JUnit XML.")
+@options.strict_option
 @options.jobs_option
 @options.target_options
-def command(paths: tuple[str, ...], update: bool, junit: str | None, jobs: int | None, target: TargetFlags) -> None:
+def command(
+    paths: tuple[str, ...], update: bool, junit: str | None, strict: bool, jobs: int | None, target: TargetFlags
+) -> None:
     """Run the `# RUN: mirtool opt %s ...` lines of MIR files against their golden files or CHECK lines."""
     if junit is not None and junit.endswith(".mir"):
         raise click.UsageError(f"--junit takes the XML file to write, and would overwrite {junit}")
     files = find_files(paths)
-    checker = Checker(_read, partial(_run_opt, target), update)
+    checker = Checker(_read, partial(_run_opt, target, strict), update)
     jobs = jobs or min(available_cores(), len(files) // _FILES_PER_WORKER)
     cases = [case for found in with_progress(map_in_workers(checker.check, files, jobs), len(files)) for case in found]
     for path in sorted(set(paths).intersection(files).difference(case.path for case in cases)):
@@ -65,11 +68,12 @@ def _read(path: str) -> str:
         raise MirError(f"{path}: {error.error.message}") from None
 
 
-def _run_opt(target: TargetFlags, path: str, arguments: list[str]) -> str:
+def _run_opt(target: TargetFlags, strict: bool, path: str, arguments: list[str]) -> str:
     """Runs the command `opt` itself, in this process."""
     context = _opt_context(path, arguments)
     given = {"mtriple": target.triple, "mcpu": target.cpu, "mattr": target.features and (target.features,)}
     context.params.update({name: value for name, value in given.items() if value}, jobs=1)
+    context.params["strict"] &= strict
     context.params["load"] = tuple(os.path.join(os.path.dirname(path), file) for file in context.params["load"])
     output, messages = io.BytesIO(), io.StringIO()
     with (
@@ -82,8 +86,9 @@ def _run_opt(target: TargetFlags, path: str, arguments: list[str]) -> str:
             return output.getvalue().decode(errors="surrogateescape")
         except (SourceError, MirError) as error:
             report_error(error)
-        except click.exceptions.Exit:
-            pass  # it has said why
+        except click.exceptions.Exit as stop:  # it has said why
+            if stop.exit_code == LEFT_UNCHECKED:
+                raise CaseFailedError("--equiv left a function unchecked", messages.getvalue()) from None
     raise CaseFailedError("opt failed", messages.getvalue())
 
 

@@ -51,8 +51,6 @@ def _reporting_errors() -> Iterator[None]:
     except MemoryError:
         report("error", "out of memory")
         raise SystemExit(BAD_INPUT) from None
-    except BrokenPipeError:
-        raise SystemExit(0) from None
 
 
 @click.group(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 import click
@@ -35,10 +34,7 @@ def command(old: str, new: str, exact: bool, jobs: int | None, target: TargetFla
     except UnreadableSideError as error:
         raise SourceError(sources[error.side].name, sources[error.side].text, error) from None
     if diff:
-        try:
-            write_standard_output(_for_output(diff))
-        except BrokenPipeError:  # the files differ, whether or not anybody reads how
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        write_standard_output(_for_output(diff))
         raise click.exceptions.Exit(FOUND_SOMETHING)
 
 

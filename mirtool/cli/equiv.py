@@ -18,10 +18,9 @@ from mirtool.syntax import read_function
 from mirtool.targets.selection import TargetFlags
 
 from . import options
-from .messages import FOUND_SOMETHING, SourceError, printable, report
+from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, printable, report
 from .streams import STANDARD_STREAM, Source, read_source
 
-LEFT_UNCHECKED = 3
 _WORTH_WORKERS = 8  # functions
 
 
@@ -41,7 +40,7 @@ class _Unreadable(NamedTuple):
 @click.argument("before", type=options.INPUT_PATH)
 @click.argument("after", type=options.INPUT_PATH)
 @options.function_option
-@click.option("--strict", is_flag=True, help="Exit with 3 if a function is left unchecked.")
+@options.strict_option
 @click.option("--seed", type=int, default=0, help="Decides the inputs that are tried.")
 @click.option(
     "--proof-seconds",
@@ -97,6 +96,8 @@ def _pairs(sources: tuple[Source, Source], patterns: tuple[str, ...], target: Ta
         with source.locating_errors():
             sides.append({task.document.name: task for task in select_tasks(module, target, patterns)})
     old, new = sides
+    if not (old or new):
+        raise MirError("neither file has a machine function, so there is nothing to compare")
     for warning in target_warnings([*old.values(), *new.values()]):
         report("warning", warning)
     return [_pair(name, old.get(name), new.get(name), target) for name in {**old, **new}]

@@ -11,6 +11,7 @@ from mirtool.errors import MirError
 
 FOUND_SOMETHING = 1
 BAD_INPUT = 2
+LEFT_UNCHECKED = 3
 
 _EXCERPT_WIDTH = 240
 _COLOURS = {"error": "red", "warning": "magenta", "note": "cyan"}

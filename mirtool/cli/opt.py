@@ -35,6 +35,7 @@ from .terminal import show_diff, show_table
 @click.option("--time-passes", is_flag=True, help="Time each pass.")
 @click.option("--verify-each", is_flag=True, help="Verify the input, and the result of each pass.")
 @click.option("--equiv", is_flag=True, help="Check that each pass kept the meaning.")
+@options.strict_option
 @click.option("--strip-comments", is_flag=True, help="Leave comments out of the result, as FileCheck needs.")
 @options.target_options
 def command(
@@ -52,6 +53,7 @@ def command(
     time_passes: bool,
     verify_each: bool,
     equiv: bool,
+    strict: bool,
     strip_comments: bool,
     target: TargetFlags,
 ) -> None:
@@ -65,7 +67,11 @@ def command(
         write_page = report_writer(page, [*files, *load, output])
     keep_each = diff_each or page is not None
     pipeline = Pipeline(
-        parse_passes(passes, load_passes(load)), keep_each=keep_each, verify_each=verify_each, equiv=equiv
+        parse_passes(passes, load_passes(load)),
+        keep_each=keep_each,
+        verify_each=verify_each,
+        equiv=equiv,
+        strict=strict,
     )
     needed_target = target if pipeline.passes or verify_each else None
     rewritten = rewrite_files(files, pipeline, needed_target, patterns, jobs, write_page)

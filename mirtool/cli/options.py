@@ -34,6 +34,9 @@ in_place_option = click.option("-i", "--in-place", is_flag=True, help="Replace e
 load_option = click.option(
     "--load", multiple=True, type=click.Path(readable=False), metavar="FILE.py", help="Add the passes in a Python file."
 )
+strict_option = click.option(
+    "--strict/--no-strict", default=True, help="Whether a function that is left unchecked fails. By default it does."
+)
 jobs_option = click.option(
     "-j",
     "--jobs",

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import click
 
 from mirtool.pipeline.files import FileRun, require_matches, run_files, select_tasks, target_warnings
-from mirtool.pipeline.runner import Pipeline
+from mirtool.pipeline.runner import Pipeline, require_subject
 from mirtool.syntax import Module
 from mirtool.targets.selection import TargetFlags
 
-from .messages import BAD_INPUT, FOUND_SOMETHING, SourceError, report, report_error
+from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error
 from .streams import Source, read_source, write_result
 from .terminal import with_progress
 
@@ -30,6 +30,7 @@ def rewrite_files(
     sources, modules = _read_all(paths)
     require_matches(modules, patterns)
     runs = [FileRun(module, select_tasks(module, target, patterns)) for module in modules]
+    require_subject(pipeline, (task for run in runs for task in run.tasks))
     for warning in target_warnings(task for run in runs for task in run.tasks):
         report("warning", warning)
     run_files(pipeline, runs, jobs, with_progress)
@@ -42,7 +43,22 @@ def rewrite_files(
     for source, run in rewritten:
         for note in run.notes:
             report("note", note.message, f"{source.name}:{note.line}" if note.line else source.name)
+    _stop_on_unchecked(rewritten)
     return rewritten
+
+
+def _stop_on_unchecked(rewritten: Rewritten) -> None:
+    doubts = [
+        SourceError(source.name, source.text, doubt)
+        for source, run in rewritten
+        for outcome in run.outcomes.values()
+        for doubt in outcome.unchecked
+    ]
+    for doubt in doubts:
+        report_error(doubt)
+    if doubts:
+        report("note", "no MIR was written; --no-strict accepts functions that are left unchecked")
+        raise click.exceptions.Exit(LEFT_UNCHECKED)
 
 
 def _read_all(paths: Sequence[str]) -> tuple[list[Source], list[Module]]:

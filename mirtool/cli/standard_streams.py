@@ -12,7 +12,10 @@ from mirtool.errors import MirError
 
 
 class _Output(io.FileIO):
-    """A failure is raised once. What follows it is dropped, because Python flushes the stream again at exit."""
+    """A failure is raised once. What follows it is dropped, because Python flushes the stream again at exit.
+
+    A closed pipe is no failure: the command goes on unheard, so that its exit code still tells what it found.
+    """
 
     _has_failed = False
 
@@ -22,7 +25,7 @@ class _Output(io.FileIO):
         except OSError as error:
             self._has_failed = True
             if isinstance(error, BrokenPipeError):
-                raise
+                return len(data)
             raise MirError(f"cannot write to standard output: {error.strerror}") from None
 
 

@@ -82,7 +82,7 @@ def write_result(path: str | None, text: str | Iterable[str]) -> None:
         else:
             replace_file(os.path.realpath(path), _encoded(text))
     except BrokenPipeError:
-        raise
+        pass  # as on standard output
     except OSError as error:
         raise SourceError(path, "", MirError(f"cannot write this file: {error.strerror}")) from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import click
@@ -9,6 +10,7 @@ import click
 from mirtool.checks.verifier import ToleratedError, verify
 from mirtool.checks.verifier.common import is_from_older_llvm
 from mirtool.errors import MirError
+from mirtool.ir import Function, Property
 from mirtool.pipeline.files import default_jobs, require_matches, select_tasks, target_warnings
 from mirtool.pipeline.runner import Task
 from mirtool.pipeline.workers import map_in_workers
@@ -16,22 +18,22 @@ from mirtool.syntax import Module, read_function
 from mirtool.syntax.embedded import EmbeddedModule
 from mirtool.targets.selection import TargetFlags
 
-from .messages import BAD_INPUT, FOUND_SOMETHING, SourceError, report, report_error
+from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error
 from .options import files_argument, function_option, jobs_option, target_options
 from .streams import STANDARD_STREAM, Source, read_source
 
-_UNCHECKED = "so the back end's own opcodes, classes and physical registers are not checked"
+_NO_TABLES = "so the back end's own opcodes, classes and physical registers are not checked"
 
 
 class _Verdict(NamedTuple):
     problems: list[MirError]
-    limit: str = ""  # why some checks were left out
+    gaps: Sequence[str] = ()  # what was not checked, and why
 
 
 @click.command("verify", epilog="Example: mirtool verify kernel.mir --strict")
 @files_argument
 @function_option
-@click.option("--strict", is_flag=True, help="Make errors of the problems that llc lets pass.")
+@click.option("--strict/--no-strict", help="Also fail on what llc lets pass, and on code that cannot be checked.")
 @jobs_option
 @target_options
 def command(
@@ -52,10 +54,11 @@ def command(
     verdicts = map_in_workers(_verify_task, work, jobs or default_jobs(tasks))
     noted: set[tuple[str, str]] = set()
     found = False
-    for (source, _, _), (problems, limit) in zip(selected, verdicts, strict=True):
-        if limit and (source.name, limit) not in noted:
-            noted.add((source.name, limit))
-            report("note", f"{limit}, {_UNCHECKED}", source.name)
+    for (source, _, _), (problems, gaps) in zip(selected, verdicts, strict=True):
+        for gap in gaps:
+            if (source.name, gap) not in noted:
+                noted.add((source.name, gap))
+                report("error" if strict else "note", gap, source.name)
         for problem in problems:
             if isinstance(problem, ToleratedError) and not strict:
                 report("warning", problem.message, f"{source.name}:{problem.line}:{problem.column}")
@@ -66,6 +69,8 @@ def command(
         raise click.exceptions.Exit(BAD_INPUT)
     if found:
         raise click.exceptions.Exit(FOUND_SOMETHING)
+    if strict and noted:
+        raise click.exceptions.Exit(LEFT_UNCHECKED)
 
 
 def _read_all(paths: tuple[str, ...]) -> list[tuple[Source, Module]]:
@@ -86,11 +91,22 @@ def _verify_task(work: tuple[Task, EmbeddedModule]) -> _Verdict:
         function = read_function(*task)
     except MirError as error:
         return _Verdict([error])
-    limit = ""
-    if not task.machine.triple:
-        limit = "no target is named (give --mtriple)"
-    elif not task.machine.has_tables:
-        limit = f"there are no tables for '{task.machine.triple}'"
-    elif is_from_older_llvm(function):
-        limit = "an older LLVM than that of the tables wrote this"
-    return _Verdict(verify(function, module, strict=True), limit)
+    problems = verify(function, module, strict=True)
+    try:
+        return _Verdict(problems, _gaps(function, {problem.line for problem in problems}))
+    except MirError:  # the header cannot be decoded, which is among the problems
+        return _Verdict(problems)
+
+
+def _gaps(function: Function, faulty_lines: set[int]) -> list[str]:
+    machine = function.machine
+    if not machine.triple:
+        return [f"no target is named (give --mtriple), {_NO_TABLES}"]
+    if not machine.has_tables:
+        return [f"there are no tables for '{machine.triple}', {_NO_TABLES}"]
+    if is_from_older_llvm(function):
+        return [f"an older LLVM than that of the tables wrote this, {_NO_TABLES}"]
+    if function.has(Property.FAILED_SELECTION):
+        return [f"'{function.name}' has `failedISel: true`, so its code is not checked"]
+    opaque = {inst.opcode for inst in function.instructions() if inst.info.is_opaque and inst.line not in faulty_lines}
+    return [f"the tables do not describe {opcode} as it stands here, so it is not checked" for opcode in sorted(opaque)]

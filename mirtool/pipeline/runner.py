@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NamedTuple
@@ -34,6 +34,7 @@ class Pipeline(NamedTuple):
     keep_each: bool = False  # keep the function's text after every pass
     verify_each: bool = False
     equiv: bool = False
+    strict: bool = True  # what `equiv` leaves unchecked is an error, not a note
     formatting: Formatting | None = None  # in the place of passes
 
 
@@ -65,6 +66,13 @@ class Outcome:
     notes: list[Note] = field(default_factory=list)
     error: MirError | None = None
     findings: list[MirError] = field(default_factory=list)  # of the checks after each pass
+    unchecked: list[MirError] = field(default_factory=list)  # later passes still run, as one of them may be refuted
+
+
+def require_subject(pipeline: Pipeline, tasks: Iterable[Task]) -> None:
+    """A check of no function would pass whatever the passes do."""
+    if pipeline.equiv and not any(tasks):
+        raise MirError("the input has no machine function, so there is nothing to compare")
 
 
 def run_task(pipeline: Pipeline, task: Task) -> Outcome:
@@ -134,7 +142,10 @@ def _inspect(pipeline: Pipeline, document: Document, function: Function, step: S
         step.verdict, detail = check_meaning(function, document, before, outcome.text, step.name)
         if step.verdict == "unchecked":
             message = f"'{function.name}' is unchecked after {step.name}: {detail}"
-            outcome.notes.append(Note(function.header.line_of("name"), message))
+            if pipeline.strict:
+                outcome.unchecked.append(function.error(message))
+            else:
+                outcome.notes.append(Note(function.header.line_of("name"), message))
 
 
 def _with_prerequisites(wanted: Pass, function: Function, outcome: Outcome) -> Iterator[Pass]:

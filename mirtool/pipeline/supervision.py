@@ -51,9 +51,9 @@ def check_meaning(function: Function, document: Document, before: str, after: st
     old, new = (read_function(replace(document, text=text), function.machine, function.ir) for text in (before, after))
     verdict = compare(old, new)
     if verdict.kind == "differs":
-        command = f"mirtool run FILE {shell_command(verdict.run_arguments)}"
         message = f"{name} changed the meaning of '{function.name}': {verdict.detail}"
-        raise CheckFailedError([function.error(f"{message}\nto see it, run this before and after {name}: {command}")])
-    if verdict.wrong_allocation:
-        raise CheckFailedError([function.error(f"after {name} on '{function.name}', {verdict.detail}")])
+        if verdict.run_arguments:
+            command = f"mirtool run FILE {shell_command(verdict.run_arguments)}"
+            message += f"\nto see it, run this before and after {name}: {command}"
+        raise CheckFailedError([function.error(message)])
     return verdict.kind, verdict.detail

@@ -63,4 +63,4 @@ def test_a_wrong_allocation_fails_even_where_no_run_shows_it(monkeypatch):
     monkeypatch.setattr(RegallocFast, "run", swap_sources)
     done = cli(*command, input=function_text(code))
     assert (done.exit_code, done.stdout) == (1, "")
-    assert "after regalloc-fast on 'f'" in done.stderr
+    assert "regalloc-fast changed the meaning of 'f'" in done.stderr
