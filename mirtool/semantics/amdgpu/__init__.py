@@ -15,6 +15,7 @@ from . import (
     shaders,
     vector,
 )
+from .mode_register import mode_of, writes_mode
 from .table import SEMANTICS
 
 __all__ = [
@@ -28,8 +29,10 @@ __all__ = [
     "lanes",
     "matrix",
     "memory",
+    "mode_of",
     "scalar",
     "scalar_floats",
     "shaders",
     "vector",
+    "writes_mode",
 ]

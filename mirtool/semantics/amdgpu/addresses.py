@@ -16,8 +16,8 @@ from ..value import Value
 GLOBAL_SPACE = 0
 LOCAL_SPACE = 3
 
-_BASE_BITS = 48  # of a buffer's descriptor
-_SIZE_PLACE = 64
+_DESCRIPTOR = (48, 64, 32)  # the width of a buffer's base, and the place and the width of its size
+_WIDE_DESCRIPTOR = (57, 57, 45)
 _FIRST_WITH_BYTE_OFFSETS = 8  # older scalar loads count words
 _FIRST_WITH_SCALED_OFFSETS = 12
 _SCALE_OFFSET = 1 << 11  # in `cpol`
@@ -58,7 +58,7 @@ def _scalar(state: State, inst: Instruction) -> Location:
     unit = 1 if state.machine.generation >= _FIRST_WITH_BYTE_OFFSETS else 4
     offset = _term(state, inst, "soffset", 32).zext(64) + field(inst, "offset") * unit
     if inst.opcode.startswith("S_BUFFER"):
-        base, size = _base_and_size(_term(state, inst, "sbase", 128))
+        base, size = _base_and_size(state, _term(state, inst, "sbase", 128))
         return Location(GLOBAL_SPACE, base + offset, None, size - offset)
     return Location(GLOBAL_SPACE, _term(state, inst, "sbase", 64) + offset, None)
 
@@ -83,8 +83,10 @@ def _local(state: State, inst: Instruction) -> Location:
     return Location(LOCAL_SPACE, _term(state, inst, "addr", 32) + field(inst, "offset"), state.active())
 
 
-def _base_and_size(descriptor: Value) -> tuple[Value, Value]:
-    return descriptor.trunc(_BASE_BITS).zext(64), descriptor.extract(_SIZE_PLACE, 32).zext(64)
+def _base_and_size(state: State, descriptor: Value) -> tuple[Value, Value]:
+    is_wide = state.machine.has("45-bit-num-records-buffer-resource")
+    base_bits, size_place, size_bits = _WIDE_DESCRIPTOR if is_wide else _DESCRIPTOR
+    return descriptor.trunc(base_bits).zext(64), descriptor.extract(size_place, size_bits).zext(64)
 
 
 def _buffer(state: State, inst: Instruction) -> Location:
@@ -99,13 +101,13 @@ def _buffer(state: State, inst: Instruction) -> Location:
         raise UnsupportedError("its buffer is swizzled")
     descriptor = _term(state, inst, "srsrc", 128)
     if "_ADDR64" in inst.opcode:
-        base = _base_and_size(descriptor)[0] + wave_offset.zext(64)
+        base = _base_and_size(state, descriptor)[0] + wave_offset.zext(64)
         return Location(GLOBAL_SPACE, base + _term(state, inst, "vaddr", 64) + field(inst, "offset"), state.active())
     return in_raw_buffer(state, descriptor, _term(state, inst, "vaddr", 32) + field(inst, "offset"), wave_offset)
 
 
 def in_raw_buffer(state: State, descriptor: Value, offset: Value, wave_offset: Value) -> Location:
-    base, size = _base_and_size(descriptor)
+    base, size = _base_and_size(state, descriptor)
     offset = offset.zext(64)
     return Location(GLOBAL_SPACE, base + wave_offset.zext(64) + offset, state.active(), size - offset)
 

@@ -14,9 +14,11 @@ from mirtool.targets.amdgpu.hooks import writes_exec
 
 from .. import masks
 from ..common import leave, nothing
+from ..generic.atomics import fence
 from ..registry import Meaning
 from ..state import State, UnsupportedError
 from ..value import Value
+from .mode_register import start_mode
 from .scalar import SCC, read_scc, source, write_scc
 from .table import SEMANTICS
 
@@ -31,11 +33,9 @@ _ELSES = ("SI_ELSE", masks.ELSE)
 _NO_RESULT = re.compile(
     r"S_WAITCNT\w*|S_WAIT_\w+|S_NOP|DS_NOP|S_SLEEP|S_DELAY_ALU|S_CLAUSE|S_SETPRIO|S_\w*PREFETCH\w*|S_(IN|DE)CPERFLEVEL"
     r"|SCHED_(GROUP_)?BARRIER|IGLP_OPT|WAVE_BARRIER|SI_MASKED_UNREACHABLE|ADJCALLSTACK(UP|DOWN)"
+    r"|S_DCACHE_(INV|WB)(_VOL)?|S_GL1_INV|BUFFER_(GL[01]_INV|INV|WB)\w*|GLOBAL_(INV|WB|WBINV)"  # there are no caches
 )
-_SEEN_OUTSIDE = re.compile(
-    r"ATOMIC_FENCE|S_BARRIER(_WAIT|_SIGNAL_IMM)?|S_SENDMSG|S_TRAP|S_[DI]CACHE_(INV|WB)(_VOL)?"
-    r"|BUFFER_(GL[01]_INV|INV|WB)\w*|GLOBAL_(INV|WB|WBINV)"
-)
+_SEEN_OUTSIDE = re.compile(r"S_BARRIER(_WAIT|_SIGNAL_IMM)?|S_SENDMSG|S_TRAP|S_ICACHE_INV")
 
 
 def read_exec(state: State) -> Value:
@@ -212,6 +212,7 @@ def _switch_on(state: State, pseudo: Instruction, mask: Value) -> None:
 def _enter_block(state: State, block: Block) -> None:
     if block is state.function.blocks[0]:
         state.put(LIVING_LANES, read_exec(state))
+        start_mode(state)
     for pseudo, mask in state.function.analysis(_switched_on_at_entry).get(block, {}).items():
         if state.is_per_lane(mask.name) and mask.name in state.function.registers.types:
             raise UnsupportedError(f"its mask {mask.name} may differ from lane to lane")
@@ -276,6 +277,10 @@ def initialize_exec(state: State, inst: Instruction) -> None:
 
 
 # Ordering and timing
+
+
+SEMANTICS.opcode("ATOMIC_FENCE")(fence)
+SEMANTICS.older_opcode("ASYNCMARK", "WAIT_ASYNCMARK")(nothing)  # of Triton's LLVM; every access here ends at once
 
 
 def _signal(state: State, inst: Instruction) -> None:

@@ -14,7 +14,7 @@ from ..state import State, UnsupportedError, immediate
 from ..value import Value
 from .intrinsics import intrinsic
 from .table import SEMANTICS
-from .vector.mode import finish_float, float_input, float_output
+from .vector.mode import evaluate, finish_float, float_input, float_output
 from .vector.operation import OPERATIONS, Operation, Site
 
 # `{}` stands for the width of the first source.
@@ -82,7 +82,7 @@ def _compute(state: State, inst: Instruction, operation: Operation, sources: Seq
         value = read(state, source)
         require(value.bits == type.bits or (value.bits > type.bits and not type.is_float))
         values.append(float_input(state, value) if type.kind == "f" else value.trunc(type.bits))
-    result = operation.compute(site, *values)
+    result = evaluate(site, operation, values)
     if operation.result.kind == "f":
         result = float_output(state, result)
     return [result, operation.carry(site, *values)] if operation.carry else [result]

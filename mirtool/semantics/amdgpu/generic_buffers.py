@@ -9,7 +9,7 @@ from ..generic.operands import read, require, width, write
 from ..state import State, immediate
 from .addresses import Location, in_raw_buffer
 from .intrinsics import intrinsic
-from .memory import announce, load_from, store_to
+from .memory import announce_load, announce_store, load_from, store_to
 from .table import SEMANTICS
 
 _FIRST_WITH_SCOPES = 12  # which moved the swizzle bit of the cache policy
@@ -40,7 +40,7 @@ def _bits(state: State, inst: Instruction) -> int:
 def load(state: State, inst: Instruction) -> None:
     place, size, target = _locate(state, inst), _bits(state, inst) // 8, inst.reg(0)
     require(8 * size <= width(state, target))
-    announce(state, inst, f"load of {size} bytes", place)
+    announce_load(state, inst, place, size)
     value = load_from(state, place, size).extend(width(state, target), inst.opcode.endswith(("SBYTE", "SSHORT")))
     write(state, target, for_register(state, target, value))
 
@@ -51,5 +51,5 @@ def store(state: State, inst: Instruction) -> None:
     place, data = _locate(state, inst), read(state, inst.uses[0])
     require(_bits(state, inst) <= data.bits)
     value = data.trunc(_bits(state, inst))
-    announce(state, inst, "store", place, value)
+    announce_store(state, inst, place, value)
     store_to(state, place, value)

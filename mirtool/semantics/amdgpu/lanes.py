@@ -11,6 +11,8 @@ from .table import SEMANTICS
 
 _ROW = 16  # lanes
 _HALF_WAVE = 32
+_ACROSS_ROWS = (0x130, 0x134, 0x138, 0x13C, 0x142, 0x143)  # DPP controls
+_FIRST_WITHIN_ROWS = 10
 _HALF_WAVE_PERMUTES = (10, 11)  # the generations whose permutes stay within 32 lanes
 
 
@@ -85,6 +87,8 @@ def _dpp_source(state: State, control: int) -> tuple[Value, Value]:
     """The lane that each lane reads under a `dpp_ctrl`, and whether there is such a lane."""
     lane, always = state.lane_id(), state.constant(1, 1)
     row, column = lane & -_ROW, lane & (_ROW - 1)
+    if control in _ACROSS_ROWS and state.machine.generation >= _FIRST_WITHIN_ROWS:
+        raise UnsupportedError(f"this GPU has no DPP control {control:#x}")
     match divmod(control, _ROW):
         case kind, _ if 0 <= kind < 0x10:  # quad_perm
             return lane & -4 | lane.constant(control).lshr((lane & 3) * 2) & 3, always

@@ -11,6 +11,7 @@ from ..registry import Meaning
 from ..state import State
 from ..value import Value, join
 from .table import SEMANTICS
+from .vector.mode import in_mode
 
 # The tied form and the choice of register file do not change what is computed.
 _MATRIX = re.compile(r"(V_(?:MFMA|SMFMAC)_\w+?)(?:_mac)?(?:_vgprcd)?_e64")
@@ -43,7 +44,9 @@ def _multiply_and_add(name: str, state: State, inst: Instruction) -> None:
             else:
                 factors += _each_lane(state, state.read(operand))
     product = state.unknown(f"{name} product", _DIGEST_BITS, factors)
-    result = state.unknown(name, bits, [product, state.lane_id(), _accumulator(state, inst, addend, bits)])
+    result = state.unknown(
+        in_mode(state, name), bits, [product, state.lane_id(), _accumulator(state, inst, addend, bits)]
+    )
     state.write(inst.reg(0), result, all_lanes=True)
 
 

@@ -6,9 +6,11 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from mirtool.ir import Instruction, Operand
+from mirtool.ir import Instruction, MemoryOperand, Operand
 from mirtool.machine import Opcode
 
+from ..generic import memory as generic
+from ..generic import operands
 from ..registry import Meaning
 from ..state import PRIVATE_SPACE, State
 from ..value import Value, join
@@ -49,6 +51,14 @@ _UPDATES: dict[str, Callable[..., Value]] = {  # from the old value and the data
     "CMPSTORE": lambda old, new, expected: old.eq(expected).select(new, old),
     "CMPST": lambda old, expected, new: old.eq(expected).select(new, old),
 }
+_GENERIC_NAMES = {
+    "SWAP": "XCHG",
+    "WRXCHG": "XCHG",
+    "SMIN": "MIN",
+    "SMAX": "MAX",
+    "INC": "UINC_WRAP",
+    "DEC": "UDEC_WRAP",
+}
 
 
 def _size(type: str) -> int:
@@ -84,9 +94,32 @@ def store_to(state: State, place: Location, value: Value) -> None:
         state.store(piece.address, part, piece.space, piece.active)
 
 
-def announce(state: State, inst: Instruction, name: str, place: Location, *values: Value) -> None:
-    if any(access.is_ordered for access in inst.memory):
-        state.effect(f"{name} in space {place.space}", [place.address, *values], place.active)
+def announce_load(state: State, inst: Instruction, place: Location, size: int) -> None:
+    for access in _accesses(inst):
+        generic.announce(state, f"load of {8 * size} bits", access, [place.address])
+
+
+def announce_store(state: State, inst: Instruction, place: Location, value: Value) -> None:
+    for access in _accesses(inst):
+        generic.announce(state, f"store of {value.bits} bits", access, [place.address, value])
+
+
+def _accesses(inst: Instruction) -> list[MemoryOperand]:
+    """Merged instructions have several memory operands, of which each kind of promise counts once."""
+    ordered = {(each.flags, each.orderings, each.sync_scope): each for each in inst.memory if each.is_ordered}
+    return list(ordered.values() or inst.memory[:1])
+
+
+def _announce_atomic(state: State, inst: Instruction, name: str, place: Location, data: list[Value]) -> None:
+    """It is atomic whatever its memory operand says. llc takes one that has none to be sequentially consistent."""
+    if name.startswith("CMP"):
+        action, data = "atomic_cmpxchg", data if name == "CMPST" else data[::-1]
+    else:
+        action = f"atomicrmw_{_GENERIC_NAMES.get(name, name).lower()}"
+    ordering = "monotonic" if inst.memory else "seq_cst"
+    accesses = [access for access in _accesses(inst) if access.is_ordered]
+    for access in accesses or [MemoryOperand(True, True, None, orderings=(ordering,), address_space=place.space)]:
+        generic.announce(state, action, access, [place.address, *data])
 
 
 def _data(inst: Instruction) -> Operand:
@@ -96,7 +129,7 @@ def _data(inst: Instruction) -> Operand:
 
 def load(type: str, half: str | None, state: State, inst: Instruction) -> None:
     place, size = locate(state, inst), _size(type)
-    announce(state, inst, f"load of {size} bytes", place)
+    announce_load(state, inst, place, size)
     bits = 16 if half or inst.opcode.endswith("_t16") else max(32, 8 * size)
     value = load_from(state, place, size).extend(bits, _is_signed(type))
     if half and not inst.opcode.endswith("_t16"):
@@ -108,7 +141,7 @@ def load(type: str, half: str | None, state: State, inst: Instruction) -> None:
 def store(type: str, half: str | None, state: State, inst: Instruction) -> None:
     place, bits = locate(state, inst), 8 * _size(type)
     value = state.read(_data(inst), 32).extract(16, bits) if half else state.read(_data(inst), bits)
-    announce(state, inst, "store", place, value)
+    announce_store(state, inst, place, value)
     store_to(state, place, value)
 
 
@@ -117,32 +150,48 @@ def transfer_pair(size: int, stride: int, state: State, inst: Instruction) -> No
     places = [base.plus(field(inst, name) * stride) for name in ("offset0", "offset1")]
     if inst.info.def_count:
         for place in places:
-            announce(state, inst, f"load of {size} bytes", place)
+            announce_load(state, inst, place, size)
         state.write(inst.operands[0], join([load_from(state, place, size) for place in places]))
     else:
         for place, value in zip(places, _sources(state, inst, 8 * size), strict=True):
-            announce(state, inst, "store", place, value)
+            announce_store(state, inst, place, value)
             store_to(state, place, value)
 
 
 def _sources(state: State, inst: Instruction, bits: int) -> list[Value]:
-    operands = (inst.named("vdata_in") or inst.named("vdata") or inst.named("data0"), inst.named("data1"))
-    return [state.read(operand, bits) for operand in operands if operand is not None]
+    given = (inst.named("vdata_in") or inst.named("vdata") or inst.named("data0"), inst.named("data1"))
+    return [state.read(operand, bits) for operand in given if operand is not None]
 
 
 def atomic(name: str, bits: int, state: State, inst: Instruction) -> None:
-    """The lanes take their turns, lowest first."""
     place = locate(state, inst)
     data = _sources(state, inst, 2 * bits)[0].split(bits) if name == "CMPSWAP" else _sources(state, inst, bits)
-    state.effect(f"atomic {name.lower()} in space {place.space}", [place.address, *data], place.active)
+    result = _update(state, inst, name, place, data)
+    if inst.info.def_count:
+        state.write(inst.operands[0], result)
+
+
+@SEMANTICS.opcode("G_AMDGPU_ATOMIC_CMPXCHG")
+def compare_and_swap(state: State, inst: Instruction) -> None:
+    """The legalizer has packed the new value and the expected one, as the hardware wants them."""
+    address, space = generic.place(state, inst.operands[1])
+    data = operands.read_elements(state, inst.operands[2])
+    operands.require(len(data) == 2)
+    old = _update(state, inst, "CMPSWAP", Location(space, address, state.active()), data)
+    operands.write(state, inst.reg(0), generic.for_register(state, inst.reg(0), old))
+
+
+def _update(state: State, inst: Instruction, name: str, place: Location, data: list[Value]) -> Value:
+    """Gives the old value. The lanes take their turns, lowest first."""
+    _announce_atomic(state, inst, name, place, data)
+    bits = data[0].bits
     result = state.constant(0, bits)
     for lane in range(state.wave_size):
         its_turn = state.lane_id().eq(lane)
         old = load_from(state, place.only(its_turn), bits // 8)
         store_to(state, place.only(its_turn), _UPDATES[name](old, *data))
         result = its_turn.select(old, result)
-    if inst.info.def_count:
-        state.write(inst.operands[0], result)
+    return result
 
 
 def spill(file: str, bits: int, saves: bool, state: State, inst: Instruction) -> None:

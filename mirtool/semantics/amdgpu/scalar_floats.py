@@ -12,7 +12,7 @@ from ..registry import Meaning
 from ..state import State
 from .scalar import source, write_scc
 from .table import SEMANTICS
-from .vector.mode import float_input, float_output
+from .vector.mode import evaluate, float_input, float_output
 from .vector.operation import MASK, OPERATIONS, Operation, Site
 
 _OPCODE = re.compile(r"S_(\w*_F(?:16|32)\w*)")
@@ -26,7 +26,7 @@ def compute(operation: Operation, lowest_bit: int, state: State, inst: Instructi
     for position, type in enumerate(operation.sources, inst.info.def_count):
         value = source(state, inst, position, 32).extract(lowest_bit, type.bits)
         values.append(float_input(state, value) if type.kind == "f" else value)
-    result = operation.compute(Site(state, inst, clamp=False), *values)
+    result = evaluate(Site(state, inst, clamp=False), operation, values)
     if operation.result == MASK:
         write_scc(state, result)
     else:

@@ -13,7 +13,7 @@ from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 from mirtool.targets.amdgpu.float_mode import FIRST_TO_FLUSH_MIN_AND_MAX
 
-from .mode import float_input, float_output, flush, in_order, mode_of, multiply, sign_bit
+from .mode import current_mode, float_input, float_output, flush, in_mode, in_order, multiply, sign_bit
 from .operation import Compute, Site, define, define_at, uniform
 
 HALF, WORD = 16, 32
@@ -109,7 +109,7 @@ def extreme_number(is_greatest: bool, site: Site, first: Value, second: Value) -
     """A NaN loses to a number, unless it signals in IEEE mode."""
     first, second = (flushed_for_ordering(site.state, value) for value in (first, second))
     gives_nan = is_nan(first) & is_nan(second)
-    if mode_of(site.state).ieee:
+    if current_mode(site.state).ieee:
         gives_nan |= is_signalling(first) | is_signalling(second)
     number = is_nan(first).select(second, is_nan(second).select(first, extreme(is_greatest, first, second)))
     return gives_nan.select(format_of(first.bits).nan, number)
@@ -184,7 +184,7 @@ def pack_bfloats(*values: Value) -> Value:
 
 
 def unknown(name: str, bits: int, site: Site, *sources: Value) -> Value:
-    return site.state.unknown(f"V_{name}", bits, sources)
+    return site.state.unknown(in_mode(site.state, f"V_{name}"), bits, sources)
 
 
 def unknown_pair(name: str, site: Site, first: Value, second: Value, *others: Value) -> Value:
@@ -200,7 +200,7 @@ def scaled_fused(site: Site, first: Value, second: Value, addend: Value, is_scal
 def reciprocal(name: str, site: Site, value: Value) -> Value:
     """Integer division starts from this estimate, and comes out exact with any that the hardware may give."""
     ideal = value.constant(floats.SINGLE.one).call(floats.divide(floats.SINGLE), WORD, value)
-    return site.state.approximate(f"V_{name}", ideal, [value])
+    return site.state.approximate(in_mode(site.state, f"V_{name}"), ideal, [value])
 
 
 def define_unknown(name: str, signature: str, bits: int, aliases: str = "") -> None:

@@ -12,7 +12,7 @@ from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 
 from .floating import convert
-from .mode import finish_float, float_output
+from .mode import evaluate, finish_float, float_output, require_nearest
 from .operation import MASK, OPERATIONS, Operation, Site
 from .sources import (
     DST_OP_SEL,
@@ -61,7 +61,7 @@ class Form:
     def __call__(self, state: State, inst: Instruction) -> None:
         site, operation = self.site(state, inst), self.operation
         values = [read_plain(state, inst, source) for source in self.sources]
-        result = self.finish(site, operation.compute(site, *values))
+        result = self.finish(site, evaluate(site, operation, values))
         if operation.result == MASK:
             self.write_mask(state, inst, state.ballot(result & state.active()))
             return
@@ -123,7 +123,9 @@ class PackedForm(Form):
     def __call__(self, state: State, inst: Instruction) -> None:
         site = self.site(state, inst)
         halves = ([read_packed(state, inst, source, is_high) for source in self.sources] for is_high in (False, True))
-        state.write(inst.operands[0], join([self.finish(site, self.operation.compute(site, *half)) for half in halves]))
+        state.write(
+            inst.operands[0], join([self.finish(site, evaluate(site, self.operation, half)) for half in halves])
+        )
 
 
 class PackedMove(Form):
@@ -144,6 +146,7 @@ class MixedForm(Form):
 
     def __call__(self, state: State, inst: Instruction) -> None:
         site = self.site(state, inst)
+        require_nearest(state)
         values = [convert(read_mixed(state, inst, source), WORD) for source in self.sources]
         result = self.finish(site, convert(float_output(state, self.operation.compute(site, *values)), self.bits))
         if self.low is not None:

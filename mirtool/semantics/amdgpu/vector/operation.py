@@ -46,6 +46,8 @@ Compute = Callable[..., Value]
 
 @dataclass(frozen=True, slots=True)
 class Operation:
+    name: str
+    may_round: bool
     result: Type
     sources: tuple[Type, ...]
     compute: Compute  # of the site and the sources
@@ -61,7 +63,9 @@ def define_at(
 ) -> None:
     """`signature` reads like `u32 u32 -> u64`. Several names, apart by spaces, share the meaning."""
     *sources, result = (Type(word[0], int(word[1:])) for word in signature.split() if word != "->")
-    OPERATIONS.update(dict.fromkeys(names.split(), Operation(result, tuple(sources), compute, carry, saturates)))
+    may_round = result != MASK and any(type.kind == "f" for type in (result, *sources))
+    operation = Operation(names.split()[0], may_round, result, tuple(sources), compute, carry, saturates)
+    OPERATIONS.update(dict.fromkeys(names.split(), operation))
 
 
 def define(names: str, signature: str, compute: Compute) -> None:

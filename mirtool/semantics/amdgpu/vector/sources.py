@@ -20,6 +20,7 @@ NEG_HI = ABS
 DST_OP_SEL = OP_SEL_HI  # on the first source of an instruction that is not packed
 
 HALF, WORD, DOUBLE_WORD = 16, 32, 64
+FIRST_TO_REPEAT_AN_SGPR = 12  # a packed 32-bit source reads one scalar register for both halves
 SDWA_PARTS = {0: (0, 8), 1: (8, 8), 2: (16, 8), 3: (24, 8), 4: (0, 16), 5: (16, 16), 6: (0, 32)}
 SOURCE_NAMES = ("src0", "src1", "src2", "imm", "bitop3")
 
@@ -83,7 +84,8 @@ def read_packed(state: State, inst: Instruction, source: Source, is_high: bool) 
     assert source.position is not None
     operand, bits, modifiers = inst.operands[source.position], source.type.bits, field(inst, source.modifiers)
     select, negation = (OP_SEL_HI, NEG_HI) if is_high else (OP_SEL, NEG)
-    if not modifiers & select:
+    is_scalar = isinstance(operand, Reg) and not state.is_per_lane(operand.name)
+    if not modifiers & select or (bits == WORD and is_scalar and state.machine.generation >= FIRST_TO_REPEAT_AN_SGPR):
         value = state.read(operand, bits)
     elif bits == WORD and not isinstance(operand, Reg) and operand != Imm(0):
         raise UnsupportedError("the high half of a packed 32-bit constant is not modelled")
