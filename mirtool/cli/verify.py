@@ -11,11 +11,11 @@ from mirtool.checks.verifier import ToleratedError, verify
 from mirtool.checks.verifier.common import is_from_older_llvm
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
+from mirtool.llvm_ir import EmbeddedModule
 from mirtool.pipeline.files import default_jobs, require_matches, select_tasks, target_warnings
 from mirtool.pipeline.runner import Task
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import Module, read_function
-from mirtool.syntax.embedded import EmbeddedModule
 from mirtool.targets.selection import TargetFlags
 
 from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error

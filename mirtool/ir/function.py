@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from mirtool.errors import MirError
+from mirtool.llvm_ir import EmbeddedModule, unquoted
 from mirtool.machine import Machine
 
 from .block import Block, joined
@@ -46,10 +47,6 @@ class IrSymbol(Record):
     address: int | None = None  # if `!absolute_symbol` leaves only one
 
 
-def _unknown_symbol(name: str) -> IrSymbol:
-    return IrSymbol()
-
-
 class IrFunction(Record):
     """What the embedded module says about a function. An attribute with no value maps to ""."""
 
@@ -57,8 +54,17 @@ class IrFunction(Record):
     attributes: Mapping[str, str] = field(default_factory=dict)
     stack_alignment: int = 0  # in bytes, if a module flag overrides the ABI's
     abi: str = ""  # the module flag `target-abi`
-    symbol: Callable[[str], IrSymbol] = field(default=_unknown_symbol, compare=False)  # by its name as written
     data_layout: str = ""  # the module's `target datalayout`
+    module: EmbeddedModule = field(default_factory=EmbeddedModule, compare=False)
+
+    @classmethod
+    def of(cls, module: EmbeddedModule, name: str) -> IrFunction:
+        convention, attributes = module.convention_and_attributes(name)
+        return cls(convention, attributes, module.stack_alignment, module.abi, module.data_layout, module)
+
+    def symbol(self, name: str) -> IrSymbol:
+        """A global, by its name as an operand spells it."""
+        return IrSymbol(self.module.is_local(unquoted(name)), self.module.absolute_address(unquoted(name)))
 
 
 class Function:

@@ -57,7 +57,7 @@ def select_tasks(module: Module, flags: TargetFlags | None, patterns: Sequence[s
     if flags is None:
         return [Task(document, generic_machine(), IrFunction()) for document in documents]
     chooser = TargetChooser(module, flags)
-    facts = [module.embedded.function(document.name) for document in documents]
+    facts = [IrFunction.of(module.embedded, document.name) for document in documents]
     return [Task(document, chooser.machine(ir), ir) for document, ir in zip(documents, facts, strict=True)]
 
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from mirtool.errors import MirError
 from mirtool.ir import Header
 from mirtool.ir.header import KEY, body_key
-
-from .embedded import EmbeddedModule
+from mirtool.llvm_ir import EmbeddedModule
 
 MAX_LINE_LENGTH = 1_000_000  # in a function; the embedded module is only searched, so its lines may be longer
 MAX_MARKERS = 500_000

@@ -6,7 +6,7 @@ import pytest
 from support import SHARED, function_text, llc, needs_llc, needs_shared, parse_function
 
 from mirtool.errors import MirError
-from mirtool.ir import Builder, Header, Imm, Property
+from mirtool.ir import Builder, Header, Imm, IrFunction, Property
 from mirtool.syntax import print_function, read_function, read_module
 
 FILE = """\
@@ -159,12 +159,12 @@ def test_a_flag_is_set_in_any_spelling(value):
 )
 def test_a_quoted_name_finds_its_attributes(in_ir, in_yaml):
     module = read_module(FILE.replace("@f", f"@{in_ir}").replace("'f'", in_yaml))
-    assert module.embedded.function(module.documents[0].name).attributes["target-cpu"] == "skylake"
+    assert IrFunction.of(module.embedded, module.documents[0].name).attributes["target-cpu"] == "skylake"
 
 
 def test_the_embedded_module_may_have_very_long_lines():
     module = read_module(FILE.replace("; caf", '@text = constant c"' + "define !0 = " * 100_000 + '" ;'))
-    assert module.embedded.function("f").attributes["target-cpu"] == "skylake"
+    assert IrFunction.of(module.embedded, "f").attributes["target-cpu"] == "skylake"
 
 
 @pytest.mark.parametrize("cpu", ["apple-m1", "apple-s4", "cyclone", "cobalt-100"])
@@ -178,7 +178,7 @@ def test_a_function_needs_no_body(header):
 
 
 def test_the_embedded_module_gives_attributes():
-    assert read_module(FILE).embedded.function("f").attributes == {"nounwind": "", "target-cpu": "skylake"}
+    assert IrFunction.of(read_module(FILE).embedded, "f").attributes == {"nounwind": "", "target-cpu": "skylake"}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from functools import partial
 
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
-from mirtool.syntax.embedded import EmbeddedModule
+from mirtool.llvm_ir import EmbeddedModule
 
 from .amdgpu import check_amdgpu
 from .classes import check_classes

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from mirtool import ir
 from mirtool.ir import Function, Instruction
-from mirtool.syntax.embedded import EmbeddedModule, unquoted
+from mirtool.llvm_ir import EmbeddedModule, unquoted
 
 from .common import Problems, error_at, header_error
 

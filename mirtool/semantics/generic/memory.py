@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from mirtool import ir
 from mirtool.ir import Instruction, MemoryOperand, Operand, element_of
+from mirtool.semantics.data import pool_image
 from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
 
 from . import operands
 from .integers import fits
-from .literals import pool_entry
 from .operands import read, read_elements, require, shape, write, write_elements
 from .table import SEMANTICS
 
@@ -98,16 +98,12 @@ def _fetch(state: State, pointer: Operand, access: MemoryOperand, stored: ir.Typ
 
 
 def _from_pool(state: State, ref: Operand, bits: int) -> Value:
-    pool = state.function.analysis(_pool)
-    if not isinstance(ref, ir.ConstantRef) or str(ref.index) not in pool:
+    if not isinstance(ref, ir.ConstantRef):
         raise UnsupportedError(f"the header does not describe {ref}")
-    pattern, size = pool_entry(pool[str(ref.index)])
-    require(0 <= 8 * ref.offset <= size - bits, "it reads outside its constant")
-    return state.constant(pattern >> 8 * ref.offset, bits)
-
-
-def _pool(function: ir.Function) -> dict[str, str]:
-    return {str(entry.get("id")): str(entry.get("value")) for entry in function.header.entries("constants")}
+    image, span = pool_image(state.function, ref.index), slice(ref.offset, ref.offset + _bytes(bits))
+    require(span.start >= 0 and span.stop <= len(image.content), "it reads outside its constant")
+    require(not any(image.undefined[span]), "it reads an undefined part of its constant")
+    return state.constant(int.from_bytes(image.content[span], "little"), bits)
 
 
 @SEMANTICS.opcode("G_STORE")
