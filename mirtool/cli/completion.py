@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from mirtool.machine import select_machine
-from mirtool.machine.machine import ARCH_OF_TRIPLE
+from mirtool.machine.triples import ARCH_OF_TRIPLE
 
 
 def complete_passes(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:

@@ -179,9 +179,12 @@ class Instruction:
 def describe(machine: Machine, opcode: str, operands: Sequence[Operand]) -> Opcode:
     """The tables' entry for an instruction; an opaque one if they lack it or the operands do not fit."""
     info = machine.opcode(opcode)
-    if info is None:
-        return unknown_opcode(opcode)
-    return info if _fits(info, operands) else info.as_opaque()
+    if info is not None and _fits(info, operands):
+        return info
+    newer = machine.newer_opcode(opcode)
+    if newer is not None and _fits(newer, operands):
+        return newer
+    return unknown_opcode(opcode) if info is None else info.as_opaque()
 
 
 def _fits(info: Opcode, operands: Sequence[Operand]) -> bool:

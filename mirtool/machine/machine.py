@@ -4,24 +4,12 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any
 
-from mirtool.machine.features import Subtarget, resolve_subtarget
+from mirtool.machine import triples
+from mirtool.machine.features import Subtarget, resolve_subtarget, split_target_id
+from mirtool.machine.newer import newer_amdgpu_opcode
 from mirtool.machine.opcodes import Opcode, OperandSpec
 from mirtool.machine.registers import RegisterTable
 from mirtool.machine.store import open_store
-
-GENERIC = "generic"
-ARCH_OF_TRIPLE = {
-    "amdgcn": "amdgpu",
-    "x86_64": "x86",
-    "x86_64h": "x86",
-    "amd64": "x86",
-    "hexagon": "hexagon",
-    "aarch64": "aarch64",
-    "arm64": "aarch64",
-    "arm64e": "aarch64",
-    "riscv64": "riscv",
-}
-NARROW_POINTER_ENVIRONMENTS = ("x32", "ilp32")  # 64-bit CPUs whose operand classes differ from the tables'
 
 
 class Machine:
@@ -29,16 +17,22 @@ class Machine:
 
     def __init__(self, arch: str, triple: str, cpu: str, features: str) -> None:
         self._store = open_store(arch)
-        self._subtarget: Subtarget = resolve_subtarget(self._store, arch, triple, cpu, features)
         self.arguments = (triple, cpu, features)
+        cpu = cpu or triples.named_gpu(triple)
+        if arch == "amdgpu":
+            cpu, features = split_target_id(cpu, features)
+        self._subtarget: Subtarget = resolve_subtarget(self._store, arch, triple, cpu, features)
         self._opcodes: dict[str, Opcode | None] = {}
         self._operand_lists: dict[int, tuple[OperandSpec, ...]] = {}
         self.arch = arch
-        self.has_tables = arch != GENERIC
+        self.has_tables = arch != triples.GENERIC
         self.triple = triple
+        self.is_big_endian = bool(triple) and triples.is_big_endian(triple)
+        self.platform = triples.platform(triple)
         self.cpu = cpu
         self.features: frozenset[str] = self._subtarget.features
         self.unknown_cpu: bool = self._subtarget.unknown_cpu
+        self.unknown_features: tuple[str, ...] = self._subtarget.unknown_features if self.has_tables else ()
         self.wave_size: int = self._subtarget.wave_size  # 0 unless AMDGPU, like the generation
         self.generation: int = self._subtarget.generation
         self.registers = RegisterTable(self._store, self._subtarget.mode)
@@ -56,6 +50,10 @@ class Machine:
     def known_cpus(self) -> tuple[str, ...]:
         return tuple(name for name in self._store.keys_under("cpu/") if name)
 
+    @cached_property
+    def known_features(self) -> tuple[str, ...]:
+        return tuple(self._store.keys_under("feature/"))
+
     def record(self, key: str) -> Any:
         """A raw record of the tables, or None, for the module of `mirtool.targets` that knows its layout."""
         return self._store.get(key)
@@ -72,12 +70,17 @@ class Machine:
             opcode = self._opcodes[name] = self._decode(name)
             return opcode
 
+    @cache  # noqa: B019 - a machine lives as long as the process
+    def newer_opcode(self, name: str) -> Opcode | None:
+        """The opcode as a later LLVM than that of the tables has it, for the few that are known to differ."""
+        return newer_amdgpu_opcode(name, self.opcode(name)) if self.arch == "amdgpu" else None
+
     def opcode_names(self) -> Iterator[str]:
         return self._store.keys_under("opcode/")
 
     @cache  # noqa: B019 - a machine lives as long as the process
     def supports(self, opcode_name: str) -> bool:
-        """Whether this GPU can run the opcode. The other back ends' tables do not tell their CPUs apart."""
+        """Whether this GPU, with its features, has the opcode. The other back ends' tables do not tell CPUs apart."""
         record = self._store.get(f"opcode/{opcode_name}")
         if record is None:
             return False
@@ -129,7 +132,4 @@ def generic_machine() -> Machine:
 
 @cache
 def _cached_machine(triple: str, cpu: str, features: str) -> Machine:
-    arch = ARCH_OF_TRIPLE.get(triple.partition("-")[0], GENERIC)
-    if triple.endswith(NARROW_POINTER_ENVIRONMENTS):
-        arch = GENERIC
-    return Machine(arch, triple, cpu, features)
+    return Machine(triples.back_end(triple), triple, cpu, features)

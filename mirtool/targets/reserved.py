@@ -58,9 +58,7 @@ def _machine_units(machine: Machine) -> frozenset[int]:
         units.difference_update(table["freed_by"].get(feature, ()))
     for feature in machine.features:
         units.update(table["reserved_by"].get(feature, ()))
-    for platform, taken in table["platforms"].items():
-        if f"-{platform}" in machine.triple or (platform == "windows" and _is_windows(machine)):
-            units.update(taken)
+    units.update(table["platforms"].get(machine.platform, ()))
     return frozenset(units)
 
 
@@ -96,7 +94,7 @@ def _frame_needs(function: Function) -> tuple[set[str], set[str]]:
         or any(_frame_flag(function, field) for field in _FRAME_POINTER_INFO)
         or any(function.header.flag(key) for key in _FRAME_POINTER_KEYS)
         or function.ir.calling_convention == "x86_intrcc"
-        or _is_windows(machine)
+        or machine.platform == "windows"
         or (arch == "aarch64" and machine.has("sme"))
     ):
         doubtful.add(FRAME_POINTER)
@@ -107,10 +105,6 @@ def _frame_needs(function: Function) -> tuple[set[str], set[str]]:
     elif (realigns or asks_alignment) and (varies or (arch == "riscv" and has_scalable_slots)):
         doubtful.add(BASE_POINTER)
     return certain, doubtful
-
-
-def _is_windows(machine: Machine) -> bool:
-    return any(system in machine.triple for system in ("-win", "-mingw", "-cygwin", "-uefi"))
 
 
 def _has_large_call_frame(function: Function) -> bool:

@@ -85,13 +85,14 @@ def with_target(run_line="", module_cpu=""):
         ([], "", "gfx900", False),
         ([], "gfx1030", "gfx900", True),
         ([], "gfx900", "gfx1030", False),
-        (["--mcpu=gfx1030"], "gfx900", "gfx900", True),
-        (["--mcpu=gfx900"], "gfx1030", "gfx1030", False),
+        (["--mcpu=gfx1030"], "gfx900", "gfx900", False),
+        (["--mcpu=gfx900"], "gfx1030", "gfx1030", True),
+        (["--mcpu=gfx1030"], "", "gfx900", True),
         (["-mtriple=amdgcn-amd-amdhsa", "-mcpu=gfx1030"], "", "", True),
         (["-mtriple", "amdgcn", "-mcpu", "gfx900"], "", "", False),
     ],
 )
-def test_flags_beat_the_module_which_beats_the_run_line(flags, module_cpu, run_line, is_gfx10):
+def test_a_functions_cpu_beats_the_flag_which_beats_the_run_line(flags, module_cpu, run_line, is_gfx10):
     result = cli("opt", "--passes=fold", *flags, input=with_target(run_line, module_cpu))
     assert (result.exit_code, "%0, 1000," in result.stdout) == (0, is_gfx10)
 

@@ -15,12 +15,10 @@ SPILL_FEATURES = {
 }
 # Besides the features named `reserve-...`, these add or take away registers.
 REGISTER_FEATURES = {"x86": ("avx512f", "egpr"), "aarch64": ("sve", "sme", "sme2"), "riscv": ("e",)}
+# One system for each family of `mirtool.machine.triples.platform`.
 PLATFORMS = {
     "x86": (),
-    "aarch64": (
-        *(f"apple-{system}" for system in ("darwin", "macos", "ios", "tvos", "watchos", "xros", "driverkit")),
-        *(f"unknown-{system}" for system in ("windows", "fuchsia", "liteos", "linux-android", "linux-ohos")),
-    ),
+    "aarch64": ("apple-darwin", "unknown-windows", "unknown-fuchsia", "unknown-linux-android", "unknown-linux-ohos"),
     "riscv": (),
 }
 

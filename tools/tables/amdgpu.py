@@ -11,6 +11,7 @@ from typing import Any
 
 from back_ends import AMDGPU
 from dumper import Dumper
+from records import Records
 
 NAME_WITNESSES = {
     "V_FMA_F32_e64": "vdst src0_modifiers src0 src1_modifiers src1 src2_modifiers src2 clamp omod",
@@ -80,6 +81,7 @@ GENERAL_REGISTER = re.compile(r"\$[sva]gpr\d")
 
 WRONGLY_COMMUTABLE = {"V_PK_MOV_B32"}  # src0 gives the low half of the result and src1 the high half
 
+OLDEST_DISASSEMBLED = "gfx803"
 ASSEMBLER = "llvm-mc-22"
 GENERIC_GPUS = {"": "gfx600", "generic": "gfx600", "generic-hsa": "gfx700"}  # the assembler needs a real one
 UNSUPPORTED_ERROR = re.compile(r":(\d+):\d+: error: (?:instruction not supported|invalid instruction)")
@@ -127,6 +129,31 @@ def annotate_opcodes(dumper: Dumper, opcodes: dict[str, Any], cpus: list[str]) -
     for bit, cpu in enumerate(cpus):
         for facts, supported in zip(opcodes.values(), _support(dumper, cpu, opcodes), strict=True):
             facts["cpus"] |= supported << bit
+
+
+def add_feature_losses(records: Records, dumper: Dumper, opcodes: dict[str, Any], cpus: list[str]) -> None:
+    """Records what switching a feature costs each GPU.
+
+    Each distinct set of lost opcodes becomes one more bit of `cpus`, which all the other opcodes have. GPUs with the
+    same opcodes share the answer of the first of them. GFX6 and GFX7 cannot be asked, and take that of GFX8.
+    """
+    listed = list(opcodes.values())
+    firsts: dict[tuple[int, ...], str] = {}
+    bits: dict[tuple[int, ...], int] = {}
+    for bit, cpu in enumerate(cpus):
+        record: Any = records[f"cpu/{cpu}"]
+        column = tuple(facts["cpus"] >> bit & 1 for facts in listed)
+        asked = firsts.setdefault(column, cpu) if "gfx8-insts" in record["features"] else OLDEST_DISASSEMBLED
+        losses = dumper.probe("amdgpu-losses", AMDGPU.triple, asked)
+        record["switch_bits"] = {
+            feature: bits.setdefault(tuple(lost), len(cpus) + len(bits)) for feature, lost in sorted(losses.items())
+        }
+    every_bit = sum(1 << bit for bit in bits.values())
+    for facts in listed:
+        facts["cpus"] |= every_bit
+    for lost, bit in bits.items():
+        for number in lost:
+            listed[number]["cpus"] &= ~(1 << bit)
 
 
 def _related(name: str, facts: dict[str, Any], related: dict[str, str]) -> dict[str, str]:

@@ -32,6 +32,7 @@ def back_end_records(dumper: Dumper, back_end: BackEnd) -> Records:
     files, kinds = {}, {}
     if back_end is AMDGPU:
         amdgpu.annotate_opcodes(dumper, opcodes, survey.cpus)
+        amdgpu.add_feature_losses(records, dumper, opcodes, survey.cpus)
         files = amdgpu.class_files({found["name"]: found for found in registers["classes"]})
         kinds = amdgpu.operand_kinds(opcodes)
         reserved = [

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from mirtool.ir import Function, Scalar, Type, Vector
+from mirtool.ir.byte_order import is_big_endian
 from mirtool.machine import Machine
 
 INTEGER_WIDTHS = (8, 16, 32, 64)
 
 
-def is_little_endian(machine: Machine) -> bool:
-    """Every back end with tables is; the big-endian variants of their triples have none."""
-    return machine.has_tables
+def is_little_endian(function: Function) -> bool:
+    return function.machine.has_tables and not is_big_endian(function)
 
 
 def allows_misaligned(machine: Machine) -> bool:

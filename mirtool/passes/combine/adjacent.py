@@ -46,7 +46,7 @@ def _whole(at: Site, parts: list[Part]) -> Whole | None:
         is_swapped &= access.bits == 8 and position == lowest + bits - done
     memory = union_of(at.function, [part.access.memory for part in parts], Scalar(bits))
     is_fast = allows_misaligned(at.machine) or 8 * alignment_of(at.function, memory) >= bits
-    if not (is_little_endian(at.machine) and is_fast and (in_order or is_swapped)):
+    if not (is_little_endian(at.function) and is_fast and (in_order or is_swapped)):
         return None
     return Whole(pointer, memory, bits, lowest, is_swapped)
 

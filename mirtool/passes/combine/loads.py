@@ -71,7 +71,7 @@ def _low_bits(at: Site, value: str, bits: int, opcode: str) -> str | None:
         return None
     if bits == load.bits or (bits > load.bits and load.inst.opcode in ("G_LOAD", opcode)):
         return load_at(at, load.inst, opcode, load.pointer, load.memory, at.width)
-    if bits > load.bits or bits not in INTEGER_WIDTHS or not is_little_endian(at.machine):
+    if bits > load.bits or bits not in INTEGER_WIDTHS or not is_little_endian(at.function):
         return None
     if at.machine.arch == "amdgpu" and bits < 32:
         return None  # the scalar unit loads whole words only

@@ -49,7 +49,7 @@ def unmerge_of_merge(at: Site, whole: str) -> Sequence[str] | None:
 def unmerge_of_bitcast(at: Site, whole: str) -> Sequence[str] | None:
     """unmerge(bitcast(merge(a, b))) = a, b on a little-endian target."""
     cast = at.match(whole, "G_BITCAST")
-    parts = at.match(cast[0], *JOINS) if cast and is_little_endian(at.machine) else None
+    parts = at.match(cast[0], *JOINS) if cast and is_little_endian(at.function) else None
     if parts is None or len(parts) != len(at.results):
         return None
     part = at.type_of(parts[0])

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from mirtool import ir
 from mirtool.ir import Instruction, Operand, Reg
+from mirtool.ir.byte_order import is_big_endian
 from mirtool.semantics.state import State, UnsupportedError, modelled_width
 from mirtool.semantics.value import Value, join
 
-_BIG_ENDIAN_PREFIXES = ("s390", "systemz", "m68k", "lanai")
-_BIG_ENDIAN_NAMES = ("ppc", "ppc32", "ppc64", "powerpc", "powerpc64", "mips", "mips64", "sparc", "sparcv9", "sparc64")
 _ALL_ONES_IN_VECTORS = {"aarch64": True, "x86": True, "riscv": False, "amdgpu": False}
 
 
@@ -20,9 +19,7 @@ def require(holds: bool, problem: str = "its operands do not fit together") -> N
 
 
 def require_little_endian(state: State) -> None:
-    name = state.machine.triple.partition("-")[0]
-    is_big = name in _BIG_ENDIAN_NAMES or name.startswith(_BIG_ENDIAN_PREFIXES) or name.endswith("_be") or "eb" in name
-    require(not is_big, "big-endian targets are not modelled")
+    require(not is_big_endian(state.function), "big-endian targets are not modelled")
 
 
 def type_of(state: State, operand: Operand) -> ir.Type:

@@ -1,12 +1,17 @@
 // AMDGPU's operand names, opcode maps, and what each GPU can run.
 #include "probe.h"
 
+#include "llvm/IR/Module.h"
 #include "llvm/MC/MCCodeEmitter.h"
 #include "llvm/MC/MCContext.h"
 #include "llvm/MC/MCDisassembler/MCDisassembler.h"
 #include "llvm/MC/MCFixup.h"
 #include "llvm/MC/MCInstPrinter.h"
 #include "llvm/MC/TargetRegistry.h"
+
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 // The static libraries define these, but no installed header declares them.
 namespace llvm {
@@ -134,6 +139,60 @@ static Probe AmdgpuSupportProbe("amdgpu-support", [](const Subject &S) -> json::
       Answers += Trip.survives(Encoded) ? '1' : '-';
   }
   return Answers;
+});
+
+// Sets Kept[I] for each of Opcodes that survives once Request is applied to the GPU's features.
+static void markKept(const Subject &S, const std::string &Request, ArrayRef<unsigned> Opcodes, bool *Kept) {
+  Function &Dummy = S.Function.getFunction();
+  Dummy.addFnAttr("target-features", Request);
+  const TargetSubtargetInfo &Changed = *S.Machine.getSubtargetImpl(Dummy);
+  Subject Other{S.Machine, S.Function, Changed, *Changed.getInstrInfo(), *Changed.getRegisterInfo()};
+  RoundTrip Trip(Other);
+  for (auto [Position, Opcode] : enumerate(Opcodes)) {
+    int Encoded = encodedOpcode(Other, Opcode);
+    Kept[Position] = Encoded >= 0 && Trip.survives(Encoded);
+  }
+}
+
+// For each feature, the pseudo-instructions that the GPU loses if the feature is switched. Turned off are those that
+// the GPU has beyond its generation's, and turned on those that bring another family's encodings.
+static Probe AmdgpuLossesProbe("amdgpu-losses", [](const Subject &S) -> json::Value {
+  RoundTrip Trip(S);
+  std::vector<unsigned> Opcodes;
+  for (unsigned Number = 0; Number < S.Instructions.getNumOpcodes(); ++Number) {
+    int Encoded = encodedOpcode(S, Number);
+    if (Encoded >= 0 && unsigned(Encoded) != Number && Trip.survives(Encoded))
+      Opcodes.push_back(Number);
+  }
+  const FeatureBitset &Has = S.Subtarget.getFeatureBits();
+  const StringRef Generations[] = {"volcanic-islands", "gfx9", "gfx10", "gfx11", "gfx12"};
+  FeatureBitset OfGeneration;
+  for (const SubtargetFeatureKV &Feature : S.Subtarget.getAllProcessorFeatures())
+    if (Has[Feature.Value] && is_contained(Generations, Feature.Key))
+      OfGeneration |= Feature.Implies.getAsBitset() | FeatureBitset{Feature.Value};
+
+  // LLVM may crash on a mix of features that no GPU has. A child does the work, and a crash loses the opcodes left.
+  auto *Kept = static_cast<bool *>(mmap(nullptr, Opcodes.size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0));
+  json::Object Losses;
+  for (const SubtargetFeatureKV &Feature : S.Subtarget.getAllProcessorFeatures()) {
+    StringRef Name = Feature.Key;
+    bool IsOn = Has[Feature.Value], IsFamily = Name.starts_with("gfx") && Name.ends_with("-insts");
+    if (Name.starts_with("wavefrontsize") || (IsOn ? OfGeneration[Feature.Value] : !IsFamily))
+      continue;
+    std::fill_n(Kept, Opcodes.size(), false);
+    if (fork() == 0) {
+      markKept(S, (IsOn ? "-" : "+") + Name.str(), Opcodes, Kept);
+      _exit(0);
+    }
+    wait(nullptr);
+    json::Array Lost;
+    for (auto [Position, Opcode] : enumerate(Opcodes))
+      if (!Kept[Position])
+        Lost.push_back(Opcode);
+    if (!Lost.empty())
+      Losses[Name] = std::move(Lost);
+  }
+  return Losses;
 });
 
 // Per opcode: its mnemonic on this GPU, null if it has no encoding there, or "" if it needs none.
