@@ -6,6 +6,9 @@ import re
 
 from .envelope import Document, read_module
 
+# What follows a block's number if LLVM wrote its name bare, with punctuation that means something elsewhere.
+ODD_BLOCK_NAME = r"\.(?![^;\n]*:[ \t]*+;|[\w.$-]*+:[^;\n]*;)[^\n]*:(?=[ \t\r]*+(?:\n|\Z))"
+
 # Each pattern matches a quoted string, to keep it, or a comment. A comment that stands alone takes its line along.
 _IN_YAML = re.compile(
     r"""(?P<kept>(?:[:-]\s|[\[{,])\s*+(?:'(?:[^']|'')*+'|"(?:[^"\\]|\\[\s\S])*+"))"""
@@ -14,7 +17,9 @@ _IN_YAML = re.compile(
 )
 _IN_IR = re.compile(r'(?P<kept>"[^"]*+")|^(?:[ \t]*+;|#).*\n?|(?<![ \t])[ \t]*+;[^\r\n]*', re.M)
 _IN_BODY = re.compile(
-    r'(?P<kept>"[^"\n]*+"|`[^`\n]*+`|/\*.*?(?:\*/|$))|^[ \t]*+;.*\n?|(?<![ \t])[ \t]*+;[^\r\n]*', re.M
+    rf'(?P<kept>^[ \t]*+bb\.\d++{ODD_BLOCK_NAME}|"[^"\n]*+"|`[^`\n]*+`|/\*.*?(?:\*/|$))'
+    r"|^[ \t]*+;.*\n?|(?<![ \t])[ \t]*+;[^\r\n]*",
+    re.M,
 )
 _OPENS_IR = re.compile(r"(?:---|\.\.\.)[ \t]+\|")
 

@@ -9,6 +9,7 @@ from mirtool.errors import MirError
 from mirtool.ir import Header
 from mirtool.ir.header import body_key
 
+from .comments import ODD_BLOCK_NAME
 from .envelope import Document
 from .pruning import reorder_declarations
 
@@ -16,6 +17,7 @@ from .pruning import reorder_declarations
 _REFERENCE = r"%(?P<register>\d+)(?![\w$-])|%bb\.(?P<block>\d+)"
 _IN_BODY = re.compile(
     rf';.*|/\*.*?\*/|"[^"\n]*"|`[^`\n]*`|<mcsymbol [\w.$-]+|{_REFERENCE}|b(?<![\w.$@&%-]b)b\.(?P<label>\d+)'
+    rf"(?:{ODD_BLOCK_NAME})?"
 )
 _IN_HEADER = re.compile(rf"(?<!\S)#.*|{_REFERENCE}")
 _IN_DECLARATIONS = re.compile(r"(?<!\S)#.*|\bid:\s*+['\"]?(?P<id>\d+)")
@@ -36,7 +38,7 @@ def renumber(document: Document, text: str) -> str:
             return found[0]
         old = _plain(found[kind])
         new = registers.setdefault(old, len(registers)) if kind in ("register", "id") else blocks[old]
-        return f"{found[0][: found.start(kind) - found.start()]}{new}"
+        return f"{found[0][: found.start(kind) - found.start()]}{new}{found[0][found.end(kind) - found.start() :]}"
 
     for key in (*_KEYS, "registers"):
         for found in _IN_HEADER.finditer(header.raw(key) or ""):

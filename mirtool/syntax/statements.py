@@ -128,7 +128,9 @@ class StatementBuilder:
         return children
 
     def label(self, children: Children) -> Statement:
-        label = self._made_from(children[0], Label(*_indexed(children[0])))
+        label = Label(*_indexed(children[0]))
+        if children[0].type == "BLOCK_LABEL":  # a number at the end of an odd name is not the block's
+            self._made_from(children[0], label)
         return Statement("label", (label, *children[1:]))
 
     def block_attribute(self, children: Children) -> str:
