@@ -13,6 +13,7 @@ from mirtool.ir import IrFunction
 from mirtool.machine import generic_machine
 from mirtool.passes.base import Note
 from mirtool.syntax import Module
+from mirtool.syntax.wave32 import widen_implicit_vcc
 from mirtool.targets.selection import TargetChooser, TargetFlags
 
 from .runner import Outcome, Pipeline, Task, run_task
@@ -31,6 +32,7 @@ class FileRun:
     module: Module
     tasks: list[Task]
     outcomes: dict[str, Outcome] = field(default_factory=dict)  # by function
+    is_rewritten: bool = False  # by passes or by formatting, even if those changed nothing
 
     @property
     def error(self) -> MirError | None:
@@ -45,10 +47,18 @@ class FileRun:
         return list(dict.fromkeys(note for outcome in self.outcomes.values() for note in outcome.notes))
 
     def pieces(self, texts: Mapping[str, str] | None = None) -> list[str]:
-        """The file, cut as the input was, with the functions' final texts or with the given ones."""
+        """The file, cut as the input was, with the functions' final texts or with the given ones.
+
+        Unless it is a mere copy, it is made fit for LLVM to read, as LLVM's own output is not always.
+        """
         if texts is None:
             texts = {name: outcome.text for name, outcome in self.outcomes.items()}
-        return [piece if isinstance(piece, str) else texts.get(piece.name, piece.text) for piece in self.module.pieces]
+        is_edited = any(texts.get(document.name, document.text) != document.text for document in self.module.documents)
+        pieces = self.module.pieces
+        if is_edited or (texts and self.is_rewritten):
+            texts = {name: widen_implicit_vcc(text) for name, text in texts.items()}
+            pieces = self.module.without_dag()
+        return [piece if isinstance(piece, str) else texts.get(piece.name, piece.text) for piece in pieces]
 
 
 def select_tasks(module: Module, flags: TargetFlags | None, patterns: Sequence[str] = ()) -> list[Task]:
@@ -73,11 +83,17 @@ def require_matches(modules: Iterable[Module], patterns: Sequence[str]) -> None:
 
 
 def target_warnings(tasks: Iterable[Task]) -> list[str]:
-    return [
-        f"unknown CPU '{machine.cpu}' is treated conservatively{suggestion(machine.cpu, machine.known_cpus)}"
-        for machine in dict.fromkeys(task.machine for task in tasks)
-        if machine.unknown_cpu
-    ]
+    warnings = []
+    for machine, ir in {task.machine: task.ir for task in tasks}.items():
+        if machine.unknown_cpu:
+            hint = suggestion(machine.cpu, machine.known_cpus)
+            warnings.append(f"unknown CPU '{machine.cpu}' is treated conservatively{hint}")
+        for item in machine.unknown_features:
+            # clang lists every feature that is off, and each version knows other ones.
+            if item[0] == "+" or item not in ir.attributes.get("target-features", "").split(","):
+                hint = suggestion(item[1:], machine.known_features)
+                warnings.append(f"unknown feature '{item[1:]}' is ignored{hint}")
+    return list(dict.fromkeys(warnings))
 
 
 def default_jobs(tasks: Iterable[Task]) -> int:
@@ -99,6 +115,7 @@ def run_files(
         outcomes = progress(outcomes, len(tasks))
     for outcome, run, task in zip(outcomes, owners, tasks, strict=True):
         run.outcomes[task.document.name] = outcome
+        run.is_rewritten = bool(pipeline.passes or pipeline.formatting)
 
 
 def _outcomes(pipeline: Pipeline, tasks: list[Task], jobs: int) -> Iterator[Outcome]:

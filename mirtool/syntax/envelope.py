@@ -87,6 +87,11 @@ class Module:
 
     pieces: list[str | Document] = field(default_factory=list)
     embedded: EmbeddedModule = field(default_factory=EmbeddedModule)
+    dag_pieces: int = 0  # how many of the last pieces are the scheduling DAG of a Triton dump, with its `---`
+
+    def without_dag(self) -> list[str | Document]:
+        """`pieces` with those of the DAG emptied. It describes the code as it was dumped, and LLVM aborts on it."""
+        return [*self.pieces[: len(self.pieces) - self.dag_pieces], *[""] * self.dag_pieces]
 
     @property
     def documents(self) -> list[Document]:
@@ -108,6 +113,7 @@ def read_module(text: str) -> Module:
     for count, (start, end) in enumerate(_marker_lines(text, position)):
         content, marker = text[position:start], text[start:end]
         if content.lstrip().startswith(_TRITON_TRAILER):
+            module.dag_pieces = 2 if str(module.pieces[-1]).startswith("---") else 1
             module.pieces.append(text[position:])
             break
         if opens_ir:
@@ -120,7 +126,7 @@ def read_module(text: str) -> Module:
             opens_ir = _opens_ir(marker, line, text)
             module.pieces.append(marker)
             position, line = end, line + 1
-        elif not count and not module.documents:
+        elif not count and not module.documents and "#" not in content:  # like llc, take a file of comments
             raise _not_mir(text, 1)
     _check_names(module)
     return module

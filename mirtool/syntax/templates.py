@@ -13,6 +13,7 @@ from mirtool.ir.instruction import DEBUG_OPCODES
 from mirtool.machine import Machine
 
 from .statements import Label, Statement
+from .wave32 import narrow_implicit_vcc
 
 Filler = Callable[[str], Any]
 Slot = tuple[int, int, Filler]  # an item's position, a value's, and how to make the one from the other
@@ -28,6 +29,8 @@ class Template:
         self.is_instruction = statement.kind == "instruction"
         operands = statement.items[: statement.operand_count]
         self.info = ir.describe(machine, statement.opcode, operands)
+        if machine.wave_size == 32:
+            self.items = [narrow_implicit_vcc(item, self.info) for item in self.items]
         self.names_blocks = False
         self.writes_part = False
         self.definition_count = 0  # of virtual registers

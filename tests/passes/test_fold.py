@@ -97,7 +97,7 @@ def test_an_instruction_has_one_literal():
         ("gfx1030", "%r:vgpr_32 = V_MAX3_U32_e64 %t, 100, %v", False),
         ("gfx1030", "%r:vreg_64 = V_LSHLREV_B64_e64 %v, $sgpr6_sgpr7", False),
         ("gfx900", "%r:vgpr_32 = V_CNDMASK_B32_e32 %v, %x, implicit $vcc", False),
-        ("gfx1030", "%r:vgpr_32 = V_CNDMASK_B32_e32 %v, %x, implicit $vcc_lo", True),
+        ("gfx1030", "%r:vgpr_32 = V_CNDMASK_B32_e32 %v, %x, implicit $vcc", True),
         ("gfx900", "%r:vgpr_32 = DS_READ_B32_gfx9 %v, 0, 0", False),
     ],
 )

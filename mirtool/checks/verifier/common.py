@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from mirtool.errors import MirError
 from mirtool.ir import Block, Function, Instruction
 from mirtool.machine import generic_machine
+from mirtool.machine.triples import is_newer_spelling
 
 Problems = Iterator[MirError]
 
@@ -57,6 +58,12 @@ def is_from_older_llvm(function: Function) -> bool:
     """Whether llc wrote the header before it had `noPhis`. Its opcodes and classes may differ from the tables'."""
     header = function.header
     return header.raw("noPhis") is None and header.raw("failsVerification") is not None
+
+
+def is_from_newer_llvm(function: Function) -> bool:
+    """Whether the triple or the header shows an LLVM after 22. What the tables lack is then no fault."""
+    frame = function.header.raw("frameInfo") or ""
+    return is_newer_spelling(function.machine.triple) or "framePointerPolicy" in frame
 
 
 def tables_apply(function: Function) -> bool:

@@ -6,11 +6,11 @@ import re
 from functools import cache, cached_property
 
 from mirtool import ir
-from mirtool.errors import suggestion
+from mirtool.errors import MirError, suggestion
 from mirtool.ir import Function, Reg, element_of
 from mirtool.machine import Machine
 
-from .common import Problems, error_at, heading_error, tables_apply
+from .common import Problems, error_at, heading_error, is_from_newer_llvm, tables_apply
 
 _INTEGER_PREDICATES = ("eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle")
 _FLOAT_PREDICATE = re.compile(r"[ou](eq|ne|gt|ge|lt|le)|ord|uno|true|false")
@@ -28,14 +28,27 @@ _NAMED_BLOCK = re.compile(r"%bb\.(\d+)\.([\w.$-]+)")
 
 
 def check_names(function: Function) -> Problems:
-    names = _Names(function)
+    return _check_names(function, tables_apply(function) and not is_from_newer_llvm(function))
+
+
+def newer_names(function: Function) -> list[MirError]:
+    """The classes, indices and masks that the tables lack, and that a newer LLVM which wrote the function may have."""
+    if not (tables_apply(function) and is_from_newer_llvm(function)):
+        return []
+    faults = {problem.message for problem in check_names(function)}
+    lacking = (problem for problem in _check_names(function, True) if problem.message not in faults)
+    return [problem for problem in lacking if not problem.message.startswith("unknown opcode")]
+
+
+def _check_names(function: Function, has_tables: bool) -> Problems:
+    names = _Names(function, has_tables)
     faults: dict[ir.Operand, str | None] = {}
     for block in function.blocks:
         for livein in block.liveins:
             if fault := names.register_fault(livein.register):
                 yield heading_error(block, "liveins", fault)
         for inst in block:
-            if names.has_tables and inst.info.is_opaque and function.machine.opcode(inst.opcode) is None:
+            if names.has_tables and function.machine.opcode(inst.opcode) is None:
                 yield error_at(inst, inst.opcode, f"unknown opcode '{inst.opcode}'")
             if inst.text and "%bb." in inst.text:
                 yield from _check_block_names(inst, inst.text)
@@ -92,9 +105,9 @@ def _mask_names(machine: Machine) -> frozenset[str]:
 
 
 class _Names:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, has_tables: bool) -> None:
         self._function = function
-        self.has_tables = tables_apply(function)
+        self.has_tables = has_tables
 
     @cached_property
     def _constants(self) -> set[str]:

@@ -8,7 +8,7 @@ from mirtool import ir
 from mirtool.ir import Function, Instruction, Reg
 from mirtool.machine import Opcode
 
-from .common import Problems, error_at, is_shared_generic, tables_apply
+from .common import Problems, error_at, is_from_newer_llvm, is_shared_generic, tables_apply
 
 _SHAPED_BY_THE_TARGET = ("FAULTING_OP", "LOAD_STACK_GUARD", "PATCHPOINT", "STATEPOINT")
 _BARE_DEBUG_OPERANDS = 4  # a DBG_VALUE's value, offset, variable and expression
@@ -16,12 +16,18 @@ _BARE_DEBUG_OPERANDS = 4  # a DBG_VALUE's value, offset, variable and expression
 
 def check_operands(function: Function) -> Problems:
     machine, has_tables = function.machine, tables_apply(function)
+    is_newer = is_from_newer_llvm(function)
     ties_are_rewritten = function.header.flag("tiedOpsRewritten")
     for inst in function.instructions():
         yield from _check_flags(inst)
         if inst.attributes or inst.is_debug:
             yield from _check_attributes(inst)
         info = machine.opcode(inst.opcode)
+        if is_newer and inst.info is not info:
+            described = machine.newer_opcode(inst.opcode)
+            if described is None and info and len(inst.explicit_operands) != len(info.operands):
+                continue  # the opcode may have gained or lost operands, at any position
+            info = described or info
         if info is None or not (has_tables or info.is_generic or not machine.has_tables):
             continue
         if inst.opcode in _SHAPED_BY_THE_TARGET:
