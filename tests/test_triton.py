@@ -137,6 +137,6 @@ def test_a_fault_in_a_newer_file_is_found(line):
 
 
 @pytest.mark.parametrize("line", ["S_NEW_THING 1", "%x:sreg_32 = S_MOV_B32 1, 2", "S_NOP", "%x:sreg_new = S_MOV_B32 1"])
-def test_whatever_else_is_newer_is_no_fault(line):
-    assert verified(line).exit_code != 1
+def test_whatever_else_is_newer_is_unchecked(line):
+    assert verified(line).exit_code == 3
     assert verified(line, "amdgcn-amd-amdhsa").exit_code == 1

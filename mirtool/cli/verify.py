@@ -9,6 +9,7 @@ import click
 
 from mirtool.checks.verifier import ToleratedError, verify
 from mirtool.checks.verifier.common import is_from_older_llvm
+from mirtool.checks.verifier.names import newer_names
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
 from mirtool.llvm_ir import EmbeddedModule
@@ -109,4 +110,5 @@ def _gaps(function: Function, faulty_lines: set[int]) -> list[str]:
     if function.has(Property.FAILED_SELECTION):
         return [f"'{function.name}' has `failedISel: true`, so its code is not checked"]
     opaque = {inst.opcode for inst in function.instructions() if inst.info.is_opaque and inst.line not in faulty_lines}
-    return [f"the tables do not describe {opcode} as it stands here, so it is not checked" for opcode in sorted(opaque)]
+    gaps = [f"the tables do not describe {opcode} as it stands here, so it is not checked" for opcode in sorted(opaque)]
+    return gaps + [f"not checked, since a newer LLVM may know it: {name.message}" for name in newer_names(function)]

@@ -7,7 +7,7 @@ import re
 from .envelope import Document, read_module
 
 # What follows a block's number if LLVM wrote its name bare, with punctuation that means something elsewhere.
-ODD_BLOCK_NAME = r"\.(?![^;\n]*:[ \t]*+;|[\w.$-]*+:[^;\n]*;)[^\n]*:(?=[ \t\r]*+(?:\n|\Z))"
+ODD_BLOCK_NAME = r"\.(?!.{1000}|[\w.$-]*+:(?:[ \t]*+bb\.|[^;\n]*;)|[^;\n]*:[ \t]*+;).*:(?=[ \t\r]*+(?:\n|\Z))"
 
 # Each pattern matches a quoted string, to keep it, or a comment. A comment that stands alone takes its line along.
 _IN_YAML = re.compile(

@@ -49,6 +49,12 @@ def test_a_comment_after_a_label_is_no_part_of_its_name():
     assert "note" not in cli("opt", "--strip-comments", input=named("a", " (align 4): ; note:")).stdout
 
 
+def test_two_labels_may_share_a_line():
+    text = function_text("bb.3.a: bb.4.b:")
+    assert [block.name for block in parse_function(text).blocks] == ["a", "b"]
+    assert "bb.1.b:" in cli("fmt", "--renumber", input=text).stdout
+
+
 def test_a_reference_may_repeat_a_quoted_name():
     text = named('"a b"').replace("%bb.3", '%bb.3."a b"')
     assert [block.number for block in parse_function(text).blocks[0].successors] == [3]

@@ -70,9 +70,7 @@ def find_run_lines(text: str) -> list[RunLine]:
         if keyword == "END." and not rest:
             break
         if keyword in _REFUSED:
-            refusal = (
-                refusal or f"lit's {keyword} on line {line} is not supported; remove it, or use lit"
-            )
+            refusal = refusal or f"lit's {keyword} on line {line} is not supported; remove it, or use lit"
         elif keyword:
             continue
         elif found and found[-1].text.endswith("\\"):
