@@ -77,9 +77,13 @@ def _constant(type: Type, value: Any) -> Constant:
         values = [element.value for element in value]
         if all(each == values[0] for each in values) and values[:1] in ([], [0], ["undef"], ["poison"]):
             value = values[0] if values else 0
-        elif type == nodes.ArrayType(len(values), _BYTE) and all(isinstance(each, int) for each in values):
+        elif type == nodes.ArrayType(len(values), _BYTE) and all(map(_is_byte, value)):
             value = bytes(values)
     return Constant(type, value)
+
+
+def _is_byte(element: Constant) -> bool:
+    return element.type == _BYTE and isinstance(element.value, int)
 
 
 def _literal(type: Type, text: str) -> int | str | bytes | Reference:

@@ -42,7 +42,6 @@ _TARGET_LAYOUTS = {
     "hexagon": "i64:64",
     "amdgpu": "i64:64",
 }
-_NARROW_LAYOUTS = {"riscv": "i64:64"}  # with 32-bit pointers
 
 
 class Image(NamedTuple):
@@ -54,7 +53,7 @@ class Image(NamedTuple):
 
 class GlobalVariable(NamedTuple):
     name: str
-    size: int | None  # None for an opaque type
+    size: int | None  # None for an opaque type, or with no data layout
     alignment: int  # the least that it may have
     address_space: int
     is_constant: bool
@@ -70,11 +69,18 @@ def layout_of(function: Function) -> DataLayout:
 def _layout(machine: Machine, module: EmbeddedModule) -> DataLayout:
     stated = module.data_layout
     if not stated:
-        known = _TARGET_LAYOUTS | (_NARROW_LAYOUTS if machine.pointer_bits() == 32 else {})
         widths = {space: machine.pointer_bits(space) for space in range(7)}
         pointers = (f"p{space}:{bits}:{bits}" for space, bits in widths.items())
-        stated = "-".join([known.get(machine.arch, ""), *pointers])
-    return DataLayout(stated, module)
+        stated = "-".join([_TARGET_LAYOUTS.get(machine.arch, ""), *pointers])
+    return DataLayout(stated + "-E" * machine.is_big_endian, module)
+
+
+def _size(function: Function, type: Type) -> int:
+    """Where neither the module nor the target's tables give the layout, only numbers have a size."""
+    is_number = isinstance(type, nodes.IntegerType | nodes.SimpleType | nodes.VectorType)
+    if not (is_number or function.ir.data_layout or function.machine.has_tables):
+        raise MirError("the module has no data layout")
+    return layout_of(function).size(type)
 
 
 def resolve_alias(function: Function, name: str) -> tuple[str, int]:
@@ -104,7 +110,7 @@ def global_variable(function: Function, name: str) -> GlobalVariable | None:
         return None
     layout, attributes = layout_of(function), found.attributes
     try:
-        size, alignment = layout.size(found.type), layout.alignment(found.type)
+        size, alignment = _size(function, found.type), layout.alignment(found.type)
     except MirError:
         size, alignment = None, 1
     stated, space = str(attributes.get("align", alignment)), str(attributes.get("addrspace", 0))
@@ -158,7 +164,7 @@ class _Evaluator:
         self._address_of = address_of
 
     def image(self, constant: Constant) -> Image:
-        size = self._layout.size(constant.type)
+        size = _size(self._function, constant.type)
         if size > MAX_BYTES:
             raise MirError(f"it has more than {MAX_BYTES:,} bytes")
         self._content, self._undefined = bytearray(size), bytearray(b"\xff" * size)
@@ -243,7 +249,7 @@ class _Evaluator:
         if type is None:
             raise MirError("a getelementptr has no type")
         first, *rest = [self._signed(index) for index in address.operands[1:]] or [0]
-        offset = first and first * layout.size(type)
+        offset = first and first * _size(self._function, type)
         for index in rest:
             type = layout.resolved(type)
             if isinstance(type, nodes.StructType) and 0 <= index < len(type.members):

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from mirtool import ir
+from mirtool.errors import MirError
 from mirtool.ir import Function
+from mirtool.ir.byte_order import is_big_endian
 from mirtool.llvm_ir import parse, unquoted
 from mirtool.llvm_ir.nodes import Constant, Reference
 from mirtool.semantics.data import layout_of
@@ -34,14 +37,14 @@ _BOOKKEEPING = _words(
     tracksRegLiveness failsVerification tracksDebugUserValues debugInstrRef debugValueSubstitutions entry_values
     callSites machineMetadataNodes"""
 )
-_HINTS = _words("occupancy memoryBound waveLimiter maxMemoryClusterDWords maxAlignment")
+_HINTS = _words("occupancy memoryBound waveLimiter maxMemoryClusterDWords maxAlignment maxCallFrameSize")
 _OBJECT_LABELS = _words("id name debug-info-variable debug-info-expression debug-info-location")
 # What register allocation and frame lowering record of their work. Its effect is in the body.
 _RECORDS = _words(
-    """stackSize offsetAdjustment maxCallFrameSize cvBytesOfCalleeSavedRegisters localFrameSize savePoint restorePoint
+    """stackSize offsetAdjustment cvBytesOfCalleeSavedRegisters localFrameSize savePoint restorePoint
     isCalleeSavedInfoValid hasSpilledSGPRs hasSpilledVGPRs scavengeFI sgprForEXECCopy vgprForAGPRCopy spillPhysVGPRs
     longBranchReservedReg scratchReservedForDynamicVGPRs hasRedZone hasStackFrame stackSizeSVE stackSizeZPR stackSizePPR
-    isLRSpilled hasWinCFI"""
+    isLRSpilled hasWinCFI stackAlignBaseReg"""
 )
 # These only make later passes more careful, so they may be set but not cleared.
 _CAUTIONS = _words(
@@ -54,7 +57,14 @@ _USUAL_REGISTERS = {
     "stackPtrOffsetReg": "$sgpr32",
     "frameOffsetReg": "$sgpr33",
 }
-_BLANK_INFO = {"amxProgModel": "None", "varArgsFrameIndex": "0", "varArgsSaveSize": "0", "isLRSpilled": "false"}
+_BLANK_INFO = {
+    "amxProgModel": "None",
+    "varArgsFrameIndex": "0",
+    "varArgsSaveSize": "0",
+    "isLRSpilled": "false",
+    "stackAlignBaseReg": "",
+    "hasRedZone": "false",
+}
 _INFO = "machineFunctionInfo"
 _TABLES = ("stack", "fixedStack", "constants", "jumpTable")
 _LDS = "3"
@@ -82,20 +92,20 @@ def _machine_differences(before: Function, after: Function) -> Reasons:
     if old is not new:
         if _platform(before) != _platform(after):
             yield f"the target is {old.triple or 'unknown'} before and {new.triple or 'unknown'} after"
-        if (old.cpu or "generic") != (new.cpu or "generic"):
+        if old.cpu != new.cpu and ((old.cpu and new.cpu) or old.features != new.features or not old.has_tables):
             yield f"the CPU is {old.cpu or 'the default'} before and {new.cpu or 'the default'} after"
         if old.features != new.features:
             yield f"only one side has the feature {min(old.features ^ new.features)}"
         if not old.has_tables and old.arguments[2] != new.arguments[2]:
             yield "the features differ"
-    if layout_of(before).is_big_endian != layout_of(after).is_big_endian:
+    if is_big_endian(before) != is_big_endian(after):
         yield "the byte order differs"
 
 
 def _platform(function: Function) -> tuple[object, ...]:
     machine = function.machine
     arch, *rest = machine.triple.split("-")
-    system = [part for part in rest if part not in ("", "unknown", "pc")]
+    system = [part.replace("win32", "windows") for part in rest if part not in ("", "unknown", "pc")]
     return machine.arch if machine.has_tables else arch, machine.pointer_bits(), system
 
 
@@ -128,10 +138,10 @@ def _settings(function: Function, key: str) -> Entry:
         stated = function.info | ({"argumentInfo": places} if (places := argument_info(function)) else {})
         defaults = HEADER_DEFAULTS[key]
         assert isinstance(defaults, dict)
-        found = without_defaults(stated, defaults)
+        found = without_defaults(_plain(stated), defaults)
         found = {name: value for name, value in found.items() if _BLANK_INFO.get(name) != value}
     elif function.header.has(key):
-        found = without_defaults({key: function.header.get(key, "")}, HEADER_DEFAULTS)
+        found = without_defaults({key: _plain(function.header.get(key, ""))}, HEADER_DEFAULTS)
     else:
         return {}
     if key in ("frameInfo", "jumpTable") and isinstance(found.get(key), dict):
@@ -145,8 +155,19 @@ def _entries(function: Function, key: str) -> dict[str, Entry]:
     """The stack objects or constants by their ids."""
     defaults = HEADER_DEFAULTS[key]
     assert isinstance(defaults, dict)
-    entries = without_defaults(function.header.entries(key), defaults)
+    entries = without_defaults(_plain(function.header.entries(key)), defaults)
     return {str(each.get("id")): {k: v for k, v in each.items() if k not in _OBJECT_LABELS} for each in entries}
+
+
+def _plain(value: Any) -> Any:
+    """With numbers and truth values as llc writes them."""
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if value in ("True", "TRUE", "False", "FALSE"):
+        return value.lower()
+    return str(int(value, 16)) if re.fullmatch("0x[0-9a-fA-F]{1,16}", str(value)) else value
 
 
 def _number(value: object) -> int:
@@ -198,7 +219,7 @@ class _Names:
             self.pointers.add(pointer)
             if "@" in pointer:
                 self.globals.update(dict.fromkeys(map(unquoted, re.findall(r'@("[^"]*"|[\w.$-]+)', pointer))))
-            self.metadata += [(f"!{kind}", str(node), pointer) for kind, node in access.metadata]
+            self.metadata += sorted((f"!{kind}", str(node), pointer) for kind, node in access.metadata)
 
 
 class _Comparison:
@@ -324,7 +345,10 @@ class _Comparison:
 
     def _natural_alignment(self, entry: Entry) -> int:
         constant = parse(str(entry.get("value")), "constant")
-        return layout_of(self._after).alignment(constant.type) if isinstance(constant, Constant) else 1
+        with suppress(MirError):
+            if isinstance(constant, Constant):
+                return layout_of(self._after).alignment(constant.type)
+        return 1
 
     def _jump_table_differences(self) -> Reasons:
         shared = self._shared("jumpTable")
