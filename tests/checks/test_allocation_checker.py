@@ -7,7 +7,7 @@ import pytest
 
 from mirtool.checks.allocation import NotComparableError, WrongAllocationError, check_allocation
 from mirtool.checks.equivalence import compare
-from tests.support import cli, function_text, optimize, parse_function
+from tests.support import cli, function_text, llc, needs_llc, optimize, parse_function
 
 X86 = "x86_64-linux-gnu"
 SLOTS = """
@@ -89,9 +89,109 @@ def test_a_broken_allocation_is_rejected(fault):
         check_allocation(*sides(FAULTS[fault]))
 
 
-def test_a_fault_that_no_run_shows_is_not_called_tested():
+def test_a_fault_that_no_run_shows_is_a_difference():
     verdict = compare(*sides(FAULTS["early clobber"]), proof_seconds=0)
-    assert (verdict.kind, verdict.wrong_allocation) == ("unchecked", True)
+    assert verdict.kind == "differs"
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("wrong register", r"SUB32rr .* expects %1 in \$r12d, but it arrives in \$esi"),
+        ("spill dropped in the loop", r"expects %0 in \$eax, but SUB32rr \(instruction 3 of bb.1\) puts it in \$eax"),
+        ("clobbered by the call", r"%1\S* in \$r8., but it arrives in \$esi, .* holds what CALL64pcrel32"),
+        ("part overwritten", r"RET .* expects %0 in \$eax, .* `MOV8ri 0`"),
+        ("wrong constant", r"%2 in \$edx, .* `MOV32ri 7`, .* `MOV32ri 8`"),
+        ("early clobber", r"writes %3 to \$ebx before it reads %1 from \$bl"),
+    ],
+)
+def test_a_fault_names_the_value_and_both_places(fault, message):
+    with pytest.raises(WrongAllocationError, match=message):
+        check_allocation(*sides(FAULTS[fault]))
+
+
+def outcome(before, after, triple=X86):
+    """Each side is one block, with `;` between its instructions."""
+    liveins = {X86: "$edi, $esi", "aarch64": "$x0", "riscv64": "$x10"}[triple]
+    texts = (
+        function_text(["bb.0:", f"liveins: {liveins}", *code.split("; ")], header=header)
+        for code, header in ((before, "tracksRegLiveness: true"), (after, SLOTS))
+    )
+    try:
+        check_allocation(*(parse_function(text, triple=triple) for text in texts))
+    except (NotComparableError, WrongAllocationError) as error:
+        return "wrong" if isinstance(error, WrongAllocationError) else "unsure"
+    return "right"
+
+
+FLAGS = "implicit-def dead $eflags"
+ARGUMENTS = "%0:gr32 = COPY $edi; %1:gr32 = COPY $esi"
+
+
+@pytest.mark.parametrize(
+    ("start", "old", "new", "expected"),
+    [
+        ("", "undef %0:gr32, undef %0", "undef $eax, undef $eax", "right"),
+        ("", "undef %0:gr32, undef %0", "undef $eax, undef $ecx", "wrong"),
+        ("", "undef %0:gr32, undef %1:gr32", "undef $eax, undef $ecx", "right"),
+        ("", "undef %0:gr32, undef %0", "$eax, $edi", "unsure"),
+        ("%0:gr32 = IMPLICIT_DEF; ", "%0, %0", "$eax, $eax", "right"),
+        ("%0:gr32 = IMPLICIT_DEF; ", "%0, %0", "$eax, $edi", "unsure"),
+    ],
+)
+def test_two_reads_of_an_undefined_register_are_one_value(start, old, new, expected):
+    assert outcome(f"{start}%2:gr32 = XOR32rr {old}, {FLAGS}", f"$eax = XOR32rr {new}, {FLAGS}") == expected
+
+
+@pytest.mark.parametrize(("opcode", "expected"), [("ADD32rr", "unsure"), ("SUB32rr", "wrong")])
+def test_swapped_operands_are_a_fault_only_if_the_order_matters(opcode, expected):
+    before = f"{ARGUMENTS}; %2:gr32 = {opcode} %0, %1, {FLAGS}"
+    assert outcome(before, f"$esi = {opcode} $esi, $edi, {FLAGS}") == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "triple"),
+    [
+        (f"{ARGUMENTS}; %2:gr32 = NOT32r %0; %3:gr32 = NOT32r %1; $eax = COPY %2; RET 0, $eax",
+         "$esi = NOT32r $esi; $edi = NOT32r $edi; $eax = COPY $edi; RET 0, $eax", X86),
+        (f"{ARGUMENTS}; %2:gr32 = BSWAP32r %0; %3:gr32 = BSWAP32r %0; $eax = COPY %3; RET 0, $eax",
+         "$eax = COPY $edi; $eax = BSWAP32r $eax; $edi = BSWAP32r $edi; RET 0, $eax", X86),
+        (f"%0:gr32 = MOV32r0 {FLAGS}; $eax = COPY %0; RET 0, $eax", "$eax = MOV32ri 0; RET 0, $eax", X86),
+        ("%0:gr32 = MOV32ri -1; $eax = COPY %0; RET 0, $eax", "$eax = MOV32ri 4294967295; RET 0, $eax", X86),
+        ("%0:gr32_abcd = COPY $edi; %1:gr32 = NOT32r %0", "$edi = NOT32r $edi", X86),
+        ("%0:gpr = COPY $x2; %1:gpr = ADDI %0, 1", "$x10 = ADDI $x2, 1", "riscv64"),
+        ("%0:gpr = COPY $x10; dead %1:gpr = LD %0, 0", "$x0 = LD $x10, 0", "riscv64"),
+    ],
+    ids=["reordered", "computed twice", "other opcode", "other spelling", "wider class", "coalesced", "discarded"],
+)  # fmt: skip
+def test_right_code_that_is_no_plain_allocation_raises_no_alarm(before, after, triple):
+    assert outcome(before, after, triple) == "unsure"
+
+
+def test_either_zero_register_may_stand_for_the_other():
+    before = "undef %0.sub_32:gpr64 = COPY $wzr; %1:gpr64 = RBITXr %0"
+    assert outcome(before, "$x8 = COPY $xzr; $x0 = RBITXr $x8", "aarch64") == "right"
+
+
+@pytest.mark.parametrize(("is_in_time", "expected"), [(True, "proved"), (False, "differs")])
+def test_the_output_of_asm_goto_must_be_spilled_on_the_path_that_jumps(is_in_time, expected):
+    shape = """
+    bb.0:
+      successors: %bb.1, %bb.2
+      INLINEASM_BR &"", 1, 2359306, def {}, 13, %bb.2
+      {}
+      JMP_1 %bb.1
+    bb.1:
+      RET 0
+    bb.2 (machine-block-address-taken, inlineasm-br-indirect-target):
+      {}
+      $eax = {}
+      RET 0, $eax
+    """
+    spills = ("", SPILL) if is_in_time else (SPILL, "")
+    before = function_text(shape.format("%0:gr32", "", "", "COPY %0"))
+    after = function_text(shape.format("$eax", *spills, "MOV32rm %stack.0, 1, $noreg, 0, $noreg"), header=SLOTS)
+    assert compare(*(parse_function(text, triple=X86) for text in (before, after))).kind == expected
 
 
 @pytest.mark.parametrize("is_in_time", [True, False])
@@ -114,7 +214,7 @@ def test_a_landing_pad_gets_only_what_was_spilled_before_the_call(is_in_time):
     before = function_text(shape.format("%0:gr32 = COPY $edi", "", "COPY %0"))
     after = function_text(shape.format(*around, "MOV32rm %stack.0, 1, $noreg, 0, $noreg"), header=SLOTS)
     verdict = compare(parse_function(before, triple=X86), parse_function(after, triple=X86), proof_seconds=0)
-    assert (verdict.kind == "proved", verdict.wrong_allocation) == (is_in_time, not is_in_time)
+    assert verdict.kind == ("proved" if is_in_time else "differs")
 
 
 def test_other_changes_are_no_allocation():
@@ -186,4 +286,13 @@ def test_a_later_overwrite_matters_only_if_a_loop_leads_back_to_the_use(loop_sta
         return parse_function(function_text(lines), triple=X86)
 
     before, after = side("%0:gr32 = COPY $edi", "%0", []), side("$ebx = COPY $edi", "$ebx", ["$ebx = MOV32ri 1"])
-    assert compare(before, after, proof_seconds=0).wrong_allocation == (loop_start in (1, 2, 3, 4))
+    assert compare(before, after, proof_seconds=0).kind == ("differs" if loop_start in (1, 2, 3, 4) else "proved")
+
+
+@needs_llc
+@pytest.mark.parametrize("triple", TARGETS)
+@pytest.mark.parametrize("passes", ["regallocfast", "greedy,virtregrewriter"])
+def test_the_allocators_of_llc_are_confirmed(triple, passes):
+    text = crowded(triple, 0)
+    allocated = llc(text, f"-run-pass={passes}", triple=triple)
+    check_allocation(parse_function(text, triple=triple), parse_function(allocated, triple=triple))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mirtool.ir import Instruction, Reg
 
-from .faults import WrongAllocationError, place
+from .faults import NotComparableError, place
 from .moves import Constant, Undefined, Write
 
 
@@ -37,12 +37,25 @@ class Demand(NamedTuple):
 class Use(NamedTuple):
     """The operand that a demand comes from."""
 
-    inst: Instruction
+    old: Instruction
+    new: Instruction
     was: Reg
     now: Reg
+    value: str  # the virtual register that carried it last, if any did
+    is_split: bool  # another operand reads the same register in the original, but another one now
 
-    def fault(self, why: str) -> WrongAllocationError:
-        return WrongAllocationError(f"{place(self.inst)} reads {self.now.name} for {self.was.as_use()}, but {why}")
+    def accept_undefined(self) -> None:
+        """Any bits will do for one operand. Two must get the same, which demands cannot express."""
+        if self.is_split:
+            raise NotComparableError(f"{place(self.new)} reads the undefined {self.value} from two registers")
+
+
+class Unmet(NamedTuple):
+    """A demand that has reached the origin of the original's value, and is not met there."""
+
+    demand: Demand
+    use: Use
+    writers: tuple[Instruction | None, Instruction | None] = (None, None)  # of a `Result`, on each side
 
 
 OLD, NEW = 0, 2  # where each side's store stands in a `Demand`; its lowest bit follows
@@ -51,7 +64,8 @@ OLD, NEW = 0, 2  # where each side's store stands in a `Demand`; its lowest bit 
 class Demands:
     """A cursor that moves up through a block. A write replaces its target by its source in every demand."""
 
-    def __init__(self) -> None:
+    def __init__(self, unmet: list[Unmet]) -> None:
+        self._unmet = unmet
         self.uses: dict[Demand, Use] = {}
         self._by_store: dict[int, defaultdict[Hashable, dict[Demand, None]]] = {
             OLD: defaultdict(dict),
@@ -59,31 +73,38 @@ class Demands:
         }
 
     def add(self, demand: Demand, use: Use) -> None:
-        if isinstance(demand.old, Undefined) or demand in self.uses:
+        if isinstance(demand.old, Undefined):
+            use.accept_undefined()
+            return
+        if demand in self.uses:
             return
         if isinstance(demand.old, Constant) and isinstance(demand.new, Constant | Undefined):
             if not demand.is_trivial:
-                raise use.fault(_mismatch(demand))
+                self._unmet.append(Unmet(demand, use))
             return
         self.uses[demand] = use
         self._by_store[OLD][demand.old][demand] = self._by_store[NEW][demand.new][demand] = None
 
     def step_over_move(self, side: int, writes: Iterable[Write]) -> None:
         for demand, use in self._rewritten(side, writes):
+            if isinstance(demand.old, str) and use.value.startswith("$"):
+                use = use._replace(value=demand.old)
             self.add(demand, use)
 
-    def step_over_pair(self, old_writes: list[Write], new_writes: list[Write], inst: Instruction | None) -> None:
-        """A result of the original must be found as the same result. One that only `inst` writes destroys a value."""
+    def step_over_pair(
+        self, old_writes: list[Write], new_writes: list[Write], old: Instruction | None, new: Instruction | None
+    ) -> None:
+        """A result of the original must be found as the same result. One that only `new` writes destroys a value."""
         self.step_over_move(NEW, new_writes)
         for demand, use in self._rewritten(OLD, old_writes):
             if not isinstance(demand.old, Result):
                 self.add(demand, use)
             elif not demand.is_trivial:
-                raise use.fault(_mismatch(demand))
+                self._unmet.append(Unmet(demand, use, (old, new)))
         for result in dict.fromkeys(write.source for write in new_writes if isinstance(write.source, Result)):
             for demand in list(self._by_store[NEW].get(result, ())):
                 use = self._take(demand)
-                self.add(demand._replace(new=Undefined(inst or use.inst), new_low=0), use)
+                self.add(demand._replace(new=Undefined(new or use.new), new_low=0), use)
 
     def _take(self, demand: Demand) -> Use:
         del self._by_store[OLD][demand.old][demand], self._by_store[NEW][demand.new][demand]
@@ -114,11 +135,3 @@ class Demands:
 
 def _cut(demand: Demand, start: int, stop: int) -> Demand:
     return Demand(demand.old, demand.old_low + start, demand.new, demand.new_low + start, stop - start)
-
-
-def _mismatch(demand: Demand) -> str:
-    if isinstance(demand.new, Undefined):
-        return f"on some path it holds what {place(demand.new.cause)} left"
-    if isinstance(demand.new, Constant):
-        return f"on some path it holds {'another' if isinstance(demand.old, Constant) else 'a'} constant"
-    return "on some path that value does not get there"

@@ -12,8 +12,8 @@ from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Instruction, Reg, RegisterMask
 
 from .alignment import Pair, register_pairs
-from .demands import NEW, OLD, Demand, Demands, Result, Use
-from .faults import WrongAllocationError
+from .blame import blame
+from .demands import NEW, OLD, Demand, Demands, Result, Unmet, Use
 from .moves import Side, Undefined, Write, fill
 from .shortcuts import Shortcuts
 from .storage import ALL_BITS, Span, paired, preserved_bits
@@ -42,14 +42,15 @@ class Flow:
         self._homes = self._only_writers(0), self._only_writers(1)
         self._dominates = before.function.analysis(Dominators).dominates
         self._shortcuts = Shortcuts(before.function, self._written)
+        self._unmet: list[Unmet] = []
 
     def check(self) -> None:
-        try:
-            self._solve(takes_shortcuts=True)
-        except WrongAllocationError:
+        self._solve(takes_shortcuts=True)
+        if self._unmet:
             # Several uses may share a fault. The one to blame must not depend on which demands could skip ahead.
+            first, self._unmet = self._unmet, []
             self._solve(takes_shortcuts=False)
-            raise
+            raise blame(self._before.function, self._unmet + first)
 
     def _solve(self, takes_shortcuts: bool) -> None:
         blocks, position = self._order.blocks, self._order.position
@@ -63,7 +64,7 @@ class Flow:
             fresh = {demand: use for demand, use in wanted.items() if demand not in seen}
             seen.update(fresh)
             if block is blocks[0]:
-                _check_entry(fresh)
+                self._unmet += _unmet_at_entry(fresh)
             for source, number, demands in self._handed_back(block, fresh, takes_shortcuts):
                 if source not in pending:
                     pending[source] = {}
@@ -96,7 +97,7 @@ class Flow:
 
     def _through(self, block: Block, arriving: dict[int, Wanted], with_uses: bool) -> Wanted:
         """What the start of the block owes for the demands that arrive below its steps."""
-        demands, untouched = Demands(), {}
+        demands, untouched = Demands(self._unmet), {}
         steps, (old_stores, new_stores) = self._steps[block], self._written[block]
         for number in reversed(range(len(steps))):
             for demand, use in arriving.get(number, {}).items():
@@ -107,7 +108,7 @@ class Flow:
             if not (demands.uses or with_uses):
                 continue
             pair, old_writes, new_writes = steps[number]
-            demands.step_over_pair(old_writes, new_writes, pair.new)
+            demands.step_over_pair(old_writes, new_writes, pair.old, pair.new)
             if with_uses and pair.old and pair.new:
                 self._demand_operands(demands, pair.old, pair.new)
             for side, moves in ((OLD, pair.old_moves), (NEW, pair.new_moves)):
@@ -115,16 +116,19 @@ class Flow:
                     demands.step_over_move(side, writes)
         if block.is_landing_pad:
             delivered = self._delivered(block)
-            demands.step_over_pair(delivered, delivered, None)
+            demands.step_over_pair(delivered, delivered, None, None)
         return untouched | demands.uses
 
     def _demand_operands(self, demands: Demands, old: Instruction, new: Instruction) -> None:
-        for _, was, now in register_pairs(old, new):
-            if was.is_def or was.undef:
-                continue
+        reads = [(was, now) for _, was, now in register_pairs(old, new) if not (was.is_def or was.undef)]
+        for was, now in reads:
+            is_split = any(
+                (one.name, one.sub) == (was.name, was.sub) and other.name != now.name for one, other in reads
+            )
+            use = Use(old, new, was, now, str(was.as_use()), is_split)
             spans = (Span(Undefined(new), 0, ALL_BITS),) if now.undef else self._after.spans(now)
             for one, other in paired(self._before.spans(was), spans):
-                demands.add(Demand(one.store, one.low, other.store, other.low, one.bits), Use(new, was, now))
+                demands.add(Demand(one.store, one.low, other.store, other.low, one.bits), use)
 
     def _step(self, pair: Pair) -> _Step:
         old, new = pair.old, pair.new
@@ -200,8 +204,10 @@ def _targets(groups: list[list[Write]]) -> set[Hashable]:
     return {write.target.store for writes in groups for write in writes}
 
 
-def _check_entry(wanted: Wanted) -> None:
+def _unmet_at_entry(wanted: Wanted) -> Iterator[Unmet]:
     """Both sides start with the same physical registers. A virtual register starts undefined."""
     for demand, use in wanted.items():
-        if not (demand.is_trivial or isinstance(demand.old, str)):
-            raise use.fault("on some path from the entry that value does not get there")
+        if isinstance(demand.old, str):
+            use.accept_undefined()
+        elif not demand.is_trivial:
+            yield Unmet(demand, use)

@@ -25,7 +25,12 @@ _CONSTANT_MEMORY = ("constant-pool", "got", "jump-table")
 class Constant:
     """A store that holds the same bits at all times and on both sides."""
 
-    recipe: Hashable
+    maker: str  # an opcode, or a register that never changes
+    inputs: tuple[ir.Operand | str, ...] = ()
+    result: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.maker} {', '.join(map(str, self.inputs))}".rstrip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +72,18 @@ class Side:
         if reg.is_physical:
             spans = register_spans(self.machine, reg.name)
             is_constant = self.table.is_constant(reg.name)
-            return (Span(Constant(reg.name), 0, width(spans)),) if is_constant else spans
+            return (Span(Constant(self._innermost(reg.name)), 0, width(spans)),) if is_constant else spans
         class_name = self.function.registers.classes.get(reg.name, "")
         bits = class_width(self.machine, class_name)
         ranges = part_ranges(self.machine, class_name, reg.sub) if reg.sub else ((0, bits),)
         if not (bits and ranges):
             raise NotComparableError(f"the tables do not describe the class of {reg.as_use()}")
         return tuple(Span(reg.name, low, size) for low, size in ranges)
+
+    def _innermost(self, name: str) -> str:
+        """The register that holds the low bits of this one: `$wzr` for `$xzr`, which is spilled in its place."""
+        parts = self.table.sub_registers(name).values()
+        return next((part for part in parts if self.table.units(part) == self.table.units(name)), name)
 
     def written(self, reg: Reg) -> Spans:
         """A definition's own bits, and then those above it that the hardware changes with them."""
@@ -167,7 +177,7 @@ class Side:
         if self.is_allocated:
             self._require_operand_class(inst, 0)
         inputs = tuple(each.name if isinstance(each, Reg) else each for each in inst.explicit_operands[1:])
-        values = (Constant((inst.opcode, inputs, number)) for number in range(len(results)))
+        values = (Constant(inst.opcode, inputs, number) for number in range(len(results)))
         return [write for reg, value in zip(results, values, strict=True) for write in self.define(inst, reg, value)]
 
     def _require_operand_class(self, inst: Instruction, position: int) -> None:
