@@ -1,4 +1,4 @@
-"""Checks that a wheel holds every source file and table of this checkout: check_wheel.py WHEEL"""
+"""Checks that a wheel holds every source file and table of this checkout, and its NOTICE: check_wheel.py WHEEL"""
 
 import sys
 import tomllib
@@ -25,6 +25,8 @@ def main(wheel: str) -> None:
         sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
     if missing := [name for name in wanted_files() if name not in sizes]:
         sys.exit(f"the wheel lacks {', '.join(missing)}")
+    if not any(name.endswith(".dist-info/licenses/NOTICE") for name in sizes):
+        sys.exit("the wheel lacks NOTICE")
     tables = sum(size for name, size in sizes.items() if name.startswith(TABLES))
     if tables >= TABLES_LIMIT:
         sys.exit(f"the tables take {tables:,} bytes; the limit is {TABLES_LIMIT:,}")
