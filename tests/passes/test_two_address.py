@@ -3,7 +3,7 @@ import random
 import re
 
 import pytest
-from support import body, function_text, interpret, llc, needs_llc, optimize, parse_function, run_passes
+from support import body, function_text, interpret, llc, needs_llc, optimize, parse_function
 
 from mirtool.errors import MirError
 from mirtool.ir import Property
@@ -38,6 +38,37 @@ def test_a_source_that_is_read_twice_ends_at_the_copy():
 
 def test_an_undefined_source_needs_no_copy():
     assert lowered([f"%3:gr32 = SUB32rr undef %1, %0, {FLAGS}"]) == ["%3 = SUB32rr undef %3, %0"]
+
+
+def test_undefined_reads_of_one_register_stay_together():
+    assert lowered([f"%3:gr32 = SUB32rr undef %1, undef %1, {FLAGS}"]) == ["%3 = SUB32rr undef %3, undef %3"]
+    assert lowered([f"%3:gr32 = SUB32rr undef %1, undef %2, {FLAGS}"]) == ["%3 = SUB32rr undef %3, undef %2"]
+
+
+def test_undefined_reads_that_cannot_share_the_result_get_a_value():
+    code = lowered([f"early-clobber %3:gr32 = SUB32rr undef %1, undef %1, {FLAGS}"])
+    assert code == ["%4 = IMPLICIT_DEF", "%3 = COPY %4", "early-clobber %3 = SUB32rr %3, %4"]
+
+
+@pytest.mark.parametrize(
+    ("triple", "line"),
+    [
+        ("x86_64", f"%z:gr64 = XOR64rr undef %u:gr64, undef %u, {FLAGS}"),
+        ("x86_64", f"%z:gr64 = XOR64rr undef %z, undef %z, {FLAGS}"),
+        ("x86_64", f"%z:gr32 = SUB32rr undef %u.sub_32bit:gr64, undef %u.sub_32bit, {FLAGS}"),
+        ("x86_64", "%z:vr128 = PCMPEQDrr undef %u:vr128, undef %u"),
+        ("aarch64", "%z:fpr128 = BSLv16i8 undef %u:fpr128, undef %u, undef %u"),
+        ("aarch64", "%z:gpr64 = EORXrr undef %u:gpr64, undef %u"),
+        ("riscv64", "%z:gpr = XOR undef %u:gpr, undef %u"),
+    ],
+)
+def test_undefined_reads_of_one_register_are_allocated_together(triple, line):
+    kind = re.search(r"%z:(\w+)", line)[1]
+    busy = f"%a:{kind} = IMPLICIT_DEF"  # so that the result is not the first register
+    text = function_text([busy, "KILL implicit-def %a", line, "KILL implicit %z, implicit %a"])
+    (allocated,) = [one for one in body(optimize(text, "regalloc-fast", triple=triple)) if "undef" in one]
+    read = re.findall(r"undef (?:renamable )?(\$\w+)", allocated)
+    assert len(read) == line.count("undef") and len(set(read)) == 1
 
 
 def test_a_part_of_a_register_is_copied():
@@ -224,10 +255,18 @@ def test_random_programs_keep_their_results(passes):
         assert before == after, seed
 
 
-def test_an_unknown_opcode_is_left_with_a_note():
-    run = run_passes(program(["%3:gr32 = NEWER32r %0"]), "two-address", **X86)
-    assert "%3:gr32 = NEWER32r %0" in body("".join(run.pieces()))
-    assert any("NEWER32r" in note.message for note in run.notes)
+def test_an_unknown_opcode_is_refused_if_it_may_have_an_open_tie():
+    with pytest.raises(MirError, match="NEWER32r"):
+        lowered(["%3:gr32 = NEWER32r %0"])
+    assert lowered(["%3:gr32 = NEWER32i 5", "%0 = NEWER32r %0"]) == ["%3 = NEWER32i 5", "%0 = NEWER32r %0"]
+
+
+@pytest.mark.parametrize("flag", ["", "undef "])
+def test_an_unknown_opcode_updates_its_register_in_place(flag):
+    lines = ["liveins: $edi", "%0:gr32 = COPY $edi", f"%0 = NEWER32r {flag}%0", "$esi = COPY %0", "RET 0, $esi"]
+    (line,) = (one for one in body(optimize(function_text(lines), "regalloc-fast", **X86)) if "NEWER" in one)
+    written, read = re.findall(r"\$\w+", line)
+    assert written == read
 
 
 @needs_llc

@@ -21,7 +21,7 @@ def rewrite_step(step: Step, chooser: Chooser, unread: Collection[str]) -> None:
                 continue
             tied = None if operand.is_def else inst.tied_def(position)
             named = operand if tied is None else inst.reg(tied)
-            whole = _register(step, chooser, inst, named)
+            whole = _register(step, chooser, inst, (tied is None and _tied_twin(inst, operand)) or named)
             is_alone = len(step.members) == 1
             source = step.inputs.get(operand.name)
             is_last_use = source is not None and not source.outlives_step and not source.writes
@@ -38,6 +38,18 @@ def rewrite_step(step: Step, chooser: Chooser, unread: Collection[str]) -> None:
                 wholes[Reg(whole, is_def=True, implicit=True, dead=dead)] = None
         if tuple(operands) != inst.operands:
             inst.rewrite(operands=[*operands, *wholes])
+
+
+def _tied_twin(inst: Instruction, use: Reg) -> Reg | None:
+    """`undef` reads of one register see one value. If one of them is tied, this is the result that they all read."""
+    if use.undef and not use.is_def:
+        for position, other in enumerate(inst.operands):
+            is_twin = type(other) is Reg and other.name == use.name and other.undef and not other.is_def
+            if is_twin and (tied := inst.tied_def(position)) is not None:
+                return inst.reg(tied)
+        if inst.info.is_opaque:
+            return next((result for result in inst.defs if result.name == use.name), None)
+    return None
 
 
 def physical_part(inst: Instruction, register: str, sub: str | None) -> str:

@@ -99,7 +99,8 @@ def _find_demands(step: Step) -> None:
             name = operand.name
             if operand.reads and name not in step.outputs:
                 step.inputs[name] = Demand(name, reads=True)
-            if is_tied or is_group or (operand.is_def and operand.reads):
+            # An opcode that the tables lack may tie any use to a result of the same name.
+            if is_tied or is_group or inst.info.is_opaque or (operand.is_def and operand.reads):
                 in_place.add(name)
             if operand.is_def:
                 written.append(operand)

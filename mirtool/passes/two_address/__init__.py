@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mirtool.ir import Function, Property
+from mirtool.ir import NO_REGISTER, Function, Instruction, Property
 from mirtool.passes.base import ALL_TABLES, Log, Pass
 from mirtool.passes.leave_ssa import leave_ssa
 
@@ -24,13 +24,12 @@ class TwoAddress(Pass):
 
     def run(self, function: Function, log: Log) -> None:
         choose_forms(function, log, self.disabled)
-        unknown: dict[str, int] = {}
         for inst in function.instructions():
             if inst.info.is_opaque:
                 if inst.open_ties():
                     raise inst.error(f"cannot tie the operands of {inst.opcode}: they do not fit the target's tables")
-                if function.machine.opcode(inst.opcode) is None and any(result.is_virtual for result in inst.defs):
-                    unknown.setdefault(inst.opcode, inst.line)
+                if function.machine.opcode(inst.opcode) is None and _may_hide_a_tie(inst):
+                    raise inst.error(f"cannot tie the operands of {inst.opcode}: the target's tables lack it")
             elif inst.opcode == "REG_SEQUENCE":
                 lower_sequence(inst, log)
             elif inst.opcode == "INSERT_SUBREG":
@@ -39,6 +38,10 @@ class TwoAddress(Pass):
                 tie_instruction(inst, log)
             elif not inst.bundled:
                 tie_bundle(inst, log)
-        for opcode, line in unknown.items():
-            log.note(line, f"the tables lack {opcode}, so any tied operands of it are left as they are")
         leave_ssa(function)
+
+
+def _may_hide_a_tie(inst: Instruction) -> bool:
+    """MIR does not print an opcode's own ties."""
+    read = {use.name for use in inst.uses if not use.implicit and use.name != NO_REGISTER}
+    return bool(read) and any(result.is_virtual and result.name not in read for result in inst.defs)

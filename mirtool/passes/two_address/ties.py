@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.ir import NO_REGISTER, Instruction, Reg
+from mirtool.ir import NO_REGISTER, Builder, Instruction, Reg
 from mirtool.passes.base import Log
 
 from .copies import emit_copy, overlap, save_reads
@@ -12,6 +12,8 @@ def tie_instruction(inst: Instruction, log: Log) -> None:
     ties = inst.open_ties()
     if not ties:
         return
+    _keep_undefined_reads_together(inst, _place(inst, []))
+    ties = inst.open_ties()
     copied = [(use, definition) for use, definition in ties if _has_value(inst.reg(use))]
     place = _place(inst, copied)
     for _, definition in copied:
@@ -35,6 +37,9 @@ def tie_bundle(head: Instruction, log: Log) -> None:
     is_summary = head.opcode == "BUNDLE"
     inner = members[1:] if is_summary else members
     copied: dict[str, None] = {}
+    for inst in inner:
+        if not inst.info.is_opaque:
+            _keep_undefined_reads_together(inst, _place(head, []))
     for number, inst in enumerate(inner):
         for use, definition in () if inst.info.is_opaque else inst.open_ties():
             source, result = inst.reg(use), inst.reg(definition)
@@ -63,6 +68,43 @@ def _update_summary(head: Instruction, inner: list[Instruction], copied: dict[st
     needed = {**copied, **{source.name: None for source in sources if _is_read(inner, source)}}
     if missing := [Reg(name, implicit=True) for name in needed if name not in listed]:
         head.rewrite(operands=(*head.operands, *missing))
+
+
+def _keep_undefined_reads_together(inst: Instruction, place: Instruction) -> None:
+    """An instruction's `undef` reads of one register see one value, so the others follow a tied one that is renamed.
+
+    Where they cannot read the result's register, they all get a value of their own, which is copied like any other.
+    """
+    function = inst.block.function
+    for position, definition in inst.open_ties():
+        tied, result = inst.reg(position), inst.reg(definition)
+        others = {
+            at: use
+            for at, use in enumerate(inst.operands)
+            if type(use) is Reg and use.undef and not use.is_def and at != position and overlap(function, use, tied)
+        }
+        if not (tied.undef and others) or tied.name == NO_REGISTER:
+            continue
+        if all(_can_follow(inst, at, tied, result) for at in others):
+            for at, use in others.items():
+                inst.set_operand(at, use._replace(name=result.name, sub=result.sub, kill=False))
+            continue
+        if not tied.is_virtual:
+            raise inst.error(f"cannot tie {tied.name} to {result.name}: another undef operand reads it too")
+        value = function.registers.new_like(tied.name)
+        Builder.before(place).emit("IMPLICIT_DEF", value)
+        for at, use in {**others, position: tied}.items():
+            inst.set_operand(at, use._replace(name=value, undef=False, kill=False))
+
+
+def _can_follow(inst: Instruction, position: int, tied: Reg, result: Reg) -> bool:
+    use, function = inst.reg(position), inst.block.function
+    if (use.name, use.sub) != (tied.name, tied.sub) or inst.tied_def(position) is not None or result.early_clobber:
+        return False
+    wanted = inst.info.operands[position].register_class if position < len(inst.info.operands) else None
+    if not wanted or not result.is_virtual:
+        return True
+    return not result.sub and function.machine.registers.is_subclass(function.registers.classes[result.name], wanted)
 
 
 def _has_value(use: Reg) -> bool:
