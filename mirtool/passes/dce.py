@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from mirtool.analysis.physical_liveness import LiveRegisters
 from mirtool.ir import Block, Function, Instruction, Property, Reg
 from mirtool.machine import Machine
+from mirtool.targets.amdgpu.timing import counts_on_distances
 
 from .base import Log, Pass
 from .dead_code import is_discarded, is_machine_state, is_removable, only_computes
@@ -21,6 +22,11 @@ class Dce(Pass):
 
     def run(self, function: Function, log: Log) -> None:
         dead = _Demand(function).unneeded()
+        if dead and counts_on_distances(function):
+            log.note(
+                dead[0].line, f"dce leaves '{function.name}' alone: dead instructions may be a hazard's wait states"
+            )
+            return
         for inst in dead:
             inst.erase()
         if dead:

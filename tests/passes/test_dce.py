@@ -80,3 +80,23 @@ def test_erasing_follows_a_long_chain_up_to_a_value_that_is_still_read():
     assert erase_if_dead(last.prev) == 0
     assert erase_if_dead(last) == 3000
     assert list(function.instructions()) == [first, reader]
+
+
+@pytest.mark.parametrize("passes", ["dce", "tail-dup"])
+@pytest.mark.parametrize(("wait", "stays"), [("S_WAITCNT 0", True), ("S_NOP 1", True), ("S_WAITCNT_soft 0", False)])
+def test_wait_states_stay_once_hazards_may_have_been_counted(passes, wait, stays):
+    text = function_text(
+        f"""
+        bb.0:
+          {wait}
+          dead $vgpr1 = V_MOV_B32_e32 0, implicit $exec
+          S_BRANCH %bb.2
+        bb.1:
+          S_ENDPGM 0
+        bb.2:
+          $vgpr0 = V_MOV_B32_e32 1, implicit $exec
+          S_ENDPGM 0, implicit $vgpr0
+    """,
+        header="tracksRegLiveness: true\nisSSA: false",
+    )
+    assert (optimize(text, passes, cpu="gfx90a") == text) == stays

@@ -8,6 +8,7 @@ from mirtool.ir import Block, Function, Imm, Instruction, Property
 from mirtool.ir.operands import McSymbol, without_target_flags
 from mirtool.passes.base import is_labelled
 from mirtool.targets import hooks_for
+from mirtool.targets.amdgpu.timing import counts_on_distances
 from mirtool.targets.branches import exit_of, is_direct_branch
 
 from .wide_phis import WidePhis
@@ -23,6 +24,8 @@ def obstacle(function: Function) -> str | None:
         return "its instructions are not selected yet"
     if any(word.startswith("bbsections") for block in function.blocks for word in block.attributes):
         return "its blocks are assigned to sections"
+    if counts_on_distances(function):
+        return "its branches may be a hazard's wait states"
     phis = [phi for block in function.blocks for phi in block.phis]
     if phis and not function.has(Property.SSA):
         return "it has PHIs but is not in SSA form"
