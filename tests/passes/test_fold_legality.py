@@ -2,9 +2,11 @@
 
 import itertools
 import random
+import re
+import subprocess
 
 import pytest
-from support import AMDGPU, body, function_text, llc, needs_llc, optimize
+from support import AMDGPU, body, function_text, llc, needs, needs_llc, optimize
 
 from mirtool.machine import select_machine
 from mirtool.targets.amdgpu.encoding import encoding_of
@@ -12,7 +14,7 @@ from mirtool.targets.amdgpu.encoding import encoding_of
 SAMPLE = 150
 VALUES = {
     16: [0, 5, -1, 0x3C00, 0x3118, 100],
-    32: [0, 5, -1, 65535, 0x3C00, 0x3F800000, 0x3E22F983, 100, -100],
+    32: [0, 5, -1, 65535, 0x3C00, 0xC040, 0x3F800000, 0x3E22F983, 100, -100],
     64: [0, 5, -1, 0x3FF << 52, 0x4059 << 48, 0x3F800000, 100, -100, 1 << 31],
 }
 VECTOR = {
@@ -102,9 +104,45 @@ def sample_body(machine, rng, count):
 
 
 @needs_llc
-@pytest.mark.parametrize("cpu", ["gfx600", "gfx803", "gfx90a", "gfx950", "gfx1030", "gfx1100", "gfx1200"])
+@pytest.mark.parametrize("cpu", ["gfx600", "gfx803", "gfx90a", "gfx950", "gfx1030", "gfx1100", "gfx1200", "gfx1250"])
 def test_llc_accepts_whatever_was_folded(cpu):
     lines = sample_body(select_machine(AMDGPU, cpu), random.Random(cpu), SAMPLE)
     folded = optimize(function_text(lines), "fold", cpu=cpu)
     assert len(body(folded)) < 0.9 * len(lines)
     llc(folded, cpu=cpu)
+
+
+def offered(cpu, pattern, value):
+    """Each opcode that matches, with the constant in every source, after `fold`."""
+    machine = select_machine(AMDGPU, cpu)
+    writer = Writer(machine, None)
+    moves = {"vgpr_32": f"V_MOV_B32_e32 {value}, implicit $exec", "sgpr_32": f"S_MOV_B32 {value}"}
+
+    def source(wanted):
+        own = next(own for own in moves if machine.registers.common_subclass(own, wanted))
+        return writer.define(machine.registers.common_subclass(own, wanted), moves[own])
+
+    writer.source = source
+    for name in filter(re.compile(pattern).fullmatch, arithmetic_opcodes(machine)):
+        writer.instruction(machine.opcode(name))
+    return optimize(function_text(writer.lines), "fold", cpu=cpu)
+
+
+@pytest.mark.parametrize(("value", "folds"), [(0, False), (5, False), (0x4000, False), (0x4001, True)])
+def test_scalar_half_functions_take_no_inline_constant(value, folds):
+    lines = [line for line in body(offered("gfx1201", r"V_S_\w+_F16_e64", value)) if "V_S_" in line]
+    assert [f"e64 0, {value}," in line for line in lines] == [folds] * 5
+
+
+@needs("llc-22", "llvm-mc-22")
+@pytest.mark.parametrize("cpu", ["gfx950", "gfx1250"])
+@pytest.mark.parametrize("value", [0xC040, -100])
+def test_negative_16_bit_literals_assemble(cpu, value):
+    folded = offered(cpu, r"V_(CVT_F32|SQRT|MUL|MAX)_(BF|F|I|U)16(_fake16)?_e32", value)
+    assert re.search(rf"BF16\w* {value % 2**16},", folded)
+    listing = llc(folded, "-O0", "-start-before=phi-node-elimination", cpu=cpu)
+    code = "\n".join(re.findall(r"^\tv_.*", listing, re.M))
+    done = subprocess.run(
+        ["llvm-mc-22", f"-triple={AMDGPU}", f"-mcpu={cpu}"], input=code, capture_output=True, text=True
+    )
+    assert "bf16" in done.stdout and not done.stderr

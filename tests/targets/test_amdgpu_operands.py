@@ -68,6 +68,13 @@ def test_assembler_agrees_on_which_constants_are_inline(cpu, template, type):
         ("gfx900", "V_WRITELANE_B32 $sgpr0, $m0, $vgpr0", None),
         ("gfx803", "V_MOV_B32_sdwa 0, $sgpr0, 0, 6, 0, 6", "cannot be a scalar register"),
         ("gfx900", "V_MOV_B32_sdwa 0, $sgpr0, 0, 6, 0, 6", None),
+        ("gfx1201", "V_S_SQRT_F16_e64 0, 16384, 0, 0", "cannot be the constant 16384"),
+        ("gfx1201", "V_S_SQRT_F16_e64 0, 16385, 0, 0", None),
+        ("gfx1201", "V_S_SQRT_F32_e64 0, 1, 0, 0", None),
+        ("gfx1250", "V_PK_ADD_F32 8, $vgpr0_vgpr1, 8, $sgpr0_sgpr1, 0, 0, 0, 0, 0", "high half of a scalar pair"),
+        ("gfx1250", "V_PK_MUL_F32 4, $sgpr0_sgpr1, 8, $vgpr0_vgpr1, 0, 0, 0, 0, 0", "high half of a scalar pair"),
+        ("gfx1250", "V_PK_ADD_F32 8, $vgpr0_vgpr1, 1, $sgpr0_sgpr1, 0, 0, 0, 0, 0", None),
+        ("gfx942", "V_PK_ADD_F32 8, $vgpr0_vgpr1, 8, $sgpr0_sgpr1, 0, 0, 0, 0, 0", None),
     ],
 )
 def test_operands_that_a_gpu_cannot_encode_are_explained(cpu, line, problem):

@@ -133,6 +133,8 @@ def _whole(folder: Folder, inst: Instruction, position: int, slot: Slot, type: O
         return None
     if bits == HALF and modifiers.value & OP_SEL:
         return None
+    if bits == HALF and type.element == "bf":  # llc would print a negative one with 32 bits, which does not assemble
+        return Spelling(constant.value % (1 << HALF))
     return Spelling(signed(constant.value, bits))
 
 

@@ -12,6 +12,8 @@ SOURCE_KIND = re.compile(
     r"(?P<form>reg_imm_noinline|reg_imm|reg_inline_a?c)_(?P<v2>v2)?(?P<element>int|fp|bf)(?P<bits>\d+)"
 )
 WIDE_SHIFT = r"V_(LSHL|LSHR|ASHR)(REV)?_[BI]64"
+PACKED_SINGLES = r"V_PK_(ADD|MUL|FMA)_F32"
+SCALAR_HALF_FUNCTIONS = r"V_S_(EXP|LOG|RCP|RSQ|SQRT)_F16"
 SOURCE_NAMES = ("src0", "src1", "src2")
 FIRST_WITH_TWO_BUS_READS = 10
 
@@ -25,6 +27,7 @@ class Slot(NamedTuple):
     takes_literal: bool = False
     takes_scalar: bool = True  # False where the encoding rules out SGPRs whatever the class says
     modifiers: int | None = None  # the position of its neg, abs and op_sel bits
+    reads_one_scalar: bool = False  # only the low register of an SGPR pair, whichever half `op_sel` asks for
 
 
 class Encoding(NamedTuple):
@@ -54,11 +57,16 @@ def _slot(machine: Machine, info: Opcode, spec: OperandSpec, name: str) -> Slot:
     return Slot(
         spec.register_class,
         OperandType(kind["element"], int(kind["bits"]), bool(kind["v2"])),
-        takes_inline=takes_scalar and kind["form"] != "reg_imm_noinline",
+        takes_inline=takes_scalar and kind["form"] != "reg_imm_noinline" and not _misreads_inline(machine, info),
         takes_literal=has_literal_word and kind["form"].startswith("reg_imm"),
         takes_scalar=takes_scalar,
         modifiers=info.index.get(f"{name}_modifiers"),
+        reads_one_scalar=machine.generation >= 12 and re.match(PACKED_SINGLES, info.name) is not None,
     )
+
+
+def _misreads_inline(machine: Machine, info: Opcode) -> bool:
+    return machine.generation == 12 and re.match(SCALAR_HALF_FUNCTIONS, info.name) is not None
 
 
 def _bus_limit(machine: Machine, info: Opcode) -> int | None:

@@ -12,6 +12,7 @@ from .encoding import Slot, encoding_of
 SCALAR = frozenset({"sgpr"})
 VECTOR = frozenset({"vgpr"})
 IMPLICIT_BUS_READS = frozenset({"$vcc", "$vcc_lo", "$vcc_hi", "$m0", "$flat_scr"})
+SELECTS_HIGH = 4 | 8  # op_sel and op_sel_hi, among a source's modifiers
 FREE_SCALARS = frozenset({"$noreg", "$sgpr_null", "$sgpr_null64"})
 
 
@@ -53,11 +54,15 @@ def takes_constant(machine: Machine, slot: Slot, value: int) -> bool:
     """Whether the operand may be `value`, the other operands aside."""
     if slot.type is None:
         return False
-    return slot.takes_literal or (slot.takes_inline and is_inline(machine, value, slot.type))
+    if is_inline(machine, value, slot.type):  # the assembler would write it inline, unless the operand is packed
+        return slot.takes_inline or (slot.takes_literal and slot.type.is_packed)
+    return slot.takes_literal
 
 
 def sharing_problem(function: Function, info: Opcode, operands: Sequence[Operand]) -> str | None:
     """Checks what the sources share: one literal, and a vector instruction's constant bus."""
+    if "VOP3P" in info.traits and (problem := _scalar_pair_problem(function, info, operands)):
+        return problem
     limit = encoding_of(function.machine, info).bus_limit
     if limit is None and "SALU" not in info.traits:
         return None
@@ -68,6 +73,17 @@ def sharing_problem(function: Function, info: Opcode, operands: Sequence[Operand
         reads = literal_count + len(scalar_reads(function, info, operands))
         if reads > limit:
             return f"{info.name} reads {reads} scalar values, and the constant bus carries {limit}"
+    return None
+
+
+def _scalar_pair_problem(function: Function, info: Opcode, operands: Sequence[Operand]) -> str | None:
+    encoding = encoding_of(function.machine, info)
+    for position in encoding.sources:
+        slot, operand = encoding.slots[position], operands[position]
+        if slot.reads_one_scalar and slot.modifiers is not None and isinstance(operand, Reg):
+            modifiers = operands[slot.modifiers]
+            if isinstance(modifiers, Imm) and modifiers.value & SELECTS_HIGH and is_scalar(function, operand):
+                return f"operand {position} of {info.name} cannot read the high half of a scalar pair on this GPU"
     return None
 
 
