@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Function, Instruction, Property, Reg, Scalar, TypedInt
+from mirtool.passes.generic.poison import Poison
 from mirtool.semantics.value import signed
 
 from .site import Site
@@ -15,6 +16,13 @@ _SPREADS_POISON = frozenset(
 _SEARCH_LIMIT = 24
 
 
+def _spreads_poison(at: Site, inst: Instruction) -> bool:
+    if inst.opcode == "G_TRUNC" and (whole := inst.reg(1).name) in at.registers.types:
+        poison = Poison(at.function)
+        return not poison.may_be_in_part_of(whole, poison.width_of(whole))
+    return inst.opcode in _SPREADS_POISON
+
+
 def _is_input(at: Site, name: str) -> bool:
     """Whether the result is computed from the register, and so is poison whenever that is."""
     if at.inst.is_phi:
@@ -22,7 +30,7 @@ def _is_input(at: Site, name: str) -> bool:
         return at.machine.arch != "amdgpu" and {source.name for source in at.sources} - {at.result} == {name}
     steps = [at.inst]
     for inst in steps:
-        if inst.opcode in _SPREADS_POISON and len(steps) < _SEARCH_LIMIT:
+        if _spreads_poison(at, inst) and len(steps) < _SEARCH_LIMIT:
             if any(source.name == name for source in inst.uses):
                 return True
             steps += filter(None, (at.registers.definition(source.name) for source in inst.uses))

@@ -24,6 +24,14 @@ class Site(InstructionSite):
     def all_ones(self) -> int:
         return ones(self.width)
 
+    def definition(self, register: str, *opcodes: str) -> Instruction | None:
+        """No rule sees through a truncation that may cut poison off: computing on its source would spread that."""
+        inst = super().definition(register, *opcodes)
+        if inst is not None and inst.opcode == "G_TRUNC":
+            whole = inst.reg(1).name
+            return None if self.poison.may_be_in_part_of(whole, self.width_of(whole)) else inst
+        return inst
+
     def scalar_constant(self, value: TypedInt, type: Type) -> str:
         """Until legalization, constants are shared and stand in the entry block, as the IR translator leaves them."""
         if self.is_legalized:

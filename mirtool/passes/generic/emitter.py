@@ -22,6 +22,7 @@ from mirtool.ir import (
 from mirtool.ir.phi_inputs import replace_uses
 from mirtool.semantics.value import ones, signed
 
+from .poison import Poison
 from .replacement import NewResults
 from .values import Values, results, with_width
 
@@ -35,6 +36,7 @@ class Emitter(Values):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.emitted: list[Instruction] = []
+        self.poison = Poison(function)
         self.bank = NO_BANK  # of new registers
         self._late_phi: dict[Block, Instruction] = {}  # saves walking past all PHIs for each of them
 
@@ -123,6 +125,15 @@ class Emitter(Values):
             return register
         opcode = "G_TRUNC" if bits < width else extension
         return self.emit(opcode, register, type=with_width(self.type_of(register), bits))
+
+    def frozen(self, register: str) -> str:
+        """The value with no poison, for one that is about to share a word with others."""
+        return self.emit("G_FREEZE", register) if self.poison.may_be_in(register) else register
+
+    def as_one_word(self, register: str, bits: int | None = None) -> str:
+        """The value made fit for arithmetic on all of it, or on runs of `bits`: no part's poison spoils another."""
+        bits = bits or self.function.bits(self.type_of(register))
+        return self.emit("G_FREEZE", register) if self.poison.may_be_in_part_of(register, bits) else register
 
     def unmerge(self, register: str, part: Type) -> list[str]:
         """Equal parts, lowest first."""

@@ -10,7 +10,7 @@ from mirtool.passes.generic.replacement import Replacement
 from ..policy import Action
 from ..registry import expands
 from ..site import Site
-from .shapes import as_integer, elements_of, field, is_scalable, pack, reinterpret, with_count
+from .shapes import as_integer, as_word, elements_of, field, is_scalable, pack, reinterpret, with_count
 
 
 def _regroup(at: Site, pieces: list[str], type: Type) -> list[str]:
@@ -49,7 +49,7 @@ def lower_merge(at: Site, *parts: str) -> Replacement:
 def lower_unmerge(at: Site, whole: str) -> Replacement:
     if is_scalable(at.type_of(whole)):
         return None
-    integer, size = as_integer(at, whole), at.function.bits(at.type)
+    integer, size = as_word(at, whole), at.function.bits(at.type)
     return [field(at, integer, number * size, at.type) for number in range(len(at.results))]
 
 
@@ -70,7 +70,7 @@ def _covers_elements(at: Site, whole: Type, part: Type, offset: int) -> bool:
 def lower_extract(at: Site, whole: str, offset: Imm) -> Replacement:
     type, width = at.type_of(whole), at.width_of(whole)
     if not _covers_elements(at, type, at.type, offset.value):
-        return field(at, as_integer(at, whole), offset.value, at.type)
+        return field(at, as_word(at, whole), offset.value, at.type)
     elements = elements_of(at, whole)[offset.value // width :][: at.function.bits(at.type) // width]
     return at.merge(_regroup(at, elements, element_of(at.type)), at.type)
 
@@ -83,8 +83,7 @@ def lower_insert(at: Site, whole: str, part: str, offset: Imm) -> Replacement:
         elements[start : start + len(new)] = new
         return at.merge(elements, at.type)
     mask = (1 << at.function.bits(at.type_of(part))) - 1 << offset.value
-    # Poison in the bits that are replaced must not spread.
-    kept = at.emit("G_AND", at.emit("G_FREEZE", as_integer(at, whole)), ~mask)
-    bits = at.resize(as_integer(at, part), at.width_of(kept), "G_ZEXT")
+    kept = at.emit("G_AND", as_integer(at, at.frozen(whole)), ~mask)
+    bits = at.resize(as_integer(at, at.frozen(part)), at.width_of(kept), "G_ZEXT")
     placed = at.emit("G_SHL", bits, offset.value) if offset.value else bits
     return reinterpret(at, at.emit("G_OR", kept, placed), at.type)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from mirtool.ir import Operand, Vector
+from mirtool.ir import Operand, Vector, element_of
 from mirtool.passes.generic.replacement import Replacement
 
 from ..policy import Action
@@ -23,7 +23,8 @@ _TRAPPING = _opcodes("""
     SDIV UDIV SREM UREM SDIVREM UDIVREM SDIVFIX UDIVFIX SDIVFIXSAT UDIVFIXSAT
     STRICT_FADD STRICT_FSUB STRICT_FMUL STRICT_FDIV STRICT_FREM STRICT_FMA STRICT_FSQRT STRICT_FLDEXP
 """)
-_BITWISE = _opcodes("AND OR XOR IMPLICIT_DEF FREEZE CONSTANT_FOLD_BARRIER")
+_LOGIC = _opcodes("AND OR XOR")
+_BITWISE = (*_LOGIC, *_opcodes("IMPLICIT_DEF FREEZE CONSTANT_FOLD_BARRIER"))
 _INTEGER = _opcodes("""
     ADD SUB MUL UMULH SMULH SMIN SMAX UMIN UMAX ABS ABDS ABDU UAVGFLOOR UAVGCEIL SAVGFLOOR SAVGCEIL
     SHL LSHR ASHR ROTL ROTR FSHL FSHR CTLZ CTLZ_ZERO_UNDEF CTTZ CTTZ_ZERO_UNDEF CTPOP BSWAP BITREVERSE
@@ -81,6 +82,8 @@ def pad_elements(at: Site, *sources: str | Operand) -> Replacement:
 
 @expands(Action.BITCAST, *_BITWISE)
 def bitcast_bitwise(at: Site, *sources: str) -> Replacement:
+    if at.opcode in _LOGIC:
+        sources = tuple(at.as_one_word(source, at.function.bits(element_of(at.wanted))) for source in sources)
     cast = [reinterpret(at, source, at.wanted) for source in sources]
     return reinterpret(at, at.emit(at.opcode, *cast, type=at.wanted), at.type)
 

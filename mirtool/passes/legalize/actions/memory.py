@@ -17,6 +17,7 @@ from ..registry import expands
 from ..site import Site
 from .shapes import as_integer, count_of, cut, is_scalable, join, portions, reinterpret, unpad, with_count
 
+_WORD = 32
 _EXTENSIONS = {"G_LOAD": "G_ANYEXT", "G_SEXTLOAD": "G_SEXT", "G_ZEXTLOAD": "G_ZEXT"}
 
 
@@ -98,6 +99,11 @@ def _extended(at: Site, loaded: str) -> str:
     return at.resize(loaded, at.width, _EXTENSIONS[at.opcode])
 
 
+def _fit_to_store(at: Site, value: str) -> str:
+    """For a value that is extended or shifted on its way to memory."""
+    return at.as_one_word(value, at.width_of(value))
+
+
 @_expands_access(Action.WIDEN, *LOADS)
 def widen_load(at: Site, access: _Access) -> Replacement:
     if not isinstance(element_of(at.type), Scalar):
@@ -109,14 +115,19 @@ def widen_load(at: Site, access: _Access) -> Replacement:
 def widen_store(at: Site, access: _Access, value: str) -> Replacement:
     if not isinstance(element_of(at.type_of(value)), Scalar):
         return None
-    return access.store(at.resize(value, at.function.bits(element_of(at.wanted))), access.type)
+    return access.store(at.resize(_fit_to_store(at, value), at.function.bits(element_of(at.wanted))), access.type)
 
 
 @_expands_access(Action.BITCAST, "G_LOAD")
 def bitcast_load(at: Site, access: _Access) -> Replacement:
     if access.bits != at.function.bits(at.type):
         return lower_load(at, access)
-    return reinterpret(at, access.load("G_LOAD", at.wanted, at.wanted), at.type)
+    word = at.function.bits(element_of(at.wanted))
+    is_shared = isinstance(at.type, Vector) and at.width < word and at.poison.may_be_loaded_by(at.inst)
+    if is_shared and at.width % 8 == 0 and (word < _WORD or access.alignment < word) and is_simple(access.operand):
+        return lower_load(at, access)  # such a word is extended or pieced together before it could be frozen
+    loaded = access.load("G_LOAD", at.wanted, at.wanted)
+    return reinterpret(at, at.emit("G_FREEZE", loaded) if is_shared else loaded, at.type)
 
 
 @_expands_access(Action.BITCAST, "G_STORE")
@@ -165,6 +176,8 @@ def narrow_store(at: Site, access: _Access, value: str) -> Replacement:
     size = at.function.bits(at.wanted)
     if not isinstance(at.type_of(value), Scalar):
         return _store_as_integer(at, access, value)
+    if at.width_of(value) % size:
+        value = _fit_to_store(at, value)
     if access.bits <= size:
         return access.store(at.resize(value, size), access.type)
     if access.bits % 8:
@@ -244,7 +257,7 @@ def _load_whole_bytes(at: Site, access: _Access) -> Replacement:
 def _store_whole_bytes(at: Site, access: _Access, value: str) -> Replacement:
     """The spare bits are zeros, which other code may rely on."""
     stored = access.whole_bytes
-    value = at.resize(value, max(at.width_of(value), stored.bits))
+    value = at.resize(_fit_to_store(at, value), max(at.width_of(value), stored.bits))
     return access.store(at.emit("G_AND", value, (1 << access.bits) - 1), stored)
 
 
@@ -281,6 +294,6 @@ def lower_store(at: Site, access: _Access, value: str) -> Replacement:
         return access.store(at.resize(value, access.bits), access.type)
     if access.is_atomic or access.bits == 8:
         return None
-    value, half = at.resize(value, next_power_of_two(type.bits)), access.low_half
+    value, half = at.resize(_fit_to_store(at, value), next_power_of_two(type.bits)), access.low_half
     access.store(at.resize(value, half), Scalar(half))  # a float register has no truncating store
     return access.store(at.emit("G_LSHR", value, half), Scalar(access.bits - half), half)

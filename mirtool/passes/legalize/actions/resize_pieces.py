@@ -20,8 +20,13 @@ def _frozen(at: Site, word: str) -> str:
     return word if at.constant(word) is not None else at.emit("G_FREEZE", word)
 
 
+def _fit_for_padding(at: Site, whole: str) -> str:
+    """The extension to whole words spreads poison too."""
+    return at.as_one_word(whole) if at.function.bits(at.type_of(whole)) % wanted_width(at) else whole
+
+
 def _words_for_fields(at: Site, whole: str, *bounds: int) -> list[str]:
-    words = words_of(at, whole)
+    words = words_of(at, _fit_for_padding(at, whole))
     is_aligned = all(bound % wanted_width(at) == 0 for bound in bounds)
     return words if is_aligned else [_frozen(at, word) for word in words]
 
@@ -92,7 +97,7 @@ def insert(at: Site, whole: str, part: str, offset: Imm) -> Replacement:
     bits = wanted_width(at)
     field = ones(at.function.bits(at.type_of(part))) << offset.value
     words = {}
-    for index, word in enumerate(words_of(at, whole)):
+    for index, word in enumerate(words_of(at, _fit_for_padding(at, whole))):
         replaced = field >> index * bits & ones(bits)
         if replaced != ones(bits):
             words[index] = at.emit("G_AND", _frozen(at, word), ~replaced) if replaced else word

@@ -82,10 +82,15 @@ def as_integer(at: Emitter, value: str) -> str:
     return reinterpret(at, value, Scalar(at.function.bits(at.type_of(value))))
 
 
+def as_word(at: Emitter, value: str) -> str:
+    """`as_integer`, for shifting or masking."""
+    return as_integer(at, at.as_one_word(value))
+
+
 def pack(at: Emitter, parts: Sequence[str]) -> str:
     """One integer with the bits of all parts, lowest first, made by shifts. Poison in one part does not spread."""
     size = at.function.bits(at.type_of(parts[0]))
-    frozen = [at.emit("G_FREEZE", as_integer(at, part)) for part in parts]
+    frozen = [as_integer(at, at.frozen(part)) for part in parts]
     packed, *higher = (at.resize(part, size * len(parts), "G_ZEXT") for part in frozen)
     for number, part in enumerate(higher, 1):
         packed = at.emit("G_OR", packed, at.emit("G_SHL", part, number * size))

@@ -88,7 +88,8 @@ def _containing_word(at: Site, words: str, index: str, scale: int) -> tuple[str,
 def bitcast_extract(at: Site, vector: str, index: str) -> Replacement:
     if (scale := _scale(at, index)) is None:
         return lower_extract(at, vector, index)
-    cast, element = reinterpret(at, vector, at.wanted), element_of(at.wanted)
+    element = element_of(at.wanted)
+    cast = reinterpret(at, at.as_one_word(vector, at.function.bits(element)), at.wanted)
     if at.function.bits(element) <= at.width:
         parts = [at.emit(_EXTRACT, cast, each, type=element) for each in _indices_of_parts(at, index, scale)]
         return reinterpret(at, at.merge(parts, with_count(element, scale)), at.type)
@@ -106,9 +107,9 @@ def bitcast_insert(at: Site, vector: str, new: str, index: str) -> Replacement:
         for part, position in zip(elements_of(at, parts), _indices_of_parts(at, index, scale), strict=True):
             cast = at.emit(_INSERT, cast, part, position)
         return reinterpret(at, cast, at.type)
-    cast = reinterpret(at, vector, at.wanted)
+    cast = reinterpret(at, at.frozen(vector), at.wanted)
     word, position, offset = _containing_word(at, cast, index, scale)
     mask = at.emit("G_SHL", (1 << at.width) - 1, offset, type=element)
-    bits = at.emit("G_SHL", at.resize(as_integer(at, new), at.width_of(word), "G_ZEXT"), offset)
+    bits = at.emit("G_SHL", at.resize(as_integer(at, at.frozen(new)), at.width_of(word), "G_ZEXT"), offset)
     word = at.emit("G_OR", at.emit("G_AND", word, at.emit("G_XOR", mask, -1)), bits)
     return reinterpret(at, at.emit(_INSERT, cast, word, position) if isinstance(at.wanted, Vector) else word, at.type)

@@ -50,6 +50,8 @@ def extension(at: Site, source: str) -> str | int | None:
         if inner.opcode == "G_ANYEXT":  # the bits between may as well be those of the outer extension
             return at.resize(value, at.width, at.opcode) if at.has_one_use(source) else None
         return _masked(at, value, kept, "G_SEXT")
+    if at.poison.may_be_in_part_of(value, at.width):  # what the truncation cut off
+        value = at.emit("G_FREEZE", value)
     if at.opcode == "G_ANYEXT":
         return at.resize(value, at.width)
     spare = at.width_of(value) - kept

@@ -55,7 +55,7 @@ def widen(at: Emitter, inst: Instruction) -> str:
 
 
 def unpack(at: Emitter, inst: Instruction) -> str:
-    words = [at.emit("G_BITCAST", value, type=S32) for value in sources(inst)]
+    words = [at.emit("G_BITCAST", at.as_one_word(value), type=S32) for value in sources(inst)]
     low = _in_32_bits(at, inst.opcode, [at.resize(word, 16) for word in words])
     high = _in_32_bits(at, inst.opcode, [at.emit("G_TRUNC", at.emit("G_LSHR", word, 16), type=S16) for word in words])
     return at.merge([low, high], PACKED)

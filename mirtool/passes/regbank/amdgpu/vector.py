@@ -15,6 +15,8 @@ COUNTS_FROM_BOTTOM = ("G_CTTZ_ZERO_UNDEF", "G_AMDGPU_FFBL_B32")
 def word_by_word(at: Emitter, inst: Instruction) -> str:
     """Logic, or a selection."""
     *condition, left, right = sources(inst)
+    if not condition:
+        left, right = at.as_one_word(left, 32), at.as_one_word(right, 32)
     pairs = zip(to_words(at, left), to_words(at, right), strict=True)
     flags = [flag for flag in inst.flags if flag == "disjoint"]
     words = [at.emit(inst.opcode, *condition, *pair, type=S32, flags=flags) for pair in pairs]

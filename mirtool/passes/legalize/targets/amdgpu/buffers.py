@@ -40,7 +40,11 @@ def _store(is_indexed: bool, at: Site, name: Operand, value: str, *place: Any) -
     if carrier is None or len(place) != 4 + is_indexed:
         return None
     opcode = "G_AMDGPU_BUFFER_STORE" + (f"_{_SHORT_ACCESSES[bits]}" if bits < 32 else "")
-    data = at.resize(_reinterpret(at, value, Scalar(bits)), 32) if bits < 32 else _reinterpret(at, value, carrier)
+    data = (
+        at.resize(_reinterpret(at, at.as_one_word(value), Scalar(bits)), 32)
+        if bits < 32
+        else _reinterpret(at, value, carrier)
+    )
     at.emit_into(opcode, [], data, *_address(at, is_indexed, *place), memory=at.inst.memory)
     return ()
 

@@ -70,7 +70,9 @@ def _move_words(at: Site, intrinsic: Intrinsic, *arguments: str | Operand) -> Re
         return None
     padded = bits + -bits % 32
     words = {
-        position: at.unmerge(at.resize(_cast(at, argument, Scalar(bits)), padded), S32)
+        position: at.unmerge(
+            at.resize(_cast(at, at.as_one_word(argument, 32 if bits == padded else bits), Scalar(bits)), padded), S32
+        )
         for position, argument in enumerate(arguments)
         if position in _LANE_MOVES[intrinsic.name.removeprefix(_PREFIX)] and isinstance(argument, str)
     }

@@ -118,9 +118,9 @@ def _has_parts_within_words(query: Query) -> bool:
 def _unmerge_words(at: Site, whole: str) -> Replacement:
     type = at.type_of(whole)
     if isinstance(type, Vector):
-        words = [at.emit("G_BITCAST", pair, type=S32) for pair in at.unmerge(whole, V2S16)]
+        words = [at.emit("G_BITCAST", at.as_one_word(pair), type=S32) for pair in at.unmerge(whole, V2S16)]
     else:
-        words = at.unmerge(whole, S32)
+        words = [at.as_one_word(word) for word in at.unmerge(whole, S32)]
     return [
         at.resize(at.emit("G_LSHR", word, shift) if shift else word, at.width)
         for word in words
@@ -129,7 +129,7 @@ def _unmerge_words(at: Site, whole: str) -> Replacement:
 
 
 def _pack(at: Site, parts: tuple[str, ...]) -> str:
-    width = 32 // len(parts)
+    width, parts = 32 // len(parts), tuple(map(at.frozen, parts))
     word = at.resize(parts[0], 32, "G_ZEXT")
     for number, part in enumerate(parts[1:], 1):
         extended = at.resize(part, 32, "G_ANYEXT" if number == len(parts) - 1 else "G_ZEXT")
