@@ -11,6 +11,9 @@ import pytest
 from support import function_text, parse_function, run_passes
 
 from mirtool.checks.equivalence import compare
+from mirtool.checks.equivalence.inputs import Trial
+from mirtool.checks.equivalence.judge import Judge
+from mirtool.checks.proof import prove
 
 TARGET = {"triple": "aarch64"}
 FLAGS = {
@@ -76,14 +79,17 @@ def combined(text, passes="combine", **target):
 
 
 def assert_refines(before, after, verdicts=("proved",)):
-    from mirtool.checks.proof import prove
-
+    """With "tested" among the verdicts, runs may stand in for a proof, but never overrule a counterexample."""
     old, new = (parse_function(text, **TARGET) for text in (before, after))
-    if not prove(old, new, 20).proved:
-        verdict = compare(old, new, proof_seconds=0)
-        assert verdict.kind in verdicts and verdict.kind != "proved", (
-            f"{verdict.kind}: {verdict.detail}\n{before}\n{after}"
-        )
+    proof = prove(old, new, 20)
+    if proof.proved:
+        return
+    assert "tested" in verdicts, f"{proof.reason}: {proof.counterexample}\n{before}\n{after}"
+    if proof.counterexample is not None:  # the solver takes floats as unknown functions, so a run decides
+        finding = Judge(old, new).examine(Trial(proof.counterexample))
+        assert not finding.differences, f"differs on {proof.counterexample}\n{before}\n{after}"
+    verdict = compare(old, new, proof_seconds=0)
+    assert verdict.kind in verdicts, f"{verdict.kind}: {verdict.detail}\n{before}\n{after}"
 
 
 def assert_fires(rule, code, type="s8", proved=True):

@@ -217,7 +217,7 @@ def test_the_equivalence_check_tells_operations_apart(tmp_path, new, is_same):
             function_text(["liveins: $xmm0, $xmm1", f"$xmm0 = {line}", "RET64 implicit $xmm0"])
         )
     result = cli("equiv", tmp_path / "old", tmp_path / "new", f"--mtriple={X86}", "--mattr=+sse4.1")
-    assert ("unchecked" not in result.output and result.exit_code == 0) == is_same, result.output
+    assert result.exit_code in ((0,) if is_same else (1, 3)), result.output
 
 
 @needs_llc

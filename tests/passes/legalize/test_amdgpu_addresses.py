@@ -1,5 +1,6 @@
 """AMDGPU's expansions of addresses, preloaded inputs and buffer accesses."""
 
+import re
 import textwrap
 
 import pytest
@@ -171,9 +172,17 @@ def test_a_negative_buffer_offset_stays_in_the_register():
     assert legalized(buffer_copy("s32", -4)).count(", 0, 0, 0 ::") == 2
 
 
-def test_indexed_buffers_raise_no_false_alarm():
-    before = buffer_copy("s32", 8, "struct")
-    assert compare(*(parse_function(text, cpu="gfx90a") for text in (before, legalized(before)))).kind != "differs"
+def test_an_indexed_buffer_access_keeps_its_index():
+    """Nothing runs a structured access, so this reads the operands: descriptor, index, offsets, policy, `idxen`."""
+    lines = [
+        re.sub(r":_\(.*?\)|\(s32\)|\(<4 x s32>\)| ::.*", "", line)
+        for line in body(legalized(buffer_copy("s32", 8, "struct")))
+    ]
+    (zero,) = (line.split()[0] for line in lines if line.endswith("G_CONSTANT i32 0"))
+    assert [line for line in lines if "BUFFER" in line] == [
+        "%x = G_AMDGPU_BUFFER_LOAD %d, %v, %v, %s, 8, 0, -1",
+        f"G_AMDGPU_BUFFER_STORE %x, %d, %v, {zero}, %s, 8, 0, -1",
+    ]
 
 
 @needs_llc

@@ -34,7 +34,7 @@ def legalized(code, cpu="gfx900", **target):
 
 def assert_same(before, after, cpu):
     verdict = compare(parse_function(before, cpu=cpu), parse_function(after, cpu=cpu), proof_seconds=0)
-    assert verdict.kind in ("identical", "proved", "tested"), f"{verdict.kind}: {verdict.detail}\n{after}"
+    assert verdict.kind in ("proved", "tested"), f"{verdict.kind}: {verdict.detail}\n{after}"
 
 
 CLAMP = (
