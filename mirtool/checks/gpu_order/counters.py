@@ -142,7 +142,7 @@ class Counters:
         if not traits & kinds.VECTOR_MEMORY or "PREFETCH" in name or "ASYNC" in name:
             return ()
         if kinds.is_cache_operation(inst) and "INV" in name and name != "GLOBAL_WBINV":
-            return ()  # later accesses stay behind an invalidation without a wait
+            return (Queue(LOADS, False),) if name == "GLOBAL_INV" else ()
         counter = LOADS if inst.info.def_count or kinds.loads_into_lds(inst) else self.store_counter
         if counter == LOADS and self.generation >= FIRST_WITH_SPLIT_COUNTERS:
             counter = RAYS if "BVH" in name else SAMPLES if "VSAMPLE" in traits else LOADS

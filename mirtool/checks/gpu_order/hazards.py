@@ -49,6 +49,7 @@ def objections(pairing: Pairing) -> Iterator[Objection]:
     is_sound = not any(need.is_certain and need.found < need.states for _, need in old)
     if kinds.is_allocated(before) and (is_padded or is_sound):
         yield from _distances(old, _needs(pairing.after), is_sound and is_padded)
+        yield from _clauses(pairing, is_padded)
     yield from _no_ops(pairing, no_ops)
     yield from _interlocks(pairing, interlocks)
 
@@ -68,6 +69,32 @@ def _distances(
                 )
             else:
                 yield Objection(f"{at(inst)} may need more than its {need.found} wait states {pair}", inst, False)
+
+
+def _unrepeatable(function: Function) -> Iterator[Instruction]:
+    """After a page fault, XNACK repeats a whole run of adjacent accesses. So none may overwrite what one reads."""
+    machine, kind = function.machine, None
+    written: set[int | str] = set()
+    read: set[int | str] = set()
+    for inst in filter(kinds.is_issued, function.instructions()):
+        traits = inst.info.traits
+        previous, kind = kind, "scalar" if "SMRD" in traits else "vector" if traits & kinds.VECTOR_MEMORY else None
+        if kind != previous:
+            written, read = set(), set()
+        if kind is not None:
+            follows_load = bool(written)
+            for _, reg in kinds.touched(inst):
+                (written if reg.is_def else read).update(kinds.units_of(machine, reg.name))
+            if follows_load and (inst.info.may_store or written & read):
+                yield inst
+
+
+def _clauses(pairing: Pairing, is_padded: bool) -> Iterator[Objection]:
+    if pairing.before.machine.has("xnack-support") and pairing.before.machine.generation < 12:
+        old = set(_unrepeatable(pairing.before))
+        for inst in _unrepeatable(pairing.after) if is_padded or not old else ():
+            if pairing.original.get(inst) not in old:
+                yield Objection(f"{at(inst)} joins a run of accesses that XNACK could not repeat", inst, False)
 
 
 def _accounted_for(function: Function, no_ops: list[Instruction]) -> set[Instruction]:

@@ -14,7 +14,7 @@ from mirtool.ir import Function, Instruction
 
 from . import flow
 from . import instructions as kinds
-from .counters import EXPORTS, OUTSIDE, Counters, Early, InFlight, is_counter_wait, members, merge
+from .counters import EXPORTS, OUTSIDE, STORES, Counters, Early, InFlight, is_counter_wait, members, merge
 from .pairing import Objection, Pairing, at
 
 
@@ -98,7 +98,8 @@ def _order(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Objection]
     old_bits, new_bits = before.counters.bit, after.counters.bit
     begun = dict(flow.at_instructions(pairing.before, OUTSIDE, lambda bits, inst: bits | old_bits.get(inst, 0), or_))
     shared = OUTSIDE + sum(bit for inst, bit in new_bits.items() if _is_shared(inst))
-    awaited = sum(bit for inst, bit in new_bits.items() if _is_awaited_by_all(inst))
+    # Later accesses stay behind an invalidation without a wait.
+    awaited = sum(bit for inst, bit in new_bits.items() if _is_awaited_by_all(inst) and inst.opcode != "GLOBAL_INV")
     excused = 0 if has_data_waits(pairing.before) and not _awaits_llc(pairing.before) else after.counters.write_backs
     for inst, in_flight in after.in_flight.items():
         if _leaves(inst):
@@ -106,7 +107,7 @@ def _order(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Objection]
         elif _is_sign(inst):
             relevant = shared
         elif kinds.is_access(inst) and not kinds.is_unshared(inst):
-            relevant = awaited
+            relevant = awaited | shared & members(in_flight, (STORES,))  # no register needs a wait for stores
         else:
             continue
         original = pairing.original.get(inst)
