@@ -36,6 +36,7 @@ def console(stream: TextIO) -> Console:
         force_terminal=on_terminal,
         width=None if on_terminal else PIPE_WIDTH,
         color_system="auto" if is_colourful(stream) else None,
+        no_color=not is_colourful(stream),  # rich 13 takes an empty NO_COLOR for one that is set
         markup=False,
         emoji=False,
         highlight=False,

@@ -20,16 +20,24 @@ _TARGETS = ("x86", "aarch64", "riscv")
 
 
 def check_allocation(before: Function, after: Function) -> None:
-    """Returns only if `after` is a right allocation of `before`."""
+    """Returns only if `after` is a right allocation of `before`. A fault is raised only if it is certain."""
     _require_same_shape(before, after)
     reserved = reserved_units(before)
+    if reserved != reserved_units(after):
+        raise NotComparableError("the two frames reserve different registers")
     old, new = Side(before, reserved), Side(after, reserved, _spill_slots(before, after))
     pairs = {block: align(old, new, block) for block in before.blocks}
+    doubts = []  # they wait, because a certain fault says more
     for block in before.blocks:
         for pair in pairs[block]:
             if pair.old and pair.new:
-                check_constraints(old, pair.old, pair.new)
+                try:
+                    check_constraints(old, pair.old, pair.new)
+                except NotComparableError as doubt:
+                    doubts.append(doubt)
     Flow(old, new, pairs).check()
+    if doubts:
+        raise doubts[0]
 
 
 def _require_same_shape(before: Function, after: Function) -> None:

@@ -82,8 +82,10 @@ class Side:
 
     def _innermost(self, name: str) -> str:
         """The register that holds the low bits of this one: `$wzr` for `$xzr`, which is spilled in its place."""
-        parts = self.table.sub_registers(name).values()
-        return next((part for part in parts if self.table.units(part) == self.table.units(name)), name)
+        lowest = register_spans(self.machine, name)[0].store
+        return next(
+            (part for part in self.table.sub_registers(name).values() if self.table.units(part) == lowest), name
+        )
 
     def written(self, reg: Reg) -> Spans:
         """A definition's own bits, and then those above it that the hardware changes with them."""
