@@ -84,6 +84,14 @@ def test_a_wait_for_the_last_round_of_a_loop():
     assert found.is_certain and found.inst is after.block(1).first and f"line {found.inst.line}" in found.reason
 
 
+def test_loads_into_lds_may_change_places_in_a_loop():
+    def loop(*loads):
+        lines = ("WAIT_ASYNCMARK 0", *loads, "ASYNCMARK", "S_CBRANCH_SCC1 %bb.1, implicit $scc")
+        return ["bb.0:", "  successors: %bb.1", "bb.1:", "  successors: %bb.1, %bb.2", *lines, "bb.2:"]
+
+    assert verdict(loop(into_lds(0), into_lds(4)), loop(into_lds(4), into_lds(0))) == "fine"
+
+
 def test_a_callee_waits_for_its_caller():
     assert verdict(["S_WAITCNT 0", use(2)], [use(2)], header="") == "doubtful"
     assert verdict(["S_WAITCNT 0", use(2)], [use(2)]) == "fine"

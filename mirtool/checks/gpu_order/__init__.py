@@ -20,8 +20,8 @@ def objection(before: Function, after: Function) -> Objection | None:
     if not (before.machine.wave_size and before.blocks and after.blocks):
         return None
     pairing, first = Pairing(before, after), None
-    for part in (waits, caches, hazards):
-        for found in part.objections(pairing):
+    for part in (waits.objections, caches.objections, hazards.objections):
+        for found in part(pairing):
             if found.is_certain:
                 return found
             first = first or found

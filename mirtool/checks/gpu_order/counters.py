@@ -54,7 +54,7 @@ def is_counter_wait(inst: Instruction) -> bool:
 
 def _limits(inst: Instruction, generation: int) -> dict[str, int]:
     """By the names that the instruction uses."""
-    name, last = inst.opcode, (inst.explicit_operands or [None])[-1]
+    name, last = inst.opcode, next(reversed(inst.explicit_operands), None)
     if name == "S_WAIT_IDLE":
         return dict.fromkeys(_COUNTERS, 0)
     if isinstance(last, Mnemonic):
@@ -222,7 +222,8 @@ class Counters:
         if inst in self._limits:
             in_flight = self._wait(in_flight, inst)
         own = self._queues.get(inst, ())
-        for _, reg in touched(inst):
+        for position, reg in touched(inst):
+            only_writes = reg.is_def or ("D16" in inst.opcode and inst.tied_def(position) is not None)
             writers = readers = 0
             for unit in units_of(self.machine, reg.name):
                 writers |= self._writers.get(unit, 0)
@@ -231,7 +232,7 @@ class Counters:
                 wanted = writers | readers * (queue.counter == EXPORTS) | OUTSIDE * (queue.counter != STORES)
                 found = reduce(or_, sets, 0) & wanted
                 for access in self.named(found):
-                    if not (reg.is_def and queue in own and access and self._writes_in_turn(queue, access, inst)):
+                    if not (only_writes and queue in own and access and self._writes_in_turn(queue, access, inst)):
                         yield Early(access, reg, queue.counter)
 
     def _writes_in_turn(self, queue: Queue, first: Instruction, second: Instruction) -> bool:
@@ -240,7 +241,7 @@ class Counters:
             return False
         if queue.counter in (LDS, EXPORTS):
             return not first.info.may_store or queue.counter == LDS
-        samples = ["ssamp" in each.info.index or "samp" in each.info.index for each in (first, second)]
+        samples = ["ssamp" in each.info.index or "MSAA" in each.opcode for each in (first, second)]
         is_alike = self.generation < FIRST_WITH_STORE_COUNTER or samples[0] == samples[1]
         return self.generation < FIRST_WITH_SPLIT_COUNTERS and is_alike
 

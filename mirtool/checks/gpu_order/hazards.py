@@ -16,7 +16,7 @@ from . import flow
 from . import instructions as kinds
 from .counters import is_counter_wait
 from .pairing import Objection, Pairing, at, spelling
-from .wait_states import Need, WaitStates, merge
+from .wait_states import Need, Recent, WaitStates, merge
 from .waits import has_data_waits
 
 _NEIGHBOURS = 4  # how far back the reason for a no-op is taken to lie
@@ -33,7 +33,7 @@ def _is_interlock(inst: Instruction) -> bool:
 
 def _needs(function: Function) -> list[tuple[Instruction, Need]]:
     states = WaitStates(function)
-    start: dict[Instruction, int] = {}
+    start: Recent = {}
     walk = flow.at_instructions(function, start, states.step, merge)
     return [(inst, need) for inst, recent in walk if recent for need in states.needs(recent, inst)]
 
@@ -102,7 +102,7 @@ def _accounted_for(function: Function, no_ops: list[Instruction]) -> set[Instruc
     if not kinds.is_allocated(function):
         return set()
     states, found, wanted = WaitStates(function), set(), set(no_ops)
-    start: dict[Instruction, int] = {}
+    start: Recent = {}
     for inst, recent in flow.at_instructions(function, start, states.step, merge):
         if inst in wanted:
             padding, consumer = 0, inst

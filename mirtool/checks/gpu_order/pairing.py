@@ -129,7 +129,8 @@ class Crossing(NamedTuple):
 def _paired_above(
     instructions: list[Instruction], identity: dict[Instruction, Instruction]
 ) -> dict[Instruction, Instruction | None]:
-    above, last = {}, None
+    above: dict[Instruction, Instruction | None] = {}
+    last = None
     for inst in instructions:
         above[inst] = last
         last = identity.get(inst, last)

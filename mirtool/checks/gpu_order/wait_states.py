@@ -116,6 +116,8 @@ class WaitStates:
         if inst not in self._touches:
             return
         for producer, found in recent.items():
+            if self._is_gfx940 and (unnamed := self._without_a_register(producer, inst)):
+                yield Need(producer, *unnamed, found, False, (producer.opcode, inst.opcode))
             if self._units[producer].isdisjoint(self._units[inst]):
                 continue
             for first in self._touches[producer]:
@@ -133,6 +135,14 @@ class WaitStates:
                             yield Need(producer, second.reg.name, known, found, True, roles)
                         if (bound := self._at_most(producer, first, inst, second)) > known:
                             yield Need(producer, second.reg.name, bound, found, False, roles)
+
+    def _without_a_register(self, producer: Instruction, consumer: Instruction) -> tuple[str, int] | None:
+        """What a pair shares though no operand shows it, and the wait states."""
+        if consumer.opcode.startswith(_LANE_ACCESSES) and producer.opcode.startswith("V_CMPX"):
+            return "$exec", 4
+        if consumer.opcode.startswith(("V_FMA_F64", "V_FMAC_F64")) and producer.opcode.startswith("V_MFMA_F64"):
+            return "the f64 unit", 2
+        return None
 
     def _by_the_manual(self, producer: Instruction, first: _Touch, consumer: Instruction, second: _Touch) -> int:
         name, traits, reg = consumer.opcode, consumer.info.traits, second.reg

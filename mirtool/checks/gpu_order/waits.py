@@ -119,10 +119,22 @@ def _order(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Objection]
             ended = -1 if original not in begun else begun[original] & ~members(before.in_flight[original], (counter,))
             for access in after.counters.named(members(in_flight, (counter,)) & relevant & ~excused):
                 partner = None if access is None else pairing.original.get(access)
+                if not _is_sign(inst) and _precedes(original, partner) and _precedes(access, inst):
+                    continue  # the two changed places, and the values show whether they may
                 if ended & (OUTSIDE if access is None else old_bits.get(partner, ~OUTSIDE) if partner else ~OUTSIDE):
                     is_known = original is not None and partner is not None
                     if is_known or access is None or not kinds.is_cache_operation(access):
                         yield _unfinished(access, inst, is_known)
+
+
+def _precedes(first: Instruction | None, second: Instruction | None) -> bool:
+    """Within one block, with no wait between them."""
+    if first is None or second is None or first.block is not second.block:
+        return False
+    later = first.next
+    while later is not None and later is not second and not is_counter_wait(later):
+        later = later.next
+    return later is second
 
 
 def _is_shared(access: Instruction) -> bool:
