@@ -135,7 +135,7 @@ def test_a_block_whose_address_is_held_survives():
         assert re.search(r"(?m)^  bb\.3", result) and result.count(ADD) == 2
 
 
-@pytest.mark.parametrize(("instruction", "copies"), [("S_NOP 0", 2), ("S_BARRIER", 1), ("$exec = S_MOV_B64 -1", 1)])
+@pytest.mark.parametrize(("instruction", "copies"), [("S_SLEEP 2", 2), ("S_BARRIER", 1), ("$exec = S_MOV_B64 -1", 1)])
 def test_lanes(instruction, copies):
     code = ["bb.0:", "S_CBRANCH_SCC0 %bb.2, implicit undef $scc", "bb.1:", "S_BRANCH %bb.3", "bb.2:", "S_SLEEP 1"]
     code += ["bb.3:", instruction, "S_ENDPGM 0"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
+from mirtool.ir.byte_order import is_big_endian
 from mirtool.passes.base import DeclinedError, Log, Pass
 from mirtool.passes.generic.soundness import early_reader, require_fitting_types
 
@@ -37,6 +38,8 @@ class Legalize(Pass):
         try:
             if inst := early_reader(function):
                 raise inst.error(f"cannot legalize '{function.name}': this reads a register before it is written")
+            if is_big_endian(function):
+                raise MirError(f"cannot legalize '{function.name}': it is big-endian", function.header.line_of("name"))
             policy = policy_for(function.machine)
             Driver(function, policy, log).run()
             for last_step in policy.finally_run:

@@ -93,3 +93,11 @@ def test_combine_makes_only_what_the_target_accepts():
 
     assert "G_LSHR" in combined(8)
     assert "(s1)" not in combined(-3)
+
+
+def test_a_big_endian_layout_is_refused():
+    module = '--- |\n  target datalayout = "{}-m:e-p:64:64"\n  define void @f() {{ ret void }}\n...\n'
+    text = function_text(["%0:_(s32) = G_CONSTANT i32 1", "PseudoRET"])
+    assert "legalized:" in optimize(module.format("e") + text, "legalize", triple="riscv64")
+    with pytest.raises(MirError, match="big-endian"):
+        optimize(module.format("E") + text, "legalize", triple="riscv64")
