@@ -1,12 +1,16 @@
 """`check --update` replaces only what it wrote, and `check` passes nothing that lit would fail."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 from cli_support import foldable, write
 from support import cli
 
 OPT = "mirtool opt %s --mcpu=gfx90a --passes=fold"
 PIPED = f"# RUN: {OPT} | FileCheck %s"
-# As release 0.1.0 wrote it, and then with 7 changed to 8 in the code.
+# In the form that release 0.1.0 writes, with 7 changed to 8 in the code.
 STORED = r"""# RUN: mirtool opt %s | FileCheck %s --check-prefixes=CHECK,SPARE
 ---
 name: f
@@ -121,17 +125,33 @@ def test_a_golden_file_keeps_its_comments(test):
     assert_refused(test, "would lose the comments")
 
 
-@pytest.mark.parametrize(
-    ("lines", "complaint"),
-    [
-        ("# XFAIL: *", "XFAIL: on line 3"),
-        ("# UNSUPPORTED: system-linux", "UNSUPPORTED: on line 3"),
-        ("# COM: RUN: false", "does not start with"),
-        ("# END. is not alone here\n# RUN: false", "does not start with"),
-        ("# END.\n# RUN: false\n# XFAIL: *", ""),
-        ("# REQUIRES: asserts", ""),
-    ],
-)
+KEYWORDS = {
+    "# XFAIL: *": "XFAIL: on line 3",
+    "# UNSUPPORTED: true": "UNSUPPORTED: on line 3",
+    "# REDEFINE: %{a} = b": "REDEFINE: on line 3",
+    "# DEFINE: a": "DEFINE: on line 3",
+    "# REQUIRES: a &&": "REQUIRES: on line 3",
+    "# ALLOW_RETRIES: many": "ALLOW_RETRIES: on line 3",
+    "# COM: RUN: false": "does not start with",
+    "# END. is not alone here\n# RUN: false": "does not start with",
+    "# END.\n# RUN: false\n# XFAIL: *": "",
+    "# REQUIRES: !absent, (true || target={{x86.*}})\n# DEFINE: %{a} = b\n# ALLOW_RETRIES: 1": "",
+}
+
+
+def test_lit_passes_the_same_keywords(tmp_path):
+    pytest.importorskip("lit")
+    settings = "config.name = 'mir'\nconfig.suffixes = ['.mir']\nconfig.test_format = lit.formats.ShTest()"
+    write(tmp_path / "lit.cfg", f"import lit.formats\n{settings}\n")
+    for number, lines in enumerate(KEYWORDS):
+        write(tmp_path / f"{number}.mir", f"# RUN: true\n{lines}\n")
+    lit = [sys.executable, "-c", "from lit.main import main; main()", "-j1", tmp_path]
+    printed = subprocess.run(lit, capture_output=True, text=True).stdout
+    passed = {int(number) for number in re.findall(r"^PASS: mir :: (\d+)", printed, re.M)}
+    assert passed == {number for number, complaint in enumerate(KEYWORDS.values()) if not complaint}
+
+
+@pytest.mark.parametrize(("lines", "complaint"), KEYWORDS.items())
 def test_lits_keywords_are_honoured_or_refused(test, lines, complaint):
     result = cli("check", write(test, f"{PIPED}\n# CHECK: V_AND\n{lines}\n{foldable()}"))
     assert (result.exit_code, complaint in result.stdout) == (bool(complaint), True)

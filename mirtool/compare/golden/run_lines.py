@@ -19,7 +19,14 @@ _KEYWORD = re.compile(
     r"|(?P<other>(?:XFAIL|UNSUPPORTED|REQUIRES|ALLOW_RETRIES|DEFINE|REDEFINE):|END\.))(?P<rest>.*)",
     re.M,
 )
-_REFUSED = ("XFAIL:", "UNSUPPORTED:")  # whether they apply is known only to lit's configuration
+# In these forms a keyword cannot make lit fail a test. What the others do is known only to lit's configuration.
+_FEATURE = r"[!(\s]*(?:[-+=.\w]|\{\{.+?\}\})++[)\s]*"
+_HARMLESS = {
+    "END.": ".+",
+    "REQUIRES:": rf"{_FEATURE}(?:(?:,|&&|\|\|){_FEATURE})*",
+    "ALLOW_RETRIES:": r"\d+",
+    "DEFINE:": r"%\{[A-Za-z_][-:\w]*\}\s*=.*",
+}
 _PREFIX_FLAG = re.compile(r"-check-prefix(?:es)?[=\s]\s*(\S+)")
 _LLC = re.compile(r"(?:not\s+(?:--crash\s+)?)?llc(?:-\d+)?\s")
 _FILECHECK = re.compile(r"FileCheck(?:-\d+)?|filecheck")
@@ -69,10 +76,10 @@ def find_run_lines(text: str) -> list[RunLine]:
         keyword, rest = match["other"], match["rest"].strip()
         if keyword == "END." and not rest:
             break
-        if keyword in _REFUSED:
-            refusal = refusal or f"lit's {keyword} on line {line} is not supported; remove it, or use lit"
-        elif keyword:
-            continue
+        if keyword:
+            if not (refusal or (keyword in _HARMLESS and re.fullmatch(_HARMLESS[keyword], rest))):
+                problem = "cannot be read" if keyword in _HARMLESS else "is not supported"
+                refusal = f"lit's {keyword} on line {line} {problem}; remove it, or use lit"
         elif found and found[-1].text.endswith("\\"):
             found[-1] = RunLine(found[-1].line, f"{found[-1].text[:-1].rstrip()} {rest}")
         else:
