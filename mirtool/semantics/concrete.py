@@ -23,13 +23,18 @@ def _across(function: Callable[..., int], *inputs: Lanes) -> list[int]:
 
 
 class Concrete(Value):
-    """`lanes` has one unsigned number for a scalar, or one for each lane. `poison` has the poison bits, if any."""
+    """`lanes` has one unsigned number for a scalar, or one for each lane. `poison` has the poison bits, if any.
 
-    __slots__ = ("bits", "lanes", "poison")
+    `marks` is a set of bits that a result inherits from all that it was computed from, but not from the arm that a
+    select left aside. They let a checker follow where a value goes.
+    """
 
-    def __init__(self, bits: int, lanes: Lanes, poison: Lanes | None = None) -> None:
+    __slots__ = ("bits", "lanes", "marks", "poison")
+
+    def __init__(self, bits: int, lanes: Lanes, poison: Lanes | None = None, marks: int = 0) -> None:
         self.bits = bits
         self.lanes = lanes
+        self.marks = marks
         self.poison = poison if poison is not None and any(poison) else None
 
     @classmethod
@@ -51,8 +56,16 @@ class Concrete(Value):
         return [None if self.poison_bits(index) else self.lane(index) for index in range(count)]
 
     def _result(self, bits: int, lanes: Lanes, *others: Value) -> Concrete:
-        sources = [poison for value in (self, *others) if (poison := cast(Concrete, value).poison)]
-        return Concrete(bits, lanes, _across(lambda *each: ones(bits) * any(each), *sources) if sources else None)
+        marks, sources = 0, []
+        for value in cast("tuple[Concrete, ...]", (self, *others)):
+            marks |= value.marks
+            if value.poison:
+                sources.append(value.poison)
+        poison = _across(lambda *each: ones(bits) * any(each), *sources) if sources else None
+        return Concrete(bits, lanes, poison, marks)
+
+    def marked(self, marks: int) -> Concrete:
+        return Concrete(self.bits, self.lanes, self.poison, self.marks | marks) if marks & ~self.marks else self
 
     def constant(self, value: int, bits: int | None = None) -> Concrete:
         return Concrete.of(value, self.bits if bits is None else bits)
@@ -91,7 +104,9 @@ class Concrete(Value):
             poison = None
             if first.poison or second.poison:
                 poison = _across(_pick, self.lanes, first.poison or (0,), second.poison or (0,))
-            chosen = Concrete(first.bits, _across(_pick, self.lanes, first.lanes, second.lanes), poison)
+            lanes = _across(_pick, self.lanes, first.lanes, second.lanes)
+            chosen = Concrete(first.bits, lanes, poison, first.marks | second.marks)
+        chosen = chosen.marked(self.marks)
         return chosen.poison_if(self.is_poison()) if self.poison else chosen
 
     def extract(self, low: int, bits: int) -> Concrete:
@@ -100,7 +115,7 @@ class Concrete(Value):
             return self
         mask = ones(bits)
         poison = self.poison and [lane >> low & mask for lane in self.poison]
-        return Concrete(bits, [lane >> low & mask for lane in self.lanes], poison)
+        return Concrete(bits, [lane >> low & mask for lane in self.lanes], poison, self.marks)
 
     def concat(self, high: Value) -> Concrete:
         above, shift = cast(Concrete, high), self.bits
@@ -109,7 +124,7 @@ class Concrete(Value):
             return _across(operator.or_, low_lanes, [lane << shift for lane in high_lanes])
 
         poison = side_by_side(self.poison or (0,), above.poison or (0,)) if self.poison or above.poison else None
-        return Concrete(shift + above.bits, side_by_side(self.lanes, above.lanes), poison)
+        return Concrete(shift + above.bits, side_by_side(self.lanes, above.lanes), poison, self.marks | above.marks)
 
     def call(self, function: Callable[..., int], bits: int, *others: Value) -> Concrete:
         mask = ones(bits)
@@ -121,16 +136,18 @@ class Concrete(Value):
         if not (flag.poison or any(flag.lanes)):
             return self
         inputs = self.poison or (0,), flag.lanes, flag.poison or (0,)
-        return Concrete(self.bits, self.lanes, _across(lambda own, *flags: mask if any(flags) else own, *inputs))
+        poison = _across(lambda own, *flags: mask if any(flags) else own, *inputs)
+        return Concrete(self.bits, self.lanes, poison, self.marks | flag.marks)
 
     def is_poison(self) -> Concrete:
-        return Concrete(1, [int(lane != 0) for lane in self.poison or (0,)])
+        return Concrete(1, [int(lane != 0) for lane in self.poison or (0,)], None, self.marks if self.poison else 0)
 
     def freeze(self, replacement: Value) -> Concrete:
         if self.poison is None:
             return self
         inputs = self.lanes, cast(Concrete, replacement).lanes, self.poison
-        return Concrete(self.bits, _across(lambda own, other, poison: own & ~poison | other & poison, *inputs))
+        lanes = _across(lambda own, other, poison: own & ~poison | other & poison, *inputs)
+        return Concrete(self.bits, lanes, None, self.marks)
 
     # Python's integers do these faster than their expansions.
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import repeat
+from operator import or_
 from random import Random
 from typing import NamedTuple, cast
 
@@ -13,6 +15,7 @@ from mirtool.ir import Block, Function, Instruction, Operand
 from . import layout, masks, phis
 from .concrete import Concrete
 from .memory import SHARED, Memory, Place, noise
+from .ordering import Order
 from .physical import Cell, PhysicalRegisters, is_zero
 from .registry import execute
 from .state import PRIVATE_SPACE, State, UnsupportedError
@@ -41,6 +44,10 @@ class Effect(NamedTuple):
     values: tuple[Concrete, ...]
     active: Concrete
     line: int
+    order: Order | None = None
+
+    def __str__(self) -> str:
+        return f"{self.order} {self.name}" if self.order else self.name
 
 
 class Interpreter(State):
@@ -59,7 +66,7 @@ class Interpreter(State):
         self.inst: Instruction  # the one that is running; in the end, the one that returned
         self.steps = 0
         self.ran_off_the_end = False  # of the last block
-        self.physical = PhysicalRegisters(self.machine, self._initial)
+        self.physical = PhysicalRegisters(self.machine, self.untouched)
         self._virtual: dict[str, Value] = {}
         self._choice = choice
         self._random = Random(choice)
@@ -70,7 +77,8 @@ class Interpreter(State):
             self.put("$exec", Concrete.of(ones(self.wave_size), 64))
         for name, numbers in inputs.items():
             self._set_input(name, numbers)
-        self._cells_at_entry = dict(self.physical.cells)
+        self.at_entry = PhysicalRegisters(self.machine, self._initial)
+        self.at_entry.cells.update(self.physical.cells)
 
     def _set_input(self, name: str, numbers: Sequence[int]) -> None:
         bits = self.input_width(name)
@@ -174,10 +182,12 @@ class Interpreter(State):
         if flag.poison or any(flag.lanes):
             raise self._failure(UndefinedBehaviourError, f"undefined behaviour: {reason}")
 
-    def effect(self, name: str, values: Sequence[Value], active: Value | None = None) -> None:
+    def effect(
+        self, name: str, values: Sequence[Value], active: Value | None = None, order: Order | None = None
+    ) -> None:
         lanes = cast(Concrete, Concrete.of(1, 1) if active is None else active)
         if any(lanes.lanes):
-            self.effects.append(Effect(name, cast(tuple[Concrete, ...], tuple(values)), lanes, self.inst.line))
+            self.effects.append(Effect(name, cast(tuple[Concrete, ...], tuple(values)), lanes, self.inst.line, order))
 
     # Registers
 
@@ -200,6 +210,10 @@ class Interpreter(State):
         elif not self.machine.registers.is_constant(name):
             self.physical.put(name, value)
 
+    def untouched(self, cell: Cell) -> Value:
+        """What a register holds that the run has not yet read or written."""
+        return self._initial(cell)
+
     def _initial(self, cell: Cell) -> Value:
         if is_zero(self.machine, cell):
             return Concrete.of(0, cell.bits)
@@ -208,9 +222,7 @@ class Interpreter(State):
         return Concrete(cell.bits, [everything >> cell.bits * lane & ones(cell.bits) for lane in range(count)])
 
     def initial(self, name: str, bits: int) -> Value:
-        at_entry = PhysicalRegisters(self.machine, self._initial)
-        at_entry.cells.update(self._cells_at_entry)
-        return at_entry.get(name, bits)
+        return self.at_entry.get(name, bits)
 
     def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
         return ideal
@@ -222,16 +234,18 @@ class Interpreter(State):
 
     def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
         read = [
-            (0, 0) if place is None else self.memory.read(place, size, address.bits)
+            (0, 0, 0) if place is None else self.memory.read(place, size, address.bits)
             for place in self._places(address, space, active)
         ]
-        return Concrete(8 * size, [value for value, _ in read], [poison for _, poison in read])
+        values, poison, marks = zip(*read, strict=True)
+        return Concrete(8 * size, values, poison, reduce(or_, marks, cast(Concrete, address).marks))
 
     def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
         stored = cast(Concrete, value)
         for lane, place in enumerate(self._places(address, space, active, len(stored.numbers()))):
             if place is not None:
-                self.memory.write(place, stored.bits // 8, stored.lane(lane), stored.poison_bits(lane), address.bits)
+                poison = stored.poison_bits(lane)
+                self.memory.write(place, stored.bits // 8, stored.lane(lane), poison, address.bits, stored.marks)
 
     def _places(self, address: Value, space: int, active: Value | None, count: int = 1) -> list[Place | None]:
         """One for each lane, or a single one if the lanes do not differ. None where the lane takes no part."""
@@ -266,8 +280,9 @@ class Interpreter(State):
         flags = cast(Concrete, condition)
         lanes = range(self.wave_size)
         poison = [sum(flags.poison_bits(lane) << lane for lane in lanes)] if flags.poison else None
-        return Concrete(self.wave_size, [sum(flags.lane(lane) << lane for lane in lanes)], poison)
+        return Concrete(self.wave_size, [sum(flags.lane(lane) << lane for lane in lanes)], poison, flags.marks)
 
     def read_lane(self, value: Value, lane: Value) -> Value:
         source, chosen = cast(Concrete, value), [index % self.wave_size for index in cast(Concrete, lane).lanes]
-        return Concrete(source.bits, list(map(source.lane, chosen)), list(map(source.poison_bits, chosen)))
+        marks = source.marks | cast(Concrete, lane).marks
+        return Concrete(source.bits, list(map(source.lane, chosen)), list(map(source.poison_bits, chosen)), marks)

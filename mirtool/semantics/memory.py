@@ -23,7 +23,9 @@ class Memory:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self.written: dict[Place, int | None] = {}  # None is poison
+        self.marks: dict[Place, int] = {}  # of the values that were written, where they had any
         self._initial: dict[Place, int] = {}
+        self._changed: dict[Place, int] = {}
 
     def initial_byte(self, place: Place) -> int:
         """Some words are zero, small or all ones, so that code which tests what it loads takes both ways."""
@@ -35,24 +37,42 @@ class Memory:
         return self._initial[word] >> 8 * (address % _WORD) & 0xFF
 
     def byte(self, place: Place) -> int | None:
-        return self.written[place] if place in self.written else self.initial_byte(place)
+        if place in self.written:
+            return self.written[place]
+        return self._changed[place] if place in self._changed else self.initial_byte(place)
 
-    def read(self, place: Place, size: int, address_bits: int = 64) -> tuple[int, int]:
-        """The little-endian value, and its poison bits. Addresses wrap, as they do when the bytes are read apart."""
+    def marks_at(self, place: Place) -> int:
+        return self.marks.get(place, 0)
+
+    def change_outside(self, place: Place, byte: int) -> None:
+        """Somebody else writes the byte."""
+        self.written.pop(place, None)
+        self.marks.pop(place, None)
+        self._changed[place] = byte
+
+    def read(self, place: Place, size: int, address_bits: int = 64) -> tuple[int, int, int]:
+        """The little-endian value, its poison bits and its marks. Addresses wrap, as if each byte were read apart."""
         space, lane, address = place
         last = ones(address_bits)
-        value = poison = 0
+        value = poison = marks = 0
         for offset in range(size):
-            byte = self.byte((space, lane, address + offset & last))
+            at = space, lane, address + offset & last
+            byte = self.byte(at)
+            marks |= self.marks_at(at)
             if byte is None:
                 poison |= 0xFF << 8 * offset
             else:
                 value |= byte << 8 * offset
-        return value, poison
+        return value, poison, marks
 
-    def write(self, place: Place, size: int, value: int, poison: int = 0, address_bits: int = 64) -> None:
+    def write(
+        self, place: Place, size: int, value: int, poison: int = 0, address_bits: int = 64, marks: int = 0
+    ) -> None:
         space, lane, address = place
         last = ones(address_bits)
         for offset in range(size):
             is_poison = poison >> 8 * offset & 0xFF
-            self.written[space, lane, address + offset & last] = None if is_poison else value >> 8 * offset & 0xFF
+            at = space, lane, address + offset & last
+            self.written[at] = None if is_poison else value >> 8 * offset & 0xFF
+            if marks or self.marks:
+                self.marks[at] = marks

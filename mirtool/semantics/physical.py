@@ -62,6 +62,12 @@ class PhysicalRegisters:
             self.cells[cell] = value, position
             position += cell.bits
 
+    def cell(self, cell: Cell) -> Value:
+        if cell not in self.cells:
+            self.cells[cell] = self._initial(cell), 0
+        value, low = self.cells[cell]
+        return value.extract(low, cell.bits)
+
     def get(self, name: str, bits: int) -> Value:
         runs: list[tuple[Value, int, int]] = []
         for cell in cells_of(self._machine, name, bits):

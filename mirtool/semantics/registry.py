@@ -74,4 +74,6 @@ def execute(state: State, inst: Instruction) -> None:
     meaning = meaning_of(inst.info, state.machine.arch)
     if meaning is None:
         raise UnsupportedError("mirtool does not know what it computes")
+    state.begin(inst)
     meaning(state, inst)
+    state.begin(None)

@@ -12,6 +12,7 @@ from mirtool import ir
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 
 from . import masks
+from .ordering import Order
 from .value import Value
 
 PRIVATE_SPACE = 5
@@ -31,6 +32,13 @@ class State(ABC):
         self.vcc_name = "$vcc_lo" if self.wave_size == 32 else "$vcc"
         self.control_masks: Collection[str] = ()  # see `masks`; only a state that walks the blocks needs them
         self._per_lane: dict[str, bool] = {}
+        self._executing: Instruction | None = None
+        self._undefined_reads: dict[str, Value] = {}  # of the instruction that is executing
+
+    def begin(self, inst: Instruction | None) -> None:
+        """Says whose operands are read and written from here on."""
+        self._executing = inst
+        self._undefined_reads.clear()
 
     # What a domain supplies
 
@@ -83,7 +91,9 @@ class State(ABC):
         """The behaviour is undefined if the condition is set or poison in any lane."""
         raise UnsupportedError(f"it may be undefined: {reason}")
 
-    def effect(self, name: str, values: Sequence[Value], active: Value | None = None) -> None:
+    def effect(
+        self, name: str, values: Sequence[Value], active: Value | None = None, order: Order | None = None
+    ) -> None:
         """Something that the outside sees, such as a volatile access or an export. Effects are compared in order."""
         raise UnsupportedError("it has a side effect")
 
@@ -94,6 +104,10 @@ class State(ABC):
     def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
         """An unknown function that is within one unit in the last place of `ideal`."""
         return self.unknown(name, ideal.bits, inputs)
+
+    def flushes_results(self) -> bool:
+        """Whether a subnormal result is flushed where the function's mode allows that. LLVM does not demand it."""
+        return True
 
     def lane_id(self) -> Value:
         """32 bits: each lane's own number."""
@@ -188,11 +202,27 @@ class State(ABC):
         return self.constant(operand.value, bits) if isinstance(operand, ir.Imm) else self.address_of(operand, bits)
 
     def _read_register(self, reg: Reg, bits: int) -> Value:
-        if reg.undef or reg.name == ir.NO_REGISTER:
+        if reg.name == ir.NO_REGISTER:
             return self.arbitrary(bits or self.width(reg))
+        if reg.undef:
+            return self._read_undefined(reg, bits)
         value = self.get(reg.name, self.width(reg.name, bits))
         if bits > value.bits == 1 and self.is_boolean_mask(reg.name):
             value = self.ballot(value.freeze(self.arbitrary(1)))  # one lane's poison must not spoil the others
+        if reg.sub is not None:
+            value = value.extract(*self.part_within(reg.sub, value.bits))
+        return self.fit(value, bits) if bits else value
+
+    def _read_undefined(self, reg: Reg, bits: int) -> Value:
+        """Any value, but the same one for each operand of an instruction that names the register."""
+        twins = [use for use in self._executing.uses if use.name == reg.name] if self._executing else []
+        if len(twins) < 2:
+            return self.arbitrary(bits or self.width(reg))
+        if not all(use.undef for use in twins):
+            return self._read_register(reg._replace(undef=False), bits)
+        if reg.name not in self._undefined_reads:
+            self._undefined_reads[reg.name] = self.arbitrary(self.width(reg.name, bits))
+        value = self._undefined_reads[reg.name]
         if reg.sub is not None:
             value = value.extract(*self.part_within(reg.sub, value.bits))
         return self.fit(value, bits) if bits else value
@@ -216,10 +246,14 @@ class State(ABC):
             value = self.fit(value, bits)
         else:
             low, size = self.part_within(reg.sub, bits)
-            value = self.get(reg.name, bits).insert(low, self.fit(value, size))
+            rest = self.arbitrary(bits) if reg.undef and self._is_only_write(reg) else self.get(reg.name, bits)
+            value = rest.insert(low, self.fit(value, size))
         if not all_lanes and self.is_per_lane(reg.name):
             value = self.merge_active(reg.name, value)
         self.put(reg.name, value)
+
+    def _is_only_write(self, reg: Reg) -> bool:
+        return self._executing is not None and sum(each.name == reg.name for each in self._executing.defs) == 1
 
     def merge_active(self, name: str, value: Value) -> Value:
         """`value` in the active lanes, and what the register holds in the others."""

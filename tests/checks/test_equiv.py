@@ -5,7 +5,6 @@ import shlex
 
 import pytest
 
-from mirtool.checks import proof
 from mirtool.checks.equivalence import compare
 from tests.support import SHARED, cli, function_text, needs_shared, optimize, parse_function
 
@@ -180,7 +179,6 @@ def test_same_code_with_another_header_is_not_proved():
     assert verdict(code, code.replace("body:", mode), GPU).kind == "differs"
 
 
-@pytest.mark.skipif(not proof.available(), reason="needs z3")
 def test_solver_proves_and_finds_the_one_input():
     assert verdict(generic(ADD), generic("%r:_(s32) = G_ADD %b, %a"), seconds=20).kind == "proved"
     code = f"%j:_(s32) = G_CONSTANT i32 1234567; %m:_(s32) = G_MUL %a, %j; {GUARD.format(987654321, '%m')};"

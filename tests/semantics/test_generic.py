@@ -198,7 +198,7 @@ def test_block_moves():
 def test_only_volatile_and_atomic_accesses_are_effects():
     code = POINTERS + "G_STORE %step, %p :: (store (s64)); %r:_(s8) = G_LOAD %p :: (volatile load (s8)); "
     effects = run(code + "G_STORE %r, %q :: (store release (s8)); G_FENCE 7, 1").effects
-    assert [effect.name for effect in effects] == ["volatile load of 8 bits", "release store of 8 bits", "fence 7, 1"]
+    assert list(map(str, effects)) == ["volatile load of 8 bits", "release store of 8 bits", "seq_cst fence"]
 
 
 def test_the_constant_pool_holds_what_the_header_says():

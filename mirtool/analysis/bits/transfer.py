@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 from mirtool.ir.phi_inputs import written_by
+from mirtool.semantics.ordering import Order
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join, ones
@@ -125,7 +126,9 @@ class Transfer(State):
     def undefined_if(self, condition: Value, reason: str) -> None:
         pass
 
-    def effect(self, name: str, values: Sequence[Value], active: Value | None = None) -> None:
+    def effect(
+        self, name: str, values: Sequence[Value], active: Value | None = None, order: Order | None = None
+    ) -> None:
         pass
 
     def unknown(self, name: str, bits: int, inputs: Sequence[Value]) -> Value:

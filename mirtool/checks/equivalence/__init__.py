@@ -1,13 +1,18 @@
-"""Checks that a function refines another: in its results, its memory and its effects."""
+"""Checks that a function refines another: in its results, its memory, its effects and what it owes its caller.
+
+A "yes" must be believable, so every difference between the two sides has to be covered by something: by the runs, by
+the solver, or by one of the static checks here, each of which can veto `proved` and `tested`.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from mirtool.ir import Function
+from mirtool.checks.verifier import verify
+from mirtool.ir import Function, Instruction, Property
 
-from .allocated import allocation_verdict
-from .changes import changed_constant, is_same_code
+from .changes import changed_constant, is_same_code, same_environment
+from .claims import new_claim
 from .inputs import Trial
 from .judge import Judge
 from .search import Search, difference
@@ -20,27 +25,32 @@ DEFAULT_PROOF_SECONDS = 2.0
 
 
 def compare(before: Function, after: Function, seed: int = 0, proof_seconds: float = DEFAULT_PROOF_SECONDS) -> Verdict:
-    """Tests come first, because they are cheap. The solver, if it is installed, gets what they did not refute."""
-    if is_same_code(before, after):
-        return Verdict("proved", "the code is the same")
+    """Tests come first, because they are cheap. The solver gets what they did not refute."""
     if obstacle := _obstacle(before, after):
         return Verdict("unchecked", obstacle)
-    allocation = allocation_verdict(before, after)
+    veto = _malformed(before, after)
+    if is_same_code(before, after):
+        return Verdict("unchecked", veto) if veto else Verdict("proved", "the code is the same")
+    veto = _claimed(before, after) or veto
+    allocation = _allocation_verdict(before, after)
     if allocation and allocation.kind == "proved":
-        return allocation
+        return Verdict("unchecked", veto) if veto else allocation
     judge = Judge(before, after)
-    verdict = Search(judge, seed).run()
-    if allocation and verdict.kind == "differs":
-        return replace(verdict, detail=f"{verdict.detail}; {allocation.detail}", wrong_allocation=True)
+    search = Search(judge, seed)
+    verdict = search.run()
+    if verdict.kind == "differs":
+        return replace(verdict, detail=f"{verdict.detail}; {allocation.detail}") if allocation else verdict
     if allocation:
         return allocation
-    if verdict.kind == "differs" or not proof_seconds:
-        return verdict
-    return _ask_solver(judge, proof_seconds) or verdict
+    if timing := _timing_verdict(before, after, search):
+        return timing
+    if proof_seconds:
+        verdict = _ask_solver(judge, proof_seconds) or verdict
+    return Verdict("unchecked", veto) if veto and verdict.kind != "differs" else verdict
 
 
 def _obstacle(before: Function, after: Function) -> str | None:
-    if not (before.blocks and after.blocks):
+    if bool(before.blocks) != bool(after.blocks):
         return "one side has no body"
     if (before.machine.arch, before.machine.wave_size) != (after.machine.arch, after.machine.wave_size):
         return "the two sides are for different targets"
@@ -48,10 +58,53 @@ def _obstacle(before: Function, after: Function) -> str | None:
     return constant and f"{constant} has another value, and the constant pool is not modelled"
 
 
+def _malformed(before: Function, after: Function) -> str | None:
+    """A wrong kill flag or live-in list changes no run, but misleads llc."""
+    problems = verify(after)
+    known = {problem.message for problem in verify(before)} if problems else set()
+    new = [problem for problem in problems if problem.message not in known]
+    return (
+        f"line {new[0].line} of the new function is malformed: {new[0].message}" if len(problems) > len(known) else None
+    )
+
+
+def _claimed(before: Function, after: Function) -> str | None:
+    found = new_claim(before, after)
+    return found and f"line {found[0].line} tells llc something that the original did not: {found[1]}"
+
+
+def _allocation_verdict(before: Function, after: Function) -> Verdict | None:
+    """None unless `after` allocates the same instructions."""
+    if before.has(Property.NO_VIRTUAL_REGISTERS) or after.registers.names() or not same_environment(before, after):
+        return None
+    from mirtool.checks.allocation import NotComparableError, WrongAllocationError, check_allocation
+
+    try:
+        check_allocation(before, after)
+    except NotComparableError:
+        return None
+    except WrongAllocationError as fault:
+        return Verdict("differs", f"the allocation is wrong: {fault}")
+    return Verdict("proved", "by the allocation checker: every use reads the value that it read before")
+
+
+def _timing_verdict(before: Function, after: Function, search: Search) -> Verdict | None:
+    """A missing wait is a difference once some input is known to get there."""
+    if not before.machine.wave_size:
+        return None
+    from mirtool.checks.gpu_order import objection
+
+    found = objection(before, after)
+    if found is None:
+        return None
+    trial = search.trial_reaching(found.inst) if found.is_certain and found.inst else None
+    return Verdict("differs", found.reason, trial.spelt_inputs()) if trial else Verdict("unchecked", found.reason)
+
+
 def _ask_solver(judge: Judge, seconds: float) -> Verdict | None:
     from mirtool.checks import proof
 
-    if not proof.available():
+    if any(map(_is_beyond_proof, judge.added)):
         return None
     result = proof.prove(judge.before, judge.after, seconds)
     if result.proved:
@@ -62,3 +115,7 @@ def _ask_solver(judge: Judge, seconds: float) -> Verdict | None:
         if finding.differences:
             return difference(judge, trial, finding)
     return None
+
+
+def _is_beyond_proof(changed: Instruction) -> bool:
+    return changed.opcode.startswith("LIFETIME_")

@@ -11,7 +11,8 @@ from mirtool.ir import Block, Function, Instruction, Operand, Reg
 
 _FRAME = "the frame"
 _BLOCK_MOVES = ("G_MEMCPY", "G_MEMMOVE", "G_MEMSET")
-_CODE_GENERATION_HINTS = ("nofpexcept", "frame-setup", "frame-destroy")
+_CODE_GENERATION_HINTS = ("frame-setup", "frame-destroy")
+DEBUG_ATTRIBUTES = ("debug-location", "debug-instr-number")
 
 
 def is_same_code(before: Function, after: Function) -> bool:
@@ -44,6 +45,9 @@ def changed_instructions(function: Function, other: Function) -> list[Instructio
         shared = Counter(signature for _, signature in own) & Counter(theirs)
         kept = iter([signature for signature in theirs if signature in shared])
         changed += [inst for inst, signature in own if signature not in shared or next(kept, None) != signature]
+        if twin and own and _falls_into(block) != _falls_into(twin[0].block):
+            landing = function.block_after(block) if _falls_into(block) is not None else None
+            changed += [inst for inst in [own[-1][0], *(_code(landing)[:1] if landing else ())] if inst not in changed]
     return changed
 
 
@@ -94,10 +98,12 @@ def _signature(inst: Instruction, identify: Callable[[str], Hashable]) -> Hashab
     def essence(operand: Operand) -> Hashable:
         if not isinstance(operand, Reg):
             return operand
-        return identify(operand.name), operand.sub, operand.is_def, operand.implicit, operand.undef, operand.internal
+        role = operand.is_def, operand.implicit, operand.undef, operand.internal, operand.early_clobber
+        return identify(operand.name), operand.sub, role, operand.tied_def
 
     flags = frozenset(inst.flags).difference(_CODE_GENERATION_HINTS)
-    return inst.opcode, tuple(map(essence, inst.operands)), flags, inst.memory, inst.bundled
+    attributes = tuple(attribute for attribute in inst.attributes if attribute[0] not in DEBUG_ATTRIBUTES)
+    return inst.opcode, tuple(map(essence, inst.operands)), flags, inst.memory, inst.bundled, attributes
 
 
 def _outline(function: Function) -> list[object]:
@@ -109,10 +115,17 @@ def _outline(function: Function) -> list[object]:
             return name
         return numbers.setdefault(name, len(numbers)), classes.get(name), types.get(name)
 
-    return [
-        (block.number, {after.number for after in block.successors}, [_signature(i, identify) for i in _code(block)])
-        for block in function.blocks
-    ]
+    return [(_surroundings(block), [_signature(inst, identify) for inst in _code(block)]) for block in function.blocks]
+
+
+def _surroundings(block: Block) -> object:
+    return block.number, {after.number for after in block.successors}, block.is_landing_pad, block.is_address_taken
+
+
+def _falls_into(block: Block) -> int | None:
+    following = block.function.block_after(block)
+    is_open = following in block.successors and not (block.last and block.last.info.is_barrier)
+    return following.number if following and is_open else None
 
 
 def _constants(function: Function) -> dict[str, object]:

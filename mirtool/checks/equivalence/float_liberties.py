@@ -48,6 +48,15 @@ def _flags(inst: Instruction) -> set[str]:
     return set(inst.flags).union(*implied)
 
 
+def fast_math_flags(function: Function) -> set[str]:
+    flags = {flag for inst in function.instructions() for flag in _flags(inst)}
+    return flags & {"nsz", "nnan", "ninf", "contract", *_INEXACT_FLAGS}
+
+
+def may_flush(function: Function) -> bool:
+    return not function.machine.wave_size and any("denormal" in name for name in function.ir.attributes)
+
+
 def inexact_instructions(old: Sequence[Instruction], new: Sequence[Instruction]) -> set[Instruction]:
     """Of the changed instructions, those whose flags allow another rounding."""
     fused = [sum(bool(_FUSED.search(inst.opcode)) for inst in side) for side in (old, new)]

@@ -28,6 +28,11 @@ class Trial(NamedTuple):
     inputs: Inputs
     seed: int = 0  # for memory, the other registers and the unknown functions
     choice: int = DEFAULT_CHOICE
+    is_long: bool = False  # it may take many more steps
+
+    def spelt_inputs(self) -> dict[str, int | list[int]]:
+        """As `--set` takes them."""
+        return {name[1:]: list(numbers) if len(numbers) > 1 else numbers[0] for name, numbers in self.inputs.items()}
 
 
 class InputRegister(NamedTuple):

@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter, itemgetter
 
-from mirtool.ir import Function, Instruction, PseudoSource, StackRef
+from mirtool.ir import Function
 from mirtool.semantics import layout
 from mirtool.semantics.memory import Memory, Place
+from mirtool.targets.abi import linkage
 
-_FRAME_REACH = 1 << 16  # either side of the stack pointer, beyond the frame's stated size
-_CONSTANT_SOURCES = ("constant-pool", "got", "jump-table", "call-entry")
-_CONSTANT_SPACES = (4, 6)  # of AMDGPU
+_FRAME_REACH = 1 << 16  # below the stack pointer, beyond the frame's stated size
 _START = attrgetter("start")
 
 
@@ -30,7 +29,11 @@ class OwnStack:
         if stack_pointer is not None:
             stated = str(function.frame.info.get("stackSize", 0))
             reach = _FRAME_REACH + (int(stated) if stated.isdecimal() else 0)
-            self._regions.append(range(stack_pointer - reach, stack_pointer + reach))
+            self._regions.append(range(stack_pointer - reach, stack_pointer))
+            # Above it lie the return address and the caller's frame, of which only the arguments are the function's.
+            ends = [slot.offset + slot.size for slot in function.frame.objects if slot.ref.fixed]
+            first = stack_pointer + linkage(function).pushed_bytes
+            self._regions.append(range(first, first + max(ends, default=0)))
         self._objects.sort(key=_START)
         self.escaped: set[range] = set()
         self.slots: set[Place] = set()  # what a memory operand calls a stack slot, wherever the frame has put it
@@ -64,6 +67,7 @@ class HiddenBytes:
     def __init__(self, stack: OwnStack) -> None:
         self.stack = stack
         self.calls = 0
+        self.marks: dict[Place, int] = {}
         self._history: dict[Place, list[tuple[int, int | None]]] = {}  # from which call on a byte has which value
         self._by_object: defaultdict[range | None, set[Place]] = defaultdict(set)
         self._last_call: dict[Place, int] = {}  # the last that a byte outlives, once its object has escaped
@@ -74,16 +78,21 @@ class HiddenBytes:
         for place, byte in memory.written.items():
             if self.stack.hides(place):
                 self._history.setdefault(place, []).append((self.calls, byte))
+                self.marks[place] = memory.marks_at(place)
                 self._by_object[self.stack.object_at(place[2])].add(place)
 
     def reveal(self, span: range, memory: Memory) -> None:
         """Gives `memory` the bytes of an object that has just escaped."""
         for place in self._by_object.pop(span, ()):
-            memory.written.setdefault(place, self._history[place][-1][1])
+            if place not in memory.written:
+                memory.written[place], memory.marks[place] = self._history[place][-1][1], self.marks[place]
             self._last_call[place] = self.calls
 
     def places(self) -> Iterable[Place]:
         return self._history
+
+    def places_of(self, span: range) -> Iterable[Place]:
+        return self._by_object.get(span, ())
 
     def after(self, call: int, place: Place) -> list[int | None]:
         """The byte that outlived the call, if there is one."""
@@ -103,6 +112,9 @@ class ClobberedMemory(Memory):
         self._hidden = hidden
         self._call = hidden.calls
 
+    def marks_at(self, place: Place) -> int:
+        return self.marks.get(place, 0) if place in self.written else self._hidden.marks.get(place, 0)
+
     def byte(self, place: Place) -> int | None:
         if place not in self.written and (kept := self._hidden.after(self._call, place)):
             return kept[0]
@@ -110,22 +122,3 @@ class ClobberedMemory(Memory):
 
     def initial_byte(self, place: Place) -> int:
         return self._at_entry.initial_byte(place) if self._hidden.stack.hides(place) else super().initial_byte(place)
-
-
-def reads_constant(inst: Instruction) -> bool:
-    on_gpu = inst.block.function.machine.wave_size > 0
-    return bool(inst.memory) and all(
-        "invariant" in access.flags
-        or (isinstance(access.source, PseudoSource) and access.source.kind in _CONSTANT_SOURCES)
-        or (on_gpu and access.address_space in _CONSTANT_SPACES)
-        for access in inst.memory
-    )
-
-
-def writes_stack_slot(inst: Instruction) -> bool:
-    return any(isinstance(access.source, StackRef) for access in inst.memory)
-
-
-def passes_argument(inst: Instruction) -> bool:
-    """A store that also writes a register builds the frame."""
-    return not inst.defs and any(access.source == PseudoSource("stack") for access in inst.memory)

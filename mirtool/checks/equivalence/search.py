@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cache
 from random import Random
 from typing import NamedTuple, cast
 
 from mirtool.errors import MirError
-from mirtool.ir import Block, Imm, Instruction, Reg
+from mirtool.ir import Imm, Instruction, Reg
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.interpreter import NoSemanticsError, StepLimitError
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import signed
 
+from .evidence import Evidence
 from .inputs import DEFAULT_CHOICE, InputSource, Trial
 from .judge import Finding, Judge
 from .model import ModelledRun
+from .narrowing import Narrowings
 from .refinement import describe
 from .verdict import Verdict
 
@@ -43,25 +44,45 @@ class Search:
         self._judge = judge
         self._random = Random(seed)
         self._source = InputSource(judge.before, judge.constants, seed)
-        self._reached: set[Instruction] = set()
-        self._visited: set[Instruction] = set()  # by the current trial
+        self.evidence = Evidence(judge.removed, judge.added)
+        self._narrowings = Narrowings(judge.removed, judge.added)
         self._distances: list[int] = []
-        self._was_active = True
         self._pioneers: list[tuple[Trial, list[int]]] = []  # the trials that reached something new
         self._trials = self._steps = self._passed = self._inputs = self._endless = 0
         self._doubts: list[str] = []
         self._failure: MirError | None = None
-        self._observed = False
 
     def run(self) -> Verdict:
         while self._should_go_on():
-            trial = self._next_trial()
-            self._visited, self._distances = set(), []
-            finding = self._judge.examine(trial, self._watch)
-            if finding.differences:
-                return difference(self._judge, trial, finding)
-            self._record(trial, finding)
+            if verdict := self._try(self._next_trial()):
+                return verdict
+        if self._endless and not (self._doubts or self.evidence.untried()):
+            suspects = self._narrowings.suspects()
+            for trial in self._narrowings.long_trials():
+                if verdict := self._try(trial._replace(is_long=True)):
+                    return verdict
+            if inst := self._narrowings.still_copying(suspects):
+                self._doubts.append(f"no run was long enough for {inst.opcode} on line {inst.line} to change its count")
         return self._conclusion()
+
+    def _try(self, trial: Trial) -> Verdict | None:
+        self._distances = []
+        self.evidence.begin_trial()
+        self._narrowings.begin_trial(trial)
+        finding = self._judge.examine(trial, self._watch)
+        if finding.differences:
+            return difference(self._judge, trial, finding)
+        self._record(trial, finding)
+        return None
+
+    def trial_reaching(self, inst: Instruction) -> Trial | None:
+        """One on which both functions ended well, and an instruction of the new one ran."""
+        for trial, _ in self._pioneers:
+            self.evidence.begin_trial()
+            self._judge.examine(trial, self.evidence.watch)
+            if inst in self.evidence.visited:
+                return trial
+        return None
 
     def _effort(self) -> Effort:
         if not self._judge.before.machine.wave_size:
@@ -71,9 +92,10 @@ class Search:
 
     def _should_go_on(self) -> bool:
         effort = self._effort()
-        factor = _STEERING_FACTOR if self._missed() or self._passed < effort.least_trials else 1
+        factor = _STEERING_FACTOR if self.evidence.untried() or self._passed < effort.least_trials else 1
         is_stuck = isinstance(self._failure, NoSemanticsError) and not self._passed
-        if len(self._doubts) >= _MOST_DOUBTS or (is_stuck and self._trials >= effort.least_trials):
+        is_hopeless = len(self._doubts) >= max(_MOST_DOUBTS, self._passed)
+        if (is_hopeless or is_stuck) and self._trials >= effort.least_trials:
             return False
         if self._trials < effort.least_trials * factor:
             return self._steps < effort.most_steps
@@ -87,10 +109,8 @@ class Search:
         return self._source.fresh(small=self._random.randrange(self._endless + 1) > 0 or self._endless > self._passed)
 
     def _watch(self, run: ModelledRun, inst: Instruction) -> None:
-        is_active = any(run.active().lanes)
-        if is_active or self._was_active or inst.info.is_branch:  # the jump out of a loop never has lanes
-            self._visited.add(inst)
-        self._was_active = is_active
+        self.evidence.watch(run, inst)
+        self._narrowings.watch(run, inst)
         if (inst.info.is_compare or inst.opcode == "G_ICMP") and len(self._distances) < _MOST_DISTANCES:
             self._note_distance(run, inst)
 
@@ -109,62 +129,46 @@ class Search:
         if finding.new is None:
             self._endless += isinstance(finding.old.failure, StepLimitError)
             if not isinstance(self._failure, NoSemanticsError):
-                self._failure = finding.old.failure
+                self._failure = finding.old.failure or self._failure
         elif finding.doubt:
             self._doubts.append(finding.doubt)
         else:
             self._passed += 1
             self._inputs += sum(run.entry_lanes.lanes)
-            self._observed |= _shows_something(run)
-            if not self._visited <= self._reached:
-                self._reached |= self._visited
+            assert finding.comparison is not None
+            if self.evidence.accept(finding.comparison, [run, finding.new.run]):
                 self._pioneers.append((trial, self._distances))
 
-    def _missed(self) -> list[Instruction]:
-        has_left = cache(self._has_left)
-        return [
-            inst
-            for inst in self._judge.added + self._judge.removed
-            if inst not in self._reached or (inst.is_phi and not all(has_left(block) for _, block in inst.incoming))
-        ]
-
-    def _has_left(self, block: Block) -> bool:
-        return all(inst.is_debug for inst in block) or any(inst in self._reached for inst in block)
-
     def _conclusion(self) -> Verdict:
-        missed = self._missed()
+        untried = self.evidence.untried()
+        tested = f"no difference on {self._inputs:,} inputs"
         if self._doubts:
             reason = self._doubts[0]
-        elif self._failure and (not self._passed or (isinstance(self._failure, NoSemanticsError) and missed)):
+        elif self._failure and (not self._passed or (isinstance(self._failure, NoSemanticsError) and untried)):
             reason = f"line {self._failure.line}: {self._failure.message}"
-        elif missed:
-            side = "new" if missed[0].block.function is self._judge.after else "original"
-            place = f"{missed[0].opcode} in bb.{missed[0].block.number} of the {side} function"
-            reason = f"no difference on {self._inputs:,} inputs, but none reached the change at {place}"
-        elif not self._observed:
-            reason = "no run of the original returned, stored or had an effect"
+        elif untried:
+            inst = untried[0]
+            side = "new" if inst.block.function is self._judge.after else "original"
+            place = f"the change at {inst.opcode} in bb.{inst.block.number} of the {side} function"
+            what = f"on none did {place} reach a result" if self.evidence.has_reached(inst) else f"none reached {place}"
+            reason = f"{tested}, but {what}"
+        elif not self.evidence.saw_something:
+            reason = "no run of the original gave a result, stored or had an effect"
         elif self._judge.lost_volatility:
-            reason = f"no difference on {self._inputs:,} inputs, but a library call has replaced a volatile block move"
+            reason = f"{tested}, but a library call has replaced a volatile block move"
         else:
-            return Verdict("tested", f"no difference on {self._inputs:,} inputs")
+            return Verdict("tested", tested)
         return Verdict("unchecked", reason)
-
-
-def _shows_something(run: ModelledRun) -> bool:
-    if run.effects or run.stores()[-1].places:
-        return True
-    results = [value for _, value in run.returned or ()]
-    return run.returned is not None and (not results or any(set(value.numbers()) != {None} for value in results))
 
 
 def difference(judge: Judge, trial: Trial, finding: Finding) -> Verdict:
     """The verdict for a trial that differs, with the plainest inputs that still do."""
-    for simplify in (_one_lane, _all_lanes, _default_seed):
+    for simplify in () if trial.is_long else (_one_lane, _all_lanes, _default_seed):
         simpler = simplify(trial, finding)
         if simpler != trial and (again := judge.examine(simpler)).differences:
             trial, finding = simpler, again
     assert finding.differences and finding.new
-    inputs = {name[1:]: list(numbers) if len(numbers) > 1 else numbers[0] for name, numbers in trial.inputs.items()}
+    inputs = trial.spelt_inputs()
     words = ["--function", judge.before.name]
     for name, numbers in trial.inputs.items():
         words += ["--set", f"{name[1:]}={','.join(map(str, numbers))}"]
@@ -173,7 +177,10 @@ def difference(judge: Judge, trial: Trial, finding: Finding) -> Verdict:
     words += ["--model"] if finding.old.run.used_model or finding.new.run.used_model else []
     if isinstance(finding.new.failure, StepLimitError):
         words += ["--steps", str(finding.new.run.steps - 1)]
-    return Verdict("differs", describe(*next(iter(finding.differences.items()))), inputs, tuple(words))
+    detail = describe(*next(iter(finding.differences.items())))
+    if finding.liberty:
+        return Verdict("differs", f"{detail}, {finding.liberty}", inputs)
+    return Verdict("differs", detail, inputs, tuple(words))
 
 
 def _one_lane(trial: Trial, finding: Finding) -> Trial:

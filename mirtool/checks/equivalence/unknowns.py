@@ -5,19 +5,20 @@ The encodings, the commuted forms and x86's domain forms of one operation get on
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import marshal
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from hashlib import shake_128
 from typing import NamedTuple
 
 from mirtool import ir
 from mirtool.ir import Instruction, Operand, Reg
-from mirtool.semantics.memory import noise
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
+from mirtool.targets.commuting import commutes
 from mirtool.targets.x86 import domains
 
 DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give
-_HASH_BITS = 64
 _SWAPPED = {"src0": "src1", "src1": "src0"}
 _SETREG_IMMEDIATE = "S_SETREG_IMM32"  # S_SETREG with its source in the instruction
 _NO_INPUT = (ir.BlockRef, ir.RegisterMask, ir.MetadataRef, ir.MetadataNode, ir.LiveOut)
@@ -30,12 +31,17 @@ class Application(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def hash_function(bits: int, *key: object) -> Callable[..., int]:
-    """A fixed pseudo-random function of integers for each key. Python hashes integers alike in every process."""
-    start, multiplier = noise(_HASH_BITS, key), noise(bits + 2 * _HASH_BITS, key) | 1
-    return lambda *numbers: hash((start, *numbers)) * multiplier >> _HASH_BITS
+    """A fixed pseudo-random function of integers for each key."""
+    start, size = repr(key).encode(errors="backslashreplace"), (bits + 7) // 8
+    return lambda *numbers: int.from_bytes(shake_128(start + marshal.dumps(numbers, 0)).digest(size), "little")
+
+
+def digest(parts: Sequence[int | str]) -> int:
+    return int.from_bytes(shake_128(marshal.dumps(list(parts), 0)).digest(DEFAULT_BITS // 8), "little")
 
 
 def application(state: State, inst: Instruction) -> Application:
+    state.begin(inst)
     name, swapped, symmetric = _canonical_form(inst)
     rescaled = None  # the position of an immediate that the name accounts for
     if state.machine.arch == "x86" and (shared := domains.operation(inst)):
@@ -56,6 +62,9 @@ def application(state: State, inst: Instruction) -> Application:
             inputs[label] = value
         elif operand != ir.Imm(0) or position not in labels:  # a short encoding omits the modifiers that are zero
             settings.append(f"{label}={operand}" if position in labels else str(operand))
+    undefined = [reg.name for reg in inst.uses if reg.undef and not reg.implicit]
+    if len(set(undefined)) < len(undefined):  # such operands are equal, which no choice of theirs shows for certain
+        settings.append(f"undefined={[undefined.index(name) for name in undefined]}")
     values = [inputs[label] for label in sorted(inputs)]
     pair = [inputs.get("src0"), inputs.get("src1")] if labels else values
     if symmetric and not any(setting[:4] in _SWAPPED for setting in settings):
@@ -72,7 +81,10 @@ def _canonical_form(inst: Instruction) -> tuple[str, bool, bool]:
     if commuted != info.name:
         return min(info.name, commuted), commuted < info.name, False
     has_plain_pair = bool(info.index) or len(info.operands) - info.def_count == len(_SWAPPED)
-    return info.name, False, info.is_commutable and has_plain_pair
+    is_symmetric = info.is_commutable and has_plain_pair
+    if is_symmetric and inst.block.function.machine.arch == "x86":  # where commuting may take another opcode
+        is_symmetric = any(commute.opcode == inst.opcode for commute in commutes(inst))
+    return info.name, False, is_symmetric
 
 
 def _in_order_of_size(values: list[Value], pair: list[Value | None] | list[Value]) -> list[Value]:

@@ -16,4 +16,3 @@ class Verdict:
     detail: str  # one line: the number of inputs, what differs, or the reason
     inputs: Mapping[str, int | list[int]] = field(default_factory=dict)  # of a difference, as `--set` takes them
     run_arguments: tuple[str, ...] = ()  # what follows `mirtool run FILE` to show it
-    wrong_allocation: bool = False  # the allocation checker found a fault, whether or not a run shows it

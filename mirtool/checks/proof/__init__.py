@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 from mirtool.ir import Function
 from mirtool.semantics.interpreter import Inputs
@@ -16,15 +15,8 @@ class Proof:
     reason: str = ""  # why nothing was proved
 
 
-def available() -> bool:
-    """Whether the optional solver is installed."""
-    return find_spec("z3") is not None
-
-
 def prove(before: Function, after: Function, seconds: float) -> Proof:
     """Whether `after` does only what `before` may do, on every input."""
-    if not available():
-        return Proof(False, reason="proofs need z3: install mirtool[prove]")
     from .refinement import check_refinement
 
     return check_refinement(before, after, seconds)

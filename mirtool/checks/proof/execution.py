@@ -8,12 +8,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mirtool import ir
+from mirtool.checks.duties import Duties
+from mirtool.checks.memory_operands import cannot_fault
 from mirtool.ir import Block, Function, Instruction, Operand
 from mirtool.semantics import layout, masks, phis
+from mirtool.semantics.ordering import Order
 from mirtool.semantics.physical import Cell, cells_of, is_zero
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError
 from mirtool.semantics.value import Value, join
+from mirtool.targets import abi
 
 from .lanes import Wave
 from .memory import BYTE, Effect, Memory, Store
@@ -31,15 +35,37 @@ class Observation(NamedTuple):
     values: tuple[Symbolic, ...]
 
 
+class Access(NamedTuple):
+    guard: Term
+    space: int
+    address: Term
+    size: int
+    is_store: bool
+    period: int  # the number of effects before it
+    may_fault: bool
+
+
+class Setting(NamedTuple):
+    terms: Terms
+    wave: Wave
+    stack_alignment: int
+    duties: Duties
+    left_defined: Sequence[ir.Reg]  # by the original, if it has no return
+
+
 class Execution(State):
-    """Both functions of a proof share `terms` and `wave`, and so their inputs and unknown functions.
+    """Both functions of a proof share a `Setting`, and so their inputs and unknown functions.
 
     Effects, and the stores of a wave to shared memory, are `events`. What memory holds after some of them is an
     unknown function that is named by their count, which is sound because a proof shows that the events are the same.
     """
 
-    def __init__(self, function: Function, terms: Terms, wave: Wave, stack_alignment: int, chooser: str = "") -> None:
+    def __init__(self, function: Function, setting: Setting, is_rewritten: bool = False, chooser: str = "") -> None:
         super().__init__(function)
+        terms, wave, stack_alignment, self._duties, self._left_defined = self.setting = setting
+        self.is_rewritten = is_rewritten
+        self.unkept = terms.false  # it leaves a register changed that its caller needs
+        self.accesses: list[Access] = []
         self.control_masks = function.analysis(masks.control_masks)
         self.terms = terms
         self.wave = wave
@@ -100,6 +126,8 @@ class Execution(State):
         if first_terminator is None:
             phis.before_terminators(self, block)
         following = self.function.block_after(block)
+        if not block.successors:
+            self._add_results(self._left_defined, self.paths.here.guard)
         self._leave(block, following if following in block.successors else None, self.terms.true)
 
     def _step(self, inst: Instruction) -> None:
@@ -154,9 +182,39 @@ class Execution(State):
     def stop(self, condition: Value | None = None) -> None:
         assert self._inst is not None
         guard = self.terms.both(self.paths.here.guard, self._leave_if(None, condition))
-        constants = [str(operand) for operand in self._inst.operands if not isinstance(operand, ir.Reg)]
-        self._add_result((self._inst.opcode, *constants), guard, self.constant(0, 1))
-        read = [reg for reg in self._inst.uses if not reg.undef and (reg.is_virtual or reg.is_physical)]
+        way = abi.way_out(self._inst)
+        self._add_result(way, guard, self.constant(0, 1))
+        self._add_results(abi.result_registers(self._inst), guard)
+        if self.wave_size and way != abi.ENDS_WAVE:
+            from mirtool.semantics.amdgpu.mode_register import mode_of
+
+            self._add_result("the floating-point mode", guard, symbolic(mode_of(self)))
+        if way.startswith(abi.RETURNS):
+            self._return(guard)
+
+    def _return(self, guard: Term) -> None:
+        assert self._inst is not None
+        terms, duties = self.terms, self._duties
+        target = abi.jump_register(self._inst)
+        is_usual = target is None or target.name == abi.linkage(self.function).link
+        self._add_result(("through the link register", is_usual), guard, self.constant(0, 1))
+        if target is not None and not is_usual:
+            self._add_result("the return address", guard, self.get(target.name, self.width(target)))
+        for name in duties.lasting:
+            self._add_result(("lasting", name), guard, self.get(name, self.width(name)))
+        if not self.is_rewritten:
+            return
+        results = [reg.name for reg in abi.result_registers(self._inst)]
+        overlap = self.machine.registers.overlap
+        kept = [(cell, guard) for cell in duties.kept if not any(overlap(cell.owner, name) for name in results)]
+        if duties.kept_when_idle:
+            was_active = symbolic(self.lane_bit(self.initial(self.exec_name, self.wave_size))).term
+            kept += [(cell, terms.both(guard, terms.invert(was_active))) for cell in duties.kept_when_idle]
+        for cell, owed in kept:
+            is_changed = symbolic(self._cell(cell).ne(self._initial(cell))).set_or_poison()
+            self.unkept = terms.either(self.unkept, terms.both(owed, is_changed))
+
+    def _add_results(self, read: Sequence[ir.Reg], guard: Term) -> None:
         for position, reg in enumerate(read):
             value = symbolic(self.read(reg, self.width(reg, self._physical_widths.get(reg.name, 0))))
             seen = self.terms.both(guard, self.active().term) if self.is_per_lane(reg.name) else guard
@@ -179,10 +237,12 @@ class Execution(State):
             reached = terms.both(self.paths.here.guard, self._still_running)
             self.undefined = terms.either(self.undefined, terms.both(reached, holds))
 
-    def effect(self, name: str, values: Sequence[Value], active: Value | None = None) -> None:
+    def effect(
+        self, name: str, values: Sequence[Value], active: Value | None = None, order: Order | None = None
+    ) -> None:
         """Whoever sees the effect may also read and write all memory."""
         terms, number = self.terms, len(self._effects)
-        self._add_event(name, self._definite(active), values)
+        self._add_event((name, order), self._definite(active), values)
         for space, bits in sorted(self.address_bits.items()):
             anywhere = terms.unknown(("anywhere", space), bits)
             self._add_event(("memory", space), terms.true, [self.memories[space].load(anywhere, 1, None)])
@@ -247,6 +307,9 @@ class Execution(State):
                 self.paths.write(cell, symbolic(value).extract(position, cell.bits))
                 position += cell.bits
 
+    def _cell(self, cell: Cell) -> Symbolic:
+        return self.paths.read([cell], lambda _: self._initial(cell))
+
     def _cells(self, name: str, bits: int) -> tuple[Cell, ...]:
         if self._physical_widths.setdefault(name, bits) != bits:
             raise UnsupportedError(f"{name} is used with two widths")
@@ -302,8 +365,16 @@ class Execution(State):
         self.undefined_if(address.is_poison() & Symbolic(self.terms, taking_part), "an address is poison")
         return self.wave.assuming(taking_part, symbolic(address).term), taking_part
 
+    def _note(self, place: Term, size: int, space: int, taking_part: Term, is_store: bool) -> None:
+        inst = self._inst
+        assert inst is not None
+        if place.base_and_offset()[0] is not self.frame(place.bits):
+            guard, may_fault = self.terms.both(self.paths.here.guard, taking_part), not (space or cannot_fault(inst))
+            self.accesses.append(Access(guard, space, place, size, is_store, len(self._effects), may_fault))
+
     def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
         terms, (place, taking_part) = self.terms, self._access(address, active)
+        self._note(place, size, space, taking_part, is_store=False)
         if self._is_shared(space):
             name = "shared memory", space, self._shared_stores[space], len(self._effects)
             poison = terms.unknown((name, "poison"), BYTE * size, [place]) if space in self._poisoned_spaces else None
@@ -320,6 +391,7 @@ class Execution(State):
             if symbolic(value).poison:
                 self._poisoned_spaces.add(space)
         else:
+            self._note(place, value.bits // BYTE, space, taking_part, is_store=True)
             self.address_bits[space] = place.bits
             stored = self._assuming(taking_part, value)
             self.memory(space).history.append(Store(self.paths.here, taking_part, place, stored))

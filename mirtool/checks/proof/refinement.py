@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from functools import reduce
 from time import monotonic
 
+from mirtool.checks.duties import Duties, left_defined
 from mirtool.ir import Function
 from mirtool.semantics import layout
 from mirtool.semantics.interpreter import Inputs
 from mirtool.semantics.state import UnsupportedError
 
 from . import Proof, enumeration
-from .execution import Execution, Observation
+from .execution import Access, Execution, Observation, Setting
 from .lanes import ACROSS_LANES, Wave
 from .paths import forward_order
 from .symbolic import Symbolic, symbolic
@@ -32,7 +33,8 @@ def check_refinement(before: Function, after: Function, seconds: float) -> Proof
         terms = Terms(monotonic() + seconds)
         wave = Wave(terms, before.machine.wave_size)
         alignments = [slot.alignment for side in (before, after) for slot in side.frame.objects if not slot.ref.fixed]
-        first, second = (Execution(side, terms, wave, min(alignments, default=1)) for side in (before, after))
+        setting = Setting(terms, wave, min(alignments, default=1), Duties(before, after), left_defined(before))
+        first, second = Execution(before, setting), Execution(after, setting, is_rewritten=True)
         first.run()
         second.run()
         if not (first.has_results or first.events or first.address_bits):
@@ -55,10 +57,38 @@ def _violations(first: Execution, second: Execution) -> Iterator[Term]:
         yield _mismatch(terms, expected, found)
     for key, expected in first.results.items():
         yield _mismatch(terms, expected, second.results[key]) if key in second.results else expected.guard
+    yield second.unkept
+    yield from (_strays(first, access) for access in dict.fromkeys(second.accesses) if access not in first.accesses)
     if first.wave_size:
         yield _worse(*(side.get(side.exec_name, side.wave_size) for side in (first, second)))
     for space, bits in sorted((first.address_bits | second.address_bits).items()):
         yield _memory_differs(first, second, space, bits)
+
+
+def _strays(first: Execution, access: Access) -> Term:
+    """Whether a load touches a byte that the original does not, or a store one that it does not write then."""
+    terms = first.terms
+    if not (access.is_store or access.may_fault):
+        return terms.false  # if it reads another value for standing elsewhere, the results show that
+    twins = [
+        other
+        for other in first.accesses
+        if (other.space, other.address.bits) == (access.space, access.address.bits)
+        and (not access.is_store or (other.is_store and other.period == access.period))
+    ]
+    base, offset = access.address.base_and_offset()
+    near = [other for other in twins if other.address.base_and_offset()[0] is base]
+    missed = terms.false
+    for byte in range(access.size):
+        covering = [
+            other.guard for other in near if 0 <= offset + byte - other.address.base_and_offset()[1] < other.size
+        ]
+        if not covering:
+            place = Symbolic(terms, access.address) + byte
+            inside = (symbolic((place - Symbolic(terms, other.address)).ult(other.size)).term for other in twins)
+            covering = [terms.both(other.guard, within) for other, within in zip(twins, inside, strict=True)]
+        missed = terms.either(missed, terms.invert(reduce(terms.either, covering, terms.false)))
+    return terms.both(access.guard, missed)
 
 
 def _mismatch(terms: Terms, expected: Observation, found: Observation) -> Term:
@@ -129,7 +159,7 @@ class _Search:
     def _whatever_first_chooses(self, wanted: list[Term], fallback: list[int]) -> list[int] | None:
         """So far the first function copied the second's arbitrary values. Now it may choose any."""
         first, second = self._first, self._second
-        free = Execution(first.function, self._terms, first.wave, first.stack_alignment, chooser="first")
+        free = Execution(first.function, first.setting, chooser="first")
         free.run()
         violation = reduce(self._terms.either, _violations(free, second), self._terms.false)
         goal = self._terms.both(self._terms.invert(free.undefined), violation)

@@ -8,6 +8,7 @@ from typing import cast
 
 from mirtool.ir import Instruction
 from mirtool.machine import Opcode
+from mirtool.semantics.ordering import Order
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, immediate
 from mirtool.semantics.value import Value, join
@@ -97,4 +98,4 @@ def compare_and_exchange(state: State, inst: Instruction) -> None:
 
 @SEMANTICS.opcode("G_FENCE")
 def fence(state: State, inst: Instruction) -> None:
-    state.effect(f"fence {immediate(inst, 0)}, {immediate(inst, 1)}", [])
+    state.effect("fence", [], order=Order.of_fence(immediate(inst, 0), immediate(inst, 1)))

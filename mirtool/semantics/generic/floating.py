@@ -58,6 +58,9 @@ class Floats:
         return self._flushed(self.promised(value), _INPUT)
 
     def result(self, value: Value) -> Value:
+        return self.flushed_result(value) if self.state.flushes_results() else self.promised(value)
+
+    def flushed_result(self, value: Value) -> Value:
         return self._flushed(self.promised(value), _OUTPUT)
 
     def _flushed(self, value: Value, direction: int) -> Value:
@@ -80,6 +83,12 @@ def _computed(make: Callable[[Format], Callable[..., int]], using: Floats, *valu
 
 def _on_numbers(function: Callable[..., Value], using: Floats, *values: Value) -> Value:
     return using.result(function(*map(using.argument, values)))
+
+
+def _canonical(using: Floats, value: Value) -> Value:
+    """The one operation that must flush."""
+    value = using.argument(value)
+    return using.flushed_result(float_bits.nan_if(float_bits.is_nan(value), value))
 
 
 def _on_signs(function: Callable[..., Value], using: Floats, *values: Value) -> Value:
@@ -207,7 +216,7 @@ OPERATIONS: dict[str, FloatOperation] = {
     "G_FNEG": partial(_on_signs, float_bits.negate),
     "G_FABS": partial(_on_signs, float_bits.magnitude),
     "G_FCOPYSIGN": partial(_on_signs, float_bits.copy_sign),
-    "G_FCANONICALIZE": partial(_on_numbers, lambda value: float_bits.nan_if(float_bits.is_nan(value), value)),
+    "G_FCANONICALIZE": _canonical,
     "G_FPEXT": _convert,
     "G_FPTRUNC": _convert,
     "G_SITOFP": partial(_from_integer, True),

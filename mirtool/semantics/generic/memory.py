@@ -5,6 +5,7 @@ from __future__ import annotations
 from mirtool import ir
 from mirtool.ir import Instruction, MemoryOperand, Operand, element_of
 from mirtool.semantics.data import pool_image
+from mirtool.semantics.ordering import Order
 from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
 
@@ -45,11 +46,13 @@ def access_of(inst: Instruction) -> tuple[MemoryOperand, ir.Type]:
     return inst.memory[0], type
 
 
-def announce(state: State, action: str, access: MemoryOperand, values: list[Value]) -> None:
+def announce(
+    state: State, action: str, access: MemoryOperand, values: list[Value], active: Value | None = None
+) -> None:
     """A volatile or atomic access is an effect."""
     if access.is_ordered:
-        words = ["volatile"] * ("volatile" in access.flags) + [*access.orderings, access.sync_scope or "", action]
-        state.effect(" ".join(filter(None, words)), values, state.active())
+        name = f"volatile {action}" if "volatile" in access.flags else action
+        state.effect(name, values, state.active() if active is None else active, Order.of_access(access))
 
 
 def for_register(state: State, target: Operand, value: Value) -> Value:

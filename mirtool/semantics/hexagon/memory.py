@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mirtool.ir import Imm, Instruction
+from mirtool.semantics.generic.memory import announce
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, immediate
 from mirtool.semantics.value import Value
@@ -42,21 +43,19 @@ def _address(state: State, inst: Instruction, mode: str, start: int) -> Address:
             return Address(first)
 
 
-def _is_ordered(inst: Instruction) -> bool:
-    return any(access.is_ordered for access in inst.memory)
-
-
 def load_bits(state: State, inst: Instruction, address: Value, bits: int, condition: Value | None = None) -> Value:
     if reads_jump_table(inst):
         return jump_table_entry(state, address, bits)
-    if _is_ordered(inst):
-        state.effect(f"ordered load of {bits} bits", [address], condition)
+    for access in inst.memory:
+        if access.loads:
+            announce(state, f"load of {bits} bits", access, [address], condition)
     return state.load(address, bits // BYTE, active=condition)
 
 
 def store_bits(state: State, inst: Instruction, address: Value, value: Value, condition: Value | None = None) -> None:
-    if _is_ordered(inst):
-        state.effect("ordered store", [address, value], condition)
+    for access in inst.memory:
+        if access.stores:
+            announce(state, f"store of {value.bits} bits", access, [address, value], condition)
     state.store(address, value, active=condition)
 
 
