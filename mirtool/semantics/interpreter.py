@@ -14,6 +14,7 @@ from mirtool.ir import Block, Function, Instruction, Operand
 
 from . import layout, masks, phis
 from .concrete import Concrete
+from .constants import Constants
 from .memory import SHARED, Memory, Place, noise
 from .ordering import Order
 from .physical import Cell, PhysicalRegisters, is_zero
@@ -60,7 +61,8 @@ class Interpreter(State):
         super().__init__(function)
         self.control_masks = function.analysis(masks.control_masks)
         self.seed = seed
-        self.memory = Memory(seed)
+        self.constants = function.analysis(Constants)
+        self.memory = Memory(seed, self.constants.byte)
         self.effects: list[Effect] = []
         self.results: dict[str, Concrete] = {}
         self.inst: Instruction  # the one that is running; in the end, the one that returned
@@ -228,6 +230,7 @@ class Interpreter(State):
         return ideal
 
     def address_of(self, symbol: Operand, bits: int) -> Value:
+        self.constants.add(symbol)
         return Concrete.of(layout.address_of(self.function, symbol), bits)
 
     # Memory

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from hashlib import blake2b
 
 from .value import ones
@@ -20,16 +21,20 @@ def noise(bits: int, *key: object) -> int:
 
 
 class Memory:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, constant_byte: Callable[[int], int | None] = lambda address: None) -> None:
         self._seed = seed
+        self.constant_byte = constant_byte
         self.written: dict[Place, int | None] = {}  # None is poison
         self.marks: dict[Place, int] = {}  # of the values that were written, where they had any
+        self.promised: dict[Place, int] = {}  # bytes that the code has a right to expect
         self._initial: dict[Place, int] = {}
         self._changed: dict[Place, int] = {}
 
     def initial_byte(self, place: Place) -> int:
         """Some words are zero, small or all ones, so that code which tests what it loads takes both ways."""
         space, lane, address = place
+        if not space and (known := self.constant_byte(address)) is not None:
+            return known
         word = space, lane, address // _WORD
         if word not in self._initial:
             kind, value = divmod(noise(8 * _WORD + 3, self._seed, word), 1 << 8 * _WORD)
@@ -39,7 +44,8 @@ class Memory:
     def byte(self, place: Place) -> int | None:
         if place in self.written:
             return self.written[place]
-        return self._changed[place] if place in self._changed else self.initial_byte(place)
+        byte = self._changed.get(place, self.promised.get(place))
+        return self.initial_byte(place) if byte is None else byte
 
     def marks_at(self, place: Place) -> int:
         return self.marks.get(place, 0)

@@ -11,12 +11,13 @@ from dataclasses import replace
 from mirtool.checks.verifier import verify
 from mirtool.ir import Function, Instruction, Property
 
-from .changes import changed_constant, is_same_code, same_environment
+from .changes import is_same_code
 from .claims import new_claim
-from .inputs import Trial
+from .inputs import Trial, keeping_promises
 from .judge import Judge
 from .search import Search, difference
 from .shell import shell_command
+from .surroundings import same_surroundings, unmodelled_difference
 from .verdict import KINDS, Verdict
 
 __all__ = ["DEFAULT_PROOF_SECONDS", "KINDS", "Verdict", "compare", "shell_command"]
@@ -29,9 +30,11 @@ def compare(before: Function, after: Function, seed: int = 0, proof_seconds: flo
     if obstacle := _obstacle(before, after):
         return Verdict("unchecked", obstacle)
     veto = _malformed(before, after)
-    if is_same_code(before, after):
+    if is_same_code(before, after) and same_surroundings(before, after):
         return Verdict("unchecked", veto) if veto else Verdict("proved", "the code is the same")
-    veto = _claimed(before, after) or veto
+    veto = unmodelled_difference(before, after) or _claimed(before, after) or veto
+    if not before.blocks:
+        return Verdict("unchecked", veto or "the headers differ, and there is no body to run")
     allocation = _allocation_verdict(before, after)
     if allocation and allocation.kind == "proved":
         return Verdict("unchecked", veto) if veto else allocation
@@ -54,8 +57,7 @@ def _obstacle(before: Function, after: Function) -> str | None:
         return "one side has no body"
     if (before.machine.arch, before.machine.wave_size) != (after.machine.arch, after.machine.wave_size):
         return "the two sides are for different targets"
-    constant = changed_constant(before, after)
-    return constant and f"{constant} has another value, and the constant pool is not modelled"
+    return None
 
 
 def _malformed(before: Function, after: Function) -> str | None:
@@ -75,7 +77,7 @@ def _claimed(before: Function, after: Function) -> str | None:
 
 def _allocation_verdict(before: Function, after: Function) -> Verdict | None:
     """None unless `after` allocates the same instructions."""
-    if before.has(Property.NO_VIRTUAL_REGISTERS) or after.registers.names() or not same_environment(before, after):
+    if before.has(Property.NO_VIRTUAL_REGISTERS) or after.registers.names():
         return None
     from mirtool.checks.allocation import NotComparableError, WrongAllocationError, check_allocation
 
@@ -110,7 +112,7 @@ def _ask_solver(judge: Judge, seconds: float) -> Verdict | None:
     if result.proved:
         return Verdict("proved", "by the solver, for every input")
     if result.counterexample is not None:
-        trial = Trial(result.counterexample)
+        trial = keeping_promises(judge.before, Trial(result.counterexample))
         finding = judge.examine(trial)
         if finding.differences:
             return difference(judge, trial, finding)

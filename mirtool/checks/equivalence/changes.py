@@ -17,22 +17,7 @@ DEBUG_ATTRIBUTES = ("debug-location", "debug-instr-number")
 
 def is_same_code(before: Function, after: Function) -> bool:
     """Whether only register names, liveness flags, comments and debug information set the two apart."""
-    return _outline(before) == _outline(after) and _has_same_header(before, after)
-
-
-def _has_same_header(before: Function, after: Function) -> bool:
-    return before.frame.objects == after.frame.objects and same_environment(before, after)
-
-
-def same_environment(before: Function, after: Function) -> bool:
-    """Whether all but the body and the frame is the same."""
-    return _header_facts(before) == _header_facts(after)
-
-
-def changed_constant(before: Function, after: Function) -> str | None:
-    """An entry of the constant pool that has two values. A run knows an entry by its number alone."""
-    old, new = _constants(before), _constants(after)
-    return next((f"%const.{number}" for number in old if new.get(number, old[number]) != old[number]), None)
+    return _outline(before) == _outline(after)
 
 
 def changed_instructions(function: Function, other: Function) -> list[Instruction]:
@@ -126,19 +111,3 @@ def _falls_into(block: Block) -> int | None:
     following = block.function.block_after(block)
     is_open = following in block.successors and not (block.last and block.last.info.is_barrier)
     return following.number if following and is_open else None
-
-
-def _constants(function: Function) -> dict[str, object]:
-    return {str(entry.get("id")): entry.get("value") for entry in function.header.entries("constants")}
-
-
-def _header_facts(function: Function) -> list[object]:
-    machine, info = function.machine, function.info
-    return [
-        (machine.arch, machine.cpu, machine.features),
-        function.ir.calling_convention,
-        {key: value for key, value in function.ir.attributes.items() if "fp-math" in key or "amdgpu-" in key},
-        [info.get(key) for key in ("mode", "highBitsOf32BitAddress", "stackPtrOffsetReg", "frameOffsetReg")],
-        function.jump_tables(),
-        _constants(function),
-    ]

@@ -13,12 +13,16 @@ from mirtool.semantics.floats import DOUBLE, HALF, SINGLE, Format
 from mirtool.semantics.interpreter import Inputs, Interpreter
 from mirtool.semantics.value import ones
 
+from .promises import Promise, argument_promises, workitem_promises
+
 DEFAULT_CHOICE = 2
 _CHOICES = (DEFAULT_CHOICE, DEFAULT_CHOICE, 1, DEFAULT_CHOICE, 0)
 _WORD = 32
 _DOUBLE_WORD = 64
 _SMALL = 9
 _SEED_BITS = 20
+_NEARBY = 1 << 16
+_APART = 0x2C0
 _NOT_INPUTS = ("$exec", "$exec_lo", "$exec_hi", "$mode")
 
 Draw = Callable[[int], int]  # a number of so many bits
@@ -56,6 +60,31 @@ def input_registers(function: Function) -> list[InputRegister]:
         for name in sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(4), name))
         if name not in (*_NOT_INPUTS, table.stack_pointer) and not table.is_constant(name)
     ]
+
+
+def keeping_promises(function: Function, trial: Trial) -> Trial:
+    """The nearest trial that the function's signature allows."""
+    table, inputs = function.machine.registers, {name: list(numbers) for name, numbers in trial.inputs.items()}
+    for number, promise in enumerate(function.analysis(_input_promises), 1):
+        names = [next((name for name in inputs if table.overlap(name, whole)), "") for whole in promise.registers]
+        # A promise about a pair may be about the halves of one wide input.
+        names = list(dict.fromkeys(names))
+        if not all(names) or any(min(table.units(promise.registers[0])) > unit for unit in table.units(names[0])):
+            continue
+        widths = [table.size(name) for name in names]
+        for lane in range(max(len(inputs[name]) for name in names)):
+            parts = [inputs[name][lane % len(inputs[name])] for name in names]
+            value = sum(part << sum(widths[:index]) for index, part in enumerate(parts))
+            if promise.noalias:  # far from all other pointers
+                value = value % _NEARBY | (_APART + number) << promise.bits - _APART.bit_length() - 1
+            value = promise.keep(value)
+            for name, bits in zip(names, widths, strict=True):
+                inputs[name][lane % len(inputs[name])], value = value & ones(bits), value >> bits
+    return trial._replace(inputs=inputs)
+
+
+def _input_promises(function: Function) -> list[Promise]:
+    return argument_promises(function) + (workitem_promises(function) if function.machine.wave_size else [])
 
 
 def constants_of(instructions: Iterable[Instruction]) -> list[int]:

@@ -194,7 +194,7 @@ def _implied_fences(before: Function, after: Function) -> dict[Instruction | Blo
     if before.machine.wave_size:
         from mirtool.checks.gpu_order import legalized_fences
 
-        for fence, place in legalized_fences(before, after).items():
+        for fence, place in legalized_fences(before, after, before.ir.module.text).items():
             found.setdefault(place or after.block(fence.block.number), []).append(fence)
     return found
 

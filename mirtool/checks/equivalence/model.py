@@ -24,7 +24,7 @@ from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import Value, ones
 from mirtool.targets import abi
 
-from . import regions
+from . import promises, regions
 from .accesses import Access, Journal
 from .unknowns import DEFAULT_BITS, application, digest, hash_function
 
@@ -89,6 +89,7 @@ class ModelledRun(Interpreter):
         self.busy: set[Instruction] = set()
         self._original = original
         self._at_entry = self.memory
+        self._follow_promises()
         self._history = 0  # a digest of the stores and effects so far
         self._outgoing: list[Value] = []
         self._stack_pointer = abi.stack_pointer(function)
@@ -210,16 +211,31 @@ class ModelledRun(Interpreter):
     def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
         current, inst = self.memory, self.inst
         is_constant = memory_operands.reads_constant(inst)
+        is_constant |= not space and self.constants.byte(cast(Concrete, address).lanes[0]) is not None
         self._record(address, size, space, active, is_store=False, is_constant=is_constant)
         if is_constant:
             self.memory = self._at_entry
         try:
+            self._keep_range(address, size, space, active)
             value = cast(Concrete, super().load(address, size, space, active))
         finally:
             self.memory = current
         if self.modelling and self.seed % 2 and not inst.info.may_store and self._is_ordered(inst):
-            return self._answer(value.bits, len(value.lanes), (len(self.effects), "load"))  # another thread's doing
+            # Another thread may just have written it.
+            other = self._answer(value.bits, len(value.lanes), (len(self.effects), "load")).marked(value.marks)
+            return value if any("range" in dict(access.metadata) for access in inst.memory) else other
         return value
+
+    def _keep_range(self, address: Value, size: int, space: int, active: Value | None) -> None:
+        """Makes untouched memory keep the promise of a `!range`, for this run and for the one that follows it."""
+        promise = self.function.analysis(_loaded_ranges).get(self.inst) if self.modelling else None
+        if promise is None or promise.bits != 8 * size or self._original is not None:
+            return
+        for start in filter(None, self._places(address, space, active)):
+            places = [(*start[:2], start[2] + offset) for offset in range(size)]
+            kept = promise.keep(self.memory.read(start, size)[0]).to_bytes(size, "little")
+            if not any(place in self.memory.written for place in places):
+                self.memory.promised.update(zip(places, kept, strict=True))
 
     def _is_ordered(self, inst: Instruction) -> bool:
         return inst not in self.taken_as_plain and any(access.is_ordered for access in inst.memory)
@@ -326,12 +342,15 @@ class ModelledRun(Interpreter):
         elif info.may_load:
             if not memory_operands.cannot_fault(inst):
                 self.unknown_loads.add(digest([name, self._digest(inputs)]))
-            moment = [] if memory_operands.reads_constant(inst) else [self._history, self.journal.acquired]
-            self._define(inst, name, [*inputs, self.constant(digest(moment), DEFAULT_BITS)])
+            self._define(inst, name, inputs if memory_operands.reads_constant(inst) else [*inputs, self._moment()])
         else:
             self._define(inst, name, inputs)
         if branches:
             self._branch(inst, name, inputs)
+
+    def _moment(self) -> Concrete:
+        """Stands for the contents of memory."""
+        return self.constant(digest([self._history, self.journal.acquired]), DEFAULT_BITS)
 
     def _assemble(self, inst: Instruction, name: str, inputs: Sequence[Value]) -> None:
         extra = inst.operands[1] if len(inst.operands) > 1 else None
@@ -350,7 +369,7 @@ class ModelledRun(Interpreter):
         is_vector = self.wave_size > 0 and any(reg.name in _EXEC for reg in inst.uses)
         # An explicit result comes last, because an implicit one may name a register around it.
         for output, reg in reversed(list(enumerate(inst.defs))):
-            if reg.name == ir.NO_REGISTER:
+            if reg.name == ir.NO_REGISTER or (inst.info.is_call and reg.name == self._stack_pointer):
                 continue
             bits = self.width(reg, DEFAULT_BITS)
             if self.is_per_lane(reg.name):
@@ -412,9 +431,24 @@ class ModelledRun(Interpreter):
             self.control |= MADE_UP  # llc makes these calls itself, and knows what they compute
         if not inst.info.is_return:
             self._clobber([operand for operand in inst.operands if isinstance(operand, ir.RegisterMask)])
-        self._act(inst, " ".join(["call", *callee]), arguments, writes_memory=True)
+        name = " ".join(["call", *callee])
+        known = next((each.name for each in symbols if isinstance(each, ir.Global)), None)
+        effects = promises.callee_effects(self.function, known) if known else promises.Effects()
+        if effects.is_removable and not inst.info.is_return:
+            for value in arguments if effects.reads else ():
+                self._let_escape(value)
+            self._define(inst, name, [*arguments, self._moment()] if effects.reads else arguments)
+        else:
+            self._act(inst, name, arguments, writes_memory=effects.writes or effects.reads)
+        if known and not inst.info.is_return:
+            self._keep_result_promise(promises.result_promise(self.function, known))
         if inst.info.is_return:
             self._stopped, self.left_by = True, inst
+
+    def _keep_result_promise(self, promise: promises.Promise | None) -> None:
+        if promise is not None and len(promise.registers) == 1:
+            value = self.whole(promise.registers[0])
+            self.write(promise.registers[0], value.call(promise.keep, value.bits))
 
     def _clobber(self, masks: list[ir.RegisterMask]) -> None:
         self._call_masks += [mask for mask in masks if mask not in self._call_masks]
@@ -481,6 +515,17 @@ class ModelledRun(Interpreter):
         seed = noise(DEFAULT_BITS, self.seed, len(self.published))
         self.memory = regions.ClobberedMemory(seed, self._at_entry, self._hidden)
         self._history = seed
+        self._follow_promises()
+
+    def _follow_promises(self) -> None:
+        stores = self._original.stores() if self._original else []
+        if len(self.published) < len(stores):
+            self.memory.promised = stores[len(self.published)].memory.promised
+
+
+def _loaded_ranges(function: Function) -> dict[Instruction, promises.Promise | None]:
+    loads = (inst for inst in function.instructions() if len(inst.memory) == 1 and inst.memory[0].metadata)
+    return {inst: promises.loaded_promise(function, inst.memory[0]) for inst in loads}
 
 
 def _offset(argument: tuple[Value, Value]) -> int:

@@ -107,7 +107,7 @@ class ClobberedMemory(Memory):
     """Memory after the latest call: new contents everywhere, but for the hidden places."""
 
     def __init__(self, seed: int, at_entry: Memory, hidden: HiddenBytes) -> None:
-        super().__init__(seed)
+        super().__init__(seed, at_entry.constant_byte)
         self._at_entry = at_entry
         self._hidden = hidden
         self._call = hidden.calls

@@ -14,7 +14,7 @@ from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import signed
 
 from .evidence import Evidence
-from .inputs import DEFAULT_CHOICE, InputSource, Trial
+from .inputs import DEFAULT_CHOICE, InputSource, Trial, keeping_promises
 from .judge import Finding, Judge
 from .model import ModelledRun
 from .narrowing import Narrowings
@@ -66,6 +66,7 @@ class Search:
         return self._conclusion()
 
     def _try(self, trial: Trial) -> Verdict | None:
+        trial = keeping_promises(self._judge.before, trial)
         self._distances = []
         self.evidence.begin_trial()
         self._narrowings.begin_trial(trial)
@@ -164,7 +165,7 @@ class Search:
 def difference(judge: Judge, trial: Trial, finding: Finding) -> Verdict:
     """The verdict for a trial that differs, with the plainest inputs that still do."""
     for simplify in () if trial.is_long else (_one_lane, _all_lanes, _default_seed):
-        simpler = simplify(trial, finding)
+        simpler = keeping_promises(judge.before, simplify(trial, finding))
         if simpler != trial and (again := judge.examine(simpler)).differences:
             trial, finding = simpler, again
     assert finding.differences and finding.new
