@@ -94,7 +94,6 @@ def assert_refines(before, after, verdicts=("proved",)):
 
 def assert_fires(rule, code, type="s8", proved=True):
     """The rule fires on the case as written. With `proved` off, as for floats, a test by `equiv` is enough."""
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     for variant in flag_variants(code):
         before = program(variant, type)
         after, fired = combined(before)

@@ -51,7 +51,6 @@ def assert_legalizes(code, policy, type="s8", proved=True):
 
     Returns the new text. The inputs are made by a `G_LSHR` of the case's type, to which the rules apply too.
     """
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     before = program(code, type)
     after = legalized(before, policy)
     assert after != before, "nothing was legalized"

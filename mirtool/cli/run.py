@@ -99,7 +99,7 @@ def _report(run: ModelledRun) -> dict[str, object]:
     rest = {
         "exec": _changed_exec(run),
         "effects": [
-            {"name": effect.name, "line": effect.line, "inputs": [value.numbers() for value in effect.values]}
+            {"name": str(effect), "line": effect.line, "inputs": [value.numbers() for value in effect.values]}
             for effect in run.effects
         ],
         "stores": [
@@ -128,7 +128,7 @@ def _lines(run: ModelledRun) -> Iterator[str]:
 
 
 def _spelt_effect(run: ModelledRun, effect: Effect) -> str:
-    return f"{effect.name}({', '.join(map(_spelt, effect.values))}){in_lanes(run, effect.active)}"
+    return f"{effect}({', '.join(map(_spelt, effect.values))}){in_lanes(run, effect.active)}"
 
 
 def _chosen_function(module: Module, name: str | None, target: TargetFlags) -> Function:

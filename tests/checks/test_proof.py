@@ -7,8 +7,6 @@ from support import function_text, optimize, parse_function
 from mirtool.checks.proof import prove
 from mirtool.semantics.interpreter import Interpreter
 
-pytest.importorskip("z3")
-
 HEXAGON, GPU = {"triple": "hexagon"}, {"cpu": "gfx90a"}
 EFFECTS = "implicit-def dead $exec, implicit-def dead $scc, implicit $exec"
 RETURN = "PS_jmpret $r31, implicit-def dead $pc, implicit $r0"
@@ -115,7 +113,7 @@ def test_division_by_a_constant(bits, factor, shift):
     [
         (generic(f"{SAME}; bb.1:; %c:_(s1) = G_TRUNC %x; G_BRCOND %c, %bb.1; bb.2:"), "loop"),
         (generic(f"{SAME}; NO_SUCH_OPCODE"), "NO_SUCH_OPCODE"),
-        (function_text("$r0 = COPY $r1"), "no result"),
+        (function_text("%0:intregs = COPY $r1"), "no result"),
         (generic("; ".join([SAME, *["KILL %x"] * 5000])), "too large"),
     ],
     ids=lambda value: value[:14],

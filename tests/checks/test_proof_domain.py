@@ -7,12 +7,10 @@ from random import Random
 import pytest
 
 from mirtool.checks.proof.enumeration import evaluate
+from mirtool.checks.proof.solver import Solver
 from mirtool.checks.proof.symbolic import Symbolic
 from mirtool.checks.proof.terms import Terms
 from mirtool.semantics.concrete import Concrete
-
-pytest.importorskip("z3")
-from mirtool.checks.proof.solver import Solver
 
 BITS = 4
 BINARY = ["add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "udiv", "urem"]

@@ -28,7 +28,6 @@ def fired_on(code, passes="bit-simplify"):
 
 def simplified(text):
     after, fired = combined(text, "bit-simplify", **HEXAGON)
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     from mirtool.checks.proof import prove
 
     assert prove(parse_function(text, **HEXAGON), parse_function(after, **HEXAGON), 20).proved, f"{text}\n{after}"
@@ -166,7 +165,6 @@ def test_random_hexagon_code_keeps_its_meaning(seed):
     ],
 )
 def test_generic_rules_add_no_poison(rule, code):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     for variant in flag_variants(code):
         before = program(variant)
         after, fired = combined(before, "bit-simplify")

@@ -92,7 +92,6 @@ def test_an_intrinsic_that_no_branch_tests_is_refused():
     ("changed", "verdict"), [("G_ADD %two, %x", "proved"), ("G_OR %x, %two", "proved"), ("G_SUB %x, %two", "differs")]
 )
 def test_equiv_knows_which_lanes_run_an_arm(changed, verdict):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     codes = DIAMOND, DIAMOND.replace("G_ADD %x, %two", changed)
     before, after = (parse_function(function_text(code), cpu="gfx900") for code in codes)
     assert compare(before, after, proof_seconds=20).kind == verdict

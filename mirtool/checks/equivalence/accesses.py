@@ -34,9 +34,11 @@ class Access(NamedTuple):
     period: int  # the number of effects before it
     is_free: bool  # of the windows: it reads a constant, or is an effect itself
     marks: int
+    last_address: int  # after which addresses wrap
 
     def bytes(self) -> Iterator[Place]:
-        return ((space, lane, at) for space, lane, start in self.places for at in range(start, start + self.size))
+        for space, lane, start in self.places:
+            yield from ((space, lane, at & self.last_address) for at in range(start, start + self.size))
 
 
 class Stray(NamedTuple):

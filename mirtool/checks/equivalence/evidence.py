@@ -17,6 +17,7 @@ from mirtool.ir import Block, Function, Instruction, Reg
 from .model import MADE_UP, ModelledRun
 from .refinement import Comparison
 
+_BLOCK_MOVES = ("G_MEM", "G_BZERO")
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF", "KILL", "BUNDLE")
 
 
@@ -49,7 +50,9 @@ class Evidence:
             mark |= _marks_read(run, inst) & ~MADE_UP
         for reg in inst.defs if mark else ():
             run.mark(reg, mark)
-        if not (inst.info.def_count or inst.info.may_store or inst.info.is_return) and not inst.defs:
+        # The meaning of these need not read all of their operands from the registers.
+        is_sink = not (inst.defs or inst.info.may_store or inst.info.is_return)
+        if is_sink or inst.info.is_call or inst.opcode.startswith(_BLOCK_MOVES):
             self._consumed |= _marks_read(run, inst)
 
     def accept(self, comparison: Comparison, runs: Sequence[ModelledRun]) -> bool:

@@ -8,12 +8,14 @@ What comes from such a stand-in carries the mark MADE_UP. It can show that two r
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from random import Random
 from typing import NamedTuple, cast
 
 from mirtool import ir
 from mirtool.checks import memory_operands
 from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.machine import Machine
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.interpreter import Inputs, Interpreter
 from mirtool.semantics.memory import Memory, Place, noise
@@ -269,7 +271,9 @@ class ModelledRun(Interpreter):
         if self.modelling and places:
             marks = cast(Concrete, address).marks | self.control
             may_move = is_constant or self._is_ordered(inst)
-            self.journal.add(Access(inst, places, size, is_store, len(self.effects), may_move, marks))
+            self.journal.add(
+                Access(inst, places, size, is_store, len(self.effects), may_move, marks, ones(address.bits))
+            )
         return places
 
     def _let_escape(self, value: Value) -> None:
@@ -453,19 +457,16 @@ class ModelledRun(Interpreter):
     def _clobber(self, masks: list[ir.RegisterMask]) -> None:
         self._call_masks += [mask for mask in masks if mask not in self._call_masks]
         for cell, (holder, low) in list(self.physical.cells.items()):
-            if not all(self._survives(cell, mask) for mask in masks):
+            if not all(_survives(self.machine, cell, mask) for mask in masks):
                 self.physical.cells[cell] = self._clobbered(cell, holder.extract(low, cell.bits)), 0
 
     def untouched(self, cell: Cell) -> Value:
         value = super().untouched(cell)
-        return value if all(self._survives(cell, mask) for mask in self._call_masks) else self._clobbered(cell, value)
-
-    def _survives(self, cell: Cell, mask: ir.RegisterMask) -> bool:
-        table = self.machine.registers
-        if mask.name is None:
-            return table.is_reserved(cell.owner) or cell.owner in mask.preserved
-        is_known = mask.name in table.mask_names()
-        return not is_known or table.is_reserved(cell.owner) or table.mask_preserves(mask.name, cell.owner)
+        return (
+            value
+            if all(_survives(self.machine, cell, mask) for mask in self._call_masks)
+            else self._clobbered(cell, value)
+        )
 
     def _clobbered(self, cell: Cell, old: Value) -> Value:
         """A callee restores the lanes that were inactive."""
@@ -530,3 +531,12 @@ def _loaded_ranges(function: Function) -> dict[Instruction, promises.Promise | N
 
 def _offset(argument: tuple[Value, Value]) -> int:
     return cast(Concrete, argument[0]).lanes[0]
+
+
+@cache
+def _survives(machine: Machine, cell: Cell, mask: ir.RegisterMask) -> bool:
+    table = machine.registers
+    if mask.name is None:
+        return table.is_reserved(cell.owner) or cell.owner in mask.preserved
+    is_known = mask.name in table.mask_names()
+    return not is_known or table.is_reserved(cell.owner) or table.mask_preserves(mask.name, cell.owner)

@@ -288,7 +288,7 @@ def _falls_into_epilog(run: ModelledRun) -> bool:
 def _has_output(function: Function) -> bool:
     """If a function has none, its coming back is all that there is to see."""
     for inst in function.instructions():
-        if inst.info.is_call or (inst.info.is_return and abi.result_registers(inst)):
+        if inst.info.is_return and abi.result_registers(inst):
             return True
         if any(access.stores and not isinstance(access.source, StackRef) for access in inst.memory):
             return True

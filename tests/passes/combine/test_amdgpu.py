@@ -55,7 +55,6 @@ WORD_FIELDS = ["G_AND %s, %word", "G_SEXT_INREG %s, 32", "G_ZEXT %t", "G_SEXT %t
 
 @pytest.mark.parametrize("extension", WORD_FIELDS)
 def test_a_word_field_is_built_from_halves(extension):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     after, fired = combined(field(extension), cpu="gfx900")
     assert "word-field-by-halves" in fired
     old, new = (parse_function(text, cpu="gfx900") for text in (field(extension), after))

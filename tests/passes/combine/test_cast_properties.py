@@ -52,6 +52,5 @@ def check(seed, triple):
 
 @pytest.mark.parametrize("triple", ["aarch64", "riscv64"])
 def test_random_chains_keep_their_meaning(triple):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     for seed in range(15):
         check(seed, triple)

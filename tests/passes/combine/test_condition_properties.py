@@ -28,7 +28,6 @@ def case(rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_random_conditions_keep_their_meaning(seed):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     rng = random.Random(seed)
     for _ in range(20):
         before = program(case(rng), "s3")

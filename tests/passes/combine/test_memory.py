@@ -82,7 +82,6 @@ STAYS = [
 
 @pytest.mark.parametrize(("rule", "code"), FIRES)
 def test_fires(rule, code):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     before = program(code, "s32")
     after, fired = combined(before)
     assert rule in fired, after

@@ -61,7 +61,6 @@ def test_stays(rule, code):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_random_chains_keep_their_elements(seed):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     pick = random.Random(seed).choice
     vectors, scalars, lines = ["%x", "%y"], ["%a", "%b"], [SCALARS]
     for step in range(5):

@@ -121,6 +121,5 @@ def _random_chain(random):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_chains_keep_their_value(seed):
-    pytest.importorskip("z3", reason="needs the solver: install mirtool[prove]")
     before = program(_random_chain(Random(seed)), "s24")
     assert_refines(before, legalized(before, {}))
