@@ -7,7 +7,6 @@ is a constant of it, or a splat; `#5:s64` has its own type.
 
 import re
 
-import pytest
 from support import function_text, parse_function, run_passes
 
 from mirtool.checks.equivalence import compare

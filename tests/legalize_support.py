@@ -1,6 +1,5 @@
 """Runs the legalizer with a test's own rules, on cases in the notation of `combine_support`."""
 
-import pytest
 from combine_support import TARGET, assert_refines, program
 from support import target_flags
 

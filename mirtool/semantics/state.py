@@ -17,6 +17,7 @@ from .value import Value
 
 PRIVATE_SPACE = 5
 MAX_VALUE_BITS = 8192  # as wide as any register; a type may have millions, and some operations are quadratic
+_ASSEMBLING = ("REG_SEQUENCE", "INSERT_SUBREG")  # no code is made for their undefined parts
 
 
 class UnsupportedError(Exception):
@@ -216,7 +217,7 @@ class State(ABC):
     def _read_undefined(self, reg: Reg, bits: int) -> Value:
         """Any value, but the same one for each operand of an instruction that names the register."""
         twins = [use for use in self._executing.uses if use.name == reg.name] if self._executing else []
-        if len(twins) < 2:
+        if len(twins) < 2 or (self._executing and self._executing.opcode in _ASSEMBLING):
             return self.arbitrary(bits or self.width(reg))
         if not all(use.undef for use in twins):
             return self._read_register(reg._replace(undef=False), bits)

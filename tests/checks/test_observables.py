@@ -125,7 +125,7 @@ def accesses(steps):
         ("store release store", "release store", DIFFERS),
         ("early acquire load", "early acquire reuse", YES),
         ("early release acquire load", "early release acquire reuse", DIFFERS),
-        ("early fence load", "early fence reuse", DIFFERS),
+        ("early fence load", "early fence reuse", YES),
         ("release", "relaxed", DIFFERS),
         ("relaxed", "release", YES),
         ("release", "local", DIFFERS),

@@ -107,7 +107,9 @@ class Journal:
     def is_stored_again(self, place: Place, number: int) -> bool:
         """Whether a later store to the place may move up across this release."""
         later = [each for each, order in self.orders.items() if each >= number and order and order.acquires]
-        periods = range(number, min(later, default=len(self.orders) + 1))
+        return self.has_stored(place, range(number, min(later, default=len(self.orders) + 1)))
+
+    def has_stored(self, place: Place, periods: range) -> bool:
         return any(each.is_store and each.period in periods and place in each.bytes() for each in self.accesses)
 
     def follows(self, other: Journal) -> bool:

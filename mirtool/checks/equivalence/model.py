@@ -234,8 +234,8 @@ class ModelledRun(Interpreter):
         if promise is None or promise.bits != 8 * size or self._original is not None:
             return
         for start in filter(None, self._places(address, space, active)):
-            places = [(*start[:2], start[2] + offset) for offset in range(size)]
-            kept = promise.keep(self.memory.read(start, size)[0]).to_bytes(size, "little")
+            places = [(*start[:2], start[2] + offset & ones(address.bits)) for offset in range(size)]
+            kept = promise.keep(self.memory.read(start, size, address.bits)[0]).to_bytes(size, "little")
             if not any(place in self.memory.written for place in places):
                 self.memory.promised.update(zip(places, kept, strict=True))
 

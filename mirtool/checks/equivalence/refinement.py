@@ -253,7 +253,7 @@ class Comparison:
         for number, released in old.released.items():
             for place, was in released.items():
                 now = new.released[number][place]
-                if was != now and not old.is_stored_again(place, number):
+                if was != now and not (old.is_stored_again(place, number) and new.has_stored(place, range(number))):
                     marks = self._control | (MADE_UP if self._old.unknown_names or self._new.unknown_names else 0)
                     self._byte(place, f" at effect {number} ({self._old.effects[number - 1]})", was, now, marks)
         for access, place, has_moved in new.strays(old):

@@ -9,7 +9,6 @@ from support import body, function_text
 
 from mirtool.passes.legalize.policy import Scalar, accept, lower, only
 
-
 TYPES = ("s1", "s7", "s32")
 EXTREMES = "G_SMIN G_SMAX G_UMIN G_UMAX"
 
