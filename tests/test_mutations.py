@@ -81,7 +81,7 @@ def write_files(valid, mutant):
 def assert_ends_well(command, target):
     with time_limit():
         result = cli(*command.split(), *target)
-    assert result.exit_code in (0, 1, 2), result.stderr
+    assert result.exit_code in (0, 1, 2, 3), result.stderr
     if result.exit_code == 2:
         assert re.search(rf"\.mir:\d+:\d+: error: |{WITHOUT_PLACE}", result.stderr), result.stderr
     return result

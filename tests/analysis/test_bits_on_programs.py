@@ -9,10 +9,8 @@ from support import AMDGPU, needs, parse_function
 
 from mirtool.analysis.bits import BitQueries, BitTracker, Ref
 from mirtool.checks.equivalence.inputs import InputSource, constants_of
-from mirtool.checks.equivalence.judge import run_trial
+from mirtool.checks.equivalence.judge import Judge
 from mirtool.semantics.concrete import Concrete
-
-STEP_LIMIT = 3000
 
 
 class Auditor:
@@ -73,12 +71,13 @@ def audit(function, trials):
                     flipped = [number ^ spare.lanes[0] for number in value.lanes]
                     run.write(reg.name, Concrete(bits, flipped, value.poison))
 
+    run_trial = Judge(function, function)._run
     for _ in range(trials):
         trial, auditor.written = source.fresh(), {}
-        outcome = run_trial(function, trial, STEP_LIMIT, auditor)
+        outcome = run_trial(trial, auditor)
         counts["finished"] += outcome.failure is None
-        if outcome.failure is None and not outcome.run.stood_in:
-            assert seen_outside(run_trial(function, trial, STEP_LIMIT, flip)) == seen_outside(outcome)
+        if outcome.failure is None and not outcome.run.unknown_names:
+            assert seen_outside(run_trial(trial, flip)) == seen_outside(outcome)
     return counts + Counter(checked=auditor.checked)
 
 

@@ -41,12 +41,14 @@ bb.0:
   $ebx = COPY $esi
 bb.1:
   successors: %bb.1, %bb.2
+  liveins: $ebx
   CALL64pcrel32 &g, csr_64, implicit $rsp, implicit $ssp
   $eax = MOV32rm %stack.0, 1, $noreg, 0, $noreg
   $eax = SUB32rr $eax, $ebx, implicit-def $eflags
   MOV32mr %stack.0, 1, $noreg, 0, $noreg, $eax
   JCC_1 %bb.1, 5, implicit $eflags
 bb.2:
+  liveins: $eax, $ebx
   early-clobber $ecx = MOVZX32rr8 $bl
   $edx = MOV32ri 7
   CMP32rr $ecx, $edx, implicit-def $eflags

@@ -15,7 +15,7 @@ DENORMAL_FIELD = 1 | 4 << 6 | 1 << 11  # hwreg(MODE, 4, 2)
 
 def effects(*lines):
     run = interpret(function_text([*GENERIC_INPUTS, *lines]), POINTER, cpu="gfx90a")
-    return [(effect.name, [value.lane(0) for value in effect.values]) for effect in run.effects]
+    return [(str(effect), [value.lane(0) for value in effect.values]) for effect in run.effects]
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,9 @@ class Evidence:
         for reg in inst.defs if mark else ():
             run.mark(reg, mark)
         # The meaning of these need not read all of their operands from the registers.
-        is_sink = not (inst.defs or inst.info.may_store or inst.info.is_return)
-        if is_sink or inst.info.is_call or inst.opcode.startswith(_BLOCK_MOVES):
+        info = inst.info
+        is_sink = not (info.def_count or info.may_store or info.is_return) and (info.has_side_effects or not inst.defs)
+        if is_sink or info.is_call or inst.opcode.startswith(_BLOCK_MOVES) or (info.is_generic and inst in run.busy):
             self._consumed |= _marks_read(run, inst)
 
     def accept(self, comparison: Comparison, runs: Sequence[ModelledRun]) -> bool:

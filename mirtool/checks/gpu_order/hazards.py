@@ -141,6 +141,10 @@ def _surroundings(no_op: Instruction) -> tuple[object, ...]:
 def _no_ops(pairing: Pairing, no_ops: list[Instruction]) -> Iterator[Objection]:
     if not no_ops:
         return
+    if not kinds.is_allocated(pairing.before):  # llc has yet to order the code, so their neighbours mean nothing
+        if sum(map(_length, filter(kinds.is_no_op, pairing.after.instructions()))) < sum(map(_length, no_ops)):
+            yield Objection("a no-op of the original is gone or shorter, and may be needed", None, False)
+        return
     spare: dict[object, int] = {}
     for inst in filter(kinds.is_no_op, pairing.after.instructions()):
         spare[_surroundings(inst)] = spare.get(_surroundings(inst), 0) + _length(inst)
