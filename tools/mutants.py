@@ -1,200 +1,233 @@
-"""Measures how many faults `mirtool equiv` catches.
+"""Hunts for a false "yes" from `mirtool equiv`, with llc and a real run as the judge.
 
-Each mutant has one opcode, constant or operand changed at random. A plain differential run, which shares neither its
-inputs nor its comparison with `equiv`, decides whether the result changes. Only those mutants count.
+A seeded C function is compiled up to a stage, and one field of the MIR is changed. llc finishes the mutant, and it is
+run: on the host, under qemu, or for a GPU on mirtool's interpreter. If it behaves differently, `equiv` must not say
+`proved` or `tested`. Besides, no stage of llc's own output may differ from the one before it.
 
-    python tools/mutants.py FILE.mir [--count 200] [--seed 0] [--runs 200] [-j N]
+    python tools/mutants.py [--target NAME] [--stage NAME] [--change NAME] [--count 40] [--seed 0]
+    python tools/mutants.py FILE.mir ...    (the share of faults caught in given files: see file_mutants.py)
 """
 
 from __future__ import annotations
 
 import argparse
-import re
-import struct
+import difflib
+import subprocess
+import sys
+import tempfile
 from collections import Counter
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, compare
-from mirtool.checks.equivalence.inputs import input_registers
-from mirtool.checks.equivalence.model import ModelledRun
+import file_mutants
+from field_changes import CHANGES
+
+from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
-from mirtool.ir import Function, Imm, Instruction, Reg, TypedInt
-from mirtool.machine import Machine, Opcode
+from mirtool.ir import Function
 from mirtool.pipeline.files import select_tasks
-from mirtool.pipeline.runner import Task
-from mirtool.pipeline.workers import available_cores, map_in_workers
-from mirtool.semantics.interpreter import Inputs, NoSemanticsError
-from mirtool.semantics.registry import meaning_of
-from mirtool.syntax import format_instruction, read_function, read_module
+from mirtool.syntax import read_function, read_module
 from mirtool.targets.selection import TargetFlags
 
-STEP_LIMIT = 20_000
-SCALAR_RUNS_FOR_A_WAVE = 32
-ATTEMPTS_FOR_A_MUTANT = 50
+
+class Target(NamedTuple):
+    clang: str
+    llc: str = ""
+    emulator: str = ""
+    exit_call: str = ""  # ends the process with the code in the first argument; a GPU has none
 
 
-class Result(NamedTuple):
-    verdict: str
-    story: str
+TARGETS = {
+    # MIR does not record that a function pushes its calls' arguments.
+    "x86-64": Target("--target=x86_64-linux-gnu", "-no-x86-call-frame-opt", "", "mov $60, %eax; syscall"),
+    "aarch64": Target("--target=aarch64-linux-gnu", "", "qemu-aarch64", "mov x8, 93; svc 0"),
+    "riscv64": Target(
+        "--target=riscv64-linux-gnu -march=rv64gc", "-mattr=+m,+a,+f,+d,+c", "qemu-riscv64", "li a7, 93; ecall"
+    ),
+    "hexagon": Target(
+        "--target=hexagon-unknown-linux-musl -mv67 -G0",
+        "-mcpu=hexagonv67 -hexagon-small-data-threshold=0",
+        "qemu-hexagon",
+        "r6 = #93; trap0(#1)",
+    ),
+    "gfx90a": Target("--target=amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib", "-mcpu=gfx90a"),
+    "gfx1100": Target("--target=amdgcn-amd-amdhsa -mcpu=gfx1100 -nogpulib", "-mcpu=gfx1100"),
+}
+STAGES = {
+    "generic": "after=irtranslator",
+    "legalized": "after=legalizer",
+    "selected": "after=finalize-isel",
+    "two-address": "after=twoaddressinstruction",
+    "allocated": "before=prologepilog",
+    "framed": "after=prologepilog",
+    "finished": "before=livedebugvalues",
+}
+GENERIC_STAGES = ("generic", "legalized")
+PROOF_SECONDS = 0.2
+WAVES = 4
+
+# The sums stay live across the call, so they fill the callee-saved registers. The exit code is a checksum of all.
+CALLER = """
+typedef unsigned u32;
+u32 f(u32, u32, u32, u32 *), counter, trace, cells[8];
+__attribute__((noinline)) u32 outside(u32 x, u32 *p) { trace = trace * 31 + x + *p + counter; *p ^= x; return trace; }
+void leave(u32);
+__asm__(".text\\n.globl leave\\nleave: EXIT");
+void _start(void) {
+  u32 x = 1, s = 0, t = 1, u = 2, v = 3, w = 4, y = 5, z = 6;
+  for (u32 i = 0; i < 400; i++, x = x * 1664525 + 1013904223) {
+    s = s * 33 + f(x >> (i & 31), x * x >> (i >> 2 & 31), i & 1 ? i : -x, cells) + cells[i & 7];
+    s ^= s >> 15, t += s * z, u ^= t + i, v += u >> 3, w ^= v * 5, y += w ^ s, z += y >> 1;
+  }
+  leave((s + t + u + v + w + y + z + trace + counter) * 2654435761u >> 24);
+}
+"""
 
 
-def is_live(inst: Instruction) -> bool:
-    registers = inst.block.function.registers
-    is_read = any(not reg.dead and (reg.is_physical or registers.uses(reg.name)) for reg in inst.defs)
-    return not (inst.info.is_terminator or inst.info.is_call or inst.is_debug) and (is_read or inst.info.may_store)
+def program(random: Random, is_gpu: bool) -> str:
+    """`f`, with a branch, a loop, memory and a stack object; on a CPU also globals and a call."""
 
+    def value() -> str:
+        x, y = random.sample("abc", 2)
+        number, shift = random.randrange(1, 300), random.randrange(1, 31)
+        forms = [f"{x} + {y}", f"{x} * {y}", f"{x} - {number}", f"{x} >> {shift} ^ {y}", f"(int){x} >> {shift}"]
+        return random.choice([*forms, f"{x} < {y} ? {x} : {number}", f"(short){x} | {y} << {shift}"])
 
-def _shape(info: Opcode) -> object:
-    return info.operands, info.def_count, info.implicit_uses, info.implicit_defs, info.may_load, info.may_store
-
-
-@cache
-def siblings(machine: Machine, info: Opcode) -> list[str]:
-    """The other opcodes with semantics that take the same operands. The name's ending keeps the types alike."""
-    ending = re.search(r"(_[A-Z]\d+\w*)?$", info.name)
-    assert ending is not None
-    names = (name for name in machine.opcode_names() if name[:2] == info.name[:2] and name.endswith(ending[0]))
-    others = (machine.opcode(name) for name in names if name != info.name and machine.supports(name))
-    return [each.name for each in others if each and _shape(each) == _shape(info) and meaning_of(each, machine.arch)]
-
-
-def change_opcode(inst: Instruction, random: Random) -> bool:
-    others = [] if inst.info.is_variadic or inst.opcode == "COPY" else siblings(inst.block.function.machine, inst.info)
-    if others:
-        inst.rewrite(random.choice(others))
-    return bool(others)
-
-
-def change_constant(inst: Instruction, random: Random) -> bool:
-    """Modifiers and other settings are left alone, since most of their values are invalid."""
-    settings = {position for name, position in inst.info.index.items() if not re.fullmatch(r"src\d|offset", name)}
-    constants = [
-        (position, operand)
-        for position, operand in enumerate(inst.operands)
-        if isinstance(operand, Imm | TypedInt) and position not in settings
+    steps = [
+        f"if (a & {1 << random.randrange(4)}) {{ p[1] = {value()}; b ^= {value()}; }} else c += p[2];",
+        f"for (u32 i = b & 3; i; i--) a += ({value()}) ^ i;",
+        f"p[3] = {value()}; c ^= p[a & 3];",
+        "{ volatile u32 own[2]; own[0] = a; own[1] = c; b += own[b & 1]; }",
+        *([] if is_gpu else ["{ u32 own = b; counter += table[c & 3]; a += outside(c, &own); b ^= own; }"]),
     ]
-    if not constants:
-        return False
-    position, old = random.choice(constants)
-    bits = old.bits if isinstance(old, TypedInt) else 31
-    value = random.choice([old.value + 1, old.value - 1, old.value ^ 1 << random.randrange(bits)])
-    inst.set_operand(position, TypedInt(bits, value) if isinstance(old, TypedInt) else Imm(value))
-    return True
-
-
-def change_operand(inst: Instruction, random: Random) -> bool:
-    """To a register of the same class and type that the block has defined already."""
-    registers = inst.block.function.registers
-    reads = [
-        position for position, each in enumerate(inst.operands) if each in inst.uses and inst.reg(position).is_virtual
-    ]
-    if not reads or inst.is_phi:
-        return False
-    position = random.choice(reads)
-    old, others, earlier = inst.reg(position), [], inst.prev
-    while earlier is not None:
-        others += [reg.name for reg in earlier.defs if reg.is_virtual and reg.name != old.name]
-        earlier = earlier.prev
-    kind = registers.classes.get(old.name), registers.types.get(old.name)
-    others = [name for name in others if (registers.classes.get(name), registers.types.get(name)) == kind]
-    if others:
-        inst.set_operand(position, Reg(random.choice(others), old.sub))
-    return bool(others)
-
-
-def _number(random: Random, kind: int) -> int:
-    """64 bits."""
-    if kind == 0:
-        return random.getrandbits(64)
-    if kind == 1:
-        return random.choice([1, -1]) * random.getrandbits(random.randint(1, 64))
-    real = random.choice([random.gauss(0, 2), random.gauss(0, 1000), float(random.randint(-4, 4))])
-    packed = struct.pack("<d", real) if kind == 2 else struct.pack("<f", real) * 2
-    return int.from_bytes(packed, "little")
-
-
-def plain_inputs(function: Function, random: Random) -> Inputs:
-    registers = function.analysis(input_registers)
-    inputs: dict[str, list[int]] = {register.name: [] for register in registers}
-    for _ in range(function.machine.wave_size or 1):
-        kind, supply = random.randrange(4), 0
-        for index, register in enumerate(registers):
-            supply = supply >> 32 if index % 2 and kind == 2 and register.bits == 32 else _number(random, kind)
-            inputs[register.name].append(supply)
-    return inputs
-
-
-def behaviour(function: Function, inputs: Inputs, seed: int, choice: int) -> object:
-    """None if the run does not end well."""
-    run = ModelledRun(function, inputs, seed, choice)
-    try:
-        run.run(STEP_LIMIT)
-    except NoSemanticsError:
-        raise
-    except MirError:
-        return None
-    lanes = run.wave_size or 1
+    random.shuffle(steps)
+    space = "__attribute__((address_space(1)))" if is_gpu else ""
     return (
-        [value.numbers(lanes) for value in run.results.values()],
-        [(effect.name, [value.numbers(lanes) for value in effect.values]) for effect in run.effects],
-        [{place: stores.memory.byte(place) for place in stores.places} for stores in run.stores()],
+        "typedef unsigned u32; extern u32 counter; u32 outside(u32, u32 *);\n"
+        "static const u32 table[4] = {3, 141, 59, 26};\n"
+        f"u32 f(u32 a, u32 b, u32 c, {space} u32 *p) {{ {' '.join(steps)} return a + (b ^ c); }}\n"
     )
 
 
-def changes_result(original: Function, mutant: Function, runs: int, random: Random) -> bool:
-    """Only a run of the original counts that has no poison and does not depend on undefined values."""
-    for _ in range(runs if original.machine.wave_size else runs * SCALAR_RUNS_FOR_A_WAVE):
-        inputs, seed = plain_inputs(original, random), random.getrandbits(32)
-        expected = behaviour(original, inputs, seed, 0)
-        if "None" in repr(expected) or behaviour(mutant, inputs, seed, 0) == expected:
-            continue
-        if all(behaviour(original, inputs, seed, choice) == expected for choice in (1, 2)):
-            return True
-    return False
+def _output(command: str, text: str = "") -> str:
+    return subprocess.run(command.split(), input=text, capture_output=True, text=True, check=True, timeout=10).stdout
 
 
-def try_mutant(tasks: list[Task], arguments: argparse.Namespace, number: int) -> Result | None:
-    """Draws mutants until one changes the result."""
-    random = Random(f"{arguments.seed} {number}")
-    for _ in range(ATTEMPTS_FOR_A_MUTANT):
-        task = random.choice(tasks)
-        original, mutant = read_function(*task), read_function(*task)
-        live = [inst for inst in mutant.instructions() if is_live(inst)]
-        random.shuffle(live)
-        change = random.choice([change_opcode, change_constant, change_operand])
-        changed = next((inst for inst in live if change(inst, random)), None)
-        try:
-            if changed is None or not changes_result(original, mutant, arguments.runs, random):
+def _function(text: str) -> Function:
+    return read_function(*select_tasks(read_module(text), TargetFlags())[0])
+
+
+class Subject:
+    """One program on one target."""
+
+    def __init__(self, name: str, seed: int, folder: Path) -> None:
+        self.name, self._target, self._seed, self._folder = name, TARGETS[name], seed, folder
+        self._is_gpu = not self._target.exit_call
+        self._clang = f"clang-22 {self._target.clang} -O2 -fno-pic -fno-unroll-loops -fno-vectorize -x c -"
+        self._ir = _output(f"{self._clang} -S -emit-llvm -o -", program(Random(seed), self._is_gpu))
+        self.stages = [stage for stage in STAGES if name != "hexagon" or stage not in GENERIC_STAGES]
+        self._texts: dict[str, str] = {}
+        self._behaviours: dict[str, object] = {}
+
+    def _llc(self, stage: str) -> str:
+        return f"llc-22 -O2 -disable-symbolication {self._target.llc} -o - {'-global-isel' if stage in GENERIC_STAGES else ''}"
+
+    def text(self, stage: str) -> str:
+        if stage not in self._texts:
+            self._texts[stage] = _output(f"{self._llc(stage)} -stop-{STAGES[stage]}", self._ir)
+        return self._texts[stage]
+
+    @cached_property
+    def _caller(self) -> Path:
+        path = self._folder / f"caller-{self.name}.o"
+        _output(f"{self._clang} -mstackrealign -c -o {path}", CALLER.replace("EXIT", self._target.exit_call))
+        return path
+
+    def behaviour(self, stage: str, text: str) -> object:
+        """What the finished code does. Raises `SubprocessError` if there is no such code."""
+        resume = f"{self._llc(stage)} -x mir -start-{STAGES[stage]}"
+        if self._is_gpu:
+            return self._on_interpreter(text if stage == "finished" else _output(f"{resume} -stop-{STAGES['finished']}", text))
+        code, executable = self._folder / "f.o", self._folder / "program"
+        _output(f"{resume.replace('-o -', f'-o {code}')} -filetype=obj", text)
+        key = code.read_bytes().hex()
+        if key not in self._behaviours:
+            _output(f"ld.lld-22 -static {self._caller} {code} -o {executable}")
+            command = [*self._target.emulator.split(), executable]
+            try:
+                self._behaviours[key] = subprocess.run(command, capture_output=True, timeout=1, cwd=self._folder).returncode
+            except subprocess.TimeoutExpired:
+                self._behaviours[key] = "endless"
+        return self._behaviours[key]
+
+    def _on_interpreter(self, text: str) -> object:
+        key = text[text.index("\nbody:") :]
+        if key not in self._behaviours:
+            function, random = _function(text), Random(self._seed)
+            lanes = range(function.machine.wave_size)
+            self._behaviours[key] = runs = []
+            for wave in range(WAVES):
+                inputs = {f"$vgpr{n}": [random.getrandbits(random.choice([3, 9, 32])) for _ in lanes] for n in range(3)}
+                inputs |= {"$vgpr3": [64 * lane for lane in lanes], "$vgpr4": [7], "$sgpr32": [4096]}
+                runs.append(file_mutants.behaviour(function, inputs, wave, 2))
+        return self._behaviours[key]
+
+    def false_alarms(self) -> Iterator[str]:
+        for old, new in pairwise(self.stages):
+            verdict = compare(_function(self.text(old)), _function(self.text(new)), proof_seconds=0)
+            if verdict.kind == "differs":
+                yield f"{self.name}: llc's {new} code differs from its {old} code: {verdict.detail}"
+
+    def false_yeses(self, stage: str, changes: Sequence[str], count: int, tally: Counter[str]) -> Iterator[str]:
+        text, random = self.text(stage), Random(f"{self._seed} {self.name} {stage}")
+        original, expected = _function(text), self.behaviour(stage, text)
+        if expected in ("endless", [None] * WAVES) or (isinstance(expected, int) and expected < 0):
+            tally["stages whose original does not run"] += 1
+            return
+        for change in random.sample([*changes] * (count // len(changes) + 1), count):
+            mutant = CHANGES[change](text, random)
+            if mutant in (None, text):
                 continue
-        except NoSemanticsError:
-            continue
-        verdict = compare(original, mutant, proof_seconds=arguments.proof_seconds)
-        place = f"{original.name}, line {changed.line}: {format_instruction(changed).strip()}"
-        return Result(verdict.kind, f"{place}\n  {verdict.kind}: {verdict.detail}")
-    return None
+            try:
+                changed = _function(mutant)
+                is_harmless = self.behaviour(stage, mutant) == expected
+            except (MirError, subprocess.SubprocessError):
+                tally["refused"] += 1
+                continue
+            kind = "harmless" if is_harmless else compare(original, changed, proof_seconds=PROOF_SECONDS).kind
+            tally[kind] += 1
+            if kind in ("proved", "tested"):
+                lines = [*difflib.unified_diff(text.splitlines(), mutant.splitlines(), n=0, lineterm="")][2:]
+                yield "\n".join([f"{self.name}, {stage}, {change}: {kind}, but it runs differently", *lines])
 
 
 def main() -> None:
+    if any(word.endswith(".mir") for word in sys.argv[1:]):
+        return file_mutants.main()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--count", type=int, default=200, help="mutants that change the result")
+    parser.add_argument("--target", action="append", choices=TARGETS)
+    parser.add_argument("--stage", action="append", choices=STAGES)
+    parser.add_argument("--change", action="append", choices=CHANGES)
+    parser.add_argument("--count", type=int, default=40, help="changes tried for each target and stage")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int, default=200, help="waves of inputs that decide whether the result changes")
-    parser.add_argument("--proof-seconds", type=float, default=DEFAULT_PROOF_SECONDS)
-    parser.add_argument("-j", "--jobs", type=int, default=available_cores())
     arguments = parser.parse_args()
-    tasks = [task for path in arguments.files for task in select_tasks(read_module(path.read_text()), TargetFlags())]
-    counts: Counter[str] = Counter()
-    work = partial(try_mutant, tasks, arguments)
-    for result in filter(None, map_in_workers(work, range(arguments.count), arguments.jobs)):
-        counts[result.verdict] += 1
-        if result.verdict != "differs":
-            print(result.story, flush=True)
-    total = counts.total()
-    print(f"equiv caught {counts['differs']} of {total} mutants ({counts['differs'] / max(total, 1):.1%})")
+    has_faults = False
+    for name in arguments.target or TARGETS:
+        tally: Counter[str] = Counter()
+        with tempfile.TemporaryDirectory() as folder:
+            subject = Subject(name, arguments.seed, Path(folder))
+            stages = [stage for stage in subject.stages if stage in (arguments.stage or STAGES)]
+            hunts = [subject.false_yeses(stage, arguments.change or [*CHANGES], arguments.count, tally) for stage in stages]
+            for hunt in hunts if arguments.stage else [subject.false_alarms(), *hunts]:
+                for fault in hunt:
+                    has_faults = True
+                    print(fault, flush=True)
+        print(f"{name}: {', '.join(f'{count} {kind}' for kind, count in sorted(tally.items()))}", flush=True)
+    sys.exit(has_faults)
 
 
 if __name__ == "__main__":
