@@ -1,4 +1,4 @@
-"""Measures how many faults `mirtool equiv` catches.
+"""Measures how many faults in given files `mirtool equiv` catches.
 
 Each mutant has one opcode, constant or operand changed at random. A plain differential run, which shares neither its
 inputs nor its comparison with `equiv`, decides whether the result changes. Only those mutants count.

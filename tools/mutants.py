@@ -134,7 +134,8 @@ class Subject:
         self._behaviours: dict[str, object] = {}
 
     def _llc(self, stage: str) -> str:
-        return f"llc-22 -O2 -disable-symbolication {self._target.llc} -o - {'-global-isel' if stage in GENERIC_STAGES else ''}"
+        selector = "-global-isel" if stage in GENERIC_STAGES else ""
+        return f"llc-22 -O2 -disable-symbolication {self._target.llc} {selector} -o -"
 
     def text(self, stage: str) -> str:
         if stage not in self._texts:
@@ -151,7 +152,9 @@ class Subject:
         """What the finished code does. Raises `SubprocessError` if there is no such code."""
         resume = f"{self._llc(stage)} -x mir -start-{STAGES[stage]}"
         if self._is_gpu:
-            return self._on_interpreter(text if stage == "finished" else _output(f"{resume} -stop-{STAGES['finished']}", text))
+            return self._on_interpreter(
+                text if stage == "finished" else _output(f"{resume} -stop-{STAGES['finished']}", text)
+            )
         code, executable = self._folder / "f.o", self._folder / "program"
         _output(f"{resume.replace('-o -', f'-o {code}')} -filetype=obj", text)
         key = code.read_bytes().hex()
@@ -159,7 +162,9 @@ class Subject:
             _output(f"ld.lld-22 -static {self._caller} {code} -o {executable}")
             command = [*self._target.emulator.split(), executable]
             try:
-                self._behaviours[key] = subprocess.run(command, capture_output=True, timeout=1, cwd=self._folder).returncode
+                self._behaviours[key] = subprocess.run(
+                    command, capture_output=True, timeout=1, cwd=self._folder
+                ).returncode
             except subprocess.TimeoutExpired:
                 self._behaviours[key] = "endless"
         return self._behaviours[key]
@@ -221,7 +226,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             subject = Subject(name, arguments.seed, Path(folder))
             stages = [stage for stage in subject.stages if stage in (arguments.stage or STAGES)]
-            hunts = [subject.false_yeses(stage, arguments.change or [*CHANGES], arguments.count, tally) for stage in stages]
+            hunts = [
+                subject.false_yeses(stage, arguments.change or [*CHANGES], arguments.count, tally) for stage in stages
+            ]
             for hunt in hunts if arguments.stage else [subject.false_alarms(), *hunts]:
                 for fault in hunt:
                     has_faults = True

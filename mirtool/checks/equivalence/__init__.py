@@ -13,6 +13,7 @@ from mirtool.ir import Function, Instruction, Property
 
 from .changes import is_same_code
 from .claims import new_claim
+from .edges import redirected_setup, stray_branches
 from .inputs import Trial, keeping_promises
 from .judge import Judge
 from .search import Search, difference
@@ -62,6 +63,8 @@ def _obstacle(before: Function, after: Function) -> str | None:
 
 def _malformed(before: Function, after: Function) -> str | None:
     """A wrong kill flag or live-in list changes no run, but misleads llc."""
+    if (stray := stray_branches(after)) and not stray_branches(before):
+        return f"line {stray[0].line} of the new function is malformed: it branches to a block that is no successor"
     problems = verify(after)
     known = {problem.message for problem in verify(before)} if problems else set()
     new = [problem for problem in problems if problem.message not in known]
@@ -71,6 +74,8 @@ def _malformed(before: Function, after: Function) -> str | None:
 
 
 def _claimed(before: Function, after: Function) -> str | None:
+    if setup := redirected_setup(before, after):
+        return f"{setup.opcode} on line {setup.line} names another block, and no run follows it there"
     found = new_claim(before, after)
     return found and f"line {found[0].line} tells llc something that the original did not: {found[1]}"
 

@@ -13,6 +13,7 @@ from mirtool.semantics.interpreter import NoSemanticsError, StepLimitError
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import signed
 
+from .edges import NewEdges
 from .evidence import Evidence
 from .inputs import DEFAULT_CHOICE, InputSource, Trial, keeping_promises
 from .judge import Finding, Judge
@@ -46,6 +47,7 @@ class Search:
         self._source = InputSource(judge.before, judge.constants, seed)
         self.evidence = Evidence(judge.removed, judge.added)
         self._narrowings = Narrowings(judge.removed, judge.added)
+        self._edges = NewEdges(judge.removed, judge.added)
         self._distances: list[int] = []
         self._pioneers: list[tuple[Trial, list[int]]] = []  # the trials that reached something new
         self._trials = self._steps = self._passed = self._inputs = self._endless = 0
@@ -70,6 +72,7 @@ class Search:
         self._distances = []
         self.evidence.begin_trial()
         self._narrowings.begin_trial(trial)
+        self._edges.begin_trial()
         finding = self._judge.examine(trial, self._watch)
         if finding.differences:
             return difference(self._judge, trial, finding)
@@ -93,7 +96,8 @@ class Search:
 
     def _should_go_on(self) -> bool:
         effort = self._effort()
-        factor = _STEERING_FACTOR if self.evidence.untried() or self._passed < effort.least_trials else 1
+        is_open = self.evidence.untried() or self._edges.untaken()
+        factor = _STEERING_FACTOR if is_open or self._passed < effort.least_trials else 1
         is_stuck = isinstance(self._failure, NoSemanticsError) and not self._passed
         is_hopeless = len(self._doubts) >= max(_MOST_DOUBTS, self._passed)
         if (is_hopeless or is_stuck) and self._trials >= effort.least_trials:
@@ -112,6 +116,7 @@ class Search:
     def _watch(self, run: ModelledRun, inst: Instruction) -> None:
         self.evidence.watch(run, inst)
         self._narrowings.watch(run, inst)
+        self._edges.watch(inst)
         if (inst.info.is_compare or inst.opcode == "G_ICMP") and len(self._distances) < _MOST_DISTANCES:
             self._note_distance(run, inst)
 
@@ -135,6 +140,7 @@ class Search:
             self._doubts.append(finding.doubt)
         else:
             self._passed += 1
+            self._edges.accept()
             self._inputs += sum(run.entry_lanes.lanes)
             assert finding.comparison is not None
             if self.evidence.accept(finding.comparison, [run, finding.new.run]):
@@ -153,6 +159,8 @@ class Search:
             place = f"the change at {inst.opcode} in bb.{inst.block.number} of the {side} function"
             what = f"on none did {place} reach a result" if self.evidence.has_reached(inst) else f"none reached {place}"
             reason = f"{tested}, but {what}"
+        elif branch := self._edges.untaken():
+            reason = f"{tested}, but none took {branch.opcode} in bb.{branch.block.number} to its new target"
         elif not self.evidence.saw_something:
             reason = "no run of the original gave a result, stored or had an effect"
         elif self._judge.lost_volatility:
