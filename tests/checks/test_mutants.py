@@ -101,3 +101,21 @@ def test_a_hardware_loop_may_not_start_elsewhere():
     """
     assert verdict(code, "%bb.1", "%bb.2", triple="hexagon").kind in ("unchecked", "differs")
     assert verdict(code, "%bb.1", "%bb.1", triple="hexagon").kind == "proved"
+
+
+def test_a_changed_jump_table_entry_does_not_pass():
+    code = """
+        bb.0:
+          successors: %bb.1, %bb.2
+          liveins: $x0
+          %0:_(s64) = G_CONSTANT i64 0
+          %1:_(p0) = G_JUMP_TABLE %jump-table.0
+          G_BRJT %1(p0), %jump-table.0, %0(s64)
+        bb.1:
+          RET_ReallyLR
+        bb.2:
+          RET_ReallyLR
+    """
+    header = "jumpTable:\n  kind: block-address\n  entries:\n    - id: 0\n      blocks: ['%bb.1', '%bb.2', '%bb.{}']"
+    before, after = (parse_function(function_text(code, header=header.format(n)), triple="aarch64") for n in (1, 2))
+    assert "leads to other blocks" in compare(before, after, proof_seconds=0).detail

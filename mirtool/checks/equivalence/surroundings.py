@@ -188,7 +188,6 @@ class _Names:
         self.metadata: list[tuple[str, str, str]] = []  # the kind, the label, and the IR pointer that it is about
         self.pointers: set[str] = set()
         self.has_calls = self.is_generic = False
-        self.has_opaque_jumps = False  # a run follows a jump table only through G_BRJT
         for inst in function.instructions():
             if not inst.is_debug:
                 self._add(inst)
@@ -208,7 +207,6 @@ class _Names:
                     self.tables["constants"].append(str(index))
                 case ir.JumpTableRef(index):
                     self.tables["jumpTable"].append(str(index))
-                    self.has_opaque_jumps |= inst.opcode not in ("G_BRJT", "G_JUMP_TABLE")
                 case ir.MetadataRef(label) if not inst.opcode.startswith("INLINEASM"):  # there it is a source location
                     self.metadata.append(("metadata", label, ""))
         for kind, node in inst.attributes:
@@ -356,12 +354,12 @@ class _Comparison:
         for name in old | new if shared else ():
             if name != "entries" and old.get(name) != new.get(name):
                 yield _described(f"the {name} of the jump tables", old.get(name), new.get(name))
-        if self._old.has_opaque_jumps or self._new.has_opaque_jumps:
-            for index in map(int, shared):
-                numbers = [side.jump_tables().get(index, []) for side in (self._before, self._after)]
-                names = _ir_blocks(self._before, numbers[0]), _ir_blocks(self._after, numbers[1])
-                if numbers[0] != numbers[1] and (names[0] != names[1] or names[0] is None):
-                    yield f"%jump-table.{index} leads to other blocks"
+        # Even where a run follows the table, nothing says that one took the entry that has changed.
+        for index in map(int, shared):
+            numbers = [side.jump_tables().get(index, []) for side in (self._before, self._after)]
+            names = _ir_blocks(self._before, numbers[0]), _ir_blocks(self._after, numbers[1])
+            if numbers[0] != numbers[1] and (names[0] != names[1] or names[0] is None):
+                yield f"%jump-table.{index} leads to other blocks"
 
     # The module
 
