@@ -52,7 +52,7 @@ class Auditor:
 def seen_outside(outcome):
     run = outcome.run
     lanes = [lane for lane in range(run.wave_size or 1) if run.entry_lanes.lane(lane)]
-    results = [[value.numbers(run.wave_size)[lane] for lane in lanes] for _, value in run.returned or []]
+    results = [[value.numbers(run.wave_size)[lane] for lane in lanes] for value in run.results.values()]
     return type(outcome.failure), run.steps, results
 
 

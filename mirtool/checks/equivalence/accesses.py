@@ -81,7 +81,7 @@ class Journal:
             taken = self._taken[number] = self._decide(number, order, memory)
         else:
             return
-        if order is not None and order.acquires:
+        if order is not None and order.acquires and number in (original or self)._taken:
             self.acquired = number
         for place in taken:
             memory.change_outside(place, noise(8, self._seed, number, place))

@@ -17,7 +17,7 @@ from .claims import invented_fast_math
 from .inputs import Trial, constants_of
 from .model import ModelledRun, Variation
 from .refinement import WHOLE_RUN, Comparison, Mismatches, Outcome
-from .undefined import Draw, beyond_undefined
+from .undefined import Draw, beyond_undefined, without_varying_bits
 
 Watch = Callable[[ModelledRun, Instruction], None]
 
@@ -165,7 +165,7 @@ class Judge:
             varying = Comparison(old, self._run(trial, partial(vary, random=Random(seed))), None).found
             if any(spot in varying for spot in WHOLE_RUN):
                 return {}
-            if not (found := {spot: mismatch for spot, mismatch in found.items() if spot not in varying}):
+            if not (found := without_varying_bits(found, varying)):
                 break
         return found
 

@@ -144,7 +144,7 @@ class Comparison:
             doubt = "" if is_known else f"it is not known whether one that {ways[1]} does as one that {ways[0]}"
             self._differ(ENDING, f"it {ways[0]}", f"it {ways[1]}", doubt=doubt)
             return
-        self.saw_something |= not old.function.analysis(_has_output)
+        self.saw_something |= not (old.function.analysis(_has_output) and new.function.analysis(_has_output))
         self._results(old.active() if ways[0] == abi.ENTERS_EPILOG else old.entry_lanes)  # killed lanes hand nothing on
         if old.wave_size and ways[0] != abi.ENDS_WAVE:
             self._values(old.exec_name, old.whole(old.exec_name), new.whole(old.exec_name), _ALL_LANES)

@@ -105,6 +105,14 @@ def _is_free(spot: Spot, bits: int, changes: list[Mismatches], known: dict[tuple
     return known[key]
 
 
+def without_varying_bits(found: Mismatches, varying: Mismatches) -> Mismatches:
+    left = {
+        spot: each._replace(bits=each.bits & ~_with_carries(varying[spot].bits)) if spot in varying else each
+        for spot, each in found.items()
+    }
+    return {spot: each for spot, each in left.items() if each.bits}
+
+
 def _with_carries(bits: int, word: int = 32) -> int:
     """A few samples miss the rare carry, so a bit that varies puts those above it in its word in doubt."""
     words = [bits >> low & ones(word) for low in range(0, bits.bit_length(), word)]
