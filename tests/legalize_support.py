@@ -3,13 +3,13 @@
 from combine_support import TARGET, assert_refines, program
 from support import target_flags
 
-from mirtool.passes.base import Log
 from mirtool.passes.legalize import actions  # noqa: F401  (registers the expansions)
 from mirtool.passes.legalize.driver import Driver
 from mirtool.passes.legalize.policy import Action, Policy, Step, accept
 from mirtool.passes.legalize.site import Site
 from mirtool.pipeline.files import select_tasks
 from mirtool.syntax import print_function, read_function, read_module
+from mirtool.transform.base import Log
 
 
 class _Lenient(Policy):

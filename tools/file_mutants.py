@@ -21,15 +21,15 @@ from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, compare
 from mirtool.checks.equivalence.inputs import input_registers
 from mirtool.checks.equivalence.model import ModelledRun
 from mirtool.errors import MirError
+from mirtool.execution.interpreter import Inputs, NoSemanticsError
 from mirtool.ir import Function, Imm, Instruction, Reg, TypedInt
 from mirtool.machine import Machine, Opcode
 from mirtool.pipeline.files import select_tasks
 from mirtool.pipeline.runner import Task
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import available_cores, map_in_workers
-from mirtool.semantics.interpreter import Inputs, NoSemanticsError
 from mirtool.semantics.registry import meaning_of
 from mirtool.syntax import format_instruction, read_function, read_module
-from mirtool.targets.selection import TargetFlags
 
 STEP_LIMIT = 20_000
 SCALAR_RUNS_FOR_A_WAVE = 32

@@ -2,8 +2,8 @@
 
 from mirtool.errors import MirError
 from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, TypedInt
-from mirtool.passes.base import Log, Pass
 from mirtool.syntax import format_instruction
+from mirtool.transform.base import Log, Pass
 
 from .files import MirFile, Result, parse
 from .patterns import Match, Pattern, match

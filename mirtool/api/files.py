@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from mirtool.errors import MirError, suggestion
 from mirtool.ir import Function
-from mirtool.passes.base import Note, Pass
 from mirtool.pipeline.files import FileRun, run_files, select_tasks, target_warnings
 from mirtool.pipeline.plugins import require_well_formed
 from mirtool.pipeline.registry import Loaded, load_passes, parse_passes
 from mirtool.pipeline.runner import Pipeline, require_subject
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import print_function, read_function, read_module
-from mirtool.targets.selection import TargetFlags
+from mirtool.transform.base import Note, Pass
 
 
 def parse(text: str | bytes, *, triple: str = "", cpu: str = "", features: str = "") -> MirFile:

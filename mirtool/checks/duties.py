@@ -7,8 +7,8 @@ depends on the stage that each side has reached.
 from __future__ import annotations
 
 from mirtool.ir import Function, Instruction, Reg
+from mirtool.semantics import abi
 from mirtool.semantics.physical import Cell, cells_of
-from mirtool.targets import abi
 
 
 class Duties:

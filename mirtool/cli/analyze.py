@@ -9,7 +9,7 @@ from functools import partial
 import click
 
 from mirtool.ir import Function
-from mirtool.targets.selection import TargetFlags
+from mirtool.pipeline.selection import TargetFlags
 
 from . import options
 from .analyses import ANALYSES, Analysis, Record, load

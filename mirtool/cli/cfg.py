@@ -9,7 +9,7 @@ from pathlib import PurePath
 import click
 
 from mirtool.errors import MirError
-from mirtool.targets.selection import TargetFlags
+from mirtool.pipeline.selection import TargetFlags
 
 from . import dot, options
 from .inspecting import inspect_functions

@@ -7,8 +7,8 @@ import sys
 import click
 
 from mirtool.compare.structure import UnreadableSideError, structural_diff
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import Module
-from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .highlighting import highlighted_diff

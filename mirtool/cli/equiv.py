@@ -13,9 +13,9 @@ from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, Verdict, co
 from mirtool.errors import MirError
 from mirtool.pipeline.files import require_matches, select_tasks, target_warnings
 from mirtool.pipeline.runner import Task
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import available_cores, map_in_workers
 from mirtool.syntax import read_function
-from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, printable, report

@@ -8,7 +8,7 @@ import click
 
 from mirtool.pipeline.formatting import Formatting
 from mirtool.pipeline.runner import Pipeline
-from mirtool.targets.selection import TargetFlags
+from mirtool.pipeline.selection import TargetFlags
 
 from . import options
 from .messages import FOUND_SOMETHING, printable

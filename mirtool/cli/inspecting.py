@@ -10,9 +10,9 @@ from mirtool.errors import MirError
 from mirtool.ir import Function, Instruction
 from mirtool.pipeline.files import default_jobs, require_matches, select_tasks, target_warnings
 from mirtool.pipeline.runner import Task
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import format_instruction, read_function
-from mirtool.targets.selection import TargetFlags
 
 from .messages import report
 from .streams import read_source

@@ -11,7 +11,7 @@ import click
 from mirtool.pipeline.files import FileRun
 from mirtool.pipeline.registry import load_passes, parse_passes
 from mirtool.pipeline.runner import Pipeline, Step
-from mirtool.targets.selection import TargetFlags
+from mirtool.pipeline.selection import TargetFlags
 
 from . import options
 from .messages import report

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mirtool.targets.selection import TargetFlags
+from mirtool.pipeline.selection import TargetFlags
 
 from .completion import complete_cpus, complete_passes
 from .streams import STANDARD_STREAM

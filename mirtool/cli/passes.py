@@ -8,7 +8,7 @@ import click
 
 from mirtool.errors import MirError
 from mirtool.pipeline.registry import LLVM_NAMES, load_passes, option_defaults, pass_class, pass_names, user_pass_names
-from mirtool.targets.selection import TargetFlags
+from mirtool.pipeline.selection import TargetFlags
 
 from . import options
 from .messages import report

@@ -8,8 +8,8 @@ import click
 
 from mirtool.pipeline.files import FileRun, require_matches, run_files, select_tasks, target_warnings
 from mirtool.pipeline.runner import Pipeline, require_subject
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import Module
-from mirtool.targets.selection import TargetFlags
 
 from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error
 from .streams import Source, read_source, write_result

@@ -15,9 +15,9 @@ from mirtool.ir import Function, Property
 from mirtool.llvm_ir import EmbeddedModule
 from mirtool.pipeline.files import default_jobs, require_matches, select_tasks, target_warnings
 from mirtool.pipeline.runner import Task
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import Module, read_function
-from mirtool.targets.selection import TargetFlags
 
 from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error
 from .options import files_argument, function_option, jobs_option, target_options

@@ -10,9 +10,8 @@ from mirtool.analysis.physical_liveness import LiveRegisters
 from mirtool.ir import Block, Function, Instruction, Property, Reg
 from mirtool.machine import Machine
 from mirtool.targets.amdgpu.timing import counts_on_distances
-
-from .base import Log, Pass
-from .dead_code import is_discarded, is_machine_state, is_removable, only_computes
+from mirtool.transform.base import Log, Pass
+from mirtool.transform.dead_code import is_discarded, is_machine_state, is_removable, only_computes
 
 
 class Dce(Pass):

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from mirtool.analysis.hooks import hooks_for
 from mirtool.analysis.loops import Loops
 from mirtool.analysis.virtual_liveness import VirtualLiveness
 from mirtool.ir import Block, BlockRef, Function, Instruction, Operand, Property, Reg, describe
-from mirtool.targets import hooks_for
+from mirtool.transform.base import ALL_TABLES, Log, Pass
+from mirtool.transform.edges import can_split_edge, is_side_entry, split_edge
 
-from .base import ALL_TABLES, Log, Pass
-from .edges import can_split_edge, is_side_entry, split_edge
 from .leave_ssa import leave_ssa
 
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from mirtool.errors import MirError
 from mirtool.ir import Property
-from mirtool.passes.base import ALL_TABLES, Pass
+from mirtool.transform.base import ALL_TABLES, Pass
 
 from .user_code import running_user_code
 

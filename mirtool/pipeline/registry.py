@@ -11,24 +11,24 @@ from typing import Any
 
 from mirtool.errors import MirError, suggestion
 from mirtool.ir import Property
-from mirtool.passes.base import Pass
+from mirtool.transform.base import Pass
 
 _BUILT_IN = {
-    "fold": "fold.Fold",
-    "lower-cf": "lower_cf.LowerCf",
-    "lower-indirect": "lower_indirect.LowerIndirect",
-    "phi-elim": "phi_elim.PhiElim",
-    "two-address": "two_address.TwoAddress",
-    "live-vars": "live_vars.LiveVars",
-    "regalloc-fast": "regalloc.RegallocFast",
-    "dce": "dce.Dce",
-    "legalize": "legalize.Legalize",
-    "regbank-select": "regbank.RegbankSelect",
-    "cse": "cse.Cse",
-    "bit-simplify": "bit_simplify.BitSimplify",
-    "combine": "combine.Combine",
-    "domain-fix": "domain_fix.DomainFix",
-    "tail-dup": "tail_dup.TailDup",
+    "fold": "targets.amdgpu.fold.Fold",
+    "lower-cf": "targets.amdgpu.lower_cf.LowerCf",
+    "lower-indirect": "targets.amdgpu.lower_indirect.LowerIndirect",
+    "phi-elim": "passes.phi_elim.PhiElim",
+    "two-address": "passes.two_address.TwoAddress",
+    "live-vars": "passes.live_vars.LiveVars",
+    "regalloc-fast": "passes.regalloc.RegallocFast",
+    "dce": "passes.dce.Dce",
+    "legalize": "passes.legalize.Legalize",
+    "regbank-select": "passes.regbank.RegbankSelect",
+    "cse": "passes.cse.Cse",
+    "bit-simplify": "passes.bit_simplify.BitSimplify",
+    "combine": "passes.combine.Combine",
+    "domain-fix": "passes.domain_fix.DomainFix",
+    "tail-dup": "passes.tail_dup.TailDup",
 }
 LLVM_NAMES = {
     "si-fold-operands": "fold",
@@ -103,7 +103,7 @@ def pass_class(name: str, loaded: Loaded | None = None) -> type[Pass]:
     if path is None:
         return _user_pass(name, loaded or {})
     module, _, attribute = path.rpartition(".")
-    found: type[Pass] = getattr(import_module(f"mirtool.passes.{module}"), attribute)
+    found: type[Pass] = getattr(import_module(f"mirtool.{module}"), attribute)
     return found
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from mirtool.errors import MirError
 from mirtool.ir import Function, IrFunction, Property
 from mirtool.machine import Machine
-from mirtool.passes.base import DeclinedError, Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
+from mirtool.transform.base import DeclinedError, Log, Note, Pass
 
 from .formatting import Formatting
 from .registry import PROVIDERS, is_built_in, pass_class

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from mirtool.errors import MirError
 from mirtool.ir import Function, Imm, Operand, TypedInt
-from mirtool.passes.base import Log, Note, Pass
 from mirtool.syntax import Document, print_function, read_function
+from mirtool.transform.base import Log, Note, Pass
 
 
 @contextmanager

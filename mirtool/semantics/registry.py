@@ -8,13 +8,12 @@ from importlib import import_module
 
 from mirtool.ir import Block, Instruction
 from mirtool.machine import Opcode
+from mirtool.target import target_named
 
 from .state import State, UnsupportedError
 
 Meaning = Callable[[State, Instruction], None]
 Finder = Callable[[Opcode], Meaning | None]
-
-_TARGET_MODULES = ("amdgpu", "hexagon", "riscv")
 
 
 class Semantics:
@@ -59,7 +58,7 @@ def _family(name: str) -> Semantics:
 
 @cache
 def target_semantics(arch: str) -> Semantics:
-    return _family(arch) if arch in _TARGET_MODULES else Semantics()
+    return target_named(arch).semantics or Semantics()
 
 
 @cache

@@ -5,7 +5,7 @@ import pytest
 from support import function_text, optimize, parse_function
 
 from mirtool.checks.proof import prove
-from mirtool.semantics.interpreter import Interpreter
+from mirtool.execution.interpreter import Interpreter
 
 HEXAGON, GPU = {"triple": "hexagon"}, {"cpu": "gfx90a"}
 EFFECTS = "implicit-def dead $exec, implicit-def dead $scc, implicit $exec"

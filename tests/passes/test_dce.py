@@ -2,7 +2,7 @@ import pytest
 from support import body, function_text, optimize, parse_function
 
 from mirtool.ir import Builder, Reg
-from mirtool.passes.dead_code import erase_if_dead
+from mirtool.transform.dead_code import erase_if_dead
 
 ADDRESS = "%0:vreg_64_align2 = COPY $vgpr0_vgpr1"
 LOAD = "%1:vgpr_32 = GLOBAL_LOAD_DWORD %0, 0, 0, implicit $exec"

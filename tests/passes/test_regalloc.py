@@ -6,8 +6,8 @@ import pytest
 from support import body, function_text, llc, needs_llc, optimize, parse_function
 
 from mirtool.errors import MirError
-from mirtool.passes.base import Log
 from mirtool.passes.regalloc import allocate
+from mirtool.transform.base import Log
 
 X86, AARCH64, RISCV = "x86_64-linux-gnu", "aarch64-linux-gnu", "riscv64-linux-gnu"
 CALL = "CALL64pcrel32 &g, csr_64, implicit $rsp, implicit $ssp"

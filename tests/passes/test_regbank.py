@@ -7,7 +7,7 @@ import pytest
 
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
-from mirtool.semantics.interpreter import Interpreter
+from mirtool.execution.interpreter import Interpreter
 from tests.support import body, function_text, interpret, llc, needs_llc, optimize, parse_function, run_passes
 
 HEADER = "tracksRegLiveness: true\nlegalized: true"

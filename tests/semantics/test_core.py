@@ -8,10 +8,10 @@ from fractions import Fraction
 import pytest
 from support import function_text, interpret, parse_function
 
+from mirtool.execution.interpreter import Interpreter, NoSemanticsError, StepLimitError
 from mirtool.semantics import floats
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.folding import evaluate
-from mirtool.semantics.interpreter import Interpreter, NoSemanticsError, StepLimitError
 from mirtool.semantics.value import Value, signed
 
 PAIRS = list(itertools.product(range(16), repeat=2))

@@ -6,10 +6,10 @@ import operator
 import pytest
 from support import SHARED, function_text, interpret, needs_shared
 
+from mirtool.execution.interpreter import NoSemanticsError, UndefinedBehaviourError
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.generic.elementwise import Context
 from mirtool.semantics.generic.integers import OPERATIONS
-from mirtool.semantics.interpreter import NoSemanticsError, UndefinedBehaviourError
 from mirtool.semantics.value import ones, signed
 
 POISON = None

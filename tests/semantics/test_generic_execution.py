@@ -12,8 +12,8 @@ import pytest
 from execution import TARGETS, needs_execution, printed_numbers, run_program
 from support import function_text, parse_function
 
+from mirtool.execution.interpreter import Interpreter, UndefinedBehaviourError
 from mirtool.semantics import floats
-from mirtool.semantics.interpreter import Interpreter, UndefinedBehaviourError
 from mirtool.semantics.value import ones
 
 SLOT, ARGUMENT_SLOTS, RESULT_SLOTS = 16, 3, 2

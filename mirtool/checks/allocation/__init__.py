@@ -6,8 +6,8 @@ sides. Each of their operands demands that some bits be equal, and the demands f
 
 from __future__ import annotations
 
+from mirtool.analysis.allocation import reserved_units
 from mirtool.ir import Function, StackRef
-from mirtool.targets.allocation import reserved_units
 
 from .alignment import align, check_constraints
 from .faults import NotComparableError, WrongAllocationError

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mirtool import ir
+from mirtool.analysis.allocation import slot_access
 from mirtool.ir import Function, Instruction, Reg, StackRef
-from mirtool.targets.allocation import slot_access
 
 from .faults import NotComparableError, WrongAllocationError, place
 from .storage import ALL_BITS, Span, Spans, class_width, paired, part_ranges, register_spans, spans_above, width

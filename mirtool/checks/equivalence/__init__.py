@@ -99,7 +99,7 @@ def _timing_verdict(before: Function, after: Function, search: Search) -> Verdic
     """A missing wait is a difference once some input is known to get there."""
     if not before.machine.wave_size:
         return None
-    from mirtool.checks.gpu_order import objection
+    from mirtool.targets.amdgpu.order import objection
 
     found = objection(before, after)
     if found is None:

@@ -8,9 +8,9 @@ from random import Random
 from typing import NamedTuple
 
 from mirtool import ir
+from mirtool.execution.interpreter import Inputs, Interpreter
 from mirtool.ir import Function, Instruction
 from mirtool.semantics.floats import DOUBLE, HALF, SINGLE, Format
-from mirtool.semantics.interpreter import Inputs, Interpreter
 from mirtool.semantics.value import ones
 
 from .promises import Promise, argument_promises, workitem_promises

@@ -8,8 +8,8 @@ from random import Random
 from typing import NamedTuple
 
 from mirtool.checks.duties import Duties
+from mirtool.execution.interpreter import NoSemanticsError, StepLimitError, UndefinedBehaviourError
 from mirtool.ir import Block, Function, Instruction
-from mirtool.semantics.interpreter import NoSemanticsError, StepLimitError, UndefinedBehaviourError
 
 from . import float_liberties
 from .changes import changed_instructions, lowered_address, moves_objects, volatile_blocks_now_calls
@@ -192,7 +192,7 @@ def _implied_fences(before: Function, after: Function) -> dict[Instruction | Blo
     """The fences that have become waits and cache operations, by what they stand ahead of: or by the block they end."""
     found: dict[Instruction | Block, list[Instruction]] = {}
     if before.machine.wave_size:
-        from mirtool.checks.gpu_order import legalized_fences
+        from mirtool.targets.amdgpu.order import legalized_fences
 
         for fence, place in legalized_fences(before, after, before.ir.module.text).items():
             found.setdefault(place or after.block(fence.block.number), []).append(fence)

@@ -14,17 +14,17 @@ from typing import NamedTuple, cast
 
 from mirtool import ir
 from mirtool.checks import memory_operands
+from mirtool.execution.interpreter import Inputs, Interpreter
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.machine import Machine
+from mirtool.semantics import abi
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.interpreter import Inputs, Interpreter
 from mirtool.semantics.memory import Memory, Place, noise
 from mirtool.semantics.ordering import FULL_FENCE, Order
 from mirtool.semantics.physical import Cell
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import Value, ones
-from mirtool.targets import abi
 
 from . import promises, regions
 from .accesses import Access, Journal
@@ -115,7 +115,7 @@ class ModelledRun(Interpreter):
 
     def float_mode(self) -> Concrete:
         """Of a GPU."""
-        from mirtool.semantics.amdgpu.mode_register import mode_of
+        from mirtool.targets.amdgpu.semantics.mode_register import mode_of
 
         return cast(Concrete, mode_of(self))
 

@@ -9,8 +9,8 @@ from operator import attrgetter, itemgetter
 
 from mirtool.ir import Function
 from mirtool.semantics import layout
+from mirtool.semantics.abi import linkage
 from mirtool.semantics.memory import Memory, Place
-from mirtool.targets.abi import linkage
 
 _FRAME_REACH = 1 << 16  # below the stack pointer, beyond the frame's stated size
 _START = attrgetter("start")

@@ -7,9 +7,9 @@ from random import Random
 from typing import NamedTuple, cast
 
 from mirtool.errors import MirError
+from mirtool.execution.interpreter import NoSemanticsError, StepLimitError
 from mirtool.ir import Imm, Instruction, Reg
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.interpreter import NoSemanticsError, StepLimitError
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import signed
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from mirtool.execution.interpreter import Inputs
 from mirtool.ir import Function
-from mirtool.semantics.interpreter import Inputs
 
 
 @dataclass(frozen=True, slots=True)

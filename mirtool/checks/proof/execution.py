@@ -11,13 +11,12 @@ from mirtool import ir
 from mirtool.checks.duties import Duties
 from mirtool.checks.memory_operands import cannot_fault
 from mirtool.ir import Block, Function, Instruction, Operand
-from mirtool.semantics import layout, masks, phis
+from mirtool.semantics import abi, layout, masks, phis
 from mirtool.semantics.ordering import Order
 from mirtool.semantics.physical import Cell, cells_of, is_zero
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError
 from mirtool.semantics.value import Value, join
-from mirtool.targets import abi
 
 from .lanes import Wave
 from .memory import BYTE, Effect, Memory, Store
@@ -186,7 +185,7 @@ class Execution(State):
         self._add_result(way, guard, self.constant(0, 1))
         self._add_results(abi.result_registers(self._inst), guard)
         if self.wave_size and way != abi.ENDS_WAVE:
-            from mirtool.semantics.amdgpu.mode_register import mode_of
+            from mirtool.targets.amdgpu.semantics.mode_register import mode_of
 
             self._add_result("the floating-point mode", guard, symbolic(mode_of(self)))
         if way.startswith(abi.RETURNS):

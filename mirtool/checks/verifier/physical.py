@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from functools import cache
 
+from mirtool.analysis.conventions import SOMETIMES_RESERVED
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
 from mirtool.machine import Machine
-from mirtool.targets.conventions import SOMETIMES_RESERVED
 
 from .common import Problems, bundles, error_at, heading_error, tables_apply
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from mirtool.ir import Function
-from mirtool.passes.base import Log
 from mirtool.passes.regalloc import Place, RegallocFast, allocate
 from mirtool.pipeline.runner import prepare
+from mirtool.transform.base import Log
 
 from . import Record, Row
 

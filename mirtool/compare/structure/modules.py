@@ -10,9 +10,9 @@ from mirtool.compare.unified import file_heading
 from mirtool.errors import MirError
 from mirtool.pipeline.files import default_jobs, select_tasks
 from mirtool.pipeline.runner import Task
+from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import Module, read_function
-from mirtool.targets.selection import TargetFlags
 
 from .hunks import format_hunks
 from .lines import Line

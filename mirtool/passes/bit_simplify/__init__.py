@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from mirtool.ir import Function, Property
+from mirtool.transform.base import ALL_TABLES, Log, Pass
 
-from ..base import ALL_TABLES, Log, Pass
 from .engine import Engine
 from .target import Target, rule_name
 

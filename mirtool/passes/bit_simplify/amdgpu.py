@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 from mirtool.analysis.bits import Ref
 from mirtool.ir import Function, Instruction, OperandLike, Reg, complete_operands
 from mirtool.targets.amdgpu.constants import INLINE_INTEGERS, signed
+from mirtool.targets.amdgpu.fold.copies import LANE_MASK_CLASS
+from mirtool.targets.amdgpu.fold.lanes import reads_other_lanes
 from mirtool.targets.amdgpu.legality import SCALAR, class_for_slot, draft_fits, register_files
 
 from ..cse.reach import Reach
-from ..fold.copies import LANE_MASK_CLASS
-from ..fold.lanes import reads_other_lanes
 from .amdgpu_reads import ALL_BITS, WORD, bits_read
 from .site import Bits, Site, sole_result, without_leading
 from .target import Target

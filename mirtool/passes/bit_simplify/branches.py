@@ -7,8 +7,7 @@ from collections.abc import Callable
 from mirtool.analysis.bits import BitTracker
 from mirtool.ir import CERTAIN, Block, Builder, Function, Instruction
 from mirtool.ir.phi_inputs import prune_phis
-
-from ..base import Log
+from mirtool.transform.base import Log
 
 JumpFor = Callable[[Instruction], str | None]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from mirtool.analysis.bits import BitTracker
 from mirtool.analysis.dominators import Dominators
 from mirtool.ir import Block, Function, Instruction
+from mirtool.transform.base import Log
+from mirtool.transform.dead_code import erase_if_dead
 
-from ..base import Log
-from ..dead_code import erase_if_dead
 from .branches import fold_branches
 from .site import Site, constant_of, forward
 from .target import Target, rule_name

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mirtool.ir import Function, Instruction, Property, Reg, Scalar, TypedInt
-from mirtool.passes.generic.poison import Poison
 from mirtool.semantics.value import signed
+from mirtool.transform.generic.poison import Poison
 
 from .site import Site
 from .target import Target

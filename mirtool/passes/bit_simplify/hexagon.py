@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from mirtool.ir import Function, Imm, Instruction, Reg
-from mirtool.semantics.hexagon.operands import BYTE, HALF, PAIR, PREDICATE_CLASS, WORD
 from mirtool.semantics.value import signed
+from mirtool.targets.hexagon.semantics.operands import BYTE, HALF, PAIR, PREDICATE_CLASS, WORD
 
 from . import hexagon_fields as fields
 from .hexagon_fields import HALVES, PAIRS, WORDS, class_of, word_field

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mirtool.analysis.bits import Ref
 from mirtool.ir import Builder, Instruction, OperandLike, Reg
-from mirtool.semantics.hexagon.operands import BYTE, HALF, WORD
 from mirtool.semantics.value import ones, signed
+from mirtool.targets.hexagon.semantics.operands import BYTE, HALF, WORD
 
 from .site import Bits, Field, Site, constant_of, forward, sole_result, without_leading
 

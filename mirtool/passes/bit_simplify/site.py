@@ -9,8 +9,7 @@ from mirtool.analysis.bits import BitTracker, Ref
 from mirtool.analysis.dominators import Dominators
 from mirtool.ir import Builder, Function, Instruction, OperandLike, Reg, complete_operands
 from mirtool.ir.phi_inputs import replace_uses
-
-from ..dead_code import is_removable
+from mirtool.transform.dead_code import is_removable
 
 Bits = tuple[int | Ref, ...]
 """Lowest first."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from mirtool.ir import Function, Property
-from mirtool.passes.base import Log, Pass
+from mirtool.transform.base import Log, Pass
 
 from .branches import BRANCH_RULES
 from .driver import simplify

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mirtool.ir import CERTAIN, Block, Builder, Function, Instruction, Reg
 from mirtool.ir.phi_inputs import prune_phis
-from mirtool.passes.base import Log
-from mirtool.passes.generic.values import Values
+from mirtool.transform.base import Log
+from mirtool.transform.generic.values import Values
 
 BRANCH_RULES = ("constant-branch", "inverted-branch")
 

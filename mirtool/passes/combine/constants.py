@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from mirtool.ir import Pointer, TypedInt, element_of
-from mirtool.passes.generic.replacement import Replacement
 from mirtool.semantics.folding import evaluate
 from mirtool.semantics.generic import floating, integers
 from mirtool.semantics.value import ones
+from mirtool.transform.generic.replacement import Replacement
 
 from .float_constants import FORMATS, make_floats, make_integers, patterns
 from .registry import rule

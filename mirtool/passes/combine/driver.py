@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Function, Instruction, Property
-from mirtool.passes.base import Log
-from mirtool.passes.dead_code import is_removable
-from mirtool.passes.generic.soundness import early_reader, require_fitting_types
-from mirtool.passes.generic.values import results, sources
+from mirtool.transform.base import Log
+from mirtool.transform.dead_code import is_removable
+from mirtool.transform.generic.soundness import early_reader, require_fitting_types
+from mirtool.transform.generic.values import results, sources
 
 from .branches import simplify_branches
 from .legality import LegalForms

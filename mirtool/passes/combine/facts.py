@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mirtool.ir import Pointer, element_of
-from mirtool.passes.generic.values import sources
 from mirtool.semantics.value import ones, signed
+from mirtool.transform.generic.values import sources
 
 from .site import Site
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mirtool.ir import Builder, Instruction, MemoryOperand, Scalar
-from mirtool.passes.generic.accesses import is_simple
-from mirtool.passes.generic.opcodes import LOADS
 from mirtool.semantics.value import signed
+from mirtool.transform.generic.accesses import is_simple
+from mirtool.transform.generic.opcodes import LOADS
 
 from .abilities import INTEGER_WIDTHS
 from .site import Site

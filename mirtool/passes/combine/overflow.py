@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mirtool.passes.generic.replacement import Replacement
 from mirtool.semantics.value import signed
+from mirtool.transform.generic.replacement import Replacement
 
 from .registry import rule
 from .site import Site

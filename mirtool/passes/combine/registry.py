@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from mirtool.passes.generic.replacement import Replacement
+from mirtool.transform.generic.replacement import Replacement
 
 Rewrite = TypeVar("Rewrite", bound=Callable[..., Replacement])
 

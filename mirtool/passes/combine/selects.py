@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mirtool.ir import Scalar
-from mirtool.passes.generic.powers_of_two import is_power_of_two
 from mirtool.semantics.value import signed
+from mirtool.transform.generic.powers_of_two import is_power_of_two
 
 from .comparisons import possible_outcomes
 from .conditions import ABOVE, BELOW, EQUAL, Comparison, comparison, negated

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mirtool.ir import NO_BANK, Function, Instruction, Property, Type, TypedInt
-from mirtool.passes.generic.site import InstructionSite
 from mirtool.semantics.value import ones
+from mirtool.transform.generic.site import InstructionSite
 
 from .constant_pool import EntryConstants
 

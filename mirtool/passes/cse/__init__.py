@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mirtool.analysis.dominators import Dominators
 from mirtool.ir import Function, Instruction, Property
 from mirtool.ir.phi_inputs import replace_uses
-from mirtool.passes.base import Log, Pass
+from mirtool.transform.base import Log, Pass
 
 from .expressions import Expressions, is_expression, results
 from .machine_state import MachineState

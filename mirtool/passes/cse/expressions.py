@@ -8,8 +8,8 @@ from functools import cache
 from mirtool.ir import NO_REGISTER, Function, Instruction, MemoryOperand, Operand, Reg
 from mirtool.ir.memory import PseudoSource
 from mirtool.machine import Opcode
-from mirtool.passes.dead_code import is_removable
 from mirtool.targets.amdgpu.legality import commuted
+from mirtool.transform.dead_code import is_removable
 
 # An undefined value costs nothing, a token names its place, and a stack guard must not wait in a spill slot.
 _NEVER_SHARED = re.compile(r"(G_)?IMPLICIT_DEF|INIT_UNDEF|CONVERGENCECTRL_.*|LOAD_STACK_GUARD")

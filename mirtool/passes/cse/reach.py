@@ -5,8 +5,8 @@ from functools import cached_property
 
 from mirtool.analysis.loops import Loops
 from mirtool.ir import Block, Function, Instruction
-from mirtool.passes.fold.copies import LANE_MASK_CLASS
-from mirtool.passes.fold.lanes import EXEC, Lanes, reads_other_lanes
+from mirtool.targets.amdgpu.fold.copies import LANE_MASK_CLASS
+from mirtool.targets.amdgpu.fold.lanes import EXEC, Lanes, reads_other_lanes
 from mirtool.targets.amdgpu.hooks import writes_exec
 from mirtool.targets.amdgpu.legality import SCALAR, register_files
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from mirtool.ir import Function, Property
-from mirtool.passes.base import Log, Pass
 from mirtool.targets.x86.domains import DOMAIN_NAMES, apply_form, forms
+from mirtool.transform.base import Log, Pass
 
 from .flow import choose_domains
 

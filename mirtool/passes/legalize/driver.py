@@ -12,11 +12,11 @@ from enum import IntEnum
 from mirtool.analysis.order import BlockOrder
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Function, Instruction, Reg, Vector
-from mirtool.passes.base import Log
-from mirtool.passes.dead_code import erase_if_dead
-from mirtool.passes.generic.opcodes import JOINS
-from mirtool.passes.generic.replacement import NewResults
-from mirtool.passes.generic.values import results, sources
+from mirtool.transform.base import Log
+from mirtool.transform.dead_code import erase_if_dead
+from mirtool.transform.generic.opcodes import JOINS
+from mirtool.transform.generic.replacement import NewResults
+from mirtool.transform.generic.values import results, sources
 
 from .artifacts import COMBINES
 from .artifacts.bits import CASTS

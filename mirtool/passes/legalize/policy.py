@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from mirtool.ir import Function, Pointer, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
-from mirtool.passes.generic.replacement import Replacement
+from mirtool.transform.generic.replacement import Replacement
 
 S1, S8, S16, S32, S64, S128 = map(Scalar, (1, 8, 16, 32, 64, 128))
 

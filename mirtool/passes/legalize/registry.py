@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from mirtool.passes.generic.replacement import Replacement
+from mirtool.transform.generic.replacement import Replacement
 
 from .policy import Action, Expansion
 

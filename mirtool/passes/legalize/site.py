@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mirtool.ir import Function, Instruction, Intrinsic, Reg, Type
-from mirtool.passes.generic.accesses import alignment_of
-from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.site import InstructionSite
+from mirtool.transform.generic.accesses import alignment_of
+from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.generic.site import InstructionSite
 
 from .artifacts.bits import scalar_value
 from .calls import Call

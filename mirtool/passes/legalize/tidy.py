@@ -6,10 +6,10 @@ from collections.abc import Container, Hashable
 
 from mirtool.ir import Function, Instruction
 from mirtool.ir.phi_inputs import replace_uses
-from mirtool.passes.dead_code import erase_if_dead
-from mirtool.passes.generic.opcodes import SHIFTS
-from mirtool.passes.generic.values import Values, results, sources
 from mirtool.semantics.value import ones
+from mirtool.transform.dead_code import erase_if_dead
+from mirtool.transform.generic.opcodes import SHIFTS
+from mirtool.transform.generic.values import Values, results, sources
 
 from .artifacts import COMBINES
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from mirtool.ir import Function
+from mirtool.transform.base import ALL_TABLES, Log, Pass
 
-from ..base import ALL_TABLES, Log, Pass
 from .flags import write_flags
 from .flow import Flow
 from .lanes import lanes_at_starts

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Set
 
 from mirtool.ir import Block, Instruction, Reg
+from mirtool.transform.base import Log
 
-from ..base import Log
 from .flow import Flow, Step
 from .lanes import Lanes, lanes_at_end
 from .roles import Key

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 
 from mirtool.ir import Block, LiveIn, Property
+from mirtool.transform.base import Log
 
-from ..base import Log
 from .flow import ByBlock, Flow
 from .lanes import Lanes
 from .roles import Key, Keys, Roles

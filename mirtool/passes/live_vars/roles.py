@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
+from mirtool.analysis.conventions import EXCEPTION_REGISTERS, SOMETIMES_RESERVED
+from mirtool.analysis.hooks import hooks_for
 from mirtool.ir import Function, Instruction, LiveIn, Reg, RegisterMask
 from mirtool.machine import Machine
-from mirtool.targets import hooks_for
-from mirtool.targets.conventions import EXCEPTION_REGISTERS, SOMETIMES_RESERVED
 
 Key = int | str  # a register unit, or a whole virtual register
 Keys = frozenset[Key]

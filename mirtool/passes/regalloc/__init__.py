@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from mirtool.analysis.allocation import allocation_order
 from mirtool.ir import Function, Property
 from mirtool.machine import Machine
-from mirtool.passes.base import Log, Pass
 from mirtool.passes.leave_ssa import leave_ssa
-from mirtool.targets.allocation import allocation_order
+from mirtool.transform.base import Log, Pass
 
 from .allocator import Allocator
 from .footprints import Order

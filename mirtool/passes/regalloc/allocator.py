@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Function, Instruction
-from mirtool.passes.base import Log
-from mirtool.passes.edges import is_side_entry
+from mirtool.transform.base import Log
+from mirtool.transform.edges import is_side_entry
 
 from .choice import Chooser
 from .crossing import Crossings

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from mirtool.analysis.live_sets import Edge, LiveSets
 from mirtool.ir import Block, Function
-from mirtool.passes.edges import is_side_entry
+from mirtool.transform.edges import is_side_entry
 
 from .steps import Schedule
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mirtool.analysis.allocation import load_from_slot, spill_slot, store_to_slot
 from mirtool.ir import Block, Builder, Function, Instruction, LiveIn, Reg, StackRef
-from mirtool.passes.base import Log
-from mirtool.targets.allocation import load_from_slot, spill_slot, store_to_slot
+from mirtool.transform.base import Log
 
 from .rematerialization import can_rematerialize
 

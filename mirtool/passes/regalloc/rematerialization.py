@@ -1,7 +1,7 @@
 """Which values can be computed again, and so need no stack slot."""
 
 from mirtool.ir import NO_REGISTER, Imm, Instruction, MemoryOperand, PseudoSource, Reg
-from mirtool.passes.base import is_labelled
+from mirtool.transform.base import is_labelled
 
 _CONSTANT_MEMORY = (PseudoSource("constant-pool"), PseudoSource("got"))
 

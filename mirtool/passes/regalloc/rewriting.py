@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from mirtool.ir import Instruction, Operand, Reg
-from mirtool.passes.base import is_labelled
+from mirtool.transform.base import is_labelled
 
 from .choice import Chooser
 from .steps import Step

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mirtool.analysis.allocation import allocation_order
 from mirtool.ir import Function, describe
 from mirtool.machine import Machine, select_machine
-from mirtool.targets.allocation import allocation_order
 
 _TRIPLE = re.compile(r"i[3-6]86(?=-|$)")
 _NEEDS_REX = re.compile(r"\$(r\w+|[sd]il|[bs]pl|[xyz]mm([89]|\d\d)|tmm.*)")

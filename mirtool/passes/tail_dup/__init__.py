@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mirtool.analysis.branches import exit_of
 from mirtool.ir import Block, Function, Property
 from mirtool.syntax.call_sites import copy_call_sites
-from mirtool.targets.branches import exit_of
+from mirtool.transform.base import ALL_TABLES, Log, Pass
 
-from ..base import ALL_TABLES, Log, Pass
 from .editing import Editor
 from .limits import Limits, obstacle
 from .wide_phis import WidePhis

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TypeVar
 
+from mirtool.analysis.branches import append_jump, drop_needless_branches
 from mirtool.ir import Block, Builder, Function, Instruction, Operand, Reg
-from mirtool.targets.branches import append_jump, drop_needless_branches
+from mirtool.transform.base import Log
+from mirtool.transform.ssa_updater import update_ssa
 
-from ..base import Log
-from ..ssa_updater import update_ssa
 from .wide_phis import WidePhis, write_inputs
 
 _Operand = TypeVar("_Operand", Reg, Operand)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
+from mirtool.analysis.branches import exit_of, is_direct_branch
+from mirtool.analysis.hooks import hooks_for
 from mirtool.ir import Block, Function, Imm, Instruction, Property
 from mirtool.ir.operands import McSymbol, without_target_flags
-from mirtool.passes.base import is_labelled
-from mirtool.targets import hooks_for
 from mirtool.targets.amdgpu.timing import counts_on_distances
-from mirtool.targets.branches import exit_of, is_direct_branch
+from mirtool.transform.base import is_labelled
 
 from .wide_phis import WidePhis
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from mirtool.analysis.commuting import commutes
 from mirtool.analysis.live_sets import Edge, LiveSets
 from mirtool.ir import Block, Function, Instruction, Reg
-from mirtool.targets.commuting import commutes
 
 REACH = 12  # how many instructions of a chain are followed, which keeps the work linear
 

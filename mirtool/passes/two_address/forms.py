@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from importlib import import_module
 
+from mirtool.analysis.commuting import TIED, commutes
 from mirtool.ir import Function, Instruction, Reg
-from mirtool.passes.base import Log
-from mirtool.targets.commuting import TIED, commutes
+from mirtool.transform.base import Log
 
 from .flow import Flow
 

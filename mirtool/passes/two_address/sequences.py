@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mirtool.ir import Imm, Instruction, Reg, SubRegisterIndex
-from mirtool.passes.base import Log
+from mirtool.transform.base import Log
 
 from .copies import emit_copy, save_reads
 

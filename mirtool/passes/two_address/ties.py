@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import NO_REGISTER, Builder, Instruction, Reg
-from mirtool.passes.base import Log
+from mirtool.transform.base import Log
 
 from .copies import emit_copy, overlap, save_reads
 

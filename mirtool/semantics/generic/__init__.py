@@ -1,6 +1,6 @@
 """Generic MIR, on any target. Importing a module registers its opcodes."""
 
-from . import atomics, control, floating, memory, riscv, values, vectors
+from . import atomics, control, floating, memory, values, vectors
 from .table import SEMANTICS
 
-__all__ = ["SEMANTICS", "atomics", "control", "floating", "memory", "riscv", "values", "vectors"]
+__all__ = ["SEMANTICS", "atomics", "control", "floating", "memory", "values", "vectors"]

@@ -1,1 +1,5 @@
-"""The rules of AMD's GPUs."""
+"""AMD's GPUs, from GFX6 to GFX12."""
+
+from mirtool.target import Target
+
+TARGET = Target("amdgpu", passes={"lower-cf": "lower_cf.LowerCf", "lower-indirect": "lower_indirect.LowerIndirect"})

@@ -1,8 +1,7 @@
 """AMDGPU's hooks: a block may begin by switching lanes back on, and its terminators may define lane masks."""
 
+from mirtool.analysis.hooks import Hooks
 from mirtool.ir import Block, Function, Instruction, Reg
-
-from ..hooks import Hooks
 
 SCALAR_FILE = frozenset({"sgpr"})
 _TERMINATOR_COPIES = {32: "S_MOV_B32_term", 64: "S_MOV_B64_term"}

@@ -1,1 +1,5 @@
-"""What the tables cannot say about x86-64."""
+"""x86-64."""
+
+from mirtool.target import Target
+
+TARGET = Target("x86")

@@ -6,8 +6,6 @@ from functools import reduce
 from itertools import groupby
 
 from mirtool.ir import Imm, Predicate, TypedFloat, element_of
-from mirtool.passes.generic.replacement import Replacement
-from mirtool.passes.generic.values import with_width
 from mirtool.passes.legalize.policy import Action, Query
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
@@ -16,6 +14,8 @@ from mirtool.semantics.floats import Format
 from mirtool.semantics.generic.literals import float_literal
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import ones
+from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.generic.values import with_width
 
 _QUAD = Format("fp128", 128, 112, None)
 _FORMATS = {format.bits: format for format in (floats.HALF, floats.SINGLE, floats.DOUBLE, _QUAD)}

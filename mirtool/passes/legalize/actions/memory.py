@@ -7,10 +7,10 @@ from itertools import accumulate
 from math import gcd
 
 from mirtool.ir import Imm, MemoryOperand, Scalar, Type, Vector, element_of
-from mirtool.passes.generic.accesses import alignment_of, is_simple, part_of
-from mirtool.passes.generic.opcodes import LOADS
-from mirtool.passes.generic.powers_of_two import is_power_of_two, next_power_of_two
-from mirtool.passes.generic.replacement import Replacement
+from mirtool.transform.generic.accesses import alignment_of, is_simple, part_of
+from mirtool.transform.generic.opcodes import LOADS
+from mirtool.transform.generic.powers_of_two import is_power_of_two, next_power_of_two
+from mirtool.transform.generic.replacement import Replacement
 
 from ..policy import Action, Expansion
 from ..registry import expands

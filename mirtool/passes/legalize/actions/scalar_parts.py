@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mirtool.ir import Builder, Operand, Pointer, Scalar, Type, Vector, element_of
-from mirtool.passes.generic.powers_of_two import is_power_of_two
-from mirtool.passes.generic.values import with_width
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import signed
+from mirtool.transform.generic.powers_of_two import is_power_of_two
+from mirtool.transform.generic.values import with_width
 
 ANY, ZERO, SIGN = "G_ANYEXT", "G_ZEXT", "G_SEXT"
 _WORD = 32

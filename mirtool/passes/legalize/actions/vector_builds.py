@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cache, reduce
 
 from mirtool.ir import Imm, ShuffleMask, Vector, element_of
-from mirtool.passes.generic.opcodes import BUILDS
-from mirtool.passes.generic.replacement import Replacement
+from mirtool.transform.generic.opcodes import BUILDS
+from mirtool.transform.generic.replacement import Replacement
 
 from ..policy import Action
 from ..registry import expands

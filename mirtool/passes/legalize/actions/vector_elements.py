@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mirtool.ir import Vector, element_of
-from mirtool.passes.generic.powers_of_two import is_power_of_two
-from mirtool.passes.generic.replacement import Replacement
+from mirtool.transform.generic.powers_of_two import is_power_of_two
+from mirtool.transform.generic.replacement import Replacement
 
 from ..policy import Action
 from ..registry import expands

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mirtool.passes.generic.opcodes import EXTENSIONS, JOINS
-from mirtool.passes.generic.replacement import Replacement
+from mirtool.transform.generic.opcodes import EXTENSIONS, JOINS
+from mirtool.transform.generic.replacement import Replacement
 
 from . import casts, pieces
 

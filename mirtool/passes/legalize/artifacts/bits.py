@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mirtool.ir import Imm, Instruction, Scalar, TypedInt, Vector
-from mirtool.passes.generic.opcodes import EXTENSIONS, JOINS
-from mirtool.passes.generic.values import Values, results, sources
 from mirtool.semantics.value import ones, signed
+from mirtool.transform.generic.opcodes import EXTENSIONS, JOINS
+from mirtool.transform.generic.values import Values, results, sources
 
 CASTS = ("G_TRUNC", *EXTENSIONS)
 _MAX_STEPS = 32

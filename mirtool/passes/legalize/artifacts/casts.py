@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mirtool.ir import Imm, Pointer, Scalar, Type, Vector, element_of
-from mirtool.passes.generic.opcodes import EXTENSIONS
 from mirtool.semantics.value import ones, signed
+from mirtool.transform.generic.opcodes import EXTENSIONS
 
 from .bits import CASTS, holders, size
 

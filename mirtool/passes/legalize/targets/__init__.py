@@ -13,5 +13,5 @@ TARGETS = ("amdgpu", "riscv")
 
 @cache
 def policy_for(machine: Machine) -> Policy:
-    found: Policy = import_module(f"{__name__}.{machine.arch}").policy(machine)
+    found: Policy = import_module(f"mirtool.targets.{machine.arch}.legalize").policy(machine)
     return found

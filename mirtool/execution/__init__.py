@@ -1,0 +1,1 @@
+"""Runs code on integers: memory, and a thread or a wave."""

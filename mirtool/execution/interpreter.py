@@ -1,0 +1,291 @@
+"""Runs a function on integers: SSA, PHI-free or register-allocated, and on AMDGPU a whole wave at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import repeat
+from operator import or_
+from random import Random
+from typing import NamedTuple, cast
+
+from mirtool.errors import MirError
+from mirtool.ir import Block, Function, Instruction, Operand
+from mirtool.semantics import layout, masks, phis
+from mirtool.semantics.concrete import Concrete
+from mirtool.semantics.memory import SHARED, Memory, Place, noise
+from mirtool.semantics.ordering import Order
+from mirtool.semantics.physical import Cell, PhysicalRegisters, is_zero
+from mirtool.semantics.registry import execute
+from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError
+from mirtool.semantics.value import Value, ones
+
+from .constants import Constants
+
+DEFAULT_STEP_LIMIT = 1_000_000
+
+Inputs = Mapping[str, Sequence[int]]
+"""Physical registers, each with one number or with one for each lane, repeated to fill the wave."""
+
+
+class NoSemanticsError(MirError):
+    """The run met an instruction whose result it would have to guess."""
+
+
+class UndefinedBehaviourError(MirError):
+    pass
+
+
+class StepLimitError(MirError):
+    pass
+
+
+class Effect(NamedTuple):
+    name: str
+    values: tuple[Concrete, ...]
+    active: Concrete
+    line: int
+    order: Order | None = None
+
+    def __str__(self) -> str:
+        return f"{self.order} {self.name}" if self.order else self.name
+
+
+class Interpreter(State):
+    """`seed` decides the registers and the memory that nothing set; `choice`, the values that are arbitrary.
+
+    With choice 0 they are all zeros, with 1 all ones, and otherwise pseudo-random.
+    """
+
+    def __init__(self, function: Function, inputs: Inputs, seed: int = 0, choice: int = 2) -> None:
+        super().__init__(function)
+        self.control_masks = function.analysis(masks.control_masks)
+        self.seed = seed
+        self.constants = function.analysis(Constants)
+        self.memory = Memory(seed, self.constants.byte)
+        self.effects: list[Effect] = []
+        self.results: dict[str, Concrete] = {}
+        self.inst: Instruction  # the one that is running; in the end, the one that returned
+        self.steps = 0
+        self.ran_off_the_end = False  # of the last block
+        self.physical = PhysicalRegisters(self.machine, self.untouched)
+        self._virtual: dict[str, Value] = {}
+        self._choice = choice
+        self._random = Random(choice)
+        self._target: Block | None = None
+        self._stopped = False
+        self._active: tuple[Value | None, Concrete] = None, Concrete.of(1, 1)  # with the exec that it is for
+        if self.wave_size:
+            self.put("$exec", Concrete.of(ones(self.wave_size), 64))
+        for name, numbers in inputs.items():
+            self._set_input(name, numbers)
+        self.at_entry = PhysicalRegisters(self.machine, self._initial)
+        self.at_entry.cells.update(self.physical.cells)
+
+    def _set_input(self, name: str, numbers: Sequence[int]) -> None:
+        bits = self.input_width(name)
+        count = self.wave_size if self.is_per_lane(name) else 1
+        self.put(name, Concrete(bits, [numbers[lane % len(numbers)] & ones(bits) for lane in range(count)]))
+
+    def input_width(self, name: str) -> int:
+        return self.width(name, self._width_by_use(name))
+
+    def _width_by_use(self, name: str) -> int:
+        """For a back end without tables, a register is as wide as what it is first copied to."""
+        if not self.machine.has_tables:
+            for inst in self.function.instructions():
+                if inst.opcode == "COPY" and inst.reg(1).name == name and inst.reg(0).sub is None:
+                    return self.width(inst.reg(0), 64)
+        return 64
+
+    # Walking the blocks
+
+    def run(self, step_limit: int = DEFAULT_STEP_LIMIT, watch: Callable[[Instruction], None] | None = None) -> None:
+        """`watch` sees each instruction, PHIs too, once it has run."""
+        if not self.function.blocks:
+            raise self.function.error(f"'{self.function.name}' has no body")
+        previous, block = None, self.function.blocks[0]
+        try:
+            while not self._stopped:
+                self._enter(previous, block)
+                for inst in self._in_order(block):
+                    self.inst, self.steps = inst, self.steps + 1
+                    if self.steps > step_limit:
+                        raise self._failure(StepLimitError, f"still running after {step_limit:,} steps")
+                    if not inst.is_phi:
+                        self.step(inst)
+                    if watch is not None:
+                        watch(inst)
+                    if self._target is not None or self._stopped:
+                        break
+                previous, block = block, self._next_block(block)
+        except UnsupportedError as reason:
+            raise self._failure(NoSemanticsError, f"cannot run {self.inst.opcode}: {reason}") from None
+
+    def step(self, inst: Instruction) -> None:
+        execute(self, inst)
+
+    def _enter(self, previous: Block | None, block: Block) -> None:
+        if block.first is not None:
+            self.inst = block.first
+        if previous is not None:
+            phis.cross_edge(self, previous, block)
+        phis.enter_block(self, block)
+
+    def _in_order(self, block: Block) -> Iterator[Instruction]:
+        first_terminator = block.first_terminator
+        for inst in block:
+            if inst is first_terminator:
+                phis.before_terminators(self, block)
+            if not inst.is_debug:
+                yield inst
+        if first_terminator is None:
+            phis.before_terminators(self, block)
+
+    def _next_block(self, block: Block) -> Block:
+        target, self._target = self._target, None
+        if target is not None or self._stopped:
+            return target or block
+        following = self.function.block_after(block)
+        if following is None or following not in block.successors:
+            self._stopped = True  # a test function often just ends
+            self.ran_off_the_end = following is None
+        return following or block
+
+    def _failure(self, kind: type[MirError], message: str) -> MirError:
+        place = self.inst.error(message)
+        return kind(message, place.line, place.column)
+
+    def branch(self, target: Block, condition: Value | None = None) -> None:
+        if self._target is None and self._holds(condition):
+            self._target = target
+
+    def stop(self, condition: Value | None = None) -> None:
+        if self._holds(condition):
+            self._stopped = True
+            for reg in self.inst.uses:
+                if not reg.undef and (reg.is_virtual or reg.is_physical):
+                    self.results[reg.name] = cast(Concrete, self.read(reg, self.width(reg, self._last_width(reg.name))))
+
+    def end_wave(self, condition: Value) -> None:
+        self._stopped = self._holds(condition)
+
+    def _last_width(self, name: str) -> int:
+        return next((cell.bits for cell in reversed(self.physical.cells) if cell.owner == name), 64)
+
+    def _holds(self, condition: Value | None) -> bool:
+        if condition is None:
+            return True
+        self.undefined_if(condition.is_poison(), "a branch depends on poison")
+        return bool(cast(Concrete, condition).lanes[0])
+
+    def undefined_if(self, condition: Value, reason: str) -> None:
+        flag = cast(Concrete, condition)
+        if flag.poison or any(flag.lanes):
+            raise self._failure(UndefinedBehaviourError, f"undefined behaviour: {reason}")
+
+    def effect(
+        self, name: str, values: Sequence[Value], active: Value | None = None, order: Order | None = None
+    ) -> None:
+        lanes = cast(Concrete, Concrete.of(1, 1) if active is None else active)
+        if any(lanes.lanes):
+            self.effects.append(Effect(name, cast(tuple[Concrete, ...], tuple(values)), lanes, self.inst.line, order))
+
+    # Registers
+
+    def constant(self, value: int, bits: int) -> Concrete:
+        return Concrete.of(value, bits)
+
+    def arbitrary(self, bits: int) -> Concrete:
+        return Concrete.of(self._random.getrandbits(bits) if self._choice > 1 else -self._choice, bits)
+
+    def get(self, name: str, bits: int) -> Value:
+        if name[0] == "$":
+            return self.physical.get(name, bits)
+        if name not in self._virtual:
+            self._virtual[name] = self.arbitrary(bits)
+        return self._virtual[name]
+
+    def put(self, name: str, value: Value) -> None:
+        if name[0] == "%":
+            self._virtual[name] = value
+        elif not self.machine.registers.is_constant(name):
+            self.physical.put(name, value)
+
+    def untouched(self, cell: Cell) -> Value:
+        """What a register holds that the run has not yet read or written."""
+        return self._initial(cell)
+
+    def _initial(self, cell: Cell) -> Value:
+        if is_zero(self.machine, cell):
+            return Concrete.of(0, cell.bits)
+        count = self.wave_size if self.is_per_lane(cell.owner) else 1
+        everything = noise(cell.bits * count, self.seed, cell)
+        return Concrete(cell.bits, [everything >> cell.bits * lane & ones(cell.bits) for lane in range(count)])
+
+    def initial(self, name: str, bits: int) -> Value:
+        return self.at_entry.get(name, bits)
+
+    def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
+        return ideal
+
+    def address_of(self, symbol: Operand, bits: int) -> Value:
+        self.constants.add(symbol)
+        return Concrete.of(layout.address_of(self.function, symbol), bits)
+
+    # Memory
+
+    def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
+        read = [
+            (0, 0, 0) if place is None else self.memory.read(place, size, address.bits)
+            for place in self._places(address, space, active)
+        ]
+        values, poison, marks = zip(*read, strict=True)
+        return Concrete(8 * size, values, poison, reduce(or_, marks, cast(Concrete, address).marks))
+
+    def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
+        stored = cast(Concrete, value)
+        for lane, place in enumerate(self._places(address, space, active, len(stored.numbers()))):
+            if place is not None:
+                poison = stored.poison_bits(lane)
+                self.memory.write(place, stored.bits // 8, stored.lane(lane), poison, address.bits, stored.marks)
+
+    def _places(self, address: Value, space: int, active: Value | None, count: int = 1) -> list[Place | None]:
+        """One for each lane, or a single one if the lanes do not differ. None where the lane takes no part."""
+        where, taking_part = cast(Concrete, address), cast(Concrete, Concrete.of(1, 1) if active is None else active)
+        self.undefined_if(where.is_poison() & taking_part, "an address is poison")
+        private = space == PRIVATE_SPACE and self.wave_size > 0
+        count = self.wave_size if private else max(count, len(where.lanes), len(taking_part.lanes))
+        owners = range(count) if private else repeat(SHARED, count)
+        return [
+            (space, owner, where.lane(lane)) if taking_part.lane(lane) else None for lane, owner in enumerate(owners)
+        ]
+
+    # Lanes
+
+    def active(self) -> Concrete:
+        if self.wave_size:
+            mask = self.get(self.exec_name, self.wave_size)
+            if mask is not self._active[0]:
+                self._active = mask, self.lane_bit(mask)
+        return self._active[1]
+
+    def merge_active(self, name: str, value: Value) -> Value:
+        return value if all(self.active().lanes) else super().merge_active(name, value)
+
+    def lane_id(self) -> Value:
+        return Concrete(32, range(self.wave_size or 1))
+
+    def lane_bit(self, mask: Value) -> Concrete:
+        return cast(Concrete, mask).call(lambda bits, lane: bits >> lane, 1, self.lane_id())
+
+    def ballot(self, condition: Value) -> Value:
+        flags = cast(Concrete, condition)
+        lanes = range(self.wave_size)
+        poison = [sum(flags.poison_bits(lane) << lane for lane in lanes)] if flags.poison else None
+        return Concrete(self.wave_size, [sum(flags.lane(lane) << lane for lane in lanes)], poison, flags.marks)
+
+    def read_lane(self, value: Value, lane: Value) -> Value:
+        source, chosen = cast(Concrete, value), [index % self.wave_size for index in cast(Concrete, lane).lanes]
+        marks = source.marks | cast(Concrete, lane).marks
+        return Concrete(source.bits, list(map(source.lane, chosen)), list(map(source.poison_bits, chosen)), marks)

@@ -1,0 +1,5 @@
+"""AArch64."""
+
+from mirtool.target import Target
+
+TARGET = Target("aarch64")

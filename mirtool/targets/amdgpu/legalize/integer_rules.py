@@ -1,0 +1,173 @@
+"""Integer arithmetic, logic, shifts, comparisons and bit counts."""
+
+from __future__ import annotations
+
+from mirtool.ir import Scalar
+from mirtool.machine import Machine
+from mirtool.passes.legalize.policy import (
+    S1,
+    S16,
+    S32,
+    S64,
+    S128,
+    Clause,
+    Policy,
+    Query,
+    custom,
+    fit,
+    legal,
+    lower,
+    only,
+    scalarize,
+    split,
+    when,
+)
+from mirtool.passes.legalize.site import Site
+from mirtool.transform.generic.replacement import Replacement
+
+from .shapes import V2S16, V2S32, V4S16, arithmetic, has_halves, in_pairs, is_plain_pointer, packed, resize
+
+_ALWAYS_LOWERED = (
+    *("G_SADDO", "G_SSUBO", "G_SADDE", "G_SSUBE", "G_SSHLSAT", "G_USHLSAT"),
+    *("G_ROTL", "G_ROTR", "G_SCMP", "G_UCMP", "G_ABDS", "G_ABDU"),
+)
+
+
+def add_rules(policy: Policy, machine: Machine) -> None:
+    _add_arithmetic(policy, machine)
+    _add_bit_operations(policy, machine)
+    _add_bit_counts(policy, machine)
+    compared = (*[16] * has_halves(machine), 32, 64)
+    policy.on("G_ICMP")(
+        legal(*((S1, Scalar(bits)) for bits in compared), (S32, S32), (S32, S64)),
+        when(lambda query: is_plain_pointer(query, 1), legal(S1, S32)),
+        scalarize(),
+        fit(32, 64, index=1),
+    )
+    policy.on(*_ALWAYS_LOWERED)(scalarize(), lower)
+
+
+def _up_to(bits: int, clause: Clause) -> Clause:
+    return when(lambda query: query.width() <= bits, clause)
+
+
+def _add_arithmetic(policy: Policy, machine: Machine) -> None:
+    if machine.generation >= 12:
+        policy.on("G_ADD", "G_SUB", "G_MUL")(legal(S64))
+    if machine.has("ci-insts"):
+        policy.on("G_MUL")(only(custom(_multiply), S64), only(fit(64), S128))
+        policy.on("G_UMULH")(only(custom(_multiply_high), S64))
+    policy.on("G_ADD", "G_SUB", "G_MUL")(*arithmetic(machine))
+    policy.on("G_UMULH")(only(fit(32), S64))
+    policy.on("G_UMULH", "G_SMULH")(legal(S32), scalarize(), lower)
+    policy.on("G_UMULO", "G_SMULO")(scalarize(), _up_to(16, fit(32)), lower)
+    carries = legal((S32, S1), (S32, S32))
+    policy.on("G_UADDO", "G_USUBO", "G_UADDE", "G_USUBE")(carries, scalarize(), fit(32))
+    policy.on("G_SMIN", "G_SMAX", "G_UMIN", "G_UMAX", "G_ABS")(
+        *(_up_to(32, clause) for clause in arithmetic(machine)), scalarize(), lower
+    )
+    for opcodes, feature in (("G_UADDSAT", "G_USUBSAT"), "int-clamp-insts"), (("G_SADDSAT", "G_SSUBSAT"), "vop3p"):
+        clamping = arithmetic(machine) if machine.has(feature) else []
+        policy.on(*opcodes)(*(_up_to(32, clause) for clause in clamping), scalarize(), lower)
+
+
+def _add_bit_operations(policy: Policy, machine: Machine) -> None:
+    policy.on("G_AND", "G_OR", "G_XOR")(
+        legal(S1, S16, S32, S64, V2S16, V4S16, V2S32),
+        in_pairs(),
+        when(lambda query: query.width() == 32, split(2)),
+        scalarize(),
+        fit(32, 64),
+    )
+    shifts = policy.on("G_SHL", "G_LSHR", "G_ASHR")
+    shifts(legal((S32, S32), (S64, S32)), *packed(machine, (V2S16, V2S16)))
+    if has_halves(machine):
+        shifts(legal((S16, S16)), _up_to(16, fit(16)), only(resize(16, 1), S16))
+    shifts(_up_to(32, fit(32)), resize(32, 1), fit(32, 64))
+    policy.on("G_SEXT_INREG")(legal(S32, S64))
+    if machine.has("vop3p"):
+        policy.on("G_SEXT_INREG")(only(lower, V2S16), in_pairs())
+    policy.on("G_SEXT_INREG")(scalarize(), _up_to(64, fit(32, 64)), lower)
+    policy.on("G_SBFX", "G_UBFX")(legal((S32, S32), (S64, S32)), scalarize(), resize(32, 1), _up_to(64, fit(32, 64)))
+    policy.on("G_FSHR")(legal((S32, S32)), only(resize(32, 1), S32))
+    if machine.has("vop3p"):
+        policy.on("G_FSHL", "G_FSHR")(only(lower, V2S16), in_pairs())
+    policy.on("G_FSHL", "G_FSHR")(scalarize(), lower)
+    if has_halves(machine):
+        policy.on("G_BSWAP")(legal(S16, V2S16), in_pairs())
+    policy.on("G_BSWAP")(legal(S32), scalarize(), fit(32))
+    policy.on("G_BITREVERSE")(legal(S32, S64), scalarize(), fit(32, 64))
+
+
+def _add_bit_counts(policy: Policy, machine: Machine) -> None:
+    forms = (S32, S32), (S32, S64)
+    counts = ("G_CTPOP", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF")
+    policy.on(*counts)(legal(*forms))
+    if not machine.has("int-clamp-insts"):  # llc would join the two halves' searches with a saturating addition
+        policy.on("G_CTLZ", "G_CTTZ")(only(fit(32, index=1), (S32, S64)))
+    policy.on("G_CTLZ", "G_CTTZ")(only(custom(_count_zeros), *forms))
+    policy.on(*counts, "G_CTLZ", "G_CTTZ")(scalarize(), when(_has_other_count, custom(_count_in_a_word)))
+    policy.on(*counts, "G_CTLZ", "G_CTTZ")(fit(32, 64, index=1))
+
+
+def _has_other_count(query: Query) -> bool:
+    return query.types[0] != S32
+
+
+def _count_in_a_word(at: Site, value: str) -> Replacement:
+    return at.resize(at.emit(at.opcode, value, type=S32), at.width, "G_ZEXT")
+
+
+def _count_zeros(at: Site, value: str) -> Replacement:
+    """The hardware's searches give all ones for zero."""
+    search = "G_AMDGPU_FFBH_U32" if at.opcode == "G_CTLZ" else "G_AMDGPU_FFBL_B32"
+    return at.emit("G_UMIN", at.emit(search, value, type=S32), at.width_of(value))
+
+
+def _halves(at: Site, value: str) -> tuple[str, str | None]:
+    """The high half is None where it is plainly zero."""
+    constant = at.constant(value)
+    if constant is not None:
+        return at.make_constant(constant, S32), at.make_constant(constant >> 32, S32) if constant >> 32 else None
+    low, high = at.unmerge(value, S32)
+    extended, merged = at.match(value, "G_ZEXT"), at.match(value, "G_MERGE_VALUES")
+    is_short = (extended and at.width_of(extended[0]) <= 32) or (
+        merged and len(merged) == 2 and at.constant(merged[1]) == 0
+    )
+    return low, None if is_short else high
+
+
+def _multiply_add(at: Site, left: str, right: str, addend: str | int) -> str:
+    return at.emit_many("G_AMDGPU_MAD_U64_U32", [S64, S1], left, right, addend)[0]
+
+
+def _multiply(at: Site, left: str, right: str) -> Replacement:
+    """One whole product of the low halves. The two cross products reach only the high half."""
+    (left_low, left_high), (right_low, right_high) = _halves(at, left), _halves(at, right)
+    product = _multiply_add(at, left_low, right_low, 0)
+    crossed = [(low, high) for low, high in ((left_low, right_high), (right_low, left_high)) if high]
+    if not crossed:
+        return product
+    low, high = at.unmerge(product, S32)
+    if at.machine.generation >= 11:  # there the multiply-add cannot overwrite its own sources
+        for pair in crossed:
+            high = at.emit("G_ADD", high, at.emit("G_MUL", *pair))
+    else:
+        total = at.resize(high, 64)
+        for pair in crossed:
+            total = _multiply_add(at, *pair, total)
+        high = at.unmerge(total, S32)[0]
+    return at.merge([low, high], S64)
+
+
+def _multiply_high(at: Site, left: str, right: str) -> Replacement:
+    """Long multiplication. A product of halves plus two more halves always fits 64 bits."""
+    (left_low, left_high), (right_low, right_high) = at.unmerge(left, S32), at.unmerge(right, S32)
+
+    def extended(half: str) -> str:
+        return at.resize(half, 64, "G_ZEXT")
+
+    carried = extended(at.emit("G_UMULH", left_low, right_low))
+    middle, first_carry = at.unmerge(_multiply_add(at, left_high, right_low, carried), S32)
+    _, second_carry = at.unmerge(_multiply_add(at, left_low, right_high, extended(middle)), S32)
+    return at.emit("G_ADD", _multiply_add(at, left_high, right_high, extended(first_carry)), extended(second_carry))

@@ -1,0 +1,5 @@
+"""Hexagon."""
+
+from mirtool.target import Target
+
+TARGET = Target("hexagon")

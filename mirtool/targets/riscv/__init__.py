@@ -1,0 +1,5 @@
+"""RISC-V 64."""
+
+from mirtool.target import Target
+
+TARGET = Target("riscv")
