@@ -5,11 +5,10 @@ from support import target_flags
 
 from mirtool.passes.legalize import actions  # noqa: F401  (registers the expansions)
 from mirtool.passes.legalize.driver import Driver
-from mirtool.passes.legalize.policy import Action, Policy, Step, accept
-from mirtool.passes.legalize.site import Site
 from mirtool.pipeline.files import select_tasks
 from mirtool.syntax import print_function, read_function, read_module
 from mirtool.transform.base import Log
+from mirtool.transform.policy import Action, Policy, Step, accept, query_of
 
 
 class _Lenient(Policy):
@@ -37,10 +36,10 @@ def legalized(text, policy, **target):
     policy = policy_of(policy) if isinstance(policy, dict) else policy
     function = read_function(*select_tasks(read_module(text), target_flags(**(target or TARGET)))[0])
     Driver(function, policy, Log()).run()
-    after, at = print_function(function), Site(function, policy)
+    after = print_function(function)
     for inst in function.instructions():
         if inst.info.is_generic:
-            found = at.decide(at.query(inst))
+            found = policy.decide(query_of(function, inst))
             assert found and found.action in (Action.LEGAL, Action.CUSTOM), f"{inst.opcode} is not legal\n{after}"
     return after
 

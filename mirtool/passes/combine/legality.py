@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from mirtool.ir import Function, Instruction, Property, Reg, TypedFloat, TypedInt
+from mirtool.transform.policy import policy_for, query_of
 
 
 class LegalForms:
@@ -33,10 +34,5 @@ class LegalForms:
 
 
 def _rules_of_target(function: Function) -> Callable[[Instruction], bool]:
-    # Imported here, since most runs of `combine` come before legalization.
-    from mirtool.passes.legalize.site import Site
-    from mirtool.passes.legalize.targets import TARGETS, policy_for
-
-    if function.machine.arch not in TARGETS or function.has(Property.BANKS_SELECTED):
-        return lambda inst: False
-    return Site(function, policy_for(function.machine)).is_legal_instruction
+    policy = None if function.has(Property.BANKS_SELECTED) else policy_for(function.machine)
+    return lambda inst: policy is not None and policy.is_legal(query_of(function, inst))

@@ -9,10 +9,10 @@ from mirtool.ir import Function, Property
 from mirtool.ir.byte_order import is_big_endian
 from mirtool.transform.base import DeclinedError, Log, Pass
 from mirtool.transform.generic.soundness import early_reader, require_fitting_types
+from mirtool.transform.policy import policy_for
 
 from . import actions  # noqa: F401  (registers the expansions)
 from .driver import Driver
-from .targets import TARGETS, policy_for
 
 _PAST_LEGALIZING = (Property.LEGALIZED, Property.BANKS_SELECTED, Property.SELECTED, Property.FAILED_SELECTION)
 
@@ -22,7 +22,7 @@ class Legalize(Pass):
     """Make generic MIR legal for the target."""
 
     name = "legalize"
-    targets = TARGETS
+    targets = ("amdgpu", "riscv")
     needs = (Property.SSA,)
 
     keep_going: bool = False
@@ -41,6 +41,7 @@ class Legalize(Pass):
             if is_big_endian(function):
                 raise MirError(f"cannot legalize '{function.name}': it is big-endian", function.header.line_of("name"))
             policy = policy_for(function.machine)
+            assert policy is not None
             Driver(function, policy, log).run()
             for last_step in policy.finally_run:
                 last_step(function)

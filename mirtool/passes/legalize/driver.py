@@ -17,10 +17,10 @@ from mirtool.transform.dead_code import erase_if_dead
 from mirtool.transform.generic.opcodes import JOINS
 from mirtool.transform.generic.replacement import NewResults
 from mirtool.transform.generic.values import results, sources
+from mirtool.transform.policy import Action, Policy, Step, query_of
 
 from .artifacts import COMBINES
 from .artifacts.bits import CASTS
-from .policy import Action, Policy, Step
 from .registry import EXPANSIONS
 from .site import KEEP, Site
 from .tidy import erase_dead, tidy
@@ -129,7 +129,8 @@ class Driver:
         if found is None:
             return False
         if (maker := at.maker.get(inst)) is not None:
-            if at.query(maker) in map(at.query, at.emitted):  # back where its legalization began
+            if query_of(at.function, maker) in (query_of(at.function, new) for new in at.emitted):
+                # This is back where its legalization began.
                 at.take_back()
                 return False
             at.maker.update(dict.fromkeys(at.emitted, maker))
@@ -140,7 +141,7 @@ class Driver:
     def _take_step(self, inst: Instruction) -> None:
         at = self._at
         self._stuck.pop(inst, None)
-        step = at.decide(at.query(inst))
+        step = at.policy.decide(query_of(at.function, inst))
         if step is not None and step.action is Action.LEGAL:
             return
         expansion = step and (step.expansion or EXPANSIONS.get((step.action, inst.opcode)))
@@ -187,7 +188,7 @@ class Driver:
     def _failure(self, inst: Instruction, reason: str = "") -> MirError:
         if not self._is_well_formed(inst):
             return inst.error(f"cannot legalize {inst.opcode}: its opcode is unknown, or its operands do not fit it")
-        query = self._at.query(inst)
+        query = query_of(self._function, inst)
         name = f"{inst.opcode} {query.intrinsic}".rstrip()
         types = f" with the type{'s' * (len(query.types) > 1)} {', '.join(map(str, query.types))}" * bool(query.types)
         return inst.error(f"cannot legalize {name}{types} in '{self._function.name}'{reason}")

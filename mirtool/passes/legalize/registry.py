@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mirtool.transform.generic.replacement import Replacement
-
-from .policy import Action, Expansion
+from mirtool.transform.policy import Action, Expansion
 
 Registered = TypeVar("Registered", bound=Callable[..., Replacement])
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib import import_module
 
 from mirtool.ir import Function, Property
+from mirtool.target import target_of
 from mirtool.transform.base import Log, Pass
 
 from .engine import Selector
@@ -27,6 +27,6 @@ class RegbankSelect(Pass):
         if function.has(Property.FAILED_SELECTION) or not function.has(Property.LEGALIZED):
             log.note(function.header.line_of("name"), f"'{function.name}' is not legalized, so it gets no banks")
             return
-        selector: type[Selector] = import_module(f"mirtool.targets.{function.machine.arch}.banks").Banks
+        selector: type[Selector] = target_of(function.machine).banks
         selector(function, log).run()
         function.set(Property.BANKS_SELECTED, True)

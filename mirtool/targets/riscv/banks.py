@@ -109,3 +109,6 @@ class Banks(Selector):
             return Mapping(written, read)
         shared = self.bank_of(inst.reg(0).name)
         return Mapping(written, [bank or shared for bank in read])
+
+
+BANKS = Banks

@@ -8,7 +8,7 @@ from combine_support import assert_refines, program
 from legalize_support import assert_legalizes, legalized
 from support import body
 
-from mirtool.passes.legalize.policy import S32, fit, lower, only
+from mirtool.transform.policy import S32, fit, lower, only
 
 HALVES = "%a:_(s16), %b:_(s16) = G_UNMERGE_VALUES"
 BYTES = "%a:_(s8), %b:_(s8), %e:_(s8), %f:_(s8) = G_UNMERGE_VALUES"

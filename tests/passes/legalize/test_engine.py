@@ -6,7 +6,7 @@ from legalize_support import assert_legalizes, legalized
 from support import body, cli, function_text, optimize
 
 from mirtool.errors import MirError
-from mirtool.passes.legalize.policy import Action, Step, custom
+from mirtool.transform.policy import Action, Step, custom
 
 RISCV = {"triple": "riscv64"}
 GOOD = """

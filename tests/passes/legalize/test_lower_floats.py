@@ -9,8 +9,8 @@ from support import function_text, parse_function
 
 from mirtool.checks.equivalence.inputs import Trial
 from mirtool.checks.equivalence.judge import Judge
-from mirtool.passes.legalize.policy import Scalar, lower, only, when
 from mirtool.semantics.floats import format_of
+from mirtool.transform.policy import Scalar, lower, only, when
 
 WIDTHS = (16, 32, 64)
 EXPONENTS = (-25, -24, -14, -1, 0, 1, 6, 7, 10, 15, 16, 23, 31, 32, 33, 52, 63, 64)

@@ -7,7 +7,7 @@ from combine_support import assert_refines, program
 from legalize_support import legalized
 from support import body, function_text
 
-from mirtool.passes.legalize.policy import Scalar, accept, lower, only
+from mirtool.transform.policy import Scalar, accept, lower, only
 
 TYPES = ("s1", "s7", "s32")
 EXTREMES = "G_SMIN G_SMAX G_UMIN G_UMAX"

@@ -8,7 +8,7 @@ from support import function_text, parse_function, run_passes
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
 from mirtool.ir import Scalar, Vector
-from mirtool.passes.legalize.policy import S32, Action, Step, fit, lower, split, when
+from mirtool.transform.policy import S32, Action, Step, fit, lower, split, when
 
 ACCESSES = "G_LOAD G_SEXTLOAD G_ZEXTLOAD G_STORE"
 

@@ -10,7 +10,7 @@ from support import function_text, parse_function
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
 from mirtool.ir import Scalar, Vector
-from mirtool.passes.legalize.policy import Action, Step, always, fit
+from mirtool.transform.policy import Action, Step, always, fit
 
 WIDEN, NARROW = Action.WIDEN, Action.NARROW
 

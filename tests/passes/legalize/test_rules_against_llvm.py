@@ -13,8 +13,7 @@ from support import body, function_text, llc, needs_llc, parse_function, target_
 from mirtool.checks.verifier import verify
 from mirtool.ir import Pointer, Scalar, Vector, element_of
 from mirtool.machine import generic_machine, select_machine
-from mirtool.passes.legalize.policy import Access, Action, Policy, Query, legal
-from mirtool.passes.legalize.targets import policy_for
+from mirtool.transform.policy import Access, Action, Policy, Query, legal, policy_for
 
 pytestmark = needs_llc
 

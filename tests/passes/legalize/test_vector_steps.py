@@ -6,7 +6,7 @@ from legalize_support import assert_legalizes, legalized, step
 from support import function_text, run_passes
 
 from mirtool.ir import Scalar, Vector
-from mirtool.passes.legalize.policy import S8, S16, S32, Action, lower, split
+from mirtool.transform.policy import S8, S16, S32, Action, lower, split
 
 INDEX = "%i:_(s32) = COPY $w9"
 

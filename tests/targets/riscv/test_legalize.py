@@ -10,8 +10,8 @@ from support import body, function_text, interpret, llc, needs, needs_llc, optim
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
 from mirtool.passes.legalize.calls import Argument, Call, Kind
-from mirtool.passes.legalize.policy import custom
 from mirtool.targets.riscv.legalize.calls import emit_call
+from mirtool.transform.policy import custom
 
 RISCV = {"triple": "riscv64"}
 needs_qemu = needs("llc-22", "clang-22", "ld.lld-22", "qemu-riscv64")

@@ -6,8 +6,8 @@ from math import gcd
 
 from mirtool.ir import Imm, Scalar, Type, Vector, element_of
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import Action
 
-from ..policy import Action
 from ..registry import expands
 from ..site import Site
 from .shapes import as_integer, as_word, elements_of, field, is_scalable, pack, reinterpret, with_count

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from mirtool.ir import Operand, Vector, element_of
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import Action
 
-from ..policy import Action
 from ..registry import expands
 from ..site import Site
 from .scalar_parts import rebuild_phi

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mirtool.passes.legalize.policy import Action
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.generic.values import with_width
+from mirtool.transform.policy import Action
 
 from .scalar_parts import overflow_flag
 

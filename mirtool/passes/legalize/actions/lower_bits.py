@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm
-from mirtool.passes.legalize.policy import Action
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
 from mirtool.transform.generic.powers_of_two import is_power_of_two, next_power_of_two
 from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.generic.values import with_width
+from mirtool.transform.policy import Action
 
 from .scalar_parts import modulo
 

@@ -6,7 +6,6 @@ from functools import reduce
 from itertools import groupby
 
 from mirtool.ir import Imm, Predicate, TypedFloat, element_of
-from mirtool.passes.legalize.policy import Action, Query
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics import floats
@@ -16,6 +15,7 @@ from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import ones
 from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.generic.values import with_width
+from mirtool.transform.policy import Action, Query
 
 _QUAD = Format("fp128", 128, 112, None)
 _FORMATS = {format.bits: format for format in (floats.HALF, floats.SINGLE, floats.DOUBLE, _QUAD)}

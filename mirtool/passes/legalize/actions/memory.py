@@ -11,8 +11,8 @@ from mirtool.transform.generic.accesses import alignment_of, is_simple, part_of
 from mirtool.transform.generic.opcodes import LOADS
 from mirtool.transform.generic.powers_of_two import is_power_of_two, next_power_of_two
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import Action, Expansion
 
-from ..policy import Action, Expansion
 from ..registry import expands
 from ..site import Site
 from .shapes import as_integer, count_of, cut, is_scalable, join, portions, reinterpret, unpad, with_count

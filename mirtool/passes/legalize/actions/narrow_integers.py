@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import reduce
 
 from mirtool.ir import Predicate
-from mirtool.passes.legalize.policy import S1, Action
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import S1, Action
 
 from .scalar_parts import ANY, SIGN, ZERO, as_result, field_of, joined, rebuild, wanted_width, widened, words_of
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from mirtool.ir import Operand, Predicate
-from mirtool.passes.legalize.policy import Action
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
 from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.generic.values import with_width
+from mirtool.transform.policy import Action
 
 from .scalar_parts import SIGN, ZERO, as_result, rebuild, wanted_width, widened
 from .widen_integers import clamped

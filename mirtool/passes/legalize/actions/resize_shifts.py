@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from mirtool.passes.legalize.policy import Action
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.transform.generic.powers_of_two import is_power_of_two
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import Action
 
 from .scalar_parts import (
     ANY,

@@ -7,8 +7,8 @@ from functools import cache, reduce
 from mirtool.ir import Imm, ShuffleMask, Vector, element_of
 from mirtool.transform.generic.opcodes import BUILDS
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import Action
 
-from ..policy import Action
 from ..registry import expands
 from ..site import Site
 from .shapes import (

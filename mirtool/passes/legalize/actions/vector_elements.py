@@ -5,8 +5,8 @@ from __future__ import annotations
 from mirtool.ir import Vector, element_of
 from mirtool.transform.generic.powers_of_two import is_power_of_two
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import Action
 
-from ..policy import Action
 from ..registry import expands
 from ..site import Site
 from .shapes import as_integer, count_of, elements_of, is_scalable, pad, reinterpret, undefined, unpad, with_count

@@ -6,12 +6,12 @@ Wrap flags are not carried over: they speak of the narrow value, and the added b
 from __future__ import annotations
 
 from mirtool.ir import Imm, Predicate
-from mirtool.passes.legalize.policy import Action
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
 from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.generic.values import with_width
+from mirtool.transform.policy import Action
 
 from .scalar_parts import ANY, SIGN, ZERO, as_result, overflow_flag, rebuild, resized, wanted_width, widened
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from mirtool.ir import Operand, Scalar, TypedFloat, TypedInt, Vector
-from mirtool.passes.legalize.policy import Action
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.generic.literals import float_literal
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.generic.values import with_width
+from mirtool.transform.policy import Action
 
 from .scalar_parts import ANY, SIGN, ZERO, as_result, rebuild, rebuild_phi, resized, wanted_width, widened
 

@@ -2,4 +2,4 @@
 
 from .banks import Banks
 
-__all__ = ["Banks"]
+BANKS = Banks

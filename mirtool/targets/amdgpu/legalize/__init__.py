@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import Policy
+from mirtool.transform.policy import Policy
 
 from . import (
     addresses,
@@ -32,3 +32,6 @@ def policy(machine: Machine) -> Policy:
     for module in (*_EXPANSIONS, *_RULES):
         module.add_rules(rules, machine)
     return rules
+
+
+LEGALIZE = policy

@@ -7,8 +7,8 @@ from functools import partial
 from mirtool.ir import Global, MemoryOperand, Operand, Pointer, Scalar, TargetFlagged, Type
 from mirtool.ir.memory import PseudoSource
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S32, S64, Policy, custom, scalarize
 from mirtool.passes.legalize.site import Site
+from mirtool.transform.policy import S32, S64, Policy, custom, scalarize
 
 from .arithmetic import for_intrinsic
 from .inputs import CONSTANT_POINTER, header_number, preloaded

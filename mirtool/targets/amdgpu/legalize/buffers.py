@@ -7,8 +7,8 @@ from typing import Any
 
 from mirtool.ir import Imm, Operand, Pointer, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S32, Policy
 from mirtool.passes.legalize.site import Site
+from mirtool.transform.policy import S32, Policy
 
 from .arithmetic import for_intrinsic
 

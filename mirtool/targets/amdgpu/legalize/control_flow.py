@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mirtool.ir import Builder, Imm, Instruction, Intrinsic
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import Policy, custom, when
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.masks import INTRINSIC_OPCODES
 from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.generic.values import results, sources
+from mirtool.transform.policy import Policy, custom, when
 
 _PSEUDOS = {"llvm.amdgcn.if": "SI_IF", "llvm.amdgcn.else": "SI_ELSE", "llvm.amdgcn.loop": "SI_LOOP"}
 _TRAP_NUMBERS = {"G_TRAP": 2, "G_DEBUGTRAP": 3}  # of the HSA runtime's handler

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mirtool.machine import Machine
 from mirtool.passes.legalize.actions.lower_arithmetic import negated_if
-from mirtool.passes.legalize.policy import S16, S32, S64, Policy, custom, only
 from mirtool.passes.legalize.site import Site
+from mirtool.transform.policy import S16, S32, S64, Policy, custom, only
 
 from .arithmetic import compute, holds, sign_of
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from mirtool.machine import Machine
 from mirtool.passes.legalize.actions.lower_arithmetic import negated_if
-from mirtool.passes.legalize.policy import S32, S64, Policy, custom, scalarize, when
 from mirtool.passes.legalize.site import Site
+from mirtool.transform.policy import S32, S64, Policy, custom, scalarize, when
 
 from .arithmetic import compute, sign_of
 

@@ -6,11 +6,11 @@ import math
 
 from mirtool.ir import Imm, Intrinsic
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S1, S16, S32, S64, Policy, custom, only, scalarize
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.floats import format_of
 from mirtool.semantics.generic.literals import float_literal
 from mirtool.targets.amdgpu.float_mode import declared_mode
+from mirtool.transform.policy import S1, S16, S32, S64, Policy, custom, only, scalarize
 
 from .arithmetic import PREFIX, call, compute, holds, in_single_precision, residual, scale_if
 

@@ -7,10 +7,10 @@ from functools import partial
 from mirtool.ir import Builder, Operand, Pointer, Reg, Type
 from mirtool.ir.block import LiveIn
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S32, Policy
 from mirtool.passes.legalize.site import Site
 from mirtool.targets.amdgpu.semantics.generic_lanes import PRELOADED
 from mirtool.transform.generic.powers_of_two import trailing_zeros
+from mirtool.transform.policy import S32, Policy
 
 from .arithmetic import for_intrinsic
 

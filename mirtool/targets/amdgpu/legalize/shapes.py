@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Pointer, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S16, S32, Action, Clause, Query, Step, fit, legal, only, scalarize, split
+from mirtool.transform.policy import S16, S32, Action, Clause, Query, Step, fit, legal, only, scalarize, split
 
 V2S16, V4S16, V2S32 = Vector(2, S16), Vector(4, S16), Vector(2, S32)
 REGISTER_BITS = (*range(32, 385, 32), 512, 1024)

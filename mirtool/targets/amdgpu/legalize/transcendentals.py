@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S16, S32, Policy, custom, legal, only, scalarize
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.floats import SINGLE
 from mirtool.targets.amdgpu.float_mode import declared_mode
+from mirtool.transform.policy import S16, S32, Policy, custom, legal, only, scalarize
 
 from .arithmetic import call, choose, compute, holds, in_single_precision, scale_if
 

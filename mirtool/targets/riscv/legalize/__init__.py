@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import Policy
+from mirtool.transform.policy import Policy
 
 from . import control, floats, integers, memory, shapes
 from .calls import emit_call, record_calls, require_free_registers
@@ -17,3 +17,6 @@ def policy(machine: Machine) -> Policy:
     rules.emit_call = emit_call
     rules.finally_run += [require_free_registers, record_calls, pool_long_constants]
     return rules
+
+
+LEGALIZE = policy

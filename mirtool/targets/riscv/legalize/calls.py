@@ -19,9 +19,9 @@ from mirtool.ir import (
     without_target_flags,
 )
 from mirtool.passes.legalize.calls import Call, Kind, Result
-from mirtool.passes.legalize.policy import S32, S64, S128
 from mirtool.passes.legalize.site import Site
 from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import S32, S64, S128
 
 _STACK_POINTER = "$x2"
 _FIRST_REGISTER = 10  # a0 and fa0

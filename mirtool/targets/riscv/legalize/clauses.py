@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mirtool.ir import Pointer, Vector
-from mirtool.passes.legalize.policy import Clause, Policy, Query, Step, scalarize, when
+from mirtool.transform.policy import Clause, Policy, Query, Step, scalarize, when
 
 P0 = Pointer(0)
 

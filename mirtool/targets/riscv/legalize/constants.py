@@ -6,10 +6,10 @@ This comes last, so that every expansion still sees the constant.
 from __future__ import annotations
 
 from mirtool.ir import Builder, ConstantRef, Function, MemoryOperand, PseudoSource, TypedInt
-from mirtool.passes.legalize.policy import S64
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.generic.emitter import Emitter
 from mirtool.transform.generic.powers_of_two import trailing_zeros
+from mirtool.transform.policy import S64
 
 from .clauses import P0
 

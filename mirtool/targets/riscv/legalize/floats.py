@@ -7,7 +7,8 @@ from functools import partial
 from mirtool.ir import Imm, Scalar
 from mirtool.machine import Machine
 from mirtool.passes.legalize.actions.library import LIBM, ROUNDING_TO_INTEGERS
-from mirtool.passes.legalize.policy import (
+from mirtool.passes.legalize.site import Site
+from mirtool.transform.policy import (
     S16,
     S32,
     S64,
@@ -24,7 +25,6 @@ from mirtool.passes.legalize.policy import (
     only,
     when,
 )
-from mirtool.passes.legalize.site import Site
 
 from .clauses import for_scalars, up_to
 

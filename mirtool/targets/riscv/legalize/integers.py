@@ -7,22 +7,8 @@ from functools import partial
 from mirtool.ir import Imm, Predicate
 from mirtool.machine import Machine
 from mirtool.passes.legalize.actions.lower_bits import count_of_nonzero
-from mirtool.passes.legalize.policy import (
-    S16,
-    S32,
-    S64,
-    S128,
-    Policy,
-    accept,
-    custom,
-    fit,
-    legal,
-    libcall,
-    lower,
-    only,
-    when,
-)
 from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.transform.policy import S16, S32, S64, S128, Policy, accept, custom, fit, legal, libcall, lower, only, when
 
 from .clauses import P0, for_scalars, provided, up_to
 

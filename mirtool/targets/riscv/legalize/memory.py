@@ -6,7 +6,10 @@ from functools import partial
 
 from mirtool.ir import Scalar
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import (
+from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.transform.generic.accesses import part_of
+from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.policy import (
     S8,
     S16,
     S32,
@@ -22,9 +25,6 @@ from mirtool.passes.legalize.policy import (
     only,
     when,
 )
-from mirtool.passes.legalize.site import KEEP, Site
-from mirtool.transform.generic.accesses import part_of
-from mirtool.transform.generic.replacement import Replacement
 
 from .clauses import P0, for_scalars
 

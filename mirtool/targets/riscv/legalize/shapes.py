@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Scalar
 from mirtool.machine import Machine
-from mirtool.passes.legalize.policy import S64, Action, Clause, Policy, Query, Step, lower, scalarize, when
+from mirtool.transform.policy import S64, Action, Clause, Policy, Query, Step, lower, scalarize, when
 
 from .clauses import is_fixed
 

@@ -10,10 +10,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
-from mirtool.ir import Function, Pointer, Scalar, Type, Vector, element_of
+from mirtool.ir import Function, Instruction, Intrinsic, Pointer, Reg, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
+from mirtool.target import target_of
+from mirtool.transform.generic.accesses import alignment_of
 from mirtool.transform.generic.replacement import Replacement
 
 S1, S8, S16, S32, S64, S128 = map(Scalar, (1, 8, 16, 32, 64, 128))
@@ -65,6 +68,22 @@ class Query(NamedTuple):
         return self.width(index) * (type.count if isinstance(type, Vector) else 1)
 
 
+def query_of(function: Function, inst: Instruction) -> Query:
+    known, types = function.registers.types, dict[int, Type]()
+    for position, spec in enumerate(inst.info.operands):
+        # An unmerge's source comes after all of its results, however many they are.
+        operand = inst.operands[-1 if inst.opcode == "G_UNMERGE_VALUES" and position else position]
+        if spec.type_index is not None and isinstance(operand, Reg) and operand.name in known:
+            types.setdefault(spec.type_index, known[operand.name])
+    accesses = tuple(
+        Access(function.bits(access.type), alignment_of(function, access), bool(access.orderings))
+        for access in inst.memory
+        if access.type is not None
+    )
+    intrinsic = next((operand.name for operand in inst.operands if isinstance(operand, Intrinsic)), "")
+    return Query(function.machine, inst.opcode, tuple(types[index] for index in sorted(types)), accesses, intrinsic)
+
+
 Clause = Callable[[Query], Step | None]
 
 
@@ -73,6 +92,7 @@ class Policy:
         self.clauses: defaultdict[str, list[Clause]] = defaultdict(list)
         self.emit_call: Expansion | None = None  # `emit_call(at, call)`: the calling convention, for library calls
         self.finally_run: list[Callable[[Function], None]] = []  # once every instruction is legal
+        self._decisions: dict[Query, Step | None] = {}
 
     def on(self, *opcodes: str) -> Callable[..., None]:
         def add(*clauses: Clause) -> None:
@@ -83,7 +103,21 @@ class Policy:
 
     def decide(self, query: Query) -> Step | None:
         """None if the target has no way to handle it."""
-        return next(filter(None, (clause(query) for clause in self.clauses.get(query.opcode, ()))), None)
+        if query not in self._decisions:
+            answers = (clause(query) for clause in self.clauses.get(query.opcode, ()))
+            self._decisions[query] = next(filter(None, answers), None)
+        return self._decisions[query]
+
+    def is_legal(self, query: Query) -> bool:
+        step = self.decide(query)
+        return step is not None and step.action is Action.LEGAL
+
+
+@cache
+def policy_for(machine: Machine) -> Policy | None:
+    """From the target's part `legalize`, a function from a machine to its policy."""
+    make = target_of(machine).legalize
+    return make(machine) if make else None
 
 
 def always(action: Action) -> Clause:
