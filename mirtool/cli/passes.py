@@ -7,7 +7,15 @@ import textwrap
 import click
 
 from mirtool.errors import MirError
-from mirtool.pipeline.registry import LLVM_NAMES, load_passes, option_defaults, pass_class, pass_names, user_pass_names
+from mirtool.pipeline.registry import (
+    LLVM_NAMES,
+    load_passes,
+    option_defaults,
+    pass_class,
+    pass_names,
+    rule_names,
+    user_pass_names,
+)
 from mirtool.pipeline.selection import TargetFlags
 
 from . import options
@@ -34,7 +42,7 @@ def command(load: tuple[str, ...], target: TargetFlags) -> None:
             "targets": kind.targets or ["any"],
             "LLVM's name": [alias for alias, ours in LLVM_NAMES.items() if ours == name],
             "options": [f"{option}={_spelt(default)}" for option, default in option_defaults(kind).items()]
-            + [f"no-{rule}" for rule in kind.rules],
+            + [f"no-{rule}" for rule in rule_names(kind)],
         }
         for title, words in details.items():
             if words:

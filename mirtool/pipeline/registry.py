@@ -14,7 +14,7 @@ from mirtool.ir import Property
 from mirtool.transform.base import Pass
 
 _BUILT_IN = {
-    "fold": "targets.amdgpu.fold.Fold",
+    "fold": "passes.fold.Fold",
     "lower-cf": "targets.amdgpu.lower_cf.LowerCf",
     "lower-indirect": "targets.amdgpu.lower_indirect.LowerIndirect",
     "phi-elim": "passes.phi_elim.PhiElim",
@@ -113,6 +113,11 @@ def option_defaults(kind: type[Pass]) -> dict[str, Any]:
     return {field.name.replace("_", "-"): field.default for field in fields}
 
 
+def rule_names(kind: type[Pass]) -> tuple[str, ...]:
+    """A built-in pass whose rules are slow to import has a method for their names, in the place of `rules`."""
+    return kind.rule_names() if is_built_in(kind) and hasattr(kind, "rule_names") else kind.rules
+
+
 def parse_passes(text: str, loaded: Loaded | None = None) -> tuple[Pass, ...]:
     """`fold<no-commute>,tail-dup<size=4;no-rule>` as configured passes."""
     passes, position = [], 0
@@ -136,10 +141,10 @@ def _configured(kind: type[Pass], options: list[str]) -> Pass:
             values[positive] = key == positive
         elif key in defaults:
             values[key] = _converted(value, type(defaults[key]), f"{kind.name}<{key}>")
-        elif not has_value and key != positive and positive in kind.rules:
+        elif not has_value and key != positive and positive in rule_names(kind):
             disabled.add(positive)
         else:
-            known = [*defaults, *(f"no-{rule}" for rule in kind.rules)]
+            known = [*defaults, *(f"no-{rule}" for rule in rule_names(kind))]
             raise MirError(f"pass '{kind.name}' has no option '{key}'{suggestion(key, known)}")
     arguments = {key.replace("-", "_"): value for key, value in values.items()}
     if is_built_in(kind):

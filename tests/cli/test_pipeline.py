@@ -6,7 +6,7 @@ import pytest
 from cli_support import FOLD, FOLDED, foldable
 from support import ROOT, cli
 
-from mirtool.pipeline.registry import LLVM_NAMES, pass_class, pass_names
+from mirtool.pipeline.registry import LLVM_NAMES, pass_class, pass_names, rule_names
 
 KERNEL = (ROOT / "examples" / "collatz-gfx90a.mir").read_text()
 
@@ -62,7 +62,7 @@ def test_passes_lists_every_pass_with_its_targets_and_options():
     assert list(entries) == pass_names()
     for name, entry in entries.items():
         kind = pass_class(name)
-        assert all(word in entry for word in [*(kind.targets or ["any"]), *(f"no-{rule}" for rule in kind.rules)])
+        assert all(word in entry for word in [*(kind.targets or ["any"]), *(f"no-{rule}" for rule in rule_names(kind))])
 
 
 def with_target(run_line="", module_cpu=""):

@@ -7,10 +7,16 @@ from weakref import WeakKeyDictionary
 
 from mirtool.analysis.bits import Ref
 from mirtool.ir import Function, Instruction, OperandLike, Reg, complete_operands
-from mirtool.targets.amdgpu.constants import INLINE_INTEGERS, signed
-from mirtool.targets.amdgpu.fold.copies import LANE_MASK_CLASS
-from mirtool.targets.amdgpu.fold.lanes import reads_other_lanes
-from mirtool.targets.amdgpu.legality import SCALAR, class_for_slot, draft_fits, register_files
+from mirtool.targets.amdgpu.lanes import reads_other_lanes
+from mirtool.targets.amdgpu.legality import (
+    INLINE_INTEGERS,
+    LANE_MASK_CLASS,
+    SCALAR,
+    class_for_slot,
+    draft_fits,
+    register_files,
+    signed,
+)
 
 from ..cse.reach import Reach
 from .amdgpu_reads import ALL_BITS, WORD, bits_read

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.ir.operands import RegisterMask
-from mirtool.targets.amdgpu.fold.lanes import EXEC
+from mirtool.targets.amdgpu.lanes import EXEC
 
 _SETS_FLOAT_MODE = re.compile(r"G_(RE)?SET_(FP|ROUNDING).*")
 

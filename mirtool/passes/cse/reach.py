@@ -5,10 +5,9 @@ from functools import cached_property
 
 from mirtool.analysis.loops import Loops
 from mirtool.ir import Block, Function, Instruction
-from mirtool.targets.amdgpu.fold.copies import LANE_MASK_CLASS
-from mirtool.targets.amdgpu.fold.lanes import EXEC, Lanes, reads_other_lanes
 from mirtool.targets.amdgpu.hooks import writes_exec
-from mirtool.targets.amdgpu.legality import SCALAR, register_files
+from mirtool.targets.amdgpu.lanes import EXEC, Lanes, reads_other_lanes
+from mirtool.targets.amdgpu.legality import LANE_MASK_CLASS, SCALAR, register_files
 
 _WHOLE_WAVE_INTRINSIC = re.compile(r"amdgcn\.(.*w[wq]m|set\.inactive|init\.|.*whole\.wave)")
 

@@ -1,19 +1,158 @@
-"""Whether a GPU can encode an instruction's operands. A `*_problem` function says why not, or answers None."""
+"""Which operands a GPU can encode.
 
+A constant is inline, which is free, or a literal, which takes the one word after the instruction. Each operand's
+`Slot` says which of these it can hold. The sources of a vector instruction also share the constant bus, which carries
+the literal and the scalar registers. A `*_problem` function says why operands do not fit, or answers None.
+"""
+
+import re
+import struct
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 from mirtool.ir import Function, Imm, Operand, Reg, StackRef
-from mirtool.machine import Machine, Opcode
+from mirtool.machine import Machine, Opcode, OperandSpec
 
-from .constants import is_inline, signed
-from .encoding import Slot, encoding_of
-
+INLINE_INTEGERS = range(-16, 65)
+INLINE_FLOATS = (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0)
+INVERSE_TWO_PI = {"bf16": 0x3E22, "fp16": 0x3118, "fp32": 0x3E22F983, "fp64": 0x3FC45F306DC9C882}
+LITERAL_BITS = 32
+SOURCE_KIND = re.compile(
+    r"(?P<form>reg_imm_noinline|reg_imm|reg_inline_a?c)_(?P<v2>v2)?(?P<element>int|fp|bf)(?P<bits>\d+)"
+)
+WIDE_SHIFT = r"V_(LSHL|LSHR|ASHR)(REV)?_[BI]64"
+PACKED_SINGLES = r"V_PK_(ADD|MUL|FMA)_F32"
+SCALAR_HALF_FUNCTIONS = r"V_S_(EXP|LOG|RCP|RSQ|SQRT)_F16"
+SOURCE_NAMES = ("src0", "src1", "src2")
+FIRST_WITH_TWO_BUS_READS = 10
 SCALAR = frozenset({"sgpr"})
 VECTOR = frozenset({"vgpr"})
+LANE_MASK_CLASS = "vreg_1"  # stands for a bit in each lane until a later pass lowers it
 IMPLICIT_BUS_READS = frozenset({"$vcc", "$vcc_lo", "$vcc_hi", "$m0", "$flat_scr"})
 SELECTS_HIGH = 4 | 8  # op_sel and op_sel_hi, among a source's modifiers
 FREE_SCALARS = frozenset({"$noreg", "$sgpr_null", "$sgpr_null64"})
+
+
+class OperandType(NamedTuple):
+    """What an operand that takes constants reads."""
+
+    element: str  # "int", "fp" or "bf"
+    bits: int  # of one element
+    is_packed: bool = False
+
+
+def signed(value: int, bits: int) -> int:
+    """The low `bits` of `value` as a signed number, which is how MIR spells an immediate."""
+    sign = 1 << (bits - 1)
+    return (value & (2 * sign - 1) ^ sign) - sign
+
+
+def fits(value: int, bits: int) -> bool:
+    """Whether `value` is a signed or an unsigned number of this width."""
+    return -(1 << (bits - 1)) <= value < 1 << bits
+
+
+def is_inline(machine: Machine, value: int, type: OperandType) -> bool:
+    """Whether an operand of this type encodes `value` with no literal."""
+    if type.bits == 16 and type.element != "int" and not machine.has("16-bit-insts"):
+        return False
+    if value in INLINE_INTEGERS:
+        return True
+    if type.bits != 16:
+        return signed(value, type.bits) in _inline_patterns(machine, f"fp{type.bits}")
+    if type.element == "int":
+        # A packed integer operand sees a float constant as its 32 bits.
+        return type.is_packed and signed(value, 32) in _inline_patterns(machine, "fp32")
+    patterns = _inline_patterns(machine, f"{type.element}16")
+    if type.is_packed:
+        return signed(value, 32) in INLINE_INTEGERS or (value >> 16 == 0 and _is_float_pattern(value, patterns))
+    return fits(value, 16) and signed(value, 16) in patterns
+
+
+def is_exact_literal(value: int, type: OperandType) -> bool:
+    """Whether a literal gives the operand exactly `value`.
+
+    A 64-bit float takes the literal as its high half. A 64-bit integer extends it, with its sign or with zeros by
+    opcode, so only a value for which both agree is exact.
+    """
+    if type.bits <= LITERAL_BITS:
+        return fits(value, LITERAL_BITS if type.is_packed else type.bits)
+    if type.element == "fp":
+        return value % (1 << LITERAL_BITS) == 0
+    return 0 <= value < 1 << (LITERAL_BITS - 1)
+
+
+def _is_float_pattern(half: int, patterns: frozenset[int]) -> bool:
+    """A negative inline integer fills the high half of a packed operand with ones; a float leaves it zero."""
+    return signed(half, 16) in patterns and signed(half, 16) not in INLINE_INTEGERS
+
+
+@cache
+def _inline_patterns(machine: Machine, float_format: str) -> frozenset[int]:
+    bits = int(float_format[2:])
+    code = {"fp16": ">e", "bf16": ">f", "fp32": ">f", "fp64": ">d"}[float_format]
+    floats = [int.from_bytes(struct.pack(code, number)[: bits // 8]) for number in INLINE_FLOATS]
+    if machine.has("inv-2pi-inline-imm"):
+        floats.append(INVERSE_TWO_PI[float_format])
+    return frozenset([*INLINE_INTEGERS, *(signed(pattern, bits) for pattern in floats)])
+
+
+class Slot(NamedTuple):
+    """One explicit operand."""
+
+    register_class: str | None
+    type: OperandType | None = None  # None if it takes no constant
+    takes_inline: bool = False
+    takes_literal: bool = False
+    takes_scalar: bool = True  # False where the encoding rules out SGPRs whatever the class says
+    modifiers: int | None = None  # the position of its neg, abs and op_sel bits
+    reads_one_scalar: bool = False  # only the low register of an SGPR pair, whichever half `op_sel` asks for
+
+
+class Encoding(NamedTuple):
+    slots: tuple[Slot, ...]
+    sources: tuple[int, ...]  # the positions that share the constant bus and the literal
+    fixed_literal: int | None  # the position of a constant that is always a literal, as in V_FMAAK_F32
+    bus_limit: int | None  # how many scalar values it may read; None unless it is a vector instruction
+
+
+@cache
+def encoding_of(machine: Machine, info: Opcode) -> Encoding:
+    """`info` must not be opaque."""
+    names = {position: name for name, position in info.index.items()}
+    slots = tuple(_slot(machine, info, spec, names.get(position, "")) for position, spec in enumerate(info.operands))
+    sources = tuple(info.index[name] for name in SOURCE_NAMES if name in info.index)
+    literals = (position for position, spec in enumerate(info.operands) if spec.kind.startswith("kimm"))
+    return Encoding(slots, sources, next(literals, None), _bus_limit(machine, info))
+
+
+def _slot(machine: Machine, info: Opcode, spec: OperandSpec, name: str) -> Slot:
+    takes_scalar = name not in SOURCE_NAMES or "SDWA" not in info.traits or machine.has("sdwa-scalar")
+    kind = SOURCE_KIND.match(spec.kind)
+    if kind is None:
+        return Slot(spec.register_class, takes_scalar=takes_scalar)
+    is_long = not info.traits.isdisjoint(("VOP3", "VOP3P"))
+    has_literal_word = info.traits.isdisjoint(("SDWA", "DPP")) and (not is_long or machine.has("vop3-literal"))
+    return Slot(
+        spec.register_class,
+        OperandType(kind["element"], int(kind["bits"]), bool(kind["v2"])),
+        takes_inline=takes_scalar and kind["form"] != "reg_imm_noinline" and not _misreads_inline(machine, info),
+        takes_literal=has_literal_word and kind["form"].startswith("reg_imm"),
+        takes_scalar=takes_scalar,
+        modifiers=info.index.get(f"{name}_modifiers"),
+        reads_one_scalar=machine.generation >= 12 and re.match(PACKED_SINGLES, info.name) is not None,
+    )
+
+
+def _misreads_inline(machine: Machine, info: Opcode) -> bool:
+    return machine.generation == 12 and re.match(SCALAR_HALF_FUNCTIONS, info.name) is not None
+
+
+def _bus_limit(machine: Machine, info: Opcode) -> int | None:
+    if "VALU" not in info.traits or "EXP" in info.traits:
+        return None
+    return 1 if machine.generation < FIRST_WITH_TWO_BUS_READS or re.match(WIDE_SHIFT, info.name) else 2
 
 
 def operands_problem(function: Function, info: Opcode, operands: Sequence[Operand]) -> str | None:

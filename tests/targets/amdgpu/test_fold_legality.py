@@ -9,7 +9,7 @@ import pytest
 from support import AMDGPU, body, function_text, llc, needs, needs_llc, optimize
 
 from mirtool.machine import select_machine
-from mirtool.targets.amdgpu.encoding import encoding_of
+from mirtool.targets.amdgpu.legality import encoding_of
 
 SAMPLE = 150
 VALUES = {

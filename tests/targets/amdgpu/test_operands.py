@@ -4,8 +4,7 @@ import pytest
 from support import AMDGPU, function_text, needs, parse_function
 
 from mirtool.machine import select_machine
-from mirtool.targets.amdgpu.constants import OperandType, is_inline
-from mirtool.targets.amdgpu.legality import operands_problem
+from mirtool.targets.amdgpu.legality import OperandType, is_inline, operands_problem
 
 PATTERNS = {
     16: [0, 64, 65, 0xFFF0, 0xFFEF, 0x3800, 0xBC00, 0x4400, 0x4800, 0x3118, 0xB118, 0x8000],

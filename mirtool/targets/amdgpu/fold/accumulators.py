@@ -10,11 +10,17 @@ from weakref import WeakKeyDictionary
 
 from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Reg
 from mirtool.machine import Machine, Opcode
-from mirtool.targets.amdgpu.constants import OperandType, is_inline, signed
-from mirtool.targets.amdgpu.encoding import encoding_of
-from mirtool.targets.amdgpu.legality import VECTOR, class_for_slot, register_files
+from mirtool.targets.amdgpu.lanes import reads_other_lanes
+from mirtool.targets.amdgpu.legality import (
+    VECTOR,
+    OperandType,
+    class_for_slot,
+    encoding_of,
+    is_inline,
+    register_files,
+    signed,
+)
 
-from .lanes import reads_other_lanes
 from .registry import ACCUMULATORS, KNOWN_SOURCE, fact, rule
 from .state import Folder, is_plain
 from .values import Constant

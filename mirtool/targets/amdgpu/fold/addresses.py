@@ -1,13 +1,12 @@
 """Addresses of stack objects and of globals: constants whose value only a later pass or the linker knows."""
 
 from mirtool.ir import Global, Imm, Instruction, Operand, Reg, StackRef, TargetFlagged
-from mirtool.targets.amdgpu.constants import OperandType
-from mirtool.targets.amdgpu.encoding import encoding_of
+from mirtool.targets.amdgpu.lanes import reads_other_lanes
+from mirtool.targets.amdgpu.legality import OperandType, encoding_of
 from mirtool.transform.dead_code import is_removable
 
 from .frames import FRAME_ADDS, is_safe_for_frame_lowering
 from .immediates import LITERAL_COST, MOVES, constant_slot, lies_in
-from .lanes import reads_other_lanes
 from .registry import KNOWN_SOURCE, Use, fact, offer, rule
 from .state import Folder, is_plain
 from .values import Address

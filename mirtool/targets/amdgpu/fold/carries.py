@@ -4,8 +4,7 @@ from weakref import WeakKeyDictionary
 
 from mirtool.analysis.physical_liveness import LiveRegisters
 from mirtool.ir import Block, Builder, Imm, Instruction, Operand, Property, Reg, complete_operands
-from mirtool.targets.amdgpu.constants import signed
-from mirtool.targets.amdgpu.legality import draft_fits
+from mirtool.targets.amdgpu.legality import draft_fits, signed
 
 from .registry import KNOWN_SOURCE, rule
 from .state import Folder, is_plain

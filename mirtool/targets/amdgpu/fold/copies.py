@@ -4,10 +4,9 @@ from functools import cache
 
 from mirtool.ir import Instruction, Operand, Reg
 from mirtool.machine import Machine
-from mirtool.targets.amdgpu.encoding import encoding_of
-from mirtool.targets.amdgpu.legality import SCALAR, VECTOR, class_for_slot, register_files
+from mirtool.targets.amdgpu.lanes import reads_other_lanes
+from mirtool.targets.amdgpu.legality import LANE_MASK_CLASS, SCALAR, VECTOR, class_for_slot, encoding_of, register_files
 
-from .lanes import reads_other_lanes
 from .registry import Use, fact, offer
 from .state import Folder, is_plain
 from .substitution import FREE
@@ -16,7 +15,6 @@ from .values import Copy
 TAKE_ANY_CLASS = frozenset({"COPY", "REG_SEQUENCE"})
 VECTOR_ENCODINGS = frozenset({"VOP1", "VOP2", "VOPC", "VOP3", "VOP3P"})
 RESTRICTED_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP", "IsMAI", "IsWMMA", "IsSWMMAC"})
-LANE_MASK_CLASS = "vreg_1"  # stands for a bit in each lane until a later pass lowers it
 REGISTER_BITS = 32
 BUS_COST = 1
 LAST_WITH_PACKED_SCALAR_PAIRS = 9  # later GPUs read one SGPR for both halves of a packed 64-bit source

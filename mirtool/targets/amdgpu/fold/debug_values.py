@@ -1,8 +1,7 @@
 """Keeps a variable visible to the debugger when the move or copy that held it is gone."""
 
 from mirtool.ir import NO_REGISTER, Imm, Instruction, Operand, Reg
-from mirtool.targets.amdgpu.constants import signed
-from mirtool.targets.amdgpu.legality import class_for_slot, register_files
+from mirtool.targets.amdgpu.legality import class_for_slot, register_files, signed
 
 from .copies import part_of_source
 from .state import Folder

@@ -7,9 +7,8 @@ from mirtool.transform.dead_code import erase_if_dead
 
 from .accumulators import has_accumulators
 from .debug_values import keep_debug_values
-from .plans import Plans, plans_for
+from .plans import plans_for
 from .registry import ACCUMULATORS, KNOWN_SOURCE, NOTHING, Entry, Fact
-from .shortcut import put_inline_constants
 from .state import Folder
 from .substitution import fold_operands
 
@@ -26,7 +25,7 @@ def fold_function(function: Function, log: Log, disabled: frozenset[str]) -> Non
             is_reader = inst in readers
             if not (is_reader or usual[inst.info]) or inst.bundled or (inst.next is not None and inst.next.bundled):
                 continue
-            while steps := (with_known if is_reader and _fold_sources(folder, inst, plans) else usual)[inst.info]:
+            while steps := (with_known if is_reader and fold_operands(folder, inst, plans) else usual)[inst.info]:
                 rules, facts = steps
                 for rule in rules:
                     if rule.action(folder, inst):
@@ -41,12 +40,6 @@ def fold_function(function: Function, log: Log, disabled: frozenset[str]) -> Non
                 is_reader = True  # the rule may have given it any operands
     _erase_dead(folder)
     keep_debug_values(folder)
-
-
-def _fold_sources(folder: Folder, inst: Instruction, plans: Plans) -> bool:
-    """Answers whether the instruction may still read a constant, a copy or an address."""
-    is_left = put_inline_constants(folder, inst, plans)
-    return fold_operands(folder, inst, plans) if is_left is None else is_left
 
 
 def _learn(folder: Folder, inst: Instruction, facts: tuple[Entry[Fact], ...]) -> str | None:

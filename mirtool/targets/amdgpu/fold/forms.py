@@ -5,9 +5,7 @@ from functools import cache
 
 from mirtool.ir import Imm, Instruction, Operand, Reg
 from mirtool.machine import Machine, Opcode
-from mirtool.targets.amdgpu.constants import signed
-from mirtool.targets.amdgpu.encoding import SOURCE_NAMES
-from mirtool.targets.amdgpu.legality import commuted, draft_fits
+from mirtool.targets.amdgpu.legality import SOURCE_NAMES, commuted, draft_fits, signed
 
 from .registry import KNOWN_SOURCE, Draft, form, rule
 from .state import Folder, is_plain

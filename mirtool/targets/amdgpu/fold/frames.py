@@ -1,8 +1,7 @@
 """Which instructions with a frame index llc's frame lowering can finish."""
 
 from mirtool.ir import ExternalSymbol, Imm, Instruction, Reg, StackRef
-from mirtool.targets.amdgpu.encoding import encoding_of
-from mirtool.targets.amdgpu.legality import VECTOR, register_files, sharing_problem
+from mirtool.targets.amdgpu.legality import VECTOR, encoding_of, register_files, sharing_problem
 
 from .registry import Draft
 from .state import Folder

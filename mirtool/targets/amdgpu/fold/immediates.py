@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from mirtool.ir import Imm, Instruction, Operand, Reg, SubRegisterIndex
 from mirtool.machine import Machine, Opcode
-from mirtool.targets.amdgpu.constants import OperandType, fits, is_exact_literal, is_inline, signed
-from mirtool.targets.amdgpu.encoding import Slot, encoding_of
+from mirtool.targets.amdgpu.legality import OperandType, Slot, encoding_of, fits, is_exact_literal, is_inline, signed
 
 from .registry import KNOWN_SOURCE, Use, fact, offer, rule
 from .state import Folder, is_plain

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 
 from mirtool.ir import NO_REGISTER, Imm, Instruction, Operand, Reg
 from mirtool.machine import Opcode
-from mirtool.targets.amdgpu.encoding import encoding_of
 from mirtool.targets.amdgpu.float_mode import (
     FIRST_TO_FLUSH_MIN_AND_MAX,
     OUTPUT_FACTORS,
@@ -16,6 +15,7 @@ from mirtool.targets.amdgpu.float_mode import (
     declared_mode,
     may_write_mode,
 )
+from mirtool.targets.amdgpu.legality import encoding_of
 from mirtool.transform.dead_code import is_removable
 
 from .high_bits import LAST_TO_CLEAR_HIGH_HALVES, clears_high_half

@@ -11,9 +11,7 @@ from typing import NamedTuple
 
 from mirtool.ir import Imm, Instruction, Reg
 from mirtool.machine import Machine, Opcode
-from mirtool.targets.amdgpu.constants import OperandType, is_inline, signed
-from mirtool.targets.amdgpu.encoding import Slot, encoding_of
-from mirtool.targets.amdgpu.legality import operands_problem
+from mirtool.targets.amdgpu.legality import OperandType, Slot, encoding_of, is_inline, operands_problem, signed
 
 from .immediates import MATRIX_TRAITS, SELECTING_ENCODINGS
 from .registry import KNOWN_SOURCE, rule

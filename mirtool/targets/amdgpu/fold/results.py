@@ -1,8 +1,7 @@
 """What the rules share that replace an instruction by its value."""
 
 from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
-from mirtool.targets.amdgpu.encoding import encoding_of
-from mirtool.targets.amdgpu.legality import is_scalar
+from mirtool.targets.amdgpu.legality import encoding_of, is_scalar
 
 from .immediates import become_move
 from .state import Folder, is_plain

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from functools import cached_property
 
 from mirtool.ir import Function, Imm, Instruction, Operand, OperandLike, Reg, complete_operands
+from mirtool.targets.amdgpu.lanes import Lanes, reads_other_lanes
 from mirtool.targets.amdgpu.legality import is_scalar
 from mirtool.transform.base import Log
 
-from .lanes import Lanes, reads_other_lanes
 from .values import Address, Constant, Value
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
 from mirtool.machine import Opcode
-from mirtool.targets.amdgpu.encoding import encoding_of
-from mirtool.targets.amdgpu.legality import class_for_slot, operands_problem, sharing_problem
+from mirtool.targets.amdgpu.legality import class_for_slot, encoding_of, operands_problem, sharing_problem
 
 from .frames import has_room_beside_frame_index
 from .plans import Plans

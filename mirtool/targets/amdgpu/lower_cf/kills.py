@@ -7,9 +7,8 @@ as the exec of the function's entry, and every kill takes its lanes out of that 
 from __future__ import annotations
 
 from mirtool.ir import Builder, Function, Imm, Instruction, Operand, Reg
-from mirtool.targets.amdgpu.constants import OperandType, is_inline
 from mirtool.targets.amdgpu.kills import GREATER, LESS, exits_early, living_outcomes
-from mirtool.targets.amdgpu.legality import register_files
+from mirtool.targets.amdgpu.legality import OperandType, is_inline, register_files
 
 from .context import Lowering
 from .placement import make_first_terminator, split_after

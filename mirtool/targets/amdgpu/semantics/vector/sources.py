@@ -9,7 +9,7 @@ from mirtool.machine import Opcode
 from mirtool.semantics.generic.float_bits import magnitude, negate
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
-from mirtool.targets.amdgpu.constants import OperandType, is_exact_literal, is_inline
+from mirtool.targets.amdgpu.legality import OperandType, is_exact_literal, is_inline
 
 from .mode import float_input
 from .operation import MASK, Type

@@ -1,0 +1,55 @@
+"""`fold`: first the folds that hold for all generic code, and then the target's own for selected instructions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mirtool.ir import Function, Property
+from mirtool.target import target_named, target_of, targets_with
+from mirtool.transform.base import Log, Pass
+
+
+class Folding(NamedTuple):
+    """A target's part `fold`."""
+
+    rule_names: tuple[str, ...]
+    run: Callable[[Function, Log, frozenset[str]], None]  # given the names of the rules that are switched off
+
+
+class Fold(Pass):
+    """Fold constants and copies into the instructions that use them."""
+
+    name = "fold"
+    needs = (Property.SSA,)
+
+    @classmethod
+    def rule_names(cls) -> tuple[str, ...]:
+        from mirtool.passes.combine.registry import RULES
+
+        selected = (name for target in _folding_targets() for name in target_named(target).fold.rule_names)
+        generic = (rule.name for rules in RULES.values() for rule in rules if rule.folds)
+        return tuple(dict.fromkeys((*selected, *generic)))
+
+    def run(self, function: Function, log: Log) -> None:
+        machine = function.machine
+        is_generic = bool(function.registers.types) and not function.has(Property.SELECTED)
+        if is_generic and any(inst.info.is_generic for inst in function.instructions()):
+            from mirtool.passes.combine.driver import simplify  # slow to import, and selected code needs none of it
+
+            simplify(function, log, self.disabled, only_folds=True)
+        if folding := target_of(machine).fold:
+            folding.run(function, log, self.disabled)
+        elif not machine.triple and not is_generic:
+            example = "--mtriple=amdgcn-amd-amdhsa --mcpu=gfx90a"
+            raise function.error(f"fold needs a target, and the file names none; give one, as in {example}")
+        elif not is_generic and (function.has(Property.SELECTED) or not _is_only_portable(function)):
+            known = ", ".join(_folding_targets())
+            raise function.error(f"fold works on {known}, not on '{machine.triple}', unless the code is generic MIR")
+
+
+def _folding_targets() -> tuple[str, ...]:
+    return targets_with(lambda target: target.fold)
+
+
+def _is_only_portable(function: Function) -> bool:
+    """A function of a generic file may have no typed register: it only calls, say, or returns."""
+    return function.header.flag(Property.LEGALIZED.value) is not None and not function.registers.names()
