@@ -1,14 +1,17 @@
-"""Builds generic instructions, each with fresh typed registers for its results."""
+"""Builds instructions, each with fresh registers for its results, and puts them in the place of an old one."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from mirtool.ir import (
     NO_BANK,
     Block,
     Builder,
     Function,
+    Imm,
     Instruction,
     MemoryOperand,
     Operand,
@@ -22,9 +25,16 @@ from mirtool.ir import (
 from mirtool.ir.phi_inputs import replace_uses
 from mirtool.semantics.value import ones, signed
 
-from .poison import Poison
-from .replacement import NewResults
 from .values import Values, results, with_width
+
+if TYPE_CHECKING:
+    from .poison import Poison
+
+NewResults = str | int | Sequence[str | int]
+"""For each result, a register or an integer constant; `()` for an instruction with no result."""
+
+Kind = Type | str
+"""Of a new register: a type, or in selected code the name of a class."""
 
 Source = str | int | Operand
 """A register's name; an integer, which becomes a constant; or any other operand, such as `Imm(8)`."""
@@ -36,9 +46,14 @@ class Emitter(Values):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.emitted: list[Instruction] = []
-        self.poison = Poison(function)
         self.bank = NO_BANK  # of new registers
         self._late_phi: dict[Block, Instruction] = {}  # saves walking past all PHIs for each of them
+
+    @cached_property
+    def poison(self) -> Poison:
+        from .poison import Poison  # selected code has none
+
+        return Poison(self.function)
 
     def start(self, builder: Builder) -> None:
         self.builder = builder
@@ -50,8 +65,8 @@ class Emitter(Values):
                 inst.erase()
         self.emitted = []
 
-    def new(self, type: Type) -> str:
-        return self.registers.new(self.bank, type)
+    def new(self, type: Kind) -> str:
+        return self.registers.new(type) if isinstance(type, str) else self.registers.new(self.bank, type)
 
     def emit_into(
         self,
@@ -60,22 +75,26 @@ class Emitter(Values):
         *sources: str | Operand,
         flags: Iterable[str] = (),
         memory: Iterable[MemoryOperand] = (),
+        dead: Collection[str] = (),
     ) -> Instruction:
-        defs = (Reg(name, is_def=True) for name in written)
+        """The opcode's implicit operands are added; `dead` names those that it writes and nobody reads."""
+        info = self.function.machine.opcode(opcode)
+        early = {name for name, spec in zip(written, info.operands if info else (), strict=False) if spec.early_clobber}
+        defs = (Reg(name, is_def=True, early_clobber=name in early) for name in written)
         read = (Reg(source) if isinstance(source, str) else source for source in sources)
-        self.emitted.append(self.builder.emit(opcode, *defs, *read, flags=flags, memory=memory))
+        self.emitted.append(self.builder.emit(opcode, *defs, *read, flags=flags, memory=memory, dead=dead))
         return self.emitted[-1]
 
     def emit_many(
         self,
         opcode: str,
-        types: Sequence[Type],
+        types: Sequence[Kind],
         *sources: Source,
         flags: Iterable[str] = (),
         memory: Iterable[MemoryOperand] = (),
     ) -> list[str]:
-        """An integer source becomes a constant of the first result's type."""
-        read = [self.make_constant(source, types[0]) if isinstance(source, int) else source for source in sources]
+        """An integer source becomes a constant of the first result's type, or an immediate if that has a class."""
+        read = [self._integer(source, types[0]) if isinstance(source, int) else source for source in sources]
         written = [self.new(type) for type in types]
         self.emit_into(opcode, written, *read, flags=flags, memory=memory)
         return written
@@ -84,16 +103,20 @@ class Emitter(Values):
         self,
         opcode: str,
         *sources: Source,
-        type: Type | None = None,
+        type: Kind | None = None,
         flags: Iterable[str] = (),
         memory: Iterable[MemoryOperand] = (),
     ) -> str:
-        """An instruction with one result, by default of the first register's type."""
+        """An instruction with one result, by default of the first register's type or class."""
         type = type or self._first_type(sources)
         return self.emit_many(opcode, [type], *sources, flags=flags, memory=memory)[0]
 
-    def _first_type(self, sources: Sequence[Source]) -> Type:
-        return self.type_of(next(source for source in sources if isinstance(source, str)))
+    def _first_type(self, sources: Sequence[Source]) -> Kind:
+        first = next(source for source in sources if isinstance(source, str))
+        return self.registers.types.get(first) or self.registers.classes[first]
+
+    def _integer(self, value: int, type: Kind) -> str | Imm:
+        return Imm(value) if isinstance(type, str) else self.make_constant(value, type)
 
     def make_constant(self, value: int, type: Type) -> str:
         """An integer, which wraps; for a vector type, a splat."""
@@ -170,8 +193,11 @@ class Emitter(Values):
         renamed: dict[str, str] = {}
         for old, value in zip(results(inst), values, strict=True):
             new = renamed.get(value, value)
-            made = registers.definition(new)
-            if made in fresh and value not in renamed and self.is_interchangeable(old, new):
+            if new == old:  # the caller has written it anew
+                continue
+            if old[0] == "$" or new[0] == "$":
+                self.emit_into("COPY", [old], new)
+            elif registers.definition(new) in fresh and value not in renamed and self.is_interchangeable(old, new):
                 self._rename(new, old)
                 renamed[value] = old
             elif self.is_interchangeable(old, new):

@@ -1,4 +1,8 @@
-"""Questions about the registers of generic MIR in SSA form."""
+"""Questions about registers in SSA form: what computes them, and which constants they hold.
+
+A register of generic code has a type. One of selected code has only a class, and the tables and the semantics tell
+what its definition does.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,8 @@ from typing import Any
 
 from mirtool.ir import Function, Instruction, Reg, Scalar, Type, TypedInt, Vector, element_of
 from mirtool.ir.phi_inputs import written_by
+
+from mirtool.transform.dead_code import is_removable
 
 from .opcodes import BUILDS
 
@@ -19,9 +25,9 @@ def with_width(type: Type, bits: int) -> Type:
 
 
 def sources(inst: Instruction) -> list[Any]:
-    """The explicit operands that are read. A register is given by its name."""
+    """The explicit operands that are read. A register is given by its name, but a part or an undefined one as a `Reg`."""
     return [
-        operand.name if isinstance(operand, Reg) else operand
+        operand.name if isinstance(operand, Reg) and not (operand.sub or operand.undef) else operand
         for operand in inst.operands
         if not (isinstance(operand, Reg) and (operand.is_def or operand.implicit))
     ]
@@ -59,7 +65,7 @@ class Values:
     def is_interchangeable(self, first: str, second: str) -> bool:
         """Whether two registers have one type, and one bank or class."""
         types, classes = self.registers.types, self.registers.classes
-        return types[first] == types[second] and classes[first] == classes[second]
+        return types.get(first) == types.get(second) and classes.get(first) == classes.get(second)
 
     def origin(self, register: str) -> str:
         """The register of which this one is a plain copy, or itself."""
@@ -73,11 +79,18 @@ class Values:
         return register
 
     def definition(self, register: str, *opcodes: str) -> Instruction | None:
-        """The plain instruction that computes a register, if it has one of the opcodes or none is given."""
+        """The instruction that computes a register, if a rule may look through it and it has one of the opcodes."""
         inst = self.registers.definition(self.origin(register))
-        if inst is None or (opcodes and inst.opcode not in opcodes) or not self.is_plain(inst):
+        if inst is None or (opcodes and inst.opcode not in opcodes):
             return None
-        return inst
+        return inst if (self.is_plain if register in self.registers.types else self._is_formula)(inst) else None
+
+    def _is_formula(self, inst: Instruction) -> bool:
+        """Whether a selected instruction computes whole registers from sources that are the same wherever it stands."""
+        if not is_removable(inst) or inst.info.may_load or any(written.sub for written in inst.defs):
+            return False
+        is_constant = self.function.machine.registers.is_constant
+        return all(use.is_virtual or use.implicit or is_constant(use.name) for use in inst.uses)
 
     def match(self, register: str, *opcodes: str) -> list[Any] | None:
         """The sources of the register's definition, if that has one of the opcodes and no other result."""
@@ -111,6 +124,8 @@ class Values:
 
     def constants(self, register: str) -> list[int] | None:
         """The elements of a constant vector; a scalar has one."""
+        if register not in self.registers.types:
+            return self._moved_immediate(register)
         inst = self.definition(register, "G_CONSTANT", *BUILDS)
         if inst is None:
             return None
@@ -122,3 +137,13 @@ class Values:
                 return None
             values.append(part.operands[1].value & mask)
         return values
+
+    def _moved_immediate(self, register: str) -> list[int] | None:
+        """What a target's move puts into the register, in the lanes that are active there."""
+        inst = self.definition(register)
+        if inst is None or not (inst.info.is_move_immediate or inst.info.is_cheap_as_move):
+            return None
+        from mirtool.semantics.folding import evaluate  # loads the target's semantics
+
+        value = (evaluate(inst, lambda name: None) or {}).get(register)
+        return None if value is None else [value]
