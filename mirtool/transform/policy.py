@@ -16,8 +16,9 @@ from typing import NamedTuple
 from mirtool.ir import Function, Instruction, Intrinsic, Pointer, Reg, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
 from mirtool.target import target_of
-from mirtool.transform.generic.accesses import alignment_of
-from mirtool.transform.generic.replacement import Replacement
+
+from .accesses import alignment_of
+from .rewrite import Replacement
 
 S1, S8, S16, S32, S64, S128 = map(Scalar, (1, 8, 16, 32, 64, 128))
 

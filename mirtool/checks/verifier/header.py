@@ -9,7 +9,7 @@ from typing import Any
 
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Function, Property, StackRef
-from mirtool.transform.generic.powers_of_two import is_power_of_two
+from mirtool.transform.powers_of_two import is_power_of_two
 
 from .common import Problems, header_error, tables_apply
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mirtool.ir import Function, Instruction, MemoryOperand
-from mirtool.transform.generic.powers_of_two import is_power_of_two
+from mirtool.transform.powers_of_two import is_power_of_two
 
 from .common import Problems, error_at, tables_apply
 from .names import type_fault

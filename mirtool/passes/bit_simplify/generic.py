@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Function, Instruction, Property, Reg, Scalar, TypedInt
 from mirtool.semantics.value import signed
-from mirtool.transform.generic.poison import Poison
+from mirtool.transform.poison import Poison
 
 from .site import Site
 from .target import Target

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mirtool.ir import Instruction, MemoryOperand, Scalar
+from mirtool.transform.accesses import alignment_of, is_simple, union_of
 from mirtool.transform.dead_code import erase_if_dead
-from mirtool.transform.generic.accesses import alignment_of, is_simple, union_of
 
 from .abilities import INTEGER_WIDTHS, allows_misaligned, is_little_endian, swaps_bytes
 from .memory_access import Access, access_of, base_and_offset, load_at, may_change_memory, neighbours, sole_load

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import MemoryOperand, Pointer, Scalar, Type, Vector
-from mirtool.transform.generic.accesses import alignment_of, is_simple, part_of
+from mirtool.transform.accesses import alignment_of, is_simple, part_of
 
 from .abilities import allows_misaligned, widest_access
 from .registry import rule

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mirtool.ir import CERTAIN, Block, Builder, Function, Instruction, Reg
 from mirtool.ir.phi_inputs import prune_phis
 from mirtool.transform.base import Log
-from mirtool.transform.generic.values import Values
+from mirtool.transform.values import Values
 
 BRANCH_RULES = ("constant-branch", "inverted-branch")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Imm, Scalar, Vector
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.opcodes import EXTENSIONS
+from mirtool.transform.opcodes import EXTENSIONS
 
 from .facts import has_flag, is_never_poison
 from .registry import rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Predicate
 from mirtool.semantics.value import ones, signed
-from mirtool.transform.generic.values import sources
+from mirtool.transform.values import sources
 
 from .conditions import ABOVE, BELOW, EQUAL, Comparison, comparison, true_result
 from .facts import bounds, is_pointer

@@ -6,7 +6,7 @@ from mirtool.ir import Pointer, TypedInt, element_of
 from mirtool.semantics.folding import evaluate
 from mirtool.semantics.generic import floating, integers
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.rewrite import Replacement
 
 from .float_constants import FORMATS, make_floats, make_integers, patterns
 from .registry import rule

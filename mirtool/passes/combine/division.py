@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from mirtool.ir import Vector
 from mirtool.semantics.value import signed
-from mirtool.transform.generic.powers_of_two import is_power_of_two, trailing_zeros
+from mirtool.transform.powers_of_two import is_power_of_two, trailing_zeros
 
 from .abilities import multiplies_high
 from .reciprocals import reciprocal_at, shortest_reciprocal

@@ -9,8 +9,8 @@ from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Function, Instruction, Property
 from mirtool.transform.base import Log
 from mirtool.transform.dead_code import is_removable
-from mirtool.transform.generic.soundness import early_reader, require_fitting_types
-from mirtool.transform.generic.values import results, sources
+from mirtool.transform.soundness import early_reader, require_fitting_types
+from mirtool.transform.values import results, sources
 
 from .branches import simplify_branches
 from .legality import LegalForms

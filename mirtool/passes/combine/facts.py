@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Pointer, element_of
 from mirtool.semantics.value import ones, signed
-from mirtool.transform.generic.values import sources
+from mirtool.transform.values import sources
 
 from .site import Site
 

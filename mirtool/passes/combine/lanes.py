@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mirtool.ir import Type, Vector
-from mirtool.transform.generic.values import Values, sources
+from mirtool.transform.values import Values, sources
 
 MAX_STEPS = 64  # bounds the work for each element of a long chain
 

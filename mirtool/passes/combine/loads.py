@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import islice
 
 from mirtool.ir import Imm, Scalar
-from mirtool.transform.generic.accesses import part_of
-from mirtool.transform.generic.opcodes import LOADS
+from mirtool.transform.accesses import part_of
+from mirtool.transform.opcodes import LOADS
 
 from .abilities import INTEGER_WIDTHS, is_little_endian
 from .memory_access import Access, access_of, load_at, sole_load

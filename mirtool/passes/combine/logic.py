@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mirtool.transform.generic.opcodes import EXTENSIONS, SHIFTS
-from mirtool.transform.generic.values import sources
+from mirtool.transform.opcodes import EXTENSIONS, SHIFTS
+from mirtool.transform.values import sources
 
 from .registry import rule
 from .site import Site

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from mirtool.ir import Builder, Instruction, MemoryOperand, Scalar
 from mirtool.semantics.value import signed
-from mirtool.transform.generic.accesses import is_simple
-from mirtool.transform.generic.opcodes import LOADS
+from mirtool.transform.accesses import is_simple
+from mirtool.transform.opcodes import LOADS
 
 from .abilities import INTEGER_WIDTHS
 from .site import Site

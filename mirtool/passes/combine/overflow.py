@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.semantics.value import signed
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.rewrite import Replacement
 
 from .registry import rule
 from .site import Site

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mirtool.ir import Imm, Pointer, Scalar, Type, Vector, element_of
-from mirtool.transform.generic.opcodes import EXTENSIONS, JOINS
-from mirtool.transform.generic.values import results, sources
+from mirtool.transform.opcodes import EXTENSIONS, JOINS
+from mirtool.transform.values import results, sources
 
 from .abilities import is_little_endian
 from .registry import rule

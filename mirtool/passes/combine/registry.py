@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.rewrite import Replacement
 
 Rewrite = TypeVar("Rewrite", bound=Callable[..., Replacement])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Scalar
 from mirtool.semantics.value import signed
-from mirtool.transform.generic.powers_of_two import is_power_of_two
+from mirtool.transform.powers_of_two import is_power_of_two
 
 from .comparisons import possible_outcomes
 from .conditions import ABOVE, BELOW, EQUAL, Comparison, comparison, negated

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mirtool.ir import Imm, Scalar, Vector
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.opcodes import SHIFTS
-from mirtool.transform.generic.powers_of_two import is_power_of_two
+from mirtool.transform.opcodes import SHIFTS
+from mirtool.transform.powers_of_two import is_power_of_two
 
 from .facts import has_flag
 from .registry import rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import NO_BANK, Function, Instruction, Property, Type, TypedInt
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.site import InstructionSite
+from mirtool.transform.rewrite import Site as InstructionSite
 
 from .constant_pool import EntryConstants
 
@@ -17,7 +17,7 @@ class Site(InstructionSite):
         self._constants = EntryConstants(function)
 
     def move_to(self, inst: Instruction) -> None:
-        self._start_before(inst)
+        super().move_to(inst)
         self.bank = self.registers.classes[self.results[0]] if self.results and self._has_banks else NO_BANK
 
     @property

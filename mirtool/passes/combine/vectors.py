@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mirtool.ir import ShuffleMask, Vector, element_of
-from mirtool.transform.generic.values import sources
+from mirtool.transform.values import sources
 
 from .lanes import MAX_STEPS, Element, Lane, extracted_lane, is_free, length, pick, trace
 from .registry import rule

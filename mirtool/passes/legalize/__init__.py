@@ -8,8 +8,8 @@ from mirtool.errors import MirError
 from mirtool.ir import Function, Property
 from mirtool.ir.byte_order import is_big_endian
 from mirtool.transform.base import DeclinedError, Log, Pass
-from mirtool.transform.generic.soundness import early_reader, require_fitting_types
 from mirtool.transform.policy import policy_for
+from mirtool.transform.soundness import early_reader, require_fitting_types
 
 from . import actions  # noqa: F401  (registers the expansions)
 from .driver import Driver

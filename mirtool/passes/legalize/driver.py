@@ -14,10 +14,10 @@ from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Function, Instruction, Reg, Vector
 from mirtool.transform.base import Log
 from mirtool.transform.dead_code import erase_if_dead
-from mirtool.transform.generic.opcodes import JOINS
-from mirtool.transform.generic.replacement import NewResults
-from mirtool.transform.generic.values import results, sources
+from mirtool.transform.opcodes import JOINS
 from mirtool.transform.policy import Action, Policy, Step, query_of
+from mirtool.transform.rewrite import NewResults
+from mirtool.transform.values import results, sources
 
 from .artifacts import COMBINES
 from .artifacts.bits import CASTS

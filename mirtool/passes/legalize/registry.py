@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import Action, Expansion
+from mirtool.transform.rewrite import Replacement
 
 Registered = TypeVar("Registered", bound=Callable[..., Replacement])
 

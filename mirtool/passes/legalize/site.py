@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mirtool.ir import Function, Instruction, Type
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.site import InstructionSite
 from mirtool.transform.policy import Policy, Query, Step, query_of
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import Site as InstructionSite
 
 from .artifacts.bits import scalar_value
 from .calls import Call
@@ -21,7 +21,7 @@ class Site(InstructionSite):
         self.maker: dict[Instruction, Instruction] = {}  # the artifact whose legalization made an instruction
 
     def move_to(self, inst: Instruction, step: Step) -> None:
-        self._start_before(inst)
+        super().move_to(inst)
         self.step = step
 
     @property

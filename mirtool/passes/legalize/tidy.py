@@ -8,8 +8,8 @@ from mirtool.ir import Function, Instruction
 from mirtool.ir.phi_inputs import replace_uses
 from mirtool.semantics.value import ones
 from mirtool.transform.dead_code import erase_if_dead
-from mirtool.transform.generic.opcodes import SHIFTS
-from mirtool.transform.generic.values import Values, results, sources
+from mirtool.transform.opcodes import SHIFTS
+from mirtool.transform.values import Values, results, sources
 
 from .artifacts import COMBINES
 

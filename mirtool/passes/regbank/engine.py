@@ -9,8 +9,8 @@ from mirtool.analysis.order import BlockOrder
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Block, Builder, Function, Instruction, Reg
 from mirtool.transform.base import Log
-from mirtool.transform.generic.emitter import Emitter
-from mirtool.transform.generic.values import results
+from mirtool.transform.emitter import Emitter
+from mirtool.transform.values import results
 
 
 class Mapping(NamedTuple):

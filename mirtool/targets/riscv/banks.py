@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import NO_BANK, Instruction, Scalar, Vector
 from mirtool.passes.regbank.engine import Mapping, Selector, read_registers
-from mirtool.transform.generic.values import results
+from mirtool.transform.values import results
 
 INTEGER, FLOAT, VECTOR = "gprb", "fprb", "vrb"
 _FLOAT_FEATURES = {16: "zfhmin", 32: "f", 64: "d"}

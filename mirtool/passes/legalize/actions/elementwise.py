@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mirtool.ir import Operand, Vector, element_of
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
 
 from ..registry import expands
 from ..site import Site

@@ -6,9 +6,9 @@ from mirtool.ir import MemoryOperand, Pointer, Predicate, Scalar, Type
 from mirtool.passes.legalize.calls import Argument, Call, Kind, Result
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
-from mirtool.transform.generic.accesses import size_of
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.accesses import size_of
 from mirtool.transform.policy import S32, Action
+from mirtool.transform.rewrite import Replacement
 
 # The runtime library names a type by its GCC machine mode.
 _INTEGER_MODES = {32: "si", 64: "di", 128: "ti"}

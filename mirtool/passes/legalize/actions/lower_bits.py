@@ -6,10 +6,10 @@ from mirtool.ir import Imm
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.powers_of_two import is_power_of_two, next_power_of_two
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import with_width
 from mirtool.transform.policy import Action
+from mirtool.transform.powers_of_two import is_power_of_two, next_power_of_two
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import with_width
 
 from .scalar_parts import modulo
 

@@ -7,9 +7,9 @@ from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.floats import DOUBLE, HALF, SINGLE, Format
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import with_width
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import with_width
 
 from .lower_arithmetic import negated_if, sign_mask
 from .lower_floats import compare_floats, format_in, power_of_two

@@ -13,9 +13,9 @@ from mirtool.semantics.floats import Format
 from mirtool.semantics.generic.literals import float_literal
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import with_width
 from mirtool.transform.policy import Action, Query
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import with_width
 
 _QUAD = Format("fp128", 128, 112, None)
 _FORMATS = {format.bits: format for format in (floats.HALF, floats.SINGLE, floats.DOUBLE, _QUAD)}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from mirtool.ir import Imm, Scalar
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
 
 
 @expands(Action.LOWER, "G_ATOMIC_CMPXCHG_WITH_SUCCESS")

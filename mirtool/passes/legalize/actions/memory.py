@@ -7,11 +7,11 @@ from itertools import accumulate
 from math import gcd
 
 from mirtool.ir import Imm, MemoryOperand, Scalar, Type, Vector, element_of
-from mirtool.transform.generic.accesses import alignment_of, is_simple, part_of
-from mirtool.transform.generic.opcodes import LOADS
-from mirtool.transform.generic.powers_of_two import is_power_of_two, next_power_of_two
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.accesses import alignment_of, is_simple, part_of
+from mirtool.transform.opcodes import LOADS
 from mirtool.transform.policy import Action, Expansion
+from mirtool.transform.powers_of_two import is_power_of_two, next_power_of_two
+from mirtool.transform.rewrite import Replacement
 
 from ..registry import expands
 from ..site import Site

@@ -8,8 +8,8 @@ from mirtool.ir import Predicate
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import S1, Action
+from mirtool.transform.rewrite import Replacement
 
 from .scalar_parts import ANY, SIGN, ZERO, as_result, field_of, joined, rebuild, wanted_width, widened, words_of
 

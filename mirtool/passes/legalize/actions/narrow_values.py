@@ -8,8 +8,8 @@ from mirtool.ir import Imm, Operand, Scalar, TypedFloat, TypedInt, Vector
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.generic.literals import float_literal
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
 
 from .scalar_parts import ANY, SIGN, ZERO, joined, rebuild_phi, shifted, wanted_width, words_of
 

@@ -6,9 +6,9 @@ from mirtool.ir import Operand, Predicate
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import with_width
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import with_width
 
 from .scalar_parts import SIGN, ZERO, as_result, rebuild, wanted_width, widened
 from .widen_integers import clamped

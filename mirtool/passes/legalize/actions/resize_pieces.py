@@ -8,9 +8,9 @@ from mirtool.ir import Imm, Scalar, Vector
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import with_width
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import with_width
 
 from .scalar_parts import ANY, ZERO, as_result, field_of, joined, shifted, wanted_width, widened, words_of
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
-from mirtool.transform.generic.powers_of_two import is_power_of_two
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import Action
+from mirtool.transform.powers_of_two import is_power_of_two
+from mirtool.transform.rewrite import Replacement
 
 from .scalar_parts import (
     ANY,

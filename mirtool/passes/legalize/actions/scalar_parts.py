@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from mirtool.ir import Builder, Operand, Pointer, Scalar, Type, Vector, element_of
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import signed
-from mirtool.transform.generic.powers_of_two import is_power_of_two
-from mirtool.transform.generic.values import with_width
+from mirtool.transform.powers_of_two import is_power_of_two
+from mirtool.transform.values import with_width
 
 ANY, ZERO, SIGN = "G_ANYEXT", "G_ZEXT", "G_SEXT"
 _WORD = 32

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 
 from mirtool.ir import Pointer, Scalar, Type, Vector, element_of
-from mirtool.transform.generic.emitter import Emitter
-from mirtool.transform.generic.values import with_width
+from mirtool.transform.emitter import Emitter
+from mirtool.transform.values import with_width
 
 
 def count_of(type: Type) -> int:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache, reduce
 
 from mirtool.ir import Imm, ShuffleMask, Vector, element_of
-from mirtool.transform.generic.opcodes import BUILDS
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.opcodes import BUILDS
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
 
 from ..registry import expands
 from ..site import Site

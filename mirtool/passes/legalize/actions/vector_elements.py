@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mirtool.ir import Vector, element_of
-from mirtool.transform.generic.powers_of_two import is_power_of_two
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import Action
+from mirtool.transform.powers_of_two import is_power_of_two
+from mirtool.transform.rewrite import Replacement
 
 from ..registry import expands
 from ..site import Site

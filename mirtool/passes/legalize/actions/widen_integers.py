@@ -9,9 +9,9 @@ from mirtool.ir import Imm, Predicate
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import with_width
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import with_width
 
 from .scalar_parts import ANY, SIGN, ZERO, as_result, overflow_flag, rebuild, resized, wanted_width, widened
 

@@ -7,9 +7,9 @@ from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.generic.literals import float_literal
 from mirtool.semantics.value import ones, signed
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import with_width
 from mirtool.transform.policy import Action
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import with_width
 
 from .scalar_parts import ANY, SIGN, ZERO, as_result, rebuild, rebuild_phi, resized, wanted_width, widened
 

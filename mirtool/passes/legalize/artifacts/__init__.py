@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mirtool.transform.generic.opcodes import EXTENSIONS, JOINS
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.opcodes import EXTENSIONS, JOINS
+from mirtool.transform.rewrite import Replacement
 
 from . import casts, pieces
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from mirtool.ir import Imm, Instruction, Scalar, TypedInt, Vector
 from mirtool.semantics.value import ones, signed
-from mirtool.transform.generic.opcodes import EXTENSIONS, JOINS
-from mirtool.transform.generic.values import Values, results, sources
+from mirtool.transform.opcodes import EXTENSIONS, JOINS
+from mirtool.transform.values import Values, results, sources
 
 CASTS = ("G_TRUNC", *EXTENSIONS)
 _MAX_STEPS = 32

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mirtool.ir import Imm, Pointer, Scalar, Type, Vector, element_of
 from mirtool.semantics.value import ones, signed
-from mirtool.transform.generic.opcodes import EXTENSIONS
+from mirtool.transform.opcodes import EXTENSIONS
 
 from .bits import CASTS, holders, size
 

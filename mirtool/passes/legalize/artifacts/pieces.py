@@ -7,8 +7,8 @@ from math import gcd
 from typing import TYPE_CHECKING
 
 from mirtool.ir import Instruction, Scalar, Type, Vector, element_of
-from mirtool.transform.generic.opcodes import JOINS
-from mirtool.transform.generic.values import results, sources, with_width
+from mirtool.transform.opcodes import JOINS
+from mirtool.transform.values import results, sources, with_width
 
 from .bits import CASTS, is_scalable, size
 from .casts import can_reinterpret, earlier_register, reinterpret

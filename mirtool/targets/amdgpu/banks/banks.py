@@ -7,9 +7,9 @@ from mirtool.ir import Instruction, Predicate, Vector, element_of
 from mirtool.passes.regbank.engine import Mapping, Rewrite, Selector, read_registers
 from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
 from mirtool.targets.amdgpu.legality import register_files
-from mirtool.transform.generic.emitter import Emitter
-from mirtool.transform.generic.opcodes import EXTENSIONS, LOADS
-from mirtool.transform.generic.values import results
+from mirtool.transform.emitter import Emitter
+from mirtool.transform.opcodes import EXTENSIONS, LOADS
+from mirtool.transform.values import results
 
 from . import loads, scalar, vector
 from .lanes import keep_last_rounds, widen_boolean_phis

@@ -6,9 +6,9 @@ from functools import partial
 
 from mirtool.ir import Function, Imm, Instruction, Pointer, Type, Vector
 from mirtool.passes.regbank.engine import Rewrite
-from mirtool.transform.generic.accesses import alignment_of, part_of
-from mirtool.transform.generic.emitter import Emitter
-from mirtool.transform.generic.values import results, sources
+from mirtool.transform.accesses import alignment_of, part_of
+from mirtool.transform.emitter import Emitter
+from mirtool.transform.values import results, sources
 
 from .words import S32, from_words, to_words
 

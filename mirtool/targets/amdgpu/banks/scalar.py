@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm, Instruction, Reg
-from mirtool.transform.generic.emitter import Emitter
-from mirtool.transform.generic.opcodes import SHIFTS
-from mirtool.transform.generic.values import results, sources
+from mirtool.transform.emitter import Emitter
+from mirtool.transform.opcodes import SHIFTS
+from mirtool.transform.values import results, sources
 
 from .words import PACKED, S1, S16, S32, S64
 

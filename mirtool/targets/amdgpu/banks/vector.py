@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm, Instruction, Vector
-from mirtool.transform.generic.emitter import Emitter
-from mirtool.transform.generic.values import results, sources
+from mirtool.transform.emitter import Emitter
+from mirtool.transform.values import results, sources
 
 from .words import S1, S32, S64, from_words, to_words
 

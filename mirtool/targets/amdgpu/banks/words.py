@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mirtool.ir import Intrinsic, Pointer, Scalar, Type, Vector
-from mirtool.transform.generic.emitter import Emitter
+from mirtool.transform.emitter import Emitter
 
 SGPR, VGPR, AGPR, VCC = "sgpr", "vgpr", "agpr", "vcc"
 S1, S16, S32, S64 = Scalar(1), Scalar(16), Scalar(32), Scalar(64)

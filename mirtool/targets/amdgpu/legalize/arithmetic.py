@@ -5,7 +5,7 @@ from __future__ import annotations
 from mirtool.ir import Intrinsic, Predicate, Scalar, Type, TypedFloat
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.floats import DOUBLE, format_of
-from mirtool.transform.generic.emitter import Source
+from mirtool.transform.emitter import Source
 from mirtool.transform.policy import S1, S32, Clause, Expansion, custom, when
 
 PREFIX = "llvm.amdgcn."

@@ -6,9 +6,9 @@ from mirtool.ir import Builder, Imm, Instruction, Intrinsic
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics.masks import INTRINSIC_OPCODES
-from mirtool.transform.generic.replacement import Replacement
-from mirtool.transform.generic.values import results, sources
 from mirtool.transform.policy import Policy, custom, when
+from mirtool.transform.rewrite import Replacement
+from mirtool.transform.values import results, sources
 
 _PSEUDOS = {"llvm.amdgcn.if": "SI_IF", "llvm.amdgcn.else": "SI_ELSE", "llvm.amdgcn.loop": "SI_LOOP"}
 _TRAP_NUMBERS = {"G_TRAP": 2, "G_DEBUGTRAP": 3}  # of the HSA runtime's handler

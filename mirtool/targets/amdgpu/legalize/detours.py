@@ -12,8 +12,8 @@ from mirtool.passes.legalize.site import KEEP, Site
 from mirtool.semantics.floats import SINGLE
 from mirtool.semantics.generic.literals import float_literal
 from mirtool.semantics.value import ones
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import S32, S64, Policy, custom, only
+from mirtool.transform.rewrite import Replacement
 
 from .float_rules import min_or_max
 

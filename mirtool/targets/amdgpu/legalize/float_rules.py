@@ -7,8 +7,8 @@ from mirtool.machine import Machine
 from mirtool.passes.legalize.actions.lower_floats import extreme_number
 from mirtool.passes.legalize.site import KEEP, Site
 from mirtool.targets.amdgpu.float_mode import declared_mode
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import S1, S16, S32, S64, Policy, custom, fit, legal, lower, only, scalarize, when
+from mirtool.transform.rewrite import Replacement
 
 from .shapes import V2S16, has_halves, in_pairs, packed, widen_half
 

@@ -9,8 +9,8 @@ from mirtool.ir.block import LiveIn
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import Site
 from mirtool.targets.amdgpu.semantics.generic_lanes import PRELOADED
-from mirtool.transform.generic.powers_of_two import trailing_zeros
 from mirtool.transform.policy import S32, Policy
+from mirtool.transform.powers_of_two import trailing_zeros
 
 from .arithmetic import for_intrinsic
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from mirtool.ir import Scalar
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import Site
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import (
     S1,
     S16,
@@ -24,6 +23,7 @@ from mirtool.transform.policy import (
     split,
     when,
 )
+from mirtool.transform.rewrite import Replacement
 
 from .shapes import V2S16, V2S32, V4S16, arithmetic, has_halves, in_pairs, is_plain_pointer, packed, resize
 

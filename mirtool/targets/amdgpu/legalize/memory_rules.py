@@ -5,9 +5,9 @@ from __future__ import annotations
 from mirtool.ir import Pointer, Scalar, Type, Vector
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import Site
-from mirtool.transform.generic.powers_of_two import next_power_of_two
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import S16, S32, S64, Action, Policy, Query, Step, custom, legal, lower, only
+from mirtool.transform.powers_of_two import next_power_of_two
+from mirtool.transform.rewrite import Replacement
 
 from .shapes import V2S16, V4S16, words
 

@@ -6,7 +6,6 @@ from mirtool.ir import Scalar, Vector, element_of
 from mirtool.machine import Machine
 from mirtool.passes.legalize.actions.vector_elements import lower_extract, lower_insert
 from mirtool.passes.legalize.site import KEEP, Site
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import (
     S1,
     S16,
@@ -26,6 +25,7 @@ from mirtool.transform.policy import (
     split,
     when,
 )
+from mirtool.transform.rewrite import Replacement
 
 from .shapes import REGISTER_BITS, V2S16, V2S32, V4S16, in_pairs, is_plain_pointer, is_register, resize
 

@@ -20,8 +20,8 @@ from mirtool.ir import (
 )
 from mirtool.passes.legalize.calls import Call, Kind, Result
 from mirtool.passes.legalize.site import Site
-from mirtool.transform.generic.replacement import Replacement
 from mirtool.transform.policy import S32, S64, S128
+from mirtool.transform.rewrite import Replacement
 
 _STACK_POINTER = "$x2"
 _FIRST_REGISTER = 10  # a0 and fa0

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from mirtool.ir import Builder, ConstantRef, Function, MemoryOperand, PseudoSource, TypedInt
 from mirtool.semantics.value import ones, signed
-from mirtool.transform.generic.emitter import Emitter
-from mirtool.transform.generic.powers_of_two import trailing_zeros
+from mirtool.transform.emitter import Emitter
 from mirtool.transform.policy import S64
+from mirtool.transform.powers_of_two import trailing_zeros
 
 from .clauses import P0
 

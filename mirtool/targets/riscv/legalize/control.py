@@ -6,9 +6,9 @@ from mirtool.ir import Imm, Intrinsic, JumpTableRef, MemoryOperand, PseudoSource
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import KEEP, Site
 from mirtool.semantics.masks import INTRINSIC_OPCODES
-from mirtool.transform.generic.accesses import size_of
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.accesses import size_of
 from mirtool.transform.policy import S32, S64, Policy, accept, custom, fit, legal, lower, only
+from mirtool.transform.rewrite import Replacement
 
 from .calls import abi_of
 from .clauses import P0

@@ -7,8 +7,7 @@ from functools import partial
 from mirtool.ir import Scalar
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import KEEP, Site
-from mirtool.transform.generic.accesses import part_of
-from mirtool.transform.generic.replacement import Replacement
+from mirtool.transform.accesses import part_of
 from mirtool.transform.policy import (
     S8,
     S16,
@@ -25,6 +24,7 @@ from mirtool.transform.policy import (
     only,
     when,
 )
+from mirtool.transform.rewrite import Replacement
 
 from .clauses import P0, for_scalars
 

@@ -51,7 +51,7 @@ class Emitter(Values):
 
     @cached_property
     def poison(self) -> Poison:
-        from .poison import Poison  # selected code has none
+        from .poison import Poison
 
         return Poison(self.function)
 

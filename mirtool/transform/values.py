@@ -11,7 +11,6 @@ from typing import Any
 
 from mirtool.ir import Function, Instruction, Reg, Scalar, Type, TypedInt, Vector, element_of
 from mirtool.ir.phi_inputs import written_by
-
 from mirtool.transform.dead_code import is_removable
 
 from .opcodes import BUILDS
@@ -25,7 +24,7 @@ def with_width(type: Type, bits: int) -> Type:
 
 
 def sources(inst: Instruction) -> list[Any]:
-    """The explicit operands that are read. A register is given by its name, but a part or an undefined one as a `Reg`."""
+    """The explicit operands that are read. A whole, defined register is given by its name."""
     return [
         operand.name if isinstance(operand, Reg) and not (operand.sub or operand.undef) else operand
         for operand in inst.operands

@@ -1,1 +1,0 @@
-"""What the passes on generic MIR share: reading values, and building typed instructions."""
