@@ -10,9 +10,9 @@ import heapq
 from collections import defaultdict
 
 from mirtool.ir import Block, Function, Instruction, Pointer, Reg, Scalar
-from mirtool.semantics.masks import control_masks
 from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
 from mirtool.targets.amdgpu.legality import register_files
+from mirtool.targets.amdgpu.wave import control_masks
 
 from .dominators import Dominators
 from .loops import Loop, Loops

@@ -13,11 +13,11 @@ from mirtool.checks.equivalence.model import ModelledRun, Stores
 from mirtool.checks.equivalence.refinement import in_lanes
 from mirtool.errors import MirError
 from mirtool.execution.interpreter import DEFAULT_STEP_LIMIT, Effect, Inputs, Interpreter
+from mirtool.execution.memory import SHARED
 from mirtool.ir import Function, Instruction
 from mirtool.pipeline.files import require_matches, select_tasks, target_warnings
 from mirtool.pipeline.selection import TargetFlags
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.memory import SHARED
 from mirtool.syntax import Module, format_instruction, read_function
 
 from . import options

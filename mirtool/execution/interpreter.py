@@ -1,4 +1,4 @@
-"""Runs a function on integers: SSA, PHI-free or register-allocated, and on AMDGPU a whole wave at a time."""
+"""Runs a function on integers: SSA, PHI-free or register-allocated, and on a GPU a whole wave at a time."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ from typing import NamedTuple, cast
 
 from mirtool.errors import MirError
 from mirtool.ir import Block, Function, Instruction, Operand
-from mirtool.semantics import layout, masks, phis
+from mirtool.semantics import phis
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.memory import SHARED, Memory, Place, noise
 from mirtool.semantics.ordering import Order
 from mirtool.semantics.physical import Cell, PhysicalRegisters, is_zero
 from mirtool.semantics.registry import execute
-from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError
+from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, ones
 
-from .constants import Constants
+from . import layout
+from .layout import Constants
+from .memory import SHARED, Memory, Place, noise
 
 DEFAULT_STEP_LIMIT = 1_000_000
 
@@ -59,7 +60,7 @@ class Interpreter(State):
 
     def __init__(self, function: Function, inputs: Inputs, seed: int = 0, choice: int = 2) -> None:
         super().__init__(function)
-        self.control_masks = function.analysis(masks.control_masks)
+        self.control_masks = self.semantics.lanes.control_masks(function)
         self.seed = seed
         self.constants = function.analysis(Constants)
         self.memory = Memory(seed, self.constants.byte)
@@ -74,9 +75,10 @@ class Interpreter(State):
         self._random = Random(choice)
         self._target: Block | None = None
         self._stopped = False
-        self._active: tuple[Value | None, Concrete] = None, Concrete.of(1, 1)  # with the exec that it is for
+        self._active: tuple[Value | None, Concrete] = None, Concrete.of(1, 1)  # with the mask that it is for
         if self.wave_size:
-            self.put("$exec", Concrete.of(ones(self.wave_size), 64))
+            mask = self.semantics.lanes.whole_mask
+            self.put(mask, Concrete.of(ones(self.wave_size), self.width(mask)))
         for name, numbers in inputs.items():
             self._set_input(name, numbers)
         self.at_entry = PhysicalRegisters(self.machine, self._initial)
@@ -254,7 +256,7 @@ class Interpreter(State):
         """One for each lane, or a single one if the lanes do not differ. None where the lane takes no part."""
         where, taking_part = cast(Concrete, address), cast(Concrete, Concrete.of(1, 1) if active is None else active)
         self.undefined_if(where.is_poison() & taking_part, "an address is poison")
-        private = space == PRIVATE_SPACE and self.wave_size > 0
+        private = space == self.private_space
         count = self.wave_size if private else max(count, len(where.lanes), len(taking_part.lanes))
         owners = range(count) if private else repeat(SHARED, count)
         return [

@@ -14,6 +14,7 @@ from mirtool.llvm_ir.layout import DataLayout
 from mirtool.llvm_ir.nodes import Constant, Expression, Reference, Type
 from mirtool.machine import Machine
 
+from .registry import semantics_of
 from .state import UnsupportedError
 from .value import ones, signed
 
@@ -33,14 +34,6 @@ _ARITHMETIC = {
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
-}
-# Where each back end's own layout differs from LLVM's default one, pointers aside.
-_TARGET_LAYOUTS = {
-    "x86": "i64:64-i128:128-f80:128",
-    "aarch64": "i64:64-i128:128",
-    "riscv": "i64:64-i128:128",
-    "hexagon": "i64:64",
-    "amdgpu": "i64:64",
 }
 
 
@@ -71,7 +64,7 @@ def _layout(machine: Machine, module: EmbeddedModule) -> DataLayout:
     if not stated:
         widths = {space: machine.pointer_bits(space) for space in range(7)}
         pointers = (f"p{space}:{bits}:{bits}" for space, bits in widths.items())
-        stated = "-".join([_TARGET_LAYOUTS.get(machine.arch, ""), *pointers])
+        stated = "-".join([semantics_of(machine).data_layout, *pointers])
     return DataLayout(stated + "-E" * machine.is_big_endian, module)
 
 

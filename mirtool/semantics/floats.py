@@ -12,6 +12,9 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 
+from mirtool.ir import TypedFloat
+from mirtool.llvm_ir.spelling import FLOAT_BITS, float_pattern
+
 from .state import UnsupportedError
 from .value import ones, signed
 
@@ -180,3 +183,11 @@ def to_integer(format: Format, bits: int, is_signed: bool) -> Callable[..., int]
         return 0 if value != value else int(max(lowest, min(highest, value)))
 
     return converted
+
+
+def float_literal(constant: TypedFloat) -> tuple[int, int]:
+    """The bits of a literal, and their number."""
+    pattern = float_pattern(constant.type, constant.literal)
+    if pattern is None:
+        raise UnsupportedError(f"the constant {constant} is not modelled")
+    return pattern, FLOAT_BITS[constant.type]

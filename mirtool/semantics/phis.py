@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from mirtool.ir import Block, Function, Instruction, Reg
 
-from .registry import target_semantics
 from .state import State, UnsupportedError
 from .value import Value
 
@@ -63,7 +62,7 @@ def cross_edge(state: State, source: Block, target: Block) -> None:
 
 def enter_block(state: State, block: Block) -> None:
     """After `cross_edge`, and also for the entry block."""
-    if hook := target_semantics(state.machine.arch).enter_block:
+    if hook := state.semantics.enter_block:
         hook(state, block)
     if state.wave_size:
         for phi in block.phis:

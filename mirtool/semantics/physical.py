@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from mirtool.machine import Machine
 
+from .registry import semantics_of
 from .value import Value, join
-
-_ZERO_REGISTERS = {"aarch64": ("$xzr",), "riscv": ("$x0",), "amdgpu": ("$sgpr_null64",)}
 
 
 class Cell(NamedTuple):
@@ -45,7 +44,7 @@ def cells_of(machine: Machine, name: str, bits: int) -> tuple[Cell, ...]:
 
 def is_zero(machine: Machine, cell: Cell) -> bool:
     """Whether the cell belongs to a register that always reads as zero."""
-    return any(machine.registers.overlap(cell.owner, name) for name in _ZERO_REGISTERS.get(machine.arch, ()))
+    return any(machine.registers.overlap(cell.owner, name) for name in semantics_of(machine).zero_registers)
 
 
 class PhysicalRegisters:

@@ -11,11 +11,10 @@ from collections.abc import Collection, Sequence
 from mirtool import ir
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 
-from . import masks
 from .ordering import Order
+from .registry import Meaning, semantics_of
 from .value import Value
 
-PRIVATE_SPACE = 5
 MAX_VALUE_BITS = 8192  # as wide as any register; a type may have millions, and some operations are quadratic
 _ASSEMBLING = ("REG_SEQUENCE", "INSERT_SUBREG")  # no code is made for their undefined parts
 
@@ -29,12 +28,20 @@ class State(ABC):
         self.function = function
         self.machine = function.machine
         self.wave_size = self.machine.wave_size  # 0 on a CPU
-        self.exec_name = "$exec_lo" if self.wave_size == 32 else "$exec"
-        self.vcc_name = "$vcc_lo" if self.wave_size == 32 else "$vcc"
-        self.control_masks: Collection[str] = ()  # see `masks`; only a state that walks the blocks needs them
+        self.semantics = semantics_of(self.machine)
+        self.exec_name = self.semantics.lanes.mask_register(self.wave_size)
+        self.private_space = self.semantics.lanes.private_space
+        self.control_masks: Collection[str] = ()  # see `Lanes`; only a state that walks the blocks needs them
         self._per_lane: dict[str, bool] = {}
         self._executing: Instruction | None = None
         self._undefined_reads: dict[str, Value] = {}  # of the instruction that is executing
+
+    def perform(self, inst: Instruction, meaning: Meaning | None) -> None:
+        if meaning is None:
+            raise UnsupportedError("mirtool does not know what it computes")
+        self.begin(inst)
+        meaning(self, inst)
+        self.begin(None)
 
     def begin(self, inst: Instruction | None) -> None:
         """Says whose operands are read and written from here on."""
@@ -69,7 +76,7 @@ class State(ABC):
     def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
         """`size` bytes, little-endian. `active` is one bit: whether, and in which lanes, the access happens.
 
-        Address spaces that alias must have one number. Each lane has its own `PRIVATE_SPACE`.
+        Address spaces that alias must have one number. Each lane has its own `private_space`.
         """
         raise UnsupportedError("it reads memory")
 
@@ -138,25 +145,12 @@ class State(ABC):
 
     def is_per_lane(self, name: str) -> bool:
         """Whether a register holds a value for each lane, and so is written in active lanes only."""
-        if not self.wave_size:
-            return False
         if name not in self._per_lane:
-            table = self.machine.registers
-            kind = self.function.registers.classes[name] if name[0] == "%" else table.minimal_class(name) or ""
-            found = table.register_class(kind)
-            if self.is_boolean_mask(name):
-                self._per_lane[name] = True
-            elif found is not None:
-                self._per_lane[name] = bool(found.files) and "sgpr" not in found.files
-            elif name[0] == "%":
-                self._per_lane[name] = kind != "sgpr" and name not in self.control_masks
-            else:  # no class at all, as with the high 16 bits of exec
-                self._per_lane[name] = name.startswith(("$vgpr", "$agpr"))
+            self._per_lane[name] = self.semantics.lanes.is_per_lane(self.function, name, self.control_masks)
         return self._per_lane[name]
 
     def is_boolean_mask(self, name: str) -> bool:
-        """Whether a register is kept as one bit for each lane, but is a scalar mask to machine instructions."""
-        return self.wave_size > 0 and masks.is_boolean_mask(self.function, name)
+        return self.semantics.lanes.is_boolean_mask(self.function, name)
 
     def width(self, reg: Reg | str, default: int = 0) -> int:
         """Of a register, or of the part that the operand names. `default` is for registers that the tables lack.

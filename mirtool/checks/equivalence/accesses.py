@@ -16,8 +16,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from mirtool.checks import memory_operands
+from mirtool.execution.memory import Memory, Place, noise
 from mirtool.ir import Instruction
-from mirtool.semantics.memory import Memory, Place, noise
 from mirtool.semantics.ordering import Order
 
 from . import regions

@@ -15,11 +15,11 @@ from typing import NamedTuple, cast
 from mirtool import ir
 from mirtool.checks import memory_operands
 from mirtool.execution.interpreter import Inputs, Interpreter
+from mirtool.execution.memory import Memory, Place, noise
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.machine import Machine
 from mirtool.semantics import abi
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.memory import Memory, Place, noise
 from mirtool.semantics.ordering import FULL_FENCE, Order
 from mirtool.semantics.physical import Cell
 from mirtool.semantics.registry import execute

@@ -9,10 +9,10 @@ from typing import NamedTuple, cast
 from mirtool.checks.duties import Duties, left_defined
 from mirtool.errors import MirError
 from mirtool.execution.interpreter import Effect
+from mirtool.execution.memory import SHARED, Place
 from mirtool.ir import Function, Property, Reg, StackRef
 from mirtool.semantics import abi
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.memory import SHARED, Place
 from mirtool.semantics.physical import cells_of
 from mirtool.semantics.value import join, ones
 

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter, itemgetter
 
+from mirtool.execution import layout
+from mirtool.execution.memory import Memory, Place
 from mirtool.ir import Function
-from mirtool.semantics import layout
 from mirtool.semantics.abi import linkage
-from mirtool.semantics.memory import Memory, Place
 
 _FRAME_REACH = 1 << 16  # below the stack pointer, beyond the frame's stated size
 _START = attrgetter("start")

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from mirtool import ir
 from mirtool.checks.duties import Duties
 from mirtool.checks.memory_operands import cannot_fault
+from mirtool.execution import layout
 from mirtool.ir import Block, Function, Instruction, Operand
-from mirtool.semantics import abi, layout, masks, phis
+from mirtool.semantics import abi, phis
 from mirtool.semantics.ordering import Order
 from mirtool.semantics.physical import Cell, cells_of, is_zero
 from mirtool.semantics.registry import execute
-from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError
+from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 
 from .lanes import Wave
@@ -65,7 +66,7 @@ class Execution(State):
         self.is_rewritten = is_rewritten
         self.unkept = terms.false  # it leaves a register changed that its caller needs
         self.accesses: list[Access] = []
-        self.control_masks = function.analysis(masks.control_masks)
+        self.control_masks = self.semantics.lanes.control_masks(function)
         self.terms = terms
         self.wave = wave
         self.paths = Paths(terms)
@@ -357,7 +358,7 @@ class Execution(State):
         return self.memories[space]
 
     def _is_shared(self, space: int) -> bool:
-        return self.wave_size > 0 and space != PRIVATE_SPACE
+        return self.wave_size > 0 and space != self.private_space
 
     def _access(self, address: Value, active: Value | None) -> tuple[Term, Term]:
         taking_part = self._definite(active)

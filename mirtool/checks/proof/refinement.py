@@ -7,9 +7,9 @@ from functools import reduce
 from time import monotonic
 
 from mirtool.checks.duties import Duties, left_defined
+from mirtool.execution import layout
 from mirtool.execution.interpreter import Inputs
 from mirtool.ir import Function
-from mirtool.semantics import layout
 from mirtool.semantics.state import UnsupportedError
 
 from . import Proof, enumeration

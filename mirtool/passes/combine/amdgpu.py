@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Imm, Intrinsic, Scalar, TypedFloat
-from mirtool.semantics.floats import SINGLE
-from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.floats import SINGLE, float_literal
 from mirtool.semantics.value import ones
 
 from .registry import rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Type, TypedFloat, Vector, element_of
 from mirtool.semantics import floats
-from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.floats import float_literal
 from mirtool.semantics.state import UnsupportedError
 
 from .site import Site

@@ -18,7 +18,7 @@ def _target(inst: Instruction) -> Block:
 
 
 def _uniform(state: State, value: Value) -> Value:
-    """A wave branches as a whole. Where lanes may part, AMDGPU's control-flow intrinsics take over."""
+    """A wave branches as a whole. Where lanes may part, the target's control-flow intrinsics take over."""
     if not state.wave_size:
         return value
     shared = state.first_active(value)

@@ -14,7 +14,7 @@ from mirtool.ir import Function, Instruction, element_of
 from mirtool.machine import Opcode
 from mirtool.semantics import floats
 from mirtool.semantics.floats import Format, format_of
-from mirtool.semantics.registry import Meaning
+from mirtool.semantics.registry import Meaning, semantics_of
 from mirtool.semantics.state import State
 from mirtool.semantics.value import Value
 
@@ -23,20 +23,17 @@ from .elementwise import Context
 from .operands import require
 from .table import SEMANTICS
 
-_OUTPUT, _INPUT = 0, 1  # their order in the attribute
 
-
-def _denormal_modes(function: Function) -> dict[tuple[bool, int], str]:
+def _denormal_modes(function: Function) -> dict[tuple[bool, str], str]:
     """By whether the format is single precision, and by direction."""
     general = function.ir.attributes.get("denormal-fp-math") or "ieee"
     single = function.ir.attributes.get("denormal-fp-math-f32") or general
-    header = function.info.get("mode")
     modes = {}
-    for is_single, attribute, prefix in ((True, single, "fp32"), (False, general, "fp64-fp16")):
+    for is_single, attribute in ((True, single), (False, general)):
         names = attribute.split(",")
-        for direction, word, name in ((_OUTPUT, "output", names[0]), (_INPUT, "input", names[-1])):
-            kept = header.get(f"{prefix}-{word}-denormals") if isinstance(header, dict) else None
-            modes[is_single, direction] = "preserve-sign" if kept == "false" else name
+        for direction, name in (("output", names[0]), ("input", names[-1])):
+            flushes = semantics_of(function.machine).header_flushes(function, is_single, direction)
+            modes[is_single, direction] = "preserve-sign" if flushes else name
     return modes
 
 
@@ -55,15 +52,15 @@ class Floats:
         return self.at.promise("ninf", value, partial(float_bits.is_infinite, value))
 
     def argument(self, value: Value) -> Value:
-        return self._flushed(self.promised(value), _INPUT)
+        return self._flushed(self.promised(value), "input")
 
     def result(self, value: Value) -> Value:
         return self.flushed_result(value) if self.state.flushes_results() else self.promised(value)
 
     def flushed_result(self, value: Value) -> Value:
-        return self._flushed(self.promised(value), _OUTPUT)
+        return self._flushed(self.promised(value), "output")
 
-    def _flushed(self, value: Value, direction: int) -> Value:
+    def _flushed(self, value: Value, direction: str) -> Value:
         mode = self.state.function.analysis(_denormal_modes)[value.bits == floats.SINGLE.bits, direction]
         if mode == "ieee":
             return value

@@ -6,7 +6,7 @@ from mirtool import ir
 from mirtool.ir import Instruction, MemoryOperand, Operand, element_of
 from mirtool.semantics.data import pool_image
 from mirtool.semantics.ordering import Order
-from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError, immediate
+from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
 
 from . import operands
@@ -14,15 +14,12 @@ from .integers import fits
 from .operands import read, read_elements, require, shape, write, write_elements
 from .table import SEMANTICS
 
-# On AMDGPU, flat, global and constant pointers reach the same memory. Region, local and private memory are apart.
-_GPU_SPACES = {0: 0, 1: 0, 4: 0, 2: 2, 3: 3, PRIVATE_SPACE: PRIVATE_SPACE}
-_SHORT_CONSTANT_POINTER = ir.Pointer(6)  # the function gives its high half
 _LONGEST_BLOCK = 1 << 14
 
 
 def space_of(state: State, pointer: Operand) -> int:
     type = element_of(operands.type_of(state, pointer))
-    spaces = _GPU_SPACES if state.wave_size else {0: 0}
+    spaces = state.semantics.address_spaces
     if not isinstance(type, ir.Pointer) or type.address_space not in spaces:
         raise UnsupportedError(f"memory behind a {type} is not modelled")
     return spaces[type.address_space]
@@ -32,9 +29,7 @@ def place(state: State, pointer: Operand) -> tuple[Value, int]:
     """The address and its space."""
     operands.require_little_endian(state)
     require(shape(state, pointer)[0] == 1)
-    if state.wave_size and operands.type_of(state, pointer) == _SHORT_CONSTANT_POINTER:
-        high = state.function.ir.attributes.get("amdgpu-32bit-address-high-bits", "0")
-        require(high == "0" == state.function.info.get("highBitsOf32BitAddress", "0"), "it has high address bits")
+    if state.semantics.is_short_pointer(state.function, operands.type_of(state, pointer)):
         return read(state, pointer).zext(state.machine.pointer_bits()), 0
     return read(state, pointer), space_of(state, pointer)
 

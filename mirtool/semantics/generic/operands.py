@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from mirtool import ir
 from mirtool.ir import Instruction, Operand, Reg
 from mirtool.ir.byte_order import is_big_endian
+from mirtool.semantics.registry import semantics_named
 from mirtool.semantics.state import State, UnsupportedError, modelled_width
 from mirtool.semantics.value import Value, join
-
-_ALL_ONES_IN_VECTORS = {"aarch64": True, "x86": True, "riscv": False, "amdgpu": False}
 
 
 def require(holds: bool, problem: str = "its operands do not fit together") -> None:
@@ -81,9 +80,8 @@ def any_extend(value: Value, padding: Value) -> Value:
 
 def true_value(arch: str, in_vector: bool) -> int | None:
     """What the target holds in a true boolean that is wider than one bit; None if that is not known."""
-    if arch not in _ALL_ONES_IN_VECTORS:
-        return None
-    return -1 if in_vector and _ALL_ONES_IN_VECTORS[arch] else 1
+    semantics = semantics_named(arch)
+    return semantics.true_in_vectors if in_vector else semantics.true_in_scalars
 
 
 def definition(state: State, operand: Operand) -> Instruction | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from mirtool import ir
 from mirtool.ir import Instruction
 from mirtool.machine import Opcode
+from mirtool.semantics.floats import float_literal
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 
 from . import elementwise, integers
-from .literals import float_literal
 from .operands import read, require, require_little_endian, shape, width, write, write_elements
 from .table import SEMANTICS
 

@@ -8,9 +8,9 @@ from execution import needs_execution, printed_numbers, run_program
 from support import function_text, target_flags
 
 from mirtool.execution.interpreter import Interpreter
+from mirtool.execution.memory import SHARED
 from mirtool.machine import select_machine
 from mirtool.pipeline.files import select_tasks
-from mirtool.semantics.memory import SHARED
 from mirtool.syntax import read_function, read_module
 from mirtool.targets.hexagon.semantics import SEMANTICS
 

@@ -9,8 +9,7 @@ from mirtool.ir import Imm, Predicate, TypedFloat, element_of
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
 from mirtool.semantics import floats
-from mirtool.semantics.floats import Format
-from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.floats import Format, float_literal
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import ones
 from mirtool.transform.policy import Action, Query

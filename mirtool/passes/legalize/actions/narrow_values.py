@@ -7,7 +7,7 @@ from math import gcd
 from mirtool.ir import Imm, Operand, Scalar, TypedFloat, TypedInt, Vector
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
-from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.floats import float_literal
 from mirtool.transform.policy import Action
 from mirtool.transform.rewrite import Replacement
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mirtool.ir import Operand, Scalar, TypedFloat, TypedInt, Vector
 from mirtool.passes.legalize.registry import expands
 from mirtool.passes.legalize.site import Site
-from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.floats import float_literal
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.policy import Action
 from mirtool.transform.rewrite import Replacement

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mirtool.ir import Builder, Imm, Instruction, Intrinsic
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import Site
-from mirtool.semantics.masks import INTRINSIC_OPCODES
+from mirtool.semantics.registry import INTRINSIC_OPCODES
 from mirtool.transform.policy import Policy, custom, when
 from mirtool.transform.rewrite import Replacement
 from mirtool.transform.values import results, sources

@@ -9,8 +9,7 @@ from __future__ import annotations
 from mirtool.ir import Imm, TypedFloat
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import KEEP, Site
-from mirtool.semantics.floats import SINGLE
-from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.floats import SINGLE, float_literal
 from mirtool.semantics.value import ones
 from mirtool.transform.policy import S32, S64, Policy, custom, only
 from mirtool.transform.rewrite import Replacement

@@ -7,8 +7,7 @@ import math
 from mirtool.ir import Imm, Intrinsic
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import Site
-from mirtool.semantics.floats import format_of
-from mirtool.semantics.generic.literals import float_literal
+from mirtool.semantics.floats import float_literal, format_of
 from mirtool.targets.amdgpu.float_mode import declared_mode
 from mirtool.transform.policy import S1, S16, S32, S64, Policy, custom, only, scalarize
 

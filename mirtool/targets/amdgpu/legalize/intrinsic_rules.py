@@ -7,7 +7,7 @@ import re
 from mirtool.ir import Intrinsic, Operand, Pointer, Scalar, Type, Vector
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import KEEP, Site
-from mirtool.semantics.masks import INTRINSIC_OPCODES
+from mirtool.semantics.registry import INTRINSIC_OPCODES
 from mirtool.transform.policy import S32, Policy, Query, Step, accept, custom
 from mirtool.transform.rewrite import Replacement
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from mirtool.ir import Function, Instruction, Reg, StackRef
-from mirtool.semantics.state import PRIVATE_SPACE, State, UnsupportedError, immediate
+from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
+from mirtool.targets.amdgpu.wave import PRIVATE_SPACE
 
 GLOBAL_SPACE = 0
 LOCAL_SPACE = 3

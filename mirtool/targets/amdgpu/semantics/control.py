@@ -10,13 +10,14 @@ import re
 
 from mirtool.ir import Block, BlockRef, Function, Imm, Instruction, Reg
 from mirtool.machine import Opcode
-from mirtool.semantics import masks
 from mirtool.semantics.common import leave, nothing
 from mirtool.semantics.generic.atomics import fence
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
+from mirtool.targets.amdgpu import wave
 from mirtool.targets.amdgpu.hooks import writes_exec
+from mirtool.targets.amdgpu.wave import vcc_name
 
 from .mode_register import start_mode
 from .scalar import SCC, read_scc, source, write_scc
@@ -27,8 +28,8 @@ _EXEC_AT_ENTRY = "%exec.before.else"
 LIVING_LANES = "%exec.living"  # those that the function began with, less those that were killed
 
 _BRANCHING_PSEUDOS = ("SI_IF", "SI_ELSE", "SI_LOOP")
-_MASK_POSITIONS = {"SI_END_CF": 0, "SI_ELSE": 1, masks.END_CF: 1, masks.ELSE: 3}
-_ELSES = ("SI_ELSE", masks.ELSE)
+_MASK_POSITIONS = {"SI_END_CF": 0, "SI_ELSE": 1, wave.END_CF: 1, wave.ELSE: 3}
+_ELSES = ("SI_ELSE", wave.ELSE)
 
 _NO_RESULT = re.compile(
     r"S_WAITCNT\w*|S_WAIT_\w+|S_NOP|DS_NOP|S_SLEEP|S_DELAY_ALU|S_CLAUSE|S_SETPRIO|S_\w*PREFETCH\w*|S_(IN|DE)CPERFLEVEL"
@@ -83,7 +84,7 @@ def conditional_branch(info: Opcode) -> Meaning | None:
     tested, if_zero = match[1], match[2] in ("0", "Z")
 
     def meaning(state: State, inst: Instruction) -> None:
-        mask = state.vcc_name if tested == "VCC" else state.exec_name
+        mask = vcc_name(state.wave_size) if tested == "VCC" else state.exec_name
         value = read_scc(state) if tested == "SCC" else state.read(mask, state.wave_size)
         state.branch(_target(inst), value.eq(0) if if_zero else value.ne(0))
 
@@ -200,7 +201,7 @@ def end_region(state: State, inst: Instruction) -> None:
 
 
 def _kind(inst: Instruction) -> str:
-    return masks.intrinsic_name(inst) or inst.opcode
+    return wave.intrinsic_name(inst) or inst.opcode
 
 
 def _switch_on(state: State, pseudo: Instruction, mask: Value) -> None:

@@ -7,18 +7,18 @@ is where `exec` changes, after the lanes have left their values for the successo
 from __future__ import annotations
 
 from mirtool.ir import Instruction, Reg
-from mirtool.semantics import masks
 from mirtool.semantics.generic.control import branch_if
 from mirtool.semantics.generic.operands import definition, require
 from mirtool.semantics.state import State, immediate
 from mirtool.semantics.value import Value
+from mirtool.targets.amdgpu import wave
 
 from . import scalar
 from .control import lanes_of_else, read_exec, read_mask
 from .intrinsics import intrinsic
 from .table import SEMANTICS
 
-_BRANCHING = (masks.IF, masks.ELSE, masks.LOOP)
+_BRANCHING = (wave.IF, wave.ELSE, wave.LOOP)
 
 
 def _next_exec(inst: Instruction) -> str:
@@ -27,7 +27,7 @@ def _next_exec(inst: Instruction) -> str:
 
 
 def _flag(inst: Instruction, lanes: Value) -> Value:
-    return lanes.eq(0) if masks.intrinsic_name(inst) == masks.LOOP else lanes.ne(0)
+    return lanes.eq(0) if wave.intrinsic_name(inst) == wave.LOOP else lanes.ne(0)
 
 
 def _tested_intrinsic(state: State, branch: Instruction) -> tuple[Instruction | None, bool]:
@@ -37,7 +37,7 @@ def _tested_intrinsic(state: State, branch: Instruction) -> tuple[Instruction | 
         other = definition(state, maker.operands[2])
         if other is not None and other.opcode == "G_CONSTANT":
             maker, inverted = definition(state, maker.operands[1]), bool(immediate(other, 1))
-    return maker if maker is not None and masks.intrinsic_name(maker) in _BRANCHING else None, inverted
+    return maker if maker is not None and wave.intrinsic_name(maker) in _BRANCHING else None, inverted
 
 
 def _go_on_with(state: State, inst: Instruction, lanes: Value) -> None:
@@ -48,31 +48,31 @@ def _go_on_with(state: State, inst: Instruction, lanes: Value) -> None:
     state.put(_next_exec(inst), lanes)
 
 
-@intrinsic(masks.IF, results=2, arguments=1)
+@intrinsic(wave.IF, results=2, arguments=1)
 def begin_if(state: State, inst: Instruction) -> None:
     lanes, condition = read_exec(state), read_mask(state, inst, 3)
     state.write(inst.reg(1), lanes & ~condition)
     _go_on_with(state, inst, lanes & condition)
 
 
-@intrinsic(masks.ELSE, results=2, arguments=1)
+@intrinsic(wave.ELSE, results=2, arguments=1)
 def begin_else(state: State, inst: Instruction) -> None:
     finished, waiting = lanes_of_else(state, inst, 3)
     state.write(inst.reg(1), finished)
     _go_on_with(state, inst, waiting)
 
 
-@intrinsic(masks.IF_BREAK, results=1, arguments=2)
+@intrinsic(wave.IF_BREAK, results=1, arguments=2)
 def add_leaving_lanes(state: State, inst: Instruction) -> None:
     state.write(inst.reg(0), read_mask(state, inst, 2) & read_exec(state) | read_mask(state, inst, 3))
 
 
-@intrinsic(masks.LOOP, results=1, arguments=1)
+@intrinsic(wave.LOOP, results=1, arguments=1)
 def loop(state: State, inst: Instruction) -> None:
     _go_on_with(state, inst, read_exec(state) & ~read_mask(state, inst, 2))
 
 
-@intrinsic(masks.END_CF, results=0, arguments=1)
+@intrinsic(wave.END_CF, results=0, arguments=1)
 def end_region(state: State, inst: Instruction) -> None:
     state.write(state.exec_name, read_exec(state) | read_mask(state, inst, 1))
 

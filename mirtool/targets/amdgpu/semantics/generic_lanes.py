@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from mirtool.ir import Instruction
 from mirtool.semantics.generic.operands import read, require, width, write
-from mirtool.semantics.masks import intrinsic_name
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import ones
+from mirtool.targets.amdgpu.wave import intrinsic_name
 
 from .control import read_mask
 from .intrinsics import intrinsic

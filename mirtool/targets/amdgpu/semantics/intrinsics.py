@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from mirtool import ir
 from mirtool.ir import Instruction
-from mirtool.semantics.masks import INTRINSIC_OPCODES, intrinsic_name
-from mirtool.semantics.registry import Meaning
+from mirtool.semantics.registry import INTRINSIC_OPCODES, Meaning
 from mirtool.semantics.state import State, UnsupportedError
+from mirtool.targets.amdgpu.wave import intrinsic_name
 
 from .table import SEMANTICS
 

@@ -11,8 +11,9 @@ from mirtool.machine import Opcode
 from mirtool.semantics.generic import memory as generic
 from mirtool.semantics.generic import operands
 from mirtool.semantics.registry import Meaning
-from mirtool.semantics.state import PRIVATE_SPACE, State
+from mirtool.semantics.state import State
 from mirtool.semantics.value import Value, join
+from mirtool.targets.amdgpu.wave import PRIVATE_SPACE
 
 from .addresses import Location, field, locate
 from .table import SEMANTICS

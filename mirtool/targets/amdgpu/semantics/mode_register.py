@@ -23,7 +23,7 @@ _WRITERS = frozenset({"S_DENORM_MODE", "S_ROUND_MODE", *_SETTERS})
 
 
 def writes_mode(function: Function) -> bool:
-    return bool(function.machine.wave_size) and function.analysis(_has_writer)
+    return function.analysis(_has_writer)
 
 
 def _has_writer(function: Function) -> bool:
@@ -36,7 +36,10 @@ def mode_of(state: State) -> Value:
     """The register now. Two functions with one header start with the same value, whether or not they write it."""
     if writes_mode(state.function):
         return state.get(MODE, _BITS)
-    return state.constant(starting_bits(state.function) if state.wave_size else 0, _BITS)
+    return state.constant(starting_bits(state.function), _BITS)
+
+
+SEMANTICS.mode_of = mode_of
 
 
 def start_mode(state: State) -> None:

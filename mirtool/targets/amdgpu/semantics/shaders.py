@@ -7,6 +7,7 @@ from mirtool.semantics.generic.float_bits import is_nan
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
 from mirtool.targets.amdgpu import kills
+from mirtool.targets.amdgpu.wave import vcc_name
 
 from .control import LIVING_LANES, read_exec, read_mask
 from .scalar import read_scc, write_scc
@@ -63,7 +64,7 @@ def kill_by_comparison(state: State, inst: Instruction) -> None:
         raise UnsupportedError("its condition code is no comparison")
     first, second = (state.read(operand, 32) for operand in inst.operands[:2])
     no_lane_left = _kill(state, _comparing_lanes(state, first, second, outcomes))
-    state.write(state.vcc_name, state.arbitrary(state.wave_size))
+    state.write(vcc_name(state.wave_size), state.arbitrary(state.wave_size))
     _exit_if(state, no_lane_left)
 
 
@@ -77,7 +78,7 @@ def kill_negative(state: State, inst: Instruction) -> None:
         spared = (~value.sign()).sext(state.wave_size)
     else:
         spared = _comparing_lanes(state, value, state.constant(0, 32), kills.GREATER | kills.EQUAL)
-    state.write(state.vcc_name, state.arbitrary(state.wave_size))
+    state.write(vcc_name(state.wave_size), state.arbitrary(state.wave_size))
     _exit_if(state, _kill(state, spared))
 
 

@@ -8,7 +8,7 @@ from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 
 from .operands import BYTE, HALF, PAIR, WORD, half, is_predicate, read, write
-from .table import OPERATIONS, SEMANTICS, Compute, Formula, Saturated, define, family, saturate
+from .table import OPERATIONS, SEMANTICS, Compute, Formula, Saturated, define, saturate
 
 _PLAIN_CONTROL_REGISTERS = ("$m0", "$m1", "$lc0", "$lc1")
 
@@ -27,13 +27,13 @@ _PREDICABLE: dict[str, Compute] = {
 }
 
 
-@family(rf"A2_({'|'.join(_PREDICABLE)})()p?")
-@family(rf"(?:A[24]_p|A2_(?=tfr)|C2_c)({'|'.join(_PREDICABLE)})p?(?:new)?([tf])(?:new)?")
+@SEMANTICS.family(rf"A2_({'|'.join(_PREDICABLE)})()p?")
+@SEMANTICS.family(rf"(?:A[24]_p|A2_(?=tfr)|C2_c)({'|'.join(_PREDICABLE)})p?(?:new)?([tf])(?:new)?")
 def predicable(name: str, sense: str) -> Formula:
     return Formula(_PREDICABLE[name], sense=sense or None)
 
 
-@family(r"C2_cmove(?:new)?i([tf])")
+@SEMANTICS.family(r"C2_cmove(?:new)?i([tf])")
 def predicated_constant(sense: str) -> Formula:
     return Formula(_PREDICABLE["tfr"], sense=sense)
 
@@ -68,17 +68,17 @@ define("M2_subacc S4_subaddi", lambda total, left, right: total + left - right)
 define("M2_xor_xacc M4_xor_xacc", lambda total, left, right: total ^ left ^ right)
 
 
-@family(r"[CMS]4_(and|or|xor)_(andn?|orn?|xor)(?:ix?)?")
+@SEMANTICS.family(r"[CMS]4_(and|or|xor)_(andn?|orn?|xor)(?:ix?)?")
 def compound_logic(outer: str, inner: str) -> Formula:
     return Formula(lambda first, left, right: OPERATIONS[outer](first, OPERATIONS[inner](left, right)))
 
 
-@family(r"A2_combine_([hl])([hl])")
+@SEMANTICS.family(r"A2_combine_([hl])([hl])")
 def combine_halves(high_half: str, low_half: str) -> Formula:
     return Formula(lambda high, low: half(low, low_half).concat(half(high, high_half)))
 
 
-@family(r"A2_(add|sub)h_([hl])16(_sat)?_([hl])([hl])")
+@SEMANTICS.family(r"A2_(add|sub)h_([hl])16(_sat)?_([hl])([hl])")
 def add_halves(operation: str, place: str, saturates: str | None, first: str, second: str) -> Formula:
     if place == "l":
         first, second = second, first  # these forms name their halves the other way round
@@ -112,7 +112,7 @@ define("A2_negsat", _saturating(lambda value: -value))
 define("A2_abssat", _saturating(lambda value: value.abs()))
 
 
-@family(r"A2_sat(u?)([bh]?)")
+@SEMANTICS.family(r"A2_sat(u?)([bh]?)")
 def narrow_with_saturation(unsigned: str, size: str) -> Formula:
     return Formula(lambda value: saturate(value, {"b": BYTE, "h": HALF, "": WORD}[size], WORD, not unsigned))
 

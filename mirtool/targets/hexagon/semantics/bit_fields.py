@@ -8,7 +8,7 @@ from mirtool.semantics.value import Value, join
 
 from .operands import BYTE, PAIR, WORD
 from .shifts import AMOUNT_BITS, shift_by_register
-from .table import OPERATIONS, Formula, define, family
+from .table import OPERATIONS, SEMANTICS, Formula, define
 
 _WIDTH_BITS = 6  # of a register that gives a field's width
 _SPLIT_BITS = 5
@@ -38,7 +38,7 @@ def _low_mask(model: Value, width: Value) -> Value:
     return ~model.constant(-1).shl(width)
 
 
-@family(r"S[24]_extract(u?)p?_rp")
+@SEMANTICS.family(r"S[24]_extract(u?)p?_rp")
 def extract_by_register(unsigned: str) -> Formula:
     """The pair has the width in its high word and the offset in its low one."""
 
@@ -70,7 +70,7 @@ def bit_mask(position: Value) -> Value:
     return shift_by_register("lsl", position.constant(1), position)
 
 
-@family(r"S2_(set|clr|toggle)bit_([ir])")
+@SEMANTICS.family(r"S2_(set|clr|toggle)bit_([ir])")
 def change_bit(change: str, position_kind: str) -> Formula:
     if position_kind == "r":
         return Formula(lambda value, position: _BIT_CHANGES[change](value, bit_mask(position)))
@@ -103,7 +103,7 @@ _COUNTS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-@family(rf"S[25]_({'|'.join(_COUNTS)})p?")
+@SEMANTICS.family(rf"S[25]_({'|'.join(_COUNTS)})p?")
 def count(kind: str) -> Formula:
     return Formula(lambda value: _COUNTS[kind](value).trunc(WORD))
 

@@ -11,7 +11,7 @@ from mirtool.semantics.value import Value
 from .jump_tables import block_address, jump_through_table
 from .operands import BYTE, PAIR, WORD, first_source, guard, read, write
 from .predicates import RELATIONS
-from .table import SEMANTICS, family
+from .table import SEMANTICS
 
 _STACK_POINTER, _FRAME_POINTER, _LINK, _FRAME_KEY = "$r29", "$r30", "$r31", "$framekey"
 _FRAME_RECORD_BYTES = PAIR // BYTE
@@ -27,12 +27,12 @@ def _target(inst: Instruction) -> Block:
     return targets[0]
 
 
-@family(r"J2_jump(?:([tf])(?:new)?(?:pt)?)?")
+@SEMANTICS.family(r"J2_jump(?:([tf])(?:new)?(?:pt)?)?")
 def jump(sense: str | None) -> Meaning:
     return lambda state, inst: state.branch(_target(inst), guard(state, inst, sense))
 
 
-@family(r"J4_(?:cmp(eq|gtu?|ltu?)(?:i|n1)?|tstbit0)_([tf])_jumpnv_n?t")
+@SEMANTICS.family(r"J4_(?:cmp(eq|gtu?|ltu?)(?:i|n1)?|tstbit0)_([tf])_jumpnv_n?t")
 def compare_and_jump(relation: str | None, sense: str) -> Meaning:
     """The "lt" forms also test "greater than": they only take the new value as their second operand."""
 
@@ -49,7 +49,7 @@ def indirect_jump(state: State, inst: Instruction) -> None:
     jump_through_table(state, inst, read(state, inst, 0))
 
 
-@family(r"J2_loop([01])[ir]")
+@SEMANTICS.family(r"J2_loop([01])[ir]")
 def start_loop(level: str) -> Meaning:
     def run(state: State, inst: Instruction) -> None:
         count, start = read(state, inst, 1), block_address(state, _target(inst).number)
@@ -59,7 +59,7 @@ def start_loop(level: str) -> Meaning:
     return run
 
 
-@family(r"ENDLOOP([01])")
+@SEMANTICS.family(r"ENDLOOP([01])")
 def end_loop(level: str) -> Meaning:
     """LLVM keeps the block that this names equal to the loop's start address."""
 
@@ -72,7 +72,7 @@ def end_loop(level: str) -> Meaning:
     return run
 
 
-@family(r"PS_jmpret(?:([tf])(?:new)?(?:pt)?)?")
+@SEMANTICS.family(r"PS_jmpret(?:([tf])(?:new)?(?:pt)?)?")
 def leave(sense: str | None) -> Meaning:
     return lambda state, inst: state.stop(guard(state, inst, sense))
 
@@ -90,7 +90,7 @@ def allocate_frame(state: State, inst: Instruction) -> None:
     write(state, inst, 0, frame - size)
 
 
-@family(r"L2_deallocframe|L4_(return)(?:_([tf])(?:new_pn?t)?)?")
+@SEMANTICS.family(r"L2_deallocframe|L4_(return)(?:_([tf])(?:new_pn?t)?)?")
 def free_frame(returns: str | None, sense: str | None) -> Meaning:
     def run(state: State, inst: Instruction) -> None:
         condition = guard(state, inst, sense)

@@ -8,7 +8,7 @@ from mirtool.semantics.value import Value
 
 from .operands import PAIR, WORD
 from .predicates import RELATIONS, predicate
-from .table import Formula, define, family
+from .table import SEMANTICS, Formula, define
 
 _FORMATS = {"sf": SINGLE, "df": DOUBLE}
 _INTEGER_BITS = {"w": WORD, "d": PAIR}
@@ -31,7 +31,7 @@ def _rank(value: Value) -> Value:
     return value.sign().select(-magnitude, magnitude)
 
 
-@family(r"F2_(sf|df)(add|sub|mpy)")
+@SEMANTICS.family(r"F2_(sf|df)(add|sub|mpy)")
 def arithmetic(kind: str, operation: str) -> Formula:
     function = _ARITHMETIC[operation](_FORMATS[kind])
     return Formula(lambda left, right: _default_nan(left.call(function, left.bits, right)))
@@ -45,7 +45,7 @@ define("F2_sffma", _fused)
 define("F2_sffms", lambda total, left, right: _fused(total, left ^ SINGLE.sign_bit, right))
 
 
-@family(r"F2_[sd]fcmp(eq|gt|ge|uo)")
+@SEMANTICS.family(r"F2_[sd]fcmp(eq|gt|ge|uo)")
 def compare(relation: str) -> Formula:
     def compute(left: Value, right: Value) -> Value:
         unordered = _is_nan(left) | _is_nan(right)
@@ -56,19 +56,19 @@ def compare(relation: str) -> Formula:
     return Formula(compute)
 
 
-@family(r"F2_conv_(sf|df)2(sf|df)")
+@SEMANTICS.family(r"F2_conv_(sf|df)2(sf|df)")
 def convert(source: str, target: str) -> Formula:
     function = floats.convert(_FORMATS[source], _FORMATS[target])
     return Formula(lambda value: _default_nan(value.call(function, _FORMATS[target].bits)))
 
 
-@family(r"F2_conv_(u?)([wd])2(sf|df)")
+@SEMANTICS.family(r"F2_conv_(u?)([wd])2(sf|df)")
 def from_integer(unsigned: str, size: str, target: str) -> Formula:
     function = floats.from_integer(_FORMATS[target], _INTEGER_BITS[size], not unsigned)
     return Formula(lambda value: value.call(function, _FORMATS[target].bits))
 
 
-@family(r"F2_conv_(sf|df)2(u?)([wd])_chop")
+@SEMANTICS.family(r"F2_conv_(sf|df)2(u?)([wd])_chop")
 def to_integer(source: str, unsigned: str, size: str) -> Formula:
     bits = _INTEGER_BITS[size]
     function = floats.to_integer(_FORMATS[source], bits, not unsigned)

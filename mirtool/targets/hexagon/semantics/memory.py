@@ -12,7 +12,7 @@ from mirtool.semantics.value import Value
 
 from .jump_tables import jump_table_entry, reads_jump_table
 from .operands import BYTE, HALF, PAIR, WORD, first_source, guard, half, operand_bits, read, write
-from .table import OPERATIONS, SEMANTICS, bit_position, family
+from .table import OPERATIONS, SEMANTICS, bit_position
 
 _BITS = {"b": BYTE, "h": HALF, "f": HALF, "i": WORD, "w": WORD, "d": PAIR}  # "f" is the high half of a word
 _GUARD_AND_MODE = r"(?:([tf])(?:new)?)?_?(io|pi|pr|rr|ur|ap|abs|gp)"
@@ -64,7 +64,7 @@ def _update_base(state: State, inst: Instruction, address: Address, condition: V
         write(state, inst, inst.info.def_count - 1, address.updated, condition)
 
 
-@family(r"(?:L[24]|PS)_p?loadr(u?)([bhid])" + _GUARD_AND_MODE)
+@SEMANTICS.family(r"(?:L[24]|PS)_p?loadr(u?)([bhid])" + _GUARD_AND_MODE)
 def load(unsigned: str, size: str, sense: str | None, mode: str) -> Meaning:
     def run(state: State, inst: Instruction) -> None:
         condition = guard(state, inst, sense)
@@ -76,7 +76,7 @@ def load(unsigned: str, size: str, sense: str | None, mode: str) -> Meaning:
     return run
 
 
-@family(r"(?:S[24]|PS)_p?storei?r([bhfid])(?:new)?" + _GUARD_AND_MODE)
+@SEMANTICS.family(r"(?:S[24]|PS)_p?storei?r([bhfid])(?:new)?" + _GUARD_AND_MODE)
 def store(size: str, sense: str | None, mode: str) -> Meaning:
     def run(state: State, inst: Instruction) -> None:
         condition = guard(state, inst, sense)
@@ -89,7 +89,7 @@ def store(size: str, sense: str | None, mode: str) -> Meaning:
     return run
 
 
-@family(r"L4_(i?)(add|sub|and|or)_memop([bhw])_io")
+@SEMANTICS.family(r"L4_(i?)(add|sub|and|or)_memop([bhw])_io")
 def modify_in_memory(with_constant: str, operation: str, size: str) -> Meaning:
     """With a constant, "and" clears and "or" sets the bit of that number."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mirtool.semantics.value import Value
 
 from .operands import HALF, PAIR, WORD, half
-from .table import OPERATIONS, Formula, Saturated, define, family, saturate
+from .table import OPERATIONS, SEMANTICS, Formula, Saturated, define, saturate
 
 define("M2_mpyi M2_mpysip M2_mpysmi", lambda left, right: left * right)
 define("M2_mpysin", lambda left, right: left * -right)
@@ -24,7 +24,7 @@ define(
 )
 
 
-@family(r"M2_dpmpy(ss|uu)(?:_(acc|nac))?_s0")
+@SEMANTICS.family(r"M2_dpmpy(ss|uu)(?:_(acc|nac))?_s0")
 def full_product(signs: str, accumulation: str | None) -> Formula:
     def compute(*sources: Value) -> Value:
         left, right = (source.extend(PAIR, signs == "ss") for source in sources[-2:])
@@ -33,7 +33,7 @@ def full_product(signs: str, accumulation: str | None) -> Formula:
     return Formula(compute)
 
 
-@family(r"M2_mpy(u?)(d?)(?:_(acc|nac))?(_sat)?(_rnd)?_([hl])([hl])_s([01])")
+@SEMANTICS.family(r"M2_mpy(u?)(d?)(?:_(acc|nac))?(_sat)?(_rnd)?_([hl])([hl])_s([01])")
 def half_product(
     unsigned: str,
     to_pair: str,

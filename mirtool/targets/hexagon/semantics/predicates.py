@@ -8,7 +8,7 @@ from mirtool.semantics.value import Value, join
 
 from .bit_fields import bit_mask
 from .operands import BYTE, HALF, WORD, write
-from .table import OPERATIONS, SEMANTICS, Formula, Operation, define, family
+from .table import OPERATIONS, SEMANTICS, Formula, Operation, define
 
 RELATIONS: dict[str, Operation] = {
     "eq": lambda left, right: left.eq(right),
@@ -25,12 +25,12 @@ def predicate(holds: Value, negated: object = False) -> Value:
     return (~holds if negated else holds).sext(BYTE)
 
 
-@family(r"C[24]_cmp(n?eq|gtu?|lteu?)[ip]?")
+@SEMANTICS.family(r"C[24]_cmp(n?eq|gtu?|lteu?)[ip]?")
 def compare(relation: str) -> Formula:
     return Formula(lambda left, right: predicate(RELATIONS[relation](left, right)))
 
 
-@family(r"A4_cmp([bh])(eq|gtu?)(i?)")
+@SEMANTICS.family(r"A4_cmp([bh])(eq|gtu?)(i?)")
 def compare_part(size: str, relation: str, with_constant: str) -> Formula:
     """A constant is compared whole with the extended part."""
     bits = BYTE if size == "b" else HALF
@@ -44,24 +44,24 @@ def compare_part(size: str, relation: str, with_constant: str) -> Formula:
     )
 
 
-@family(r"A4_rcmp(eq|neq)i?")
+@SEMANTICS.family(r"A4_rcmp(eq|neq)i?")
 def compare_into_register(relation: str) -> Formula:
     return Formula(lambda left, right: RELATIONS[relation](left, right).zext(WORD))
 
 
-@family(r"C[24]_(n?)bits(clr|set)i?")
+@SEMANTICS.family(r"C[24]_(n?)bits(clr|set)i?")
 def compare_under_mask(negated: str, wanted: str) -> Formula:
     return Formula(lambda value, mask: predicate(((~value if wanted == "set" else value) & mask).eq(0), negated))
 
 
-@family(r"S[24]_(n?)tstbit_([ir])")
+@SEMANTICS.family(r"S[24]_(n?)tstbit_([ir])")
 def one_bit(negated: str, position_kind: str) -> Formula:
     if position_kind == "r":
         return Formula(lambda value, position: predicate((value & bit_mask(position)).ne(0), negated))
     return Formula(lambda value, position: predicate(value.bit(position), negated), positions=1)
 
 
-@family(r"C2_(andn?|orn?|xor)")
+@SEMANTICS.family(r"C2_(andn?|orn?|xor)")
 def logic(operation: str) -> Formula:
     return Formula(OPERATIONS[operation])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from mirtool.semantics.value import Value
 
-from .table import OPERATIONS, Formula, define, family
+from .table import OPERATIONS, SEMANTICS, Formula, define
 
 AMOUNT_BITS = 7  # of a register that gives an amount; they are signed
 
@@ -33,7 +33,7 @@ def shift_by_register(kind: str, value: Value, register: Value) -> Value:
     return amount.sign().select(backward(-amount), forward(amount))
 
 
-@family(r"S[26]_(asl|asr|lsl|lsr|rol)_([ir])_[rp](?:_(acc|nac|and|or|xor|xacc))?")
+@SEMANTICS.family(r"S[26]_(asl|asr|lsl|lsr|rol)_([ir])_[rp](?:_(acc|nac|and|or|xor|xacc))?")
 def shift(kind: str, amount_kind: str, accumulation: str | None) -> Formula:
     is_constant = amount_kind == "i"
 
@@ -46,7 +46,7 @@ def shift(kind: str, amount_kind: str, accumulation: str | None) -> Formula:
     return Formula(lambda total, value, amount: combine(total, shifted(value, amount)), int(is_constant))
 
 
-@family(r"S4_(add|sub|and|or)i_(asl|lsr)_ri")
+@SEMANTICS.family(r"S4_(add|sub|and|or)i_(asl|lsr)_ri")
 def constant_with_shift(operation: str, kind: str) -> Formula:
     return Formula(lambda constant, value, amount: OPERATIONS[operation](constant, BY_CONSTANT[kind](value, amount)), 1)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -47,7 +46,7 @@ def _run_checked(meaning: Meaning, state: State, inst: Instruction) -> None:
     meaning(state, inst)
 
 
-SEMANTICS: Semantics = _PacketSemantics()
+SEMANTICS: Semantics = _PacketSemantics(data_layout="i64:64")
 
 
 class Saturated(NamedTuple):
@@ -99,17 +98,3 @@ def bit_position(inst: Instruction, index: int) -> int:
 
 def define(names: str, compute: Compute, positions: int = 0) -> None:
     SEMANTICS.opcode(*names.split())(Formula(compute, positions))
-
-
-def family(pattern: str) -> Callable[[Callable[..., Meaning]], Callable[..., Meaning]]:
-    """Registers a function that makes a meaning from the groups that `pattern` finds in an opcode's name."""
-
-    def register(make: Callable[..., Meaning]) -> Callable[..., Meaning]:
-        def find(info: Opcode) -> Meaning | None:
-            match = re.fullmatch(pattern, info.name)
-            return make(*match.groups()) if match else None
-
-        SEMANTICS.finder(find)
-        return make
-
-    return register

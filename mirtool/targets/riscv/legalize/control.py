@@ -5,7 +5,7 @@ from __future__ import annotations
 from mirtool.ir import Imm, Intrinsic, JumpTableRef, MemoryOperand, PseudoSource, Type
 from mirtool.machine import Machine
 from mirtool.passes.legalize.site import KEEP, Site
-from mirtool.semantics.masks import INTRINSIC_OPCODES
+from mirtool.semantics.registry import INTRINSIC_OPCODES
 from mirtool.transform.accesses import size_of
 from mirtool.transform.policy import S32, S64, Policy, accept, custom, fit, legal, lower, only
 from mirtool.transform.rewrite import Replacement

@@ -8,8 +8,9 @@ from mirtool.semantics import floats
 from mirtool.semantics.generic import elementwise, float_bits, integers
 from mirtool.semantics.generic.elementwise import Context, Operation
 from mirtool.semantics.generic.operands import require
-from mirtool.semantics.generic.table import SEMANTICS
 from mirtool.semantics.value import Value
+
+from .library import SEMANTICS
 
 _TOWARDS_ZERO = 1
 

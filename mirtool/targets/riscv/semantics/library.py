@@ -16,7 +16,7 @@ from mirtool.semantics.registry import Semantics
 from mirtool.semantics.state import State
 from mirtool.semantics.value import Value
 
-SEMANTICS = Semantics()
+SEMANTICS = Semantics(zero_registers=("$x0",), data_layout="i64:64-i128:128", true_in_scalars=1, true_in_vectors=1)
 
 _QUAD = 128  # this format is not modelled, so its routines are unknown functions
 _BITS = {"si": 32, "di": 64, "ti": 128, "hf": 16, "sf": 32, "df": 64, "tf": 128, "f": 32, "": 64, "l": 128}

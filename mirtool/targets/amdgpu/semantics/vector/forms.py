@@ -10,6 +10,7 @@ from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 from mirtool.targets.amdgpu.semantics.table import SEMANTICS
+from mirtool.targets.amdgpu.wave import vcc_name
 
 from .floating import convert
 from .mode import evaluate, finish_float, float_output, require_nearest
@@ -98,7 +99,7 @@ class Form:
         if self.mask is not None:
             state.write(inst.operands[self.mask], mask)
         elif self.writes_vcc:
-            state.write(state.vcc_name, mask)
+            state.write(vcc_name(state.wave_size), mask)
         if self.writes_exec:
             state.write(state.exec_name, mask)
 

@@ -10,6 +10,7 @@ from mirtool.semantics.generic.float_bits import magnitude, negate
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
 from mirtool.targets.amdgpu.legality import OperandType, is_exact_literal, is_inline
+from mirtool.targets.amdgpu.wave import vcc_name
 
 from .mode import float_input
 from .operation import MASK, Type
@@ -60,7 +61,7 @@ def sdwa_part(inst: Instruction, position: int) -> tuple[int, int]:
 def read_plain(state: State, inst: Instruction, source: Source) -> Value:
     type = source.type
     if source.position is None or type == MASK:
-        mask = state.vcc_name if source.position is None else inst.operands[source.position]
+        mask = vcc_name(state.wave_size) if source.position is None else inst.operands[source.position]
         return state.lane_bit(state.read(mask, state.wave_size))
     modifiers = field(inst, source.modifiers)
     if source.select is not None:

@@ -1,4 +1,4 @@
-"""Which of a GPU function's generic registers are lane masks.
+"""Which registers hold a value for each lane of a wave, and which are masks of its lanes.
 
 A generic register holds a value for each lane until a bank or a class says otherwise. There are two exceptions. The
 masks that the control-flow intrinsics pass to each other belong to the whole wave from the start. And an `s1` in the
@@ -7,20 +7,18 @@ masks that the control-flow intrinsics pass to each other belong to the whole wa
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from mirtool import ir
 from mirtool.ir import Function, Instruction, Reg
+from mirtool.semantics.registry import INTRINSIC_OPCODES, Lanes
 
+PRIVATE_SPACE = 5
 IF, ELSE, IF_BREAK, LOOP, END_CF = "if", "else", "if.break", "loop", "end.cf"
 
 # The positions of the operands that are masks of the whole wave
 _MASK_OPERANDS = {IF: (1,), ELSE: (1, 3), IF_BREAK: (0, 3), LOOP: (2,), END_CF: (1,)}
 _PREFIX = "llvm.amdgcn."
-INTRINSIC_OPCODES = (
-    "G_INTRINSIC",
-    "G_INTRINSIC_CONVERGENT",
-    "G_INTRINSIC_W_SIDE_EFFECTS",
-    "G_INTRINSIC_CONVERGENT_W_SIDE_EFFECTS",
-)
 
 
 def intrinsic_name(inst: Instruction) -> str | None:
@@ -56,10 +54,36 @@ def control_masks(function: Function) -> set[str]:
     return found
 
 
-def is_boolean_mask(function: Function, name: str) -> bool:
-    registers = function.registers
-    type = registers.types.get(name)
-    if not isinstance(type, ir.Scalar) or type.bits != 1:
-        return False
-    found = registers.register_class(name)
-    return registers.classes[name] == "vcc" if found is None else "sgpr" in found.files
+def vcc_name(wave_size: int) -> str:
+    return "$vcc_lo" if wave_size == 32 else "$vcc"
+
+
+class WaveLanes(Lanes):
+    whole_mask = "$exec"
+    private_space = PRIVATE_SPACE
+
+    def mask_register(self, wave_size: int) -> str:
+        return "$exec_lo" if wave_size == 32 else "$exec"
+
+    def control_masks(self, function: Function) -> Collection[str]:
+        return function.analysis(control_masks)
+
+    def is_per_lane(self, function: Function, name: str, control_masks: Collection[str]) -> bool:
+        if self.is_boolean_mask(function, name):
+            return True
+        table = function.machine.registers
+        kind = function.registers.classes[name] if name[0] == "%" else table.minimal_class(name) or ""
+        found = table.register_class(kind)
+        if found is not None:
+            return bool(found.files) and "sgpr" not in found.files
+        if name[0] == "%":
+            return kind != "sgpr" and name not in control_masks
+        return name.startswith(("$vgpr", "$agpr"))  # it has no class at all, like the high 16 bits of exec
+
+    def is_boolean_mask(self, function: Function, name: str) -> bool:
+        registers = function.registers
+        type = registers.types.get(name)
+        if not isinstance(type, ir.Scalar) or type.bits != 1:
+            return False
+        found = registers.register_class(name)
+        return registers.classes[name] == "vcc" if found is None else "sgpr" in found.files

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from hashlib import blake2b
 
-from .value import ones
+from mirtool.semantics.value import ones
 
 Place = tuple[int, int, int]  # address space; the lane that owns it, or SHARED; address
 SHARED = -1
