@@ -1,4 +1,4 @@
-"""What a register allocator asks of x86-64, AArch64 and RISC-V 64: free registers and spill code."""
+"""What a register allocator asks of the tables: free registers and spill code."""
 
 from functools import cache
 from typing import Any
@@ -19,10 +19,9 @@ from mirtool.ir import (
 )
 from mirtool.machine import Machine, RegisterClass
 
-from .reserved import Reservations, reservations, stack_alignment
+from .registers import Reservations, register_rules, reservations
 
 _SLOT, _VALUE = "slot", "value"  # in a form's operands; any other word but $noreg names a part of the value
-_X86_HIGH_BYTES = "gr8_abcd_h"  # no instruction with a REX prefix can name these
 
 
 def reserved_units(function: Function) -> frozenset[int]:
@@ -35,11 +34,7 @@ def allocation_order(function: Function, class_name: str) -> tuple[str, ...]:
 
     Raises if the function is at a point of llc's pipeline where its registers cannot all be allocated.
     """
-    if waiting := function.analysis(_Survey).unset_length:
-        raise waiting.error(
-            f"{waiting.opcode} still takes its vector length from a virtual register, and llc cannot read a physical"
-            " one there; allocate after llc's riscv-insert-vsetvli"
-        )
+    function.analysis(_Allocatable)
     return _order(function.machine, class_name, function.analysis(_Survey).reservations)
 
 
@@ -48,16 +43,15 @@ class _Survey:
 
     def __init__(self, function: Function) -> None:
         self.reservations = reservations(function)
-        is_riscv = function.machine.arch == "riscv"
-        self.unset_length = next(filter(_has_virtual_length, function.instructions()), None) if is_riscv else None
 
 
-def _has_virtual_length(inst: Instruction) -> bool:
-    """RISC-V's vector length is the one operand of this class that may be an immediate too."""
-    return any(
-        spec.register_class == "gprnox0" and spec.kind == "unknown" and isinstance(operand, Reg) and operand.is_virtual
-        for spec, operand in zip(inst.info.operands, inst.operands, strict=False)
-    )
+class _Allocatable:
+    """An analysis, so that the check runs once."""
+
+    cfg_only = True
+
+    def __init__(self, function: Function) -> None:
+        register_rules(function.machine).check_allocatable(function)
 
 
 @cache
@@ -75,7 +69,7 @@ def _order(machine: Machine, class_name: str, reserved: Reservations) -> tuple[s
 def spill_slot(machine: Machine, class_name: str) -> tuple[int, int]:
     """The size and alignment in bytes. Realigning the stack would take a frame pointer that may be in use by now."""
     found = _register_class(machine, class_name)
-    return found.spill_size, min(found.spill_alignment, stack_alignment(machine))
+    return found.spill_size, min(found.spill_alignment, register_rules(machine).stack_alignment(machine))
 
 
 def store_to_slot(builder: Builder, register: str, class_name: str, slot: StackRef, kill: bool = False) -> Instruction:
@@ -89,8 +83,7 @@ def load_from_slot(builder: Builder, register: str, class_name: str, slot: Stack
 def _emit_access(builder: Builder, value: Reg, class_name: str, slot: StackRef) -> Instruction:
     function = builder.function
     machine = function.machine
-    if machine.arch == "x86" and _register_class(machine, _X86_HIGH_BYTES).contains(value.name):
-        class_name = _X86_HIGH_BYTES
+    class_name = register_rules(machine).spill_class(machine, value.name, class_name)
     spill = _spill_code(machine, class_name)
     if spill is None:
         raise function.error(f"{value.name} must go to the stack, but no instruction spills the class {class_name}")

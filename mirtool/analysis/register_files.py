@@ -9,22 +9,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
+from mirtool.analysis.registers import register_rules
 from mirtool.ir import Function
 from mirtool.ir.registers import NO_BANK
 from mirtool.machine import Machine
 
 Parts = dict[str, int]  # for each register, a bit mask of some of its parts
-
-# Each file with the class whose members count as one register.
-_FILES = {
-    "amdgpu": {"sgpr": "sreg_32", "vgpr": "vgpr_32", "agpr": "agpr_32"},
-    "x86": {"gpr": "gr64", "vector": "vr512", "mask": "vk64", "x87": "rfp80", "mmx": "vr64", "tile": "tile"},
-    "aarch64": {"gpr": "gpr64", "fpr": "fpr128", "predicate": "ppr"},
-    "riscv": {"gpr": "gpr", "fpr": "fpr64", "vector": "vr"},
-    "hexagon": {"gpr": "intregs", "predicate": "predregs", "vector": "hvxvr", "vector-predicate": "hvxqr"},
-}
-_LANE_MASKS = ("vreg_1", "vcc")  # AMDGPU's class and bank for one bit per lane, which ends up in scalar registers
-_GPU_REGISTER_BITS = 32
 
 
 @dataclass(frozen=True)
@@ -106,7 +96,7 @@ def _homes(machine: Machine) -> dict[int, tuple[str, str, int]]:
     """For each register unit: its file, its whole register, and its bit among that register's parts."""
     table = machine.registers
     homes = {}
-    for file, class_name in _FILES.get(machine.arch, {}).items():
+    for file, class_name in register_rules(machine).files.items():
         found = table.register_class(class_name)
         for register in found.members if found else ():
             for position, unit in enumerate(sorted(table.units(register))):
@@ -117,13 +107,11 @@ def _homes(machine: Machine) -> dict[int, tuple[str, str, int]]:
 @cache
 def _virtual_shape(machine: Machine, kind: str, bits: int) -> Shape:
     """`kind` is a class or a bank, and `bits` the width of a generic register's type."""
-    table, is_gpu = machine.registers, machine.arch == "amdgpu"
-    if is_gpu and kind in _LANE_MASKS:
-        return Shape("sgpr", slots=(1,) * (machine.wave_size // _GPU_REGISTER_BITS))
+    table, rules = machine.registers, register_rules(machine)
+    kind, count = rules.generic_shape(machine, kind, bits)
     if found := table.register_class(kind):
         return _shape_like(machine, found.allocation_order or found.members) or Shape(kind)
-    count = max(1, -(-bits // _GPU_REGISTER_BITS)) if is_gpu else 1
-    files = _FILES.get(machine.arch, {})
+    files = rules.files
     covered = (file for file, class_name in files.items() if class_name in table.banks.get(kind, ()))
     file = "unassigned" if kind == NO_BANK else kind if kind in files else next(covered, kind)
     return Shape(file, slots=(1,) * count)

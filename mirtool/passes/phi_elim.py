@@ -9,14 +9,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from mirtool.analysis.hooks import hooks_for
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.analysis.loops import Loops
 from mirtool.analysis.virtual_liveness import VirtualLiveness
 from mirtool.ir import Block, BlockRef, Function, Instruction, Operand, Property, Reg, describe
 from mirtool.transform.base import ALL_TABLES, Log, Pass
 from mirtool.transform.edges import can_split_edge, is_side_entry, split_edge
-
-from .leave_ssa import leave_ssa
+from mirtool.transform.leave_ssa import leave_ssa
 
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
 _LABELS = ("EH_LABEL", "GC_LABEL", "ANNOTATION_LABEL", "CFI_INSTRUCTION")
@@ -45,7 +44,7 @@ class _Elimination:
     def __init__(self, function: Function, log: Log, disabled: frozenset[str]) -> None:
         self._function = function
         self._registers = function.registers
-        self._hooks = hooks_for(function.machine)
+        self._rules = instruction_rules(function.machine)
         self._log = log
         self._disabled = disabled
         self._transfers: dict[Block, list[_Transfer]] = defaultdict(list)
@@ -59,7 +58,7 @@ class _Elimination:
         if "unused-phi" not in self._disabled and self._erase_unused(every_phi):
             phis = {block: found for block in phis if (found := block.phis)}
         # With lanes, a block on an edge would run under the wrong mask, and no two-address choice hangs on a kill.
-        if not self._hooks.has_lanes:
+        if not self._rules.has_lanes:
             names = {value.name: None for found in phis.values() for phi in found for value in phi.uses}
             if "split-edge" not in self._disabled:
                 self._split_edges(phis, VirtualLiveness(self._function, names))
@@ -112,17 +111,17 @@ class _Elimination:
         top = phis[-1].next
         while top is not None and top.opcode in _LABELS:
             top = top.next
-        prologue = _span(top, self._hooks.prologue_end(block))
+        prologue = _span(top, self._rules.prologue_end(block))
         after_prologue = prologue[-1].next if prologue else top
         early_reads = {operand.name for inst in prologue for operand in inst.uses}
         # A mask that a terminator reads comes first, so that `lower-cf` can switch lanes on before the other copies.
-        masks = {operand.name for inst in block.terminators for operand in inst.uses} if self._hooks.has_lanes else ()
+        masks = {operand.name for inst in block.terminators for operand in inst.uses} if self._rules.has_lanes else ()
         results = [(phi, phi.reg(0).name) for phi in phis]
         for phi, result in sorted(results, key=lambda pair: pair[1] not in masks) if masks else results:
             carrier = self._carry(phi, result)
             is_early = result in early_reads
             # An early copy misses the lanes that the prologue switches on, so a vector is copied again.
-            is_late = not is_early or self._hooks.is_per_lane(self._function, result)
+            is_late = not is_early or self._rules.is_per_lane(self._function, result)
             if is_early:
                 self._place(phi, result, Reg(carrier, kill=not is_late) if carrier else None, block, top)
             if is_late:
@@ -192,10 +191,10 @@ class _Elimination:
 
     def _place_among_terminators(self, transfer: _Transfer, value: Reg, maker: Instruction) -> None:
         phi, carrier, _ = transfer
-        opcode = self._hooks.terminator_copy(self._function, carrier)
+        opcode = self._rules.terminator_copy(self._function, carrier)
         if opcode is None:
             raise phi.error(f"cannot copy {value.name} for this PHI: the terminator {maker.opcode} defines it")
-        operands = (Reg(carrier, is_def=True), value, Reg("$exec", implicit=True))
+        operands = (Reg(carrier, is_def=True), value, Reg(self._rules.lane_registers[0], implicit=True))
         copy = Instruction(opcode, operands, describe(self._function.machine, opcode, operands))
         maker.block.insert(copy, maker.next, reads_live=True)
 

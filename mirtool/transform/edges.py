@@ -1,6 +1,6 @@
 """Edges of the control-flow graph: which are ordinary, and how to put a new block on one."""
 
-from mirtool.analysis.hooks import hooks_for
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.ir import CERTAIN, Block, Builder, Instruction
 
 
@@ -11,7 +11,11 @@ def is_side_entry(block: Block) -> bool:
 
 def can_split_edge(source: Block, target: Block) -> bool:
     """Whether the edge is an ordinary one: a fall-through, or a direct branch that can be pointed elsewhere."""
-    if hooks_for(source.function.machine).jump is None or target not in source.successors or target.is_address_taken:
+    if (
+        instruction_rules(source.function.machine).jump is None
+        or target not in source.successors
+        or target.is_address_taken
+    ):
         return False
     if any(successor.is_landing_pad for successor in source.successors):
         return False
@@ -31,7 +35,7 @@ def split_edge(source: Block, target: Block) -> Block:
     PHIs are the caller's to change, so that one with many edges is rewritten once.
     """
     function = source.function
-    jump = hooks_for(function.machine).jump
+    jump = instruction_rules(function.machine).jump
     assert jump is not None
     fall_through = _fall_through(source)
     middle = function.new_block(after=source)

@@ -5,9 +5,9 @@ import re
 import pytest
 from support import body, function_text, interpret, llc, needs_llc, optimize, parse_function
 
-from mirtool.analysis.commuting import commutes
 from mirtool.errors import MirError
 from mirtool.ir import Property
+from mirtool.targets.x86.instructions import commutes
 
 X86 = {"triple": "x86_64-linux-gnu"}
 GPU = {"cpu": "gfx900"}

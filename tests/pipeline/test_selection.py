@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support import AMDGPU, cli, function_text, llc, needs, needs_llc, optimize, parse_function
 
-from mirtool.analysis.reserved import reservations
+from mirtool.analysis.registers import reservations
 from mirtool.machine import select_machine
 
 BIG = """aarch64_be armeb armebv7 armv7eb thumbeb bpfeb bpf_be lanai m68k mips mipseb mipsallegrex mipsisa32r6 mipsr6 mips64

@@ -12,11 +12,11 @@ from hashlib import shake_128
 from typing import NamedTuple
 
 from mirtool import ir
-from mirtool.analysis.commuting import commutes
 from mirtool.ir import Instruction, Operand, Reg
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 from mirtool.targets.x86 import domains
+from mirtool.targets.x86.instructions import commutes
 
 DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give
 _SWAPPED = {"src0": "src1", "src1": "src0"}

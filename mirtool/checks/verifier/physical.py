@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from mirtool.analysis.conventions import SOMETIMES_RESERVED
+from mirtool.analysis.registers import register_rules
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
 from mirtool.machine import Machine
 
@@ -60,7 +60,7 @@ def _exempt_registers(function: Function) -> set[str]:
     """What this function may reserve, and what it holds for its caller once the prologue is in place."""
     machine, header = function.machine, function.header
     table = machine.registers
-    names = [table.stack_pointer, table.frame_pointer, *SOMETIMES_RESERVED.get(machine.arch, ())]
+    names = [table.stack_pointer, table.frame_pointer, *register_rules(machine).sometimes_reserved]
     names += ["$" + found[1] for found in map(_RESERVING_FEATURE.fullmatch, machine.features) if found]
     if any(name in function.ir.attributes for name in _BUDGET_ATTRIBUTES):
         names += _BEYOND_SMALLEST_BUDGET

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from mirtool.analysis.loops import Loops
 from mirtool.ir import Block, Function, Instruction
-from mirtool.targets.amdgpu.hooks import writes_exec
+from mirtool.targets.amdgpu.instructions import writes_exec
 from mirtool.targets.amdgpu.lanes import EXEC, Lanes, reads_other_lanes
 from mirtool.targets.amdgpu.legality import LANE_MASK_CLASS, SCALAR, register_files
 

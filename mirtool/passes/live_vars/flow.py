@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.analysis.live_sets import Edge, LiveSets
 from mirtool.analysis.order import BlockOrder
 from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
-from mirtool.targets.amdgpu.hooks import writes_exec
 
 from .roles import Key, Keys, Roles
 
@@ -38,6 +38,7 @@ class Flow:
     def __init__(self, function: Function, roles: Roles) -> None:
         self.function = function
         self.roles = roles
+        self._changes_lanes = instruction_rules(function.machine).changes_lanes
         self.per_lane = {key: index for index, key in enumerate(roles.per_lane())}
         self.steps = {block: self._steps(block) for block in function.blocks}
         if self.per_lane:
@@ -99,7 +100,7 @@ class Flow:
                 ends += self.roles.clobbered(operand)
         if inst.info.is_return:
             reads += self.roles.restored
-        switches_lanes = bool(self.per_lane) and writes_exec(inst)
+        switches_lanes = bool(self.per_lane) and self._changes_lanes(inst)
         return Step([inst], frozenset(reads), frozenset(writes), frozenset(ends), switches_lanes)
 
     def _steps(self, block: Block) -> list[Step]:

@@ -6,15 +6,14 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from mirtool.analysis.conventions import EXCEPTION_REGISTERS, SOMETIMES_RESERVED
-from mirtool.analysis.hooks import hooks_for
+from mirtool.analysis.instructions import instruction_rules
+from mirtool.analysis.registers import register_rules
 from mirtool.ir import Function, Instruction, LiveIn, Reg, RegisterMask
 from mirtool.machine import Machine
 
 Key = int | str  # a register unit, or a whole virtual register
 Keys = frozenset[Key]
 
-_GPU_FRAME_FIELDS = ("scratchRSrcReg", "frameOffsetReg", "stackPtrOffsetReg")
 _SAVED = re.compile(r"callee-saved-register:\s*['\"]?(\$\w+)")
 
 
@@ -37,11 +36,12 @@ class Roles:
         self.named.update((livein.register, None) for block in function.blocks for livein in block.liveins)
         self.units = self._union(self.named)
         self.restored = self._union(saved)  # what a return hands back without naming it
-        self.from_unwinder = self._union(EXCEPTION_REGISTERS.get(function.machine.arch, ()))
+        rules = register_rules(function.machine)
+        self.from_unwinder = self._union(rules.exception_registers)
 
-        pointers = [table.frame_pointer or "", *SOMETIMES_RESERVED.get(function.machine.arch, ())]
-        if function.machine.arch == "amdgpu":
-            self._reserved = self._union(str(function.info.get(field)) for field in _GPU_FRAME_FIELDS)
+        pointers = [table.frame_pointer or "", *rules.sometimes_reserved]
+        if rules.frame_fields:
+            self._reserved = self._union(str(function.info.get(field)) for field in rules.frame_fields)
         else:
             self._reserved = self._union(pointers) & self._written_by_prologue - self._written_by_body
         # These may have readers that the body does not show, so they gain no flag and lose no live-in.
@@ -70,11 +70,7 @@ class Roles:
     def _kept_for_caller(self) -> Keys:
         """Callee-saved registers that no frame entry accounts for, once saving them may have begun."""
         function = self._function
-        ends = (inst for block in function.blocks for inst in block.terminators)
-        # AMDGPU saves scalar registers in vector lanes long before it has a prologue.
-        saves_early = function.machine.arch == "amdgpu" and any(
-            "SETPC" in i.opcode or "RETURN" in i.opcode for i in ends
-        )
+        saves_early = register_rules(function.machine).saves_before_prologue(function)
         if self._has_frame_code or saves_early or function.frame.info.get("isCalleeSavedInfoValid") in (True, "true"):
             return self._union(self.table.callee_saved) - self.restored
         return frozenset()
@@ -113,12 +109,12 @@ class Roles:
     def per_lane(self) -> Keys:
         """The vector registers in which one write may leave lanes of another standing."""
         function, registers = self._function, self._function.registers
-        hooks = hooks_for(function.machine)
-        if not hooks.has_lanes:
+        rules = instruction_rules(function.machine)
+        if not rules.has_lanes:
             return frozenset()
         rewritten = (name for name in registers.names() if len(registers.defs(name)) > 1)
-        virtual = frozenset(name for name in rewritten if hooks.is_per_lane(function, name))
-        return virtual | self._union(name for name in self.named if name.startswith(("$vgpr", "$agpr")))
+        virtual = frozenset(name for name in rewritten if rules.is_per_lane(function, name))
+        return virtual | self._union(name for name in self.named if rules.is_per_lane(function, name))
 
 
 @cache

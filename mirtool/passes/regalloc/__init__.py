@@ -6,15 +6,16 @@ import re
 from dataclasses import dataclass
 
 from mirtool.analysis.allocation import allocation_order
-from mirtool.ir import Function, Property
+from mirtool.analysis.registers import register_rules
+from mirtool.ir import Function, Property, describe
 from mirtool.machine import Machine
-from mirtool.passes.leave_ssa import leave_ssa
+from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform.base import Log, Pass
+from mirtool.transform.leave_ssa import leave_ssa
 
 from .allocator import Allocator
 from .footprints import Order
 from .homes import Place
-from .x86_32 import borrowed_tables, is_x86_32, narrow_order
 
 __all__ = ["Place", "RegallocFast", "allocate"]
 
@@ -29,7 +30,7 @@ class RegallocFast(Pass):
     rules = ("hint", "carry", "rematerialize", "identity-copy")
 
     def covers(self, machine: Machine) -> bool:
-        return super().covers(machine) or is_x86_32(machine)
+        return register_rules(_borrowed(machine) or machine).can_allocate
 
     def run(self, function: Function, log: Log) -> None:
         allocate(function, log, self.disabled)
@@ -37,10 +38,31 @@ class RegallocFast(Pass):
 
 def allocate(function: Function, log: Log, disabled: frozenset[str] = frozenset()) -> dict[str, Place]:
     """Allocate in place, and tell where each virtual register went."""
-    if is_x86_32(function.machine):
-        with borrowed_tables(function):
-            return _allocate(function, log, disabled, narrow_order)
-    return _allocate(function, log, disabled, allocation_order)
+    own = function.machine
+    borrowed = _borrowed(own)
+    if borrowed is None:
+        return _allocate(function, log, disabled, allocation_order)
+    _describe_by(function, borrowed)
+    try:
+        return _allocate(function, log, disabled, _narrow_order)
+    finally:
+        _describe_by(function, own)
+
+
+def _borrowed(machine: Machine) -> Machine | None:
+    """The machine that lends its tables to one that has none."""
+    lenders = () if machine.has_tables else (target_named(name).registers for name in TARGET_NAMES)
+    return next(filter(None, (rules.stand_in(machine) for rules in lenders if rules)), None)
+
+
+def _narrow_order(function: Function, class_name: str) -> tuple[str, ...]:
+    return register_rules(function.machine).narrow_order(function, allocation_order(function, class_name))
+
+
+def _describe_by(function: Function, machine: Machine) -> None:
+    function.machine = machine
+    for inst in function.instructions():
+        inst.info = describe(machine, inst.opcode, inst.operands)
 
 
 def _allocate(function: Function, log: Log, disabled: frozenset[str], order: Order) -> dict[str, Place]:

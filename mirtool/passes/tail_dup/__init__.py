@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mirtool.analysis.branches import exit_of
+from mirtool.analysis.instructions import exit_of
 from mirtool.ir import Block, Function, Property
 from mirtool.syntax.call_sites import copy_call_sites
 from mirtool.transform.base import ALL_TABLES, Log, Pass

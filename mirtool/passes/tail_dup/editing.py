@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TypeVar
 
-from mirtool.analysis.branches import append_jump, drop_needless_branches
+from mirtool.analysis.instructions import append_jump, drop_needless_branches
 from mirtool.ir import Block, Builder, Function, Instruction, Operand, Reg
 from mirtool.transform.base import Log
 from mirtool.transform.ssa_updater import update_ssa

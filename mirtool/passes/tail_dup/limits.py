@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 
-from mirtool.analysis.branches import exit_of, is_direct_branch
-from mirtool.analysis.hooks import hooks_for
+from mirtool.analysis.instructions import exit_of, instruction_rules, is_direct_branch
 from mirtool.ir import Block, Function, Imm, Instruction, Property
 from mirtool.ir.operands import McSymbol, without_target_flags
-from mirtool.targets.amdgpu.timing import counts_on_distances
 from mirtool.transform.base import is_labelled
 
 from .wide_phis import WidePhis
@@ -24,7 +22,7 @@ def obstacle(function: Function) -> str | None:
         return "its instructions are not selected yet"
     if any(word.startswith("bbsections") for block in function.blocks for word in block.attributes):
         return "its blocks are assigned to sections"
-    if counts_on_distances(function):
+    if instruction_rules(function.machine).counts_on_distances(function):
         return "its branches may be a hazard's wait states"
     phis = [phi for block in function.blocks for phi in block.phis]
     if phis and not function.has(Property.SSA):
@@ -40,7 +38,7 @@ class Limits:
         self._function = function
         self._wide_phis = wide_phis
         self._provided: dict[tuple[Instruction, str], bool] = {}  # just after an instruction
-        self._has_lanes = hooks_for(function.machine).has_lanes
+        self._rules = instruction_rules(function.machine)
         self._in_tables = {number for table in function.jump_tables().values() for number in table}
         # The header names the blocks that get the prologue and the epilogue.
         header = function.header.text.replace(function.header.raw("jumpTable") or "", "")
@@ -73,13 +71,13 @@ class Limits:
             return False
         if any(map(_is_entered_specially, (tail, *tail.successors))) or not all(map(_is_duplicable, tail)):
             return False
-        return not self._has_lanes or self._is_safe_for_lanes(tail)
+        return not self._rules.has_lanes or self._is_safe_for_lanes(tail)
 
     def _is_safe_for_lanes(self, tail: Block) -> bool:
         """A new PHI would carry only the lanes that are active at its place, so none may be needed."""
-        overlap, registers = self._function.machine.registers.overlap, self._function.registers
+        registers = self._function.registers
         for written in (operand for inst in tail for operand in inst.defs):
-            if overlap(written.name, "$exec"):
+            if written.name in self._rules.lane_registers:
                 return False
             if any(not reader.is_phi and reader.block is not tail for reader in registers.uses(written.name)):
                 return False

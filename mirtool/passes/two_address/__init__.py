@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mirtool.ir import NO_REGISTER, Function, Instruction, Property
-from mirtool.passes.leave_ssa import leave_ssa
 from mirtool.transform.base import ALL_TABLES, Log, Pass
+from mirtool.transform.leave_ssa import leave_ssa
 
 from .forms import choose_forms
 from .sequences import lower_insert, lower_sequence

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from mirtool.analysis.commuting import commutes
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.analysis.live_sets import Edge, LiveSets
 from mirtool.ir import Block, Function, Instruction, Reg
 
@@ -17,6 +17,7 @@ class Flow:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._registers = function.registers
+        self.commutes = instruction_rules(function.machine).commutes
         self._liveness = _liveness(function)
         self._position: dict[Instruction, int] = {}
         self._last_reader: dict[tuple[int, str], Instruction] = {}  # by block number and register
@@ -100,7 +101,7 @@ class Flow:
             return reader if source.name == name else None
         places = [use for use, result in reader.open_ties() if result == 0]
         if places:
-            places += [commute.position for commute in commutes(reader)]
+            places += [commute.position for commute in self.commutes(reader)]
         return reader if any(reader.reg(place).name == name for place in places) else None
 
 

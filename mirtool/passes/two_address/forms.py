@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from importlib import import_module
-
-from mirtool.analysis.commuting import TIED, commutes
+from mirtool.analysis.instructions import TIED, instruction_rules
 from mirtool.ir import Function, Instruction, Reg
 from mirtool.transform.base import Log
 
 from .flow import Flow
 
-_WITH_THREE_ADDRESS_FORMS = ("x86", "amdgpu")
-
 
 def choose_forms(function: Function, log: Log, disabled: frozenset[str]) -> None:
-    arch = function.machine.arch
-    if arch not in _WITH_THREE_ADDRESS_FORMS:
+    rules = instruction_rules(function.machine)
+    if not rules.has_untied_forms:
         return
     candidates = [inst for inst in function.instructions() if _has_choice(inst)]
     if not candidates:
         return
-    convert: Callable[[Instruction], bool] = import_module(f"mirtool.targets.{arch}.three_address").convert
     flow = Flow(function)
     needing_copies = []
     for inst in candidates:
@@ -32,7 +26,7 @@ def choose_forms(function: Function, log: Log, disabled: frozenset[str]) -> None
             needing_copies.append(inst)
     if "three-address" not in disabled:
         for inst in needing_copies:
-            if convert(inst):
+            if rules.untie(inst):
                 log.count("three-address")
 
 
@@ -48,7 +42,7 @@ def _has_choice(inst: Instruction) -> bool:
 
 
 def _commute(inst: Instruction, goal: str | None, flow: Flow) -> bool:
-    choices = [choice for choice in commutes(inst) if _is_virtual(inst.operands[choice.position])]
+    choices = [choice for choice in flow.commutes(inst) if _is_virtual(inst.operands[choice.position])]
     if not choices:
         return False
     best = min(choices, key=lambda choice: _cost(inst, inst.reg(choice.position), goal, flow))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.ir import NO_REGISTER, Builder, Instruction, Reg
 from mirtool.transform.base import Log
 
@@ -133,7 +134,8 @@ def _read_copy_instead(inst: Instruction, source: Reg, result: Reg) -> None:
     """In `a = OP a, b` after `a = COPY b`, read `a` twice, so that the life of `b` may end at the copy."""
     function = inst.block.function
     # A GPU's copy misses the inactive lanes, and a call may still read an operand after writing its results.
-    if function.machine.arch == "amdgpu" or inst.info.is_call or result.early_clobber or source.sub or result.sub:
+    has_lanes = instruction_rules(function.machine).has_lanes
+    if has_lanes or inst.info.is_call or result.early_clobber or source.sub or result.sub:
         return
     classes = function.registers.classes
     if not function.machine.registers.is_subclass(classes.get(result.name, ""), classes.get(source.name, "")):

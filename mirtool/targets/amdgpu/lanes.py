@@ -6,7 +6,8 @@ from itertools import accumulate
 
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.machine import Opcode
-from mirtool.targets.amdgpu.hooks import writes_exec
+
+from .instructions import writes_exec
 
 EXEC = frozenset({"$exec", "$exec_lo", "$exec_hi"})
 STRUCTURED_CONTROL_FLOW = frozenset({"SI_IF", "SI_ELSE", "SI_LOOP", "SI_END_CF"})

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mirtool.ir import Function, Instruction, Property
-from mirtool.passes.leave_ssa import leave_ssa
 from mirtool.transform.base import Log, Pass
+from mirtool.transform.leave_ssa import leave_ssa
 
 from .context import Lowering
 from .indirect import INDIRECT, lower_indirect

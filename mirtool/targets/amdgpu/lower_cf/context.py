@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from mirtool.ir import Block, Builder, Function, Instruction, OperandLike, Reg
-from mirtool.targets.amdgpu.hooks import SCALAR_FILE
+from mirtool.targets.amdgpu.instructions import SCALAR_FILE
 from mirtool.transform.base import Log
 
 SCC = "$scc"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Block, Instruction, Operand, Reg
-from mirtool.targets.amdgpu.hooks import writes_exec
+from mirtool.targets.amdgpu.instructions import writes_exec
 
 from .context import Lowering, before
 

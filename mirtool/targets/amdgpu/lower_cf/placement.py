@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.analysis.physical_liveness import LiveRegisters, needed_liveins
 from mirtool.ir import Builder, Instruction, LiveIn, Property, Reg
-from mirtool.targets.amdgpu.hooks import writes_exec
+from mirtool.targets.amdgpu.instructions import writes_exec
 
 from .context import SCC, before, starting_at
 

@@ -16,7 +16,7 @@ from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 from mirtool.targets.amdgpu import wave
-from mirtool.targets.amdgpu.hooks import writes_exec
+from mirtool.targets.amdgpu.instructions import writes_exec
 from mirtool.targets.amdgpu.wave import vcc_name
 
 from .mode_register import start_mode

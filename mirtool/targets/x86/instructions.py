@@ -1,16 +1,49 @@
-"""LEA adds and scales into any register, but sets no flags."""
+"""The other forms of x86's tied instructions.
+
+The tables list which sources may be exchanged. LEA adds and scales into any register, but sets no flags.
+"""
 
 from __future__ import annotations
 
 import re
 from typing import NamedTuple
 
-from mirtool.ir import NO_REGISTER, Builder, Function, Imm, Instruction, Reg
+from mirtool.analysis.instructions import TIED, Commute, InstructionRules
+from mirtool.ir import NO_REGISTER, Builder, Function, Imm, Instruction, Operand, Reg
 
 # A `_DB` addition is an OR of disjoint bits.
 _ARITHMETIC = re.compile(r"(?P<operation>ADD|SUB|INC|DEC|SHL)(?P<bits>32|64)(rr|ri|ri8|ri32|r)(_DB)?")
 _LEA = {"32": "LEA64_32r", "64": "LEA64r"}
 _BASE_CLASS, _INDEX_CLASS = "gr64", "gr64_nosp"
+
+
+def commutes(inst: Instruction) -> list[Commute]:
+    """The two sources have the same register class, so an exchange is as legal as the instruction was."""
+    machine = inst.block.function.machine
+    if not inst.info.is_commutable or any(use.tied_def is not None for use in inst.uses):
+        return []
+    found = []
+    for position, opcode, immediate in machine.record(f"commutes/{inst.opcode}") or ():
+        # The tables are those of the first x86-64 CPUs, which all have SSE2 unless it is switched off.
+        if opcode != inst.opcode and not machine.has("sse2"):
+            continue
+        operands = list(inst.operands)
+        operands[TIED], operands[position] = operands[position], operands[TIED]
+        if immediate is not None:
+            place, number = immediate
+            value = _translated(operands[place], machine.record(f"commuted-immediates/{number}"))
+            if value is None:
+                continue
+            operands[place] = Imm(value)
+        found.append(Commute(position, opcode, operands))
+    return found
+
+
+def _translated(operand: Operand, table: list[int | None]) -> int | None:
+    """MIR may spell a byte signed or unsigned."""
+    if not isinstance(operand, Imm) or not -128 <= operand.value < 256 or operand.value % 256 >= len(table):
+        return None
+    return table[operand.value % 256]
 
 
 class _Address(NamedTuple):
@@ -20,7 +53,7 @@ class _Address(NamedTuple):
     displacement: int = 0
 
 
-def convert(inst: Instruction) -> bool:
+def _to_lea(inst: Instruction) -> bool:
     """Turn an addition or a small shift whose flags are dead into LEA. False, with no change, if it cannot be."""
     function, form = inst.block.function, _ARITHMETIC.fullmatch(inst.opcode)
     implicit = inst.operands[len(inst.info.operands) :]
@@ -73,3 +106,14 @@ def _widened(inst: Instruction, value: Reg) -> Reg:
     wide = inst.block.function.registers.new(_INDEX_CLASS)
     Builder.before(inst).emit("COPY", Reg(wide, "sub_32bit", is_def=True, undef=True), value)
     return Reg(wide)
+
+
+class _Rules(InstructionRules):
+    def commutes(self, inst: Instruction) -> list[Commute]:
+        return commutes(inst)
+
+    def untie(self, inst: Instruction) -> bool:
+        return _to_lea(inst)
+
+
+INSTRUCTIONS = _Rules(jump="JMP_1", has_untied_forms=True)

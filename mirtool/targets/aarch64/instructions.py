@@ -1,0 +1,5 @@
+"""AArch64's branches."""
+
+from mirtool.analysis.instructions import InstructionRules
+
+INSTRUCTIONS = InstructionRules(jump="B")

@@ -1,0 +1,5 @@
+"""RISC-V's branches."""
+
+from mirtool.analysis.instructions import InstructionRules
+
+INSTRUCTIONS = InstructionRules(jump="PseudoBR")
