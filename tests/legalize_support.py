@@ -3,7 +3,6 @@
 from combine_support import TARGET, assert_refines, program
 from support import target_flags
 
-from mirtool.passes.legalize import actions  # noqa: F401  (registers the expansions)
 from mirtool.passes.legalize.driver import Driver
 from mirtool.pipeline.files import select_tasks
 from mirtool.syntax import print_function, read_function, read_module

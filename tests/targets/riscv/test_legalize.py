@@ -9,7 +9,7 @@ from support import body, function_text, interpret, llc, needs, needs_llc, optim
 
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
-from mirtool.passes.legalize.calls import Argument, Call, Kind
+from mirtool.passes.legalize.site import Argument, Call, Kind
 from mirtool.targets.riscv.legalize.calls import emit_call
 from mirtool.transform.policy import custom
 

@@ -18,8 +18,7 @@ from mirtool.ir import (
     Type,
     without_target_flags,
 )
-from mirtool.passes.legalize.calls import Call, Kind, Result
-from mirtool.passes.legalize.site import Site
+from mirtool.passes.legalize.site import Call, Kind, Returned, Site
 from mirtool.transform.policy import S32, S64, S128
 from mirtool.transform.rewrite import Replacement
 
@@ -106,7 +105,7 @@ def _float_register(number: int, width: int) -> str:
     return f"$f{_FIRST_REGISTER + number}_{_FLOAT_VIEWS[width]}"
 
 
-def _result_registers(at: Site, abi: Abi, result: Result) -> dict[str, Type]:
+def _result_registers(at: Site, abi: Abi, result: Returned) -> dict[str, Type]:
     width = at.function.bits(result.type)
     if result.kind is Kind.FLOAT and width <= abi.float_bits:
         return {_float_register(0, 32): S32} if _is_boxed(at, width) else {_float_register(0, width): result.type}
@@ -115,7 +114,7 @@ def _result_registers(at: Site, abi: Abi, result: Result) -> dict[str, Type]:
     return {"$x10": S64, "$x11": S64} if width > 64 else {"$x10": S64}
 
 
-def _assemble(at: Site, parts: list[str], result: Result) -> str:
+def _assemble(at: Site, parts: list[str], result: Returned) -> str:
     width = at.function.bits(result.type)
     if len(parts) == 2:
         return at.resize(at.merge(parts, S128), width)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from mirtool.ir import MemoryOperand, Pointer, Predicate, Scalar, Type
-from mirtool.passes.legalize.calls import Argument, Call, Kind, Result
-from mirtool.passes.legalize.registry import expands
-from mirtool.passes.legalize.site import Site
 from mirtool.transform.accesses import size_of
 from mirtool.transform.policy import S32, Action
 from mirtool.transform.rewrite import Replacement
+
+from .registry import expands
+from .site import Argument, Call, Kind, Returned, Site
 
 # The runtime library names a type by its GCC machine mode.
 _INTEGER_MODES = {32: "si", 64: "di", 128: "ti"}
@@ -60,7 +60,7 @@ def _floats(*registers: str) -> list[Argument]:
 
 def _call(at: Site, name: str, arguments: list[Argument], kind: Kind = Kind.FLOAT) -> Replacement:
     """A call that gives the instruction's result."""
-    return at.call(Call(name, arguments, Result(at.type, kind)))
+    return at.call(Call(name, arguments, Returned(at.type, kind)))
 
 
 def _libm(at: Site, name: str, first: str, *others: Argument, kind: Kind = Kind.FLOAT) -> Replacement:
@@ -154,7 +154,7 @@ def compare_floats(at: Site, predicate: Predicate, left: str, right: str) -> Rep
         return at.emit(join, *(at.emit("G_FCMP", Predicate(name, True), left, right, type=at.type) for name in names))
     routine, relation = _COMPARISONS[predicate.name]
     name = f"__{routine}{_FLOAT_MODES[at.width_of(left)]}2"
-    order = at.call(Call(name, _floats(left, right), Result(S32, Kind.SIGNED)))
+    order = at.call(Call(name, _floats(left, right), Returned(S32, Kind.SIGNED)))
     return at.compare(relation, order, 0, at.type) if isinstance(order, str) else None
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from mirtool.passes.legalize.registry import expands
-from mirtool.passes.legalize.site import Site
 from mirtool.transform.policy import Action
 from mirtool.transform.powers_of_two import is_power_of_two
 from mirtool.transform.rewrite import Replacement
 
-from .scalar_parts import (
+from .parts import (
     ANY,
     SIGN,
     ZERO,
@@ -24,6 +22,8 @@ from .scalar_parts import (
     widened,
     words_of,
 )
+from .registry import expands
+from .site import Site
 
 _EXTENSIONS = {"G_SHL": ANY, "G_LSHR": ZERO, "G_ASHR": SIGN}
 _FUNNELS = ("G_ROTL", "G_ROTR", "G_FSHL", "G_FSHR")

@@ -1,4 +1,7 @@
-"""Loads and stores, little-endian. A register may be wider than its access. An atomic access is never divided."""
+"""Steps for what touches memory, little-endian.
+
+A register may be wider than its access, so either can change without the other. An atomic access is never divided.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,15 @@ from mirtool.transform.policy import Action, Expansion
 from mirtool.transform.powers_of_two import is_power_of_two, next_power_of_two
 from mirtool.transform.rewrite import Replacement
 
-from ..registry import expands
-from ..site import Site
-from .shapes import as_integer, count_of, cut, is_scalable, join, portions, reinterpret, unpad, with_count
+from .parts import as_scalar, count_of, cut, is_scalable, join, portions, reinterpret, unpad, with_count
+from .registry import expands
+from .site import Site
 
 _WORD = 32
-_EXTENSIONS = {"G_LOAD": "G_ANYEXT", "G_SEXTLOAD": "G_SEXT", "G_ZEXTLOAD": "G_ZEXT"}
+_LOAD_EXTENSIONS = {"G_LOAD": "G_ANYEXT", "G_SEXTLOAD": "G_SEXT", "G_ZEXTLOAD": "G_ZEXT"}
+
+
+# Loads and stores
 
 
 def _expands_access(action: Action, *opcodes: str) -> Callable[[Expansion], Expansion]:
@@ -96,7 +102,7 @@ class _Access:
 
 
 def _extended(at: Site, loaded: str) -> str:
-    return at.resize(loaded, at.width, _EXTENSIONS[at.opcode])
+    return at.resize(loaded, at.width, _LOAD_EXTENSIONS[at.opcode])
 
 
 def _fit_to_store(at: Site, value: str) -> str:
@@ -239,7 +245,7 @@ def _store_as_integer(at: Site, access: _Access, value: str) -> Replacement:
         if not isinstance(type, Vector) or count_of(access.type) != type.count:
             return None
         value = at.resize(value, access.bits // type.count)
-    return access.store(as_integer(at, value), Scalar(access.bits))
+    return access.store(as_scalar(at, value), Scalar(access.bits))
 
 
 def _extend_in_place(at: Site, loaded: str, bits: int) -> str:
@@ -297,3 +303,45 @@ def lower_store(at: Site, access: _Access, value: str) -> Replacement:
     value, half = at.resize(_fit_to_store(at, value), next_power_of_two(type.bits)), access.low_half
     access.store(at.resize(value, half), Scalar(half))  # a float register has no truncating store
     return access.store(at.emit("G_LSHR", value, half), Scalar(access.bits - half), half)
+
+
+# Compare-and-exchange with a success flag, and the opcodes that move the stack pointer
+
+
+@expands(Action.LOWER, "G_ATOMIC_CMPXCHG_WITH_SUCCESS")
+def exchange_and_compare(at: Site, pointer: str, expected: str, new: str) -> Replacement:
+    if len(at.inst.memory) != 1 or (stored := at.inst.memory[0].type) is None:
+        return None
+    old = at.emit("G_ATOMIC_CMPXCHG", pointer, expected, new, type=at.type, memory=at.inst.memory)
+    bits = min(at.function.bits(stored), at.width)
+    return old, at.compare("eq", at.resize(old, bits), at.resize(expected, bits), at.type_of(at.results[1]))
+
+
+@expands(Action.LOWER, "G_STACKSAVE")
+def save_stack(at: Site) -> Replacement:
+    stack_pointer = at.machine.registers.stack_pointer
+    return at.emit("COPY", stack_pointer, type=at.type) if stack_pointer else None
+
+
+@expands(Action.LOWER, "G_STACKRESTORE")
+def restore_stack(at: Site, saved: str) -> Replacement:
+    stack_pointer = at.machine.registers.stack_pointer
+    if not stack_pointer:
+        return None
+    at.emit_into("COPY", [stack_pointer], saved)
+    return ()
+
+
+@expands(Action.LOWER, "G_DYN_STACKALLOC")
+def allocate_on_stack(at: Site, size: str, alignment: Imm) -> Replacement:
+    """For a stack that grows down. The IR translator has rounded the size to the stack's own alignment."""
+    stack_pointer = at.machine.registers.stack_pointer
+    if not stack_pointer:
+        return None
+    top = at.emit("G_PTRTOINT", at.emit("COPY", stack_pointer, type=at.type), type=Scalar(at.width))
+    address = at.emit("G_SUB", top, at.resize(size, at.width, "G_ZEXT"))
+    if alignment.value > 1:
+        address = at.emit("G_AND", address, -alignment.value)
+    pointer = at.emit("G_INTTOPTR", address, type=at.type)
+    at.emit_into("COPY", [stack_pointer], pointer)
+    return pointer

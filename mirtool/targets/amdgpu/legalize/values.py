@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mirtool.ir import Scalar, Vector, element_of
 from mirtool.machine import Machine
-from mirtool.passes.legalize.actions.vector_elements import lower_extract, lower_insert
 from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.passes.legalize.vectors import lower_extract_element, lower_insert_element
 from mirtool.transform.policy import (
     S1,
     S16,
@@ -27,7 +27,7 @@ from mirtool.transform.policy import (
 )
 from mirtool.transform.rewrite import Replacement
 
-from .shapes import REGISTER_BITS, V2S16, V2S32, V4S16, in_pairs, is_plain_pointer, is_register, resize
+from .shorthands import REGISTER_BITS, V2S16, V2S32, V4S16, in_pairs, is_plain_pointer, is_register, resize
 
 _AS_THEY_ARE = (
     *("G_BR", "G_FENCE", "G_BLOCK_ADDR", "G_FRAME_INDEX", "G_PREFETCH", "G_CONSTANT_FOLD_BARRIER"),
@@ -35,7 +35,7 @@ _AS_THEY_ARE = (
 )
 
 
-def add_rules(policy: Policy, machine: Machine) -> None:
+def value_rules(policy: Policy, machine: Machine) -> None:
     names = list(machine.opcode_names())
     policy.on(*_AS_THEY_ARE, *(name for name in names if name.startswith("G_AMDGPU_")))(accept)
     policy.on("G_BRCOND")(legal(S1, S32))
@@ -163,7 +163,7 @@ def _is_indexable(at: Site, vector: str) -> bool:
 
 def _extract_element(at: Site, vector: str, index: str) -> Replacement:
     if at.constant(index) is not None or not _is_indexable(at, vector):
-        return lower_extract(at, vector, index)
+        return lower_extract_element(at, vector, index)
     return (
         KEEP if at.width_of(index) == 32 else at.emit(at.opcode, vector, at.resize(index, 32, "G_ZEXT"), type=at.type)
     )
@@ -171,5 +171,5 @@ def _extract_element(at: Site, vector: str, index: str) -> Replacement:
 
 def _insert_element(at: Site, vector: str, value: str, index: str) -> Replacement:
     if at.constant(index) is not None or not _is_indexable(at, vector):
-        return lower_insert(at, vector, value, index)
+        return lower_insert_element(at, vector, value, index)
     return KEEP if at.width_of(index) == 32 else at.emit(at.opcode, vector, value, at.resize(index, 32, "G_ZEXT"))

@@ -1,10 +1,13 @@
-"""Integer arithmetic, logic, shifts, comparisons and bit counts."""
+"""Integers: the hardware computes in 32 bits, in 16 on later GPUs, and little in 64. It cannot divide."""
 
 from __future__ import annotations
 
-from mirtool.ir import Scalar
+from mirtool.ir import Imm, Scalar, TypedFloat
 from mirtool.machine import Machine
-from mirtool.passes.legalize.site import Site
+from mirtool.passes.legalize.lower_integers import negated_if
+from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.semantics.floats import SINGLE, float_literal
+from mirtool.semantics.value import ones
 from mirtool.transform.policy import (
     S1,
     S16,
@@ -25,15 +28,35 @@ from mirtool.transform.policy import (
 )
 from mirtool.transform.rewrite import Replacement
 
-from .shapes import V2S16, V2S32, V4S16, arithmetic, has_halves, in_pairs, is_plain_pointer, packed, resize
+from .floats import min_or_max
+from .shorthands import (
+    V2S16,
+    V2S32,
+    V4S16,
+    arithmetic,
+    compute,
+    has_halves,
+    in_pairs,
+    is_plain_pointer,
+    packed,
+    resize,
+    sign_of,
+)
 
 _ALWAYS_LOWERED = (
     *("G_SADDO", "G_SSUBO", "G_SADDE", "G_SSUBE", "G_SSHLSAT", "G_USHLSAT"),
     *("G_ROTL", "G_ROTR", "G_SCMP", "G_UCMP", "G_ABDS", "G_ABDU"),
 )
+_OPCODES = ("G_UDIV", "G_UREM", "G_UDIVREM", "G_SDIV", "G_SREM", "G_SDIVREM")
+_ROUNDING = 2.0**-24  # the relative error of one rounding; the hardware's reciprocal may be off by two
+_CORRECTIONS = 2
+_NEVER_SIGNALLING = ("G_FADD", "G_FSUB", "G_FMUL", "G_FMA", "G_FCANONICALIZE", "G_SITOFP", "G_UITOFP")
 
 
-def add_rules(policy: Policy, machine: Machine) -> None:
+# Arithmetic, logic, shifts, comparisons and bit counts
+
+
+def integer_rules(policy: Policy, machine: Machine) -> None:
     _add_arithmetic(policy, machine)
     _add_bit_operations(policy, machine)
     _add_bit_counts(policy, machine)
@@ -171,3 +194,123 @@ def _multiply_high(at: Site, left: str, right: str) -> Replacement:
     middle, first_carry = at.unmerge(_multiply_add(at, left_high, right_low, carried), S32)
     _, second_carry = at.unmerge(_multiply_add(at, left_low, right_high, extended(middle)), S32)
     return at.emit("G_ADD", _multiply_add(at, left_high, right_high, extended(first_carry)), extended(second_carry))
+
+
+# Division, by a fixed-point reciprocal. For n bits, it starts as a single-precision estimate that is never above
+# 2**n / divisor. Newton's steps keep it so, and bring it within 2 of that. The quotient is then at most 2 too small.
+
+
+def division_rules(policy: Policy, machine: Machine) -> None:
+    policy.on(*_OPCODES)(scalarize(), when(lambda query: query.bits() <= 64, custom(_divide)))
+
+
+def _divide(at: Site, *sources: str) -> list[str]:
+    is_signed = at.opcode.startswith("G_S")
+    bits = 32 if at.width <= 32 else 64
+    operands = [at.resize(source, bits, "G_SEXT" if is_signed else "G_ZEXT") for source in sources]
+    signs = [sign_of(at, operand) for operand in operands] if is_signed else []
+    if is_signed:
+        operands = [negated_if(at, sign, operand) for sign, operand in zip(signs, operands, strict=True)]
+    quotient, remainder = _divide_unsigned(at, *operands)
+    results = []
+    if "DIV" in at.opcode:
+        results.append(negated_if(at, at.emit("G_XOR", *signs), quotient) if is_signed else quotient)
+    if "REM" in at.opcode:
+        results.append(negated_if(at, signs[0], remainder) if is_signed else remainder)
+    return [at.resize(result, at.width) for result in results]
+
+
+def _divide_unsigned(at: Site, dividend: str, divisor: str) -> tuple[str, str]:
+    """A result that the opcode does not ask for is left inexact."""
+    bits = at.width_of(divisor)
+    reciprocal = _estimate_word(at, divisor) if bits == 32 else _estimate_pair(at, divisor)
+    negated = at.emit("G_SUB", 0, divisor)
+    for _ in range(bits // 32):
+        shortfall = at.emit("G_MUL", negated, reciprocal)
+        reciprocal = at.emit("G_ADD", reciprocal, at.emit("G_UMULH", reciprocal, shortfall))
+    quotient = at.emit("G_UMULH", dividend, reciprocal)
+    remainder = at.emit("G_SUB", dividend, at.emit("G_MUL", quotient, divisor))
+    for corrections_left in reversed(range(_CORRECTIONS)):
+        is_short = at.compare("uge", remainder, divisor)
+        if "DIV" in at.opcode:
+            quotient = at.select(is_short, at.emit("G_ADD", quotient, 1), quotient)
+        if "REM" in at.opcode or corrections_left:
+            remainder = at.select(is_short, at.emit("G_SUB", remainder, divisor), remainder)
+    return quotient, remainder
+
+
+def _estimate_word(at: Site, divisor: str) -> str:
+    inverse = at.emit("G_AMDGPU_RCP_IFLAG", at.emit("G_UITOFP", divisor))
+    return at.emit("G_FPTOUI", compute(at, "G_FMUL", inverse, 2.0**32 * (1 - 4 * _ROUNDING)))
+
+
+def _estimate_pair(at: Site, divisor: str) -> str:
+    low, high = (at.emit("G_UITOFP", word) for word in at.unmerge(divisor, S32))
+    inverse = at.emit("G_AMDGPU_RCP_IFLAG", compute(at, "G_FMA", high, 2.0**32, low))
+    in_words = compute(at, "G_FMUL", inverse, 2.0**32 * (1 - 6 * _ROUNDING))
+    whole = at.emit("G_INTRINSIC_TRUNC", in_words)
+    rest = compute(at, "G_FMUL", at.emit("G_FSUB", in_words, whole), 2.0**32)
+    return at.merge([at.emit("G_FPTOUI", rest), at.emit("G_FPTOUI", whole)], S64)
+
+
+# Legal forms that llc-22's later passes get wrong, said in another way. Its combiner turns a 64-bit shift and a mask
+# into a bit-field extraction, which for a width of 32 becomes a `V_BFE` that reads the width as 0. And its bank
+# combiner often crashes on a maximum followed by a minimum.
+
+
+def detour_rules(policy: Policy, machine: Machine) -> None:
+    policy.on("G_AND")(only(custom(_mask_by_halves), S64))
+    policy.on("G_LSHR", "G_ASHR")(only(custom(_high_half), (S64, S32)))
+    policy.on("G_SEXT_INREG")(only(custom(_extend_low_half), S64))
+    policy.on("G_UBFX", "G_SBFX")(only(custom(_word_field), (S64, S32)))
+    policy.on("G_FMINNUM")(only(custom(_clamp), S32))
+
+
+def _extended(at: Site, word: str, is_signed: bool) -> str:
+    return at.merge([word, at.emit("G_ASHR", word, 31) if is_signed else at.make_constant(0, S32)], S64)
+
+
+def _mask_by_halves(at: Site, left: str, right: str) -> Replacement:
+    value, constant = (left, right) if at.constant(right) is not None else (right, left)
+    mask = at.constant(constant)
+    if mask is None or mask.bit_length() < 32:
+        return KEEP
+
+    def masked(half: str, bits: int) -> str:
+        if bits == ones(32):
+            return half
+        return at.emit("G_AND", half, bits) if bits else at.make_constant(0, S32)
+
+    low, high = at.unmerge(value, S32)
+    return at.merge([masked(low, mask & ones(32)), masked(high, mask >> 32)], S64)
+
+
+def _high_half(at: Site, value: str, amount: str) -> Replacement:
+    return _extended(at, at.unmerge(value, S32)[1], at.opcode == "G_ASHR") if at.constant(amount) == 32 else KEEP
+
+
+def _extend_low_half(at: Site, value: str, width: Imm) -> Replacement:
+    return _extended(at, at.resize(value, 32), is_signed=True) if width.value == 32 else KEEP
+
+
+def _word_field(at: Site, value: str, start: str, width: str) -> Replacement:
+    if at.constant(width) != 32:
+        return KEEP
+    return _extended(at, at.resize(at.emit("G_LSHR", value, start), 32), at.opcode == "G_SBFX")
+
+
+def _is_single(at: Site, register: str, pattern: int) -> bool:
+    found = at.match(register, "G_FCONSTANT")
+    return found is not None and isinstance(found[0], TypedFloat) and float_literal(found[0]) == (pattern, 32)
+
+
+def _clamp(at: Site, left: str, right: str) -> Replacement:
+    """min(max(x, 0.0), 1.0) is the median of the three, unless x is a signalling NaN."""
+    for inner, one in (left, right), (right, left):
+        for value, zero in at.each_order(inner, "G_FMAXNUM", "G_FMAXNUM_IEEE"):
+            is_clamp = _is_single(at, zero, 0) and _is_single(at, one, SINGLE.one)
+            if is_clamp and at.definition(value, *_NEVER_SIGNALLING):
+                # llc forgets that a converted byte is a number, and crashes on a median that may signal.
+                flags = ["nnan"] if at.definition(value, "G_SITOFP", "G_UITOFP") else []
+                return at.emit("G_AMDGPU_FMED3", value, zero, one, flags=flags)
+    return min_or_max(at, left, right)
