@@ -1,10 +1,8 @@
 """The command line. This module imports next to nothing, so that Ctrl-C is quiet from the start."""
 
-import atexit
 import gc
 import os
 import signal
-import sys
 
 
 def main() -> None:
@@ -14,8 +12,6 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     # The IR is a web of long-lived objects, which frequent collections would walk again and again.
     gc.set_threshold(500_000, 50, 50)
-    exit_codes: list[int] = []
-    atexit.register(_skip_teardown, exit_codes)  # now, so that it runs after the handlers of all that is imported
 
     from .commands import mirtool
     from .standard_streams import guard_standard_streams
@@ -27,18 +23,8 @@ def main() -> None:
         register_shells()
     try:
         mirtool(prog_name="mirtool")
-    except SystemExit as stop:
-        if isinstance(stop.code, int):
-            exit_codes.append(stop.code)
-        raise
-
-
-def _skip_teardown(exit_codes: list[int]) -> None:
-    """Freeing every object is slow, and only users' code may rely on it to close its files."""
-    if exit_codes and "mirtool.pipeline.user_code" not in sys.modules:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(exit_codes[0])
+    finally:
+        gc.freeze()  # spares the collection at exit, which would walk all of it once more
 
 
 def __getattr__(name: str) -> object:

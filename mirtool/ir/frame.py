@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,10 @@ from mirtool.errors import MirError
 
 from .header import Header
 from .operands import StackRef
-from .records import Record
 
 
-class StackObject(Record):
+@dataclass(frozen=True)
+class StackObject:
     ref: StackRef
     size: int
     alignment: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -18,7 +18,6 @@ from .frame import Frame
 from .header import Header
 from .instruction import Instruction
 from .operands import Reg
-from .records import Record
 from .registers import Registers
 from .types import Pointer, Type, Vector
 
@@ -40,14 +39,16 @@ class Property(Enum):
     FAILS_VERIFICATION = "failsVerification"
 
 
-class IrSymbol(Record):
+@dataclass(frozen=True)
+class IrSymbol:
     """What the embedded module says about where a global variable or a function is."""
 
     is_local: bool = False  # bound within the linked object, so that it needs no global offset table
     address: int | None = None  # if `!absolute_symbol` leaves only one
 
 
-class IrFunction(Record):
+@dataclass(frozen=True)
+class IrFunction:
     """What the embedded module says about a function. An attribute with no value maps to ""."""
 
     calling_convention: str = ""
@@ -208,15 +209,6 @@ class Function:
             self._following.pop(self.blocks[position], None)
             if position + 1 < len(self.blocks):
                 self._following[self.blocks[position]] = self.blocks[position + 1]
-
-    def release(self) -> None:
-        """Cut the cycles, so that the memory serves the next function at once. Nothing of this one works afterwards."""
-        for block in self.blocks:
-            inst = block.first
-            while inst is not None:
-                inst.prev, inst = None, inst.next
-            vars(block).clear()
-        vars(self).clear()
 
     def cfg_changed(self) -> None:
         self.version += 1

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from .operands import ExternalSymbol, Global, MetadataNode, MetadataRef, StackRef, spell_offset
-from .records import Record
 from .types import Type
 
 
-class IrValue(Record):
+@dataclass(frozen=True)
+class IrValue:
     """A pointer of the embedded module: `%ir.name`, or a constant between backquotes."""
 
     label: str
@@ -16,7 +18,8 @@ class IrValue(Record):
         return self.label
 
 
-class PseudoSource(Record):
+@dataclass(frozen=True)
+class PseudoSource:
     """Memory with no IR value: `stack`, `got`, `constant-pool`, `call-entry @f`, `custom "name"` and so on."""
 
     kind: str
@@ -26,7 +29,8 @@ class PseudoSource(Record):
         return f"{self.kind} {self.subject}" if self.subject else self.kind
 
 
-class MemoryOperand(Record):
+@dataclass(frozen=True)
+class MemoryOperand:
     loads: bool
     stores: bool
     type: Type | None  # None is an unknown size

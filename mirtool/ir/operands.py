@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from .records import Record
-
 NO_REGISTER = "$noreg"
 
 
@@ -112,7 +110,8 @@ class TypedInt:
         return f"i{self.bits} {self.value}"
 
 
-class TypedFloat(Record):
+@dataclass(frozen=True)
+class TypedFloat:
     """`float 1.0` or `half 0xH3C00`. The literal stays text, so that no digit is rounded away."""
 
     type: str
@@ -122,7 +121,8 @@ class TypedFloat(Record):
         return f"{self.type} {self.literal}"
 
 
-class Mnemonic(Record):
+@dataclass(frozen=True)
+class Mnemonic:
     """An immediate in a target's own spelling, such as `.id0_VALU_DEP_1`."""
 
     name: str
@@ -131,14 +131,16 @@ class Mnemonic(Record):
         return f".{self.name}"
 
 
-class BlockRef(Record):
+@dataclass(frozen=True)
+class BlockRef:
     number: int
 
     def __str__(self) -> str:
         return f"%bb.{self.number}"
 
 
-class StackRef(Record):
+@dataclass(frozen=True)
+class StackRef:
     index: int
     name: str = ""
     fixed: bool = False
@@ -147,7 +149,8 @@ class StackRef(Record):
         return f"%{'fixed-' * self.fixed}stack.{self.index}{_dotted(self.name)}"
 
 
-class ConstantRef(Record):
+@dataclass(frozen=True)
+class ConstantRef:
     index: int
     offset: int = 0
 
@@ -155,21 +158,24 @@ class ConstantRef(Record):
         return f"%const.{self.index}{spell_offset(self.offset)}"
 
 
-class JumpTableRef(Record):
+@dataclass(frozen=True)
+class JumpTableRef:
     index: int
 
     def __str__(self) -> str:
         return f"%jump-table.{self.index}"
 
 
-class SubRegisterIndex(Record):
+@dataclass(frozen=True)
+class SubRegisterIndex:
     name: str
 
     def __str__(self) -> str:
         return f"%subreg.{self.name}"
 
 
-class Global(Record):
+@dataclass(frozen=True)
+class Global:
     name: str
     offset: int = 0
 
@@ -177,7 +183,8 @@ class Global(Record):
         return f"@{self.name}{spell_offset(self.offset)}"
 
 
-class ExternalSymbol(Record):
+@dataclass(frozen=True)
+class ExternalSymbol:
     """`&memcpy`; also the text of inline assembly."""
 
     name: str
@@ -187,7 +194,8 @@ class ExternalSymbol(Record):
         return f"&{self.name}{spell_offset(self.offset)}"
 
 
-class McSymbol(Record):
+@dataclass(frozen=True)
+class McSymbol:
     name: str
     offset: int = 0
 
@@ -195,7 +203,8 @@ class McSymbol(Record):
         return f"<mcsymbol {self.name}>{spell_offset(self.offset)}"
 
 
-class BlockAddress(Record):
+@dataclass(frozen=True)
+class BlockAddress:
     function: str
     ir_block: str
     offset: int = 0
@@ -204,7 +213,8 @@ class BlockAddress(Record):
         return f"blockaddress(@{self.function}, %ir-block.{self.ir_block}){spell_offset(self.offset)}"
 
 
-class TargetIndex(Record):
+@dataclass(frozen=True)
+class TargetIndex:
     name: str
     offset: int = 0
 
@@ -212,14 +222,16 @@ class TargetIndex(Record):
         return f"target-index({self.name}){spell_offset(self.offset)}"
 
 
-class Intrinsic(Record):
+@dataclass(frozen=True)
+class Intrinsic:
     name: str
 
     def __str__(self) -> str:
         return f"intrinsic(@{self.name})"
 
 
-class Predicate(Record):
+@dataclass(frozen=True)
+class Predicate:
     name: str
     is_float: bool = False
 
@@ -227,21 +239,24 @@ class Predicate(Record):
         return f"{'float' if self.is_float else 'int'}pred({self.name})"
 
 
-class ShuffleMask(Record):
+@dataclass(frozen=True)
+class ShuffleMask:
     elements: tuple[int | None, ...]
 
     def __str__(self) -> str:
         return f"shufflemask({', '.join('undef' if element is None else str(element) for element in self.elements)})"
 
 
-class LaneMask(Record):
+@dataclass(frozen=True)
+class LaneMask:
     mask: int
 
     def __str__(self) -> str:
         return f"lanemask(0x{self.mask:016X})"
 
 
-class RegisterMask(Record):
+@dataclass(frozen=True)
+class RegisterMask:
     """The registers that a call preserves: a target's named set such as `csr_64`, or a list."""
 
     name: str | None
@@ -251,14 +266,16 @@ class RegisterMask(Record):
         return self.name or f"CustomRegMask({','.join(self.preserved)})"
 
 
-class LiveOut(Record):
+@dataclass(frozen=True)
+class LiveOut:
     registers: tuple[str, ...]
 
     def __str__(self) -> str:
         return f"liveout({', '.join(self.registers)})"
 
 
-class MetadataRef(Record):
+@dataclass(frozen=True)
+class MetadataRef:
     """`!5`, or `<0x55d0c8>` where llc found no number for the node."""
 
     label: str
@@ -267,7 +284,8 @@ class MetadataRef(Record):
         return self.label
 
 
-class MetadataNode(Record):
+@dataclass(frozen=True)
+class MetadataNode:
     """`!DIExpression(DW_OP_deref)` or `!DILocation(line: 1, scope: !3)`. A field's key may be empty."""
 
     kind: str
@@ -278,7 +296,8 @@ class MetadataNode(Record):
         return f"!{self.kind}({', '.join(fields)})"
 
 
-class DebugInstructionRef(Record):
+@dataclass(frozen=True)
+class DebugInstructionRef:
     instruction: int
     operand: int
 
@@ -286,7 +305,8 @@ class DebugInstructionRef(Record):
         return f"dbg-instr-ref({self.instruction}, {self.operand})"
 
 
-class Cfi(Record):
+@dataclass(frozen=True)
+class Cfi:
     """A call-frame directive. Its registers are DWARF numbers, not uses, so they are plain names."""
 
     directive: str
@@ -297,7 +317,8 @@ class Cfi(Record):
         return f"{self.directive} {', '.join(map(spelling.format, self.arguments))}".rstrip()
 
 
-class TargetFlagged(Record):
+@dataclass(frozen=True)
+class TargetFlagged:
     """`target-flags(x86-plt) @f`. A wrapper, so that no pass takes it for the bare operand by accident."""
 
     flags: tuple[str, ...]

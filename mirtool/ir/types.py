@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from .records import Record
+from dataclasses import dataclass
 
 
-class Scalar(Record):
+@dataclass(frozen=True)
+class Scalar:
     bits: int
     prefix: str = "s"  # LLVM after 22 also writes "i", "f" and "bf"
 
@@ -13,7 +14,8 @@ class Scalar(Record):
         return f"{self.prefix}{self.bits}"
 
 
-class Pointer(Record):
+@dataclass(frozen=True)
+class Pointer:
     """Its width depends on the target: see `Function.bits`."""
 
     address_space: int
@@ -22,7 +24,8 @@ class Pointer(Record):
         return f"p{self.address_space}"
 
 
-class Vector(Record):
+@dataclass(frozen=True)
+class Vector:
     count: int
     element: Scalar | Pointer
     scalable: bool = False

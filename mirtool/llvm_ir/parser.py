@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+
+from mirtool.grammars import load_parser
 
 from . import nodes
 from .module import CONVENTION, convention_name
@@ -47,17 +46,7 @@ def unknown(text: str) -> nodes.Unknown:
 
 @cache
 def _parser() -> Lark:
-    # The cache is a pickle, so it stays out of the shared temporary folder.
-    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mirtool")
-    with suppress(OSError):
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-    return Lark(
-        files("mirtool_grammar").joinpath("llvm_ir.lark").read_text(encoding="utf-8"),
-        parser="lalr",
-        start=["entity", "constant"],
-        transformer=_Builder(),
-        cache=os.access(folder, os.W_OK) and os.path.join(folder, "llvm_ir.lark.cache"),
-    )
+    return load_parser("llvm_ir.lark", start=["entity", "constant"], transformer=_Builder())
 
 
 def _reference(spelt: str) -> Reference:

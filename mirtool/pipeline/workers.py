@@ -1,22 +1,31 @@
-"""Spreads independent pieces of work over processes. The results come in order, whatever the number of workers."""
+"""Spreads independent pieces of work over processes. The results come in order, whatever the number of workers.
+
+The process pool is imported only by a run that starts one.
+"""
 
 from __future__ import annotations
 
+import gc
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from functools import partial
-from typing import TypeVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mirtool.errors import MirError
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 
 _CAN_FORK = sys.platform == "linux"
 _BATCHES_PER_WORKER = 64
-_MAX_BATCHES = 1000  # their numbers fit in the smallest pipe
+
+_work: Callable[[Any], Any]  # in a worker: what to do with an item
+_items: Sequence[Any]
 
 
 def available_cores() -> int:
@@ -24,55 +33,96 @@ def available_cores() -> int:
 
 
 def map_in_workers(
-    work: Callable[[Item], Result], items: Sequence[Item], jobs: int, size: Callable[[Item], int] = lambda _: 1
-) -> Iterator[Result]:
+    work: Callable[[Item], Answer], items: Sequence[Item], jobs: int, size: Callable[[Item], int] = lambda _: 1
+) -> Iterator[Answer]:
     """`size` estimates an item's cost, so that the workers finish together."""
-    if min(jobs, len(items)) <= 1:
+    jobs = min(jobs, len(items))
+    pool = _pool(work, items, jobs) if jobs > 1 else None
+    if pool is None:
         yield from map(work, items)
         return
-    if _CAN_FORK:
-        from .forking import forked_results as start
-    else:
-        from .spawning import spawned_results as start
+    from concurrent.futures import BrokenExecutor
 
-    share = sum(map(size, items)) / min(jobs * _BATCHES_PER_WORKER, _MAX_BATCHES // 2)
-    batches = _batches(items, size, share)
+    sizes = list(map(size, items))
+    share = sum(sizes) / (jobs * _BATCHES_PER_WORKER)
+    batches = _batches(sizes, share)
     # An outsize item starts first, or all would wait for it at the end.
-    tickets = sorted(range(len(batches)), key=lambda ticket: -max(share, size(batches[ticket][0])))
-    finished = {}
-    with closing(start(partial(_run_batch, work, batches), tickets, min(jobs, len(batches)))) as arrivals:
-        for ticket in range(len(batches)):
-            while ticket not in finished:
-                arrival = next(arrivals, None)
-                if arrival is None:
-                    raise MirError("a worker process died, perhaps for lack of memory; try -j 1")
-                finished[arrival[0]] = arrival[1]
-            results, error = finished.pop(ticket)
-            yield from results
+    by_urgency = sorted(batches, key=lambda batch: -max(share, sizes[batch.start]))
+    try:
+        futures = _submit(pool, by_urgency, jobs)
+        for batch in batches:
+            answers, error = futures.pop(batch).result()
+            yield from answers
             if error is not None:
                 raise error
+    except BrokenExecutor:
+        raise MirError("a worker process died, perhaps for lack of memory; try -j 1") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _batches(items: Sequence[Item], size: Callable[[Item], int], share: float) -> list[list[Item]]:
+def _batches(sizes: list[int], share: float) -> list[range]:
     """Runs of neighbours that cost at most `share`, or single items."""
-    batches: list[list[Item]] = []
+    starts = []
     room = -1.0
-    for item in items:
-        if size(item) > room:
-            batches.append([])
+    for position, size in enumerate(sizes):
+        if size > room:
+            starts.append(position)
             room = share
-        batches[-1].append(item)
-        room -= size(item)
-    return batches
+        room -= size
+    return [range(start, end) for start, end in pairwise([*starts, len(sizes)])]
 
 
-def _run_batch(
-    work: Callable[[Item], Result], batches: list[list[Item]], ticket: int
-) -> tuple[list[Result], Exception | None]:
-    """The parent raises the error in its turn, just as if there were no workers."""
-    results: list[Result] = []
+def _pool(work: Callable[[Any], Any], items: Sequence[Any], jobs: int) -> Executor | None:
+    """None on a system that gives no locks. A forked worker inherits the work and the warm caches."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    if not _CAN_FORK:
+        sys.warnoptions.append("ignore:resource_tracker")  # after Ctrl-C, it would list the locks that it tidies
     try:
-        results.extend(map(work, batches[ticket]))
+        return ProcessPoolExecutor(jobs, get_context("fork" if _CAN_FORK else "spawn"), _set_up, (work, items))
+    except (OSError, NotImplementedError):
+        return None
+
+
+def _submit(pool: Executor, batches: list[range], jobs: int) -> dict[range, Future[Any]]:
+    """This is where the pool starts its processes."""
+    from multiprocessing import active_children
+
+    try:
+        return {batch: pool.submit(_run_batch, batch) for batch in batches}
+    except OSError as error:
+        for worker in active_children():
+            worker.kill()
+        raise MirError(f"cannot start {jobs} worker processes: {error.strerror}; try -j 1") from None
+
+
+def _set_up(work: Callable[[Any], Any], items: Sequence[Any]) -> None:
+    from threading import Thread
+
+    global _work, _items
+    _work, _items = work, items
+    gc.freeze()  # a collection would copy every inherited page
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback
+    Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot shut its pool down."""
+    from multiprocessing import parent_process
+
+    if parent := parent_process():
+        parent.join()
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _run_batch(batch: range) -> tuple[list[Any], Exception | None]:
+    """The parent raises the error in its turn, just as if there were no workers."""
+    answers: list[Any] = []
+    try:
+        answers.extend(_work(_items[position]) for position in batch)
     except Exception as error:
-        return results, error
-    return results, None
+        return answers, error
+    return answers, None

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, cast
+
+from lark import Token, UnexpectedCharacters, UnexpectedToken
 
 from mirtool.errors import MirError
+from mirtool.grammars import load_parser
 
-from .generated import standalone_lark
 from .statements import Statement, StatementBuilder
-
-if TYPE_CHECKING:
-    from lark import Token
 
 _DESCRIPTIONS = {
     "NAME": "a name",
@@ -44,23 +43,24 @@ class LineParser:
     def __init__(self) -> None:
         self._builder = StatementBuilder()
         self._comments: list[Token] = []
-        self._lark = standalone_lark().Lark_StandAlone(
+        self._lark = load_parser(
+            "mir.lark",
+            lexer="basic",
             transformer=self._builder,
             lexer_callbacks={"COMMENT": self._comments.append, "OPERAND_COMMENT": self._comments.append},
         )
 
     def parse(self, text: str, line: int) -> ParsedLine:
-        lark = standalone_lark()
         self._builder.reset()
         self._comments.clear()
         try:
-            statements: list[Statement] = self._lark.parse(text)
+            statements = cast("list[Statement]", self._lark.parse(text))
         except MirError as error:
             raise MirError(error.message, line, error.column) from None
-        except lark.UnexpectedCharacters as error:
+        except UnexpectedCharacters as error:
             problem = "unclosed quote" if error.char in '"`' else f"unexpected character {error.char!r}"
             raise MirError(problem, line, error.column) from None
-        except lark.UnexpectedToken as error:
+        except UnexpectedToken as error:
             at_end = error.token.type == "$END"
             found = "end of line" if at_end else f"'{error.token}'"
             column = (error.token.end_column or 1) if at_end else error.column

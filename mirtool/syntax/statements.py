@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mirtool import ir
 from mirtool.errors import MirError
-from mirtool.ir.records import Record
 
 if TYPE_CHECKING:
     from lark import Token
@@ -72,12 +72,14 @@ class _Mention(NamedTuple):
     type: ir.Type | None
 
 
-class _Attribute(Record):
+@dataclass(frozen=True)
+class _Attribute:
     name: str
     value: ir.Operand
 
 
-class _CfiByte(Record):
+@dataclass(frozen=True)
+class _CfiByte:
     value: int
     token: Token
 

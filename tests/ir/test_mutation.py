@@ -1,16 +1,11 @@
 """Every change keeps the def-use index, the flags and the edges right."""
 
-import gc
-import pickle
 import random
-import subprocess
-import sys
-import weakref
 
 import pytest
 from support import body, function_text, parse_function
 
-from mirtool.ir import BlockRef, Builder, Property, Reg
+from mirtool.ir import Builder, Property, Reg
 from mirtool.syntax import print_function
 
 DIAMOND = """
@@ -158,22 +153,3 @@ def test_a_new_class_reaches_only_its_own_entry(entries):
     function = parse_function(function_text(DIAMOND, header="registers:" + entries.replace("OLD", "sreg_32")))
     function.registers.set_class("%1", "sgpr_32")
     assert entries.replace("OLD", "sgpr_32") in print_function(function)
-
-
-def test_an_operand_can_be_the_first_of_its_kind_after_unpickling():
-    code = "import pickle, sys; a, b = pickle.load(sys.stdin.buffer); print(a == b, len({a, b}), repr(a))"
-    printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps([BlockRef(4), BlockRef(4)]))
-    assert printed == b"True 1 BlockRef(number=4)\n"
-
-
-def test_a_released_function_is_freed_without_the_collector():
-    function = diamond()
-    function.blocks[0].first.next.erase()
-    parts = [weakref.ref(part) for part in (function, function.registers, *function.blocks)]
-    gc.disable()
-    try:
-        function.release()
-        del function
-        assert not any(part() for part in parts)
-    finally:
-        gc.enable()

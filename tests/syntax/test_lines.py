@@ -1,9 +1,6 @@
 """Every kind of line is read into typed objects and printed again in LLVM's spelling."""
 
-import os
 import random
-import subprocess
-import sys
 from functools import partial
 
 import pytest
@@ -207,10 +204,3 @@ def test_a_long_number_gives_a_result_or_a_located_error(line, digits):
         assert error.line in (5, 6)
     else:
         assert print_function(parse_function(printed), afresh=True) == printed
-
-
-def test_the_second_run_does_not_import_lark(tmp_path):
-    code = "import sys, mirtool.syntax.parser as p; p.line_parser().parse('X 1', 1); print('lark' in sys.modules)"
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
-    generated = [subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)]
-    assert generated == ["True\n", "False\n"]
