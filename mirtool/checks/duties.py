@@ -14,7 +14,7 @@ from mirtool.semantics.physical import Cell, cells_of
 class Duties:
     def __init__(self, before: Function, after: Function) -> None:
         self._machine = machine = after.machine
-        linkage = abi.linkage(after)
+        linkage = abi.abi_of(after)
         old_stage, new_stage = abi.saves_own_registers(before), abi.saves_own_registers(after)
         was_allocated = not before.registers.names()
         mask = abi.preserved_mask(after)
@@ -22,7 +22,7 @@ class Duties:
         # Code that gains its prologue owes what the original did not yet keep.
         self.gains_frame = bool(new_stage) and not old_stage
         # Both sides must end with the same values in these.
-        names = [abi.stack_pointer(after), *linkage.lasting]
+        names = [linkage.stack_pointer(after), *linkage.lasting]
         self.lasting = [name for name in names if name and machine.registers.size(name)]
         self.kept: list[Cell] = []
         self.kept_when_idle: list[Cell] = []  # in the lanes that were not active at the entry
@@ -30,16 +30,17 @@ class Duties:
         written = self._written(after)
         if not (new_stage or (was_allocated and not after.registers.names())):
             return
-        whole_wave = after.info.get("wwmReservedRegs") or () if machine.wave_size and not new_stage else ()
-        exempt = {cell for name in whole_wave for cell in self._cells(str(name))}
-        if mask != "csr_amdgpu_noregs":
-            self.kept_when_idle = [c for c in written if c.owner.startswith(("$vgpr", "$agpr")) and c not in exempt]
+        whole_wave = () if new_stage else linkage.whole_wave_registers(after)
+        exempt = {cell for name in whole_wave for cell in self._cells(name)}
+        has_caller = mask is None or mask != linkage.entry_mask
+        if has_caller:
+            self.kept_when_idle = [c for c in written if c.owner.startswith(linkage.lane_registers) and c not in exempt]
         if new_stage is False:
             return
         exempt.update(cell for name in self.lasting for cell in self._cells(name))
         if not new_stage or mask is None:
             exempt.update(self._written(before))
-        link = self._cells(linkage.link) if linkage.link and mask != "csr_amdgpu_noregs" else ()
+        link = self._cells(linkage.link) if linkage.link and has_caller else ()
         listed = {cell for name in after.header.get("calleeSavedRegisters") or () for cell in self._cells(str(name))}
 
         def is_preserved(cell: Cell) -> bool:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from mirtool.ir import Global, Instruction, PseudoSource, StackRef
 
+from .rules import check_rules
+
 _CONSTANT_SOURCES = ("constant-pool", "got", "jump-table", "call-entry")
-_CONSTANT_SPACES = (4, 6)  # of AMDGPU
 
 
 def reads_constant(inst: Instruction) -> bool:
-    on_gpu = inst.block.function.machine.wave_size > 0
+    spaces = check_rules(inst.block.function).constant_spaces
     return bool(inst.memory) and all(
         "invariant" in access.flags
         or (isinstance(access.source, PseudoSource) and access.source.kind in _CONSTANT_SOURCES)
-        or (on_gpu and access.address_space in _CONSTANT_SPACES)
+        or access.address_space in spaces
         for access in inst.memory
     )
 

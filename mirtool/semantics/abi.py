@@ -1,65 +1,94 @@
-"""What a function owes its caller: the registers that it keeps, and the way in which it returns."""
+"""How functions call each other: where arguments and results travel, what a function keeps, and how it returns.
+
+`Abi` is the part `abi` of a target. It says what holds for all of the target's functions, and gives a `Convention` for
+each calling convention that it knows. The defaults know nothing, which is always safe.
+"""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
 
 from mirtool.ir import Function, Imm, Instruction, Reg, StackRef
+from mirtool.target import target_of
 
 RETURNS, ENDS_WAVE, ENTERS_EPILOG = "returns", "ends the wave", "enters its epilog"
+C_CONVENTIONS = ("", "fastcc")  # they pass values alike
 
-
-class Linkage(NamedTuple):
-    link: str | None = None  # holds the return address
-    pushed_bytes: int = 0  # by a call, for the return address
-    lasting: tuple[str, ...] = ()  # registers whose changes outlive the function
-    plain_returns: str = r".*"
-    jumping_returns: str = r"$^"  # their last fixed operand is where they go
-
-
-_LINKAGES = {
-    "x86": Linkage(None, 8, ("$mxcsr", "$fpcw"), r"RET|RETI?64"),
-    "aarch64": Linkage("$lr", 0, ("$fpcr",), r"RET|RET_ReallyLR", r"RET"),
-    "riscv": Linkage("$x1", 0, ("$x3", "$x4", "$frm"), r"PseudoRET"),
-    "hexagon": Linkage("$r31", 0, ("$gp", "$ugp"), r"PS_jmpret\w*|L4_return\w*", r"PS_jmpret\w*"),
-    "amdgpu": Linkage("$sgpr30_sgpr31", 0, (), r"SI_RETURN|S_SETPC_B64_return", r"S_SETPC_B64_return"),
-}
-_USUAL_CONVENTIONS = ("", "ccc", "fastcc", "spir_func")
+_USUAL_SAVES = (*C_CONVENTIONS, "ccc", "spir_func")
 _OTHER_SAVES = ("interrupt", "no_callee_saved_registers", "no_caller_saved_registers", "naked")
 
 
-def linkage(function: Function) -> Linkage:
-    return _LINKAGES.get(function.machine.arch, Linkage())
+class Convention(NamedTuple):
+    """Where one calling convention puts arguments and results. Registers are whole ones, in the order of their use."""
+
+    word: int  # the bits of an integer register
+    arguments: tuple[str, ...]
+    results: tuple[str, ...]
+    argument_extension: int  # the least width that `zeroext` and `signext` extend to
+    result_extension: int
+    stack_alignment: int  # in bytes, at a call
+    float_arguments: tuple[str, ...] | None = None  # empty if floats are passed as integers; None if that is unknown
+    float_results: tuple[str, ...] = ()
+    float_bits: int = 128  # the most that a float register holds
+    has_vectors: bool = False  # whether float registers also take vectors of 64 and 128 bits
+    splits: bool = False  # whether a value of two words is known to take two registers
+    aligns_pairs: bool = False  # whether the first of those has an even position
+    shares_positions: bool = False  # whether a float also uses up an integer register
+    result_pointer: str = ""  # a register of its own for `sret`
+    passes_all_pointers: bool = False  # whether those of other address spaces than 0 go as integers too
 
 
-def stack_pointer(function: Function) -> str | None:
-    named = function.info.get("stackPtrOffsetReg") if function.machine.wave_size else None
-    return named if named and function.machine.registers.has(named) else function.machine.registers.stack_pointer
+class Abi:
+    link: str | None = None  # holds the return address
+    pushed_bytes = 0  # by a call, for the return address
+    lasting: tuple[str, ...] = ()  # registers whose changes outlive the function
+    usual_mask: str | None = None  # what a C function preserves
+    entry_mask: str | None = None  # that of a function with no caller, which owes nothing
+    lane_registers: tuple[str, ...] = ()  # how the names start of those whose inactive lanes a callee keeps
+    # Patterns of opcodes:
+    plain_returns = r".*"
+    jumping_returns = r"$^"  # their last fixed operand is where they go
+    popping_calls = r"TCRETURN.*"  # tail calls whose last number is how far they move the stack pointer
+    other_exits: ClassVar[Mapping[str, str]] = {}  # opcodes that go back to no caller, with their `way_out`
+
+    def convention(self, function: Function, name: str, is_variadic: bool) -> Convention | None:
+        """The convention of that name, as `function` or a call in it uses it."""
+        return None
+
+    def preserved_mask(self, function: Function) -> str | None:
+        return self.usual_mask if has_usual_saves(function) else None
+
+    def stack_pointer(self, function: Function) -> str | None:
+        return function.machine.registers.stack_pointer
+
+    def whole_wave_registers(self, function: Function) -> list[str]:
+        """Those whose inactive lanes the function may change, because its prologue will save them."""
+        return []
+
+
+def abi_of(function: Function) -> Abi:
+    return target_of(function.machine).abi or Abi()
+
+
+def numbered(pattern: str, start: int, count: int) -> tuple[str, ...]:
+    return tuple(pattern.format(number) for number in range(start, start + count))
+
+
+def has_usual_saves(function: Function) -> bool:
+    return function.ir.calling_convention in _USUAL_SAVES
+
+
+def uses_soft_float(function: Function) -> bool:
+    return function.machine.has("soft-float") or function.ir.attributes.get("use-soft-float") == "true"
 
 
 def preserved_mask(function: Function) -> str | None:
     """The register mask of the function's own calling convention, if that is known."""
-    machine, convention = function.machine, function.ir.calling_convention
     if any(attribute in function.ir.attributes for attribute in _OTHER_SAVES):
         return None
-    if machine.arch == "amdgpu":
-        accumulators = machine.has("gfx90a-insts")
-        if convention == "amdgpu_gfx":
-            return "csr_amdgpu_si_gfx_gfx90ainsts" if accumulators else "csr_amdgpu_si_gfx"
-        if convention.startswith("amdgpu_"):
-            return "csr_amdgpu_noregs"
-        return "csr_amdgpu_gfx90ainsts" if accumulators else "csr_amdgpu"
-    if machine.arch == "x86" and convention in ("win64cc", "x86_64_sysvcc"):
-        return "csr_win64" if convention == "win64cc" else "csr_64"
-    if convention not in _USUAL_CONVENTIONS:
-        return None
-    if machine.arch == "x86":
-        return "csr_win64" if re.search(r"-(win|mingw|cygwin|msys|uefi)", machine.triple) else "csr_64"
-    if machine.arch == "riscv":
-        abi = function.ir.abi or ("lp64e" if machine.has("e") else "lp64d" if machine.has("d") else "lp64")
-        return f"csr_{abi.replace('lp64', 'ilp32')}_{abi}"
-    return {"aarch64": "csr_aarch64_aapcs", "hexagon": "hexagoncsr"}.get(machine.arch)
+    return abi_of(function).preserved_mask(function)
 
 
 def saves_own_registers(function: Function) -> bool | None:
@@ -83,15 +112,14 @@ def saves_own_registers(function: Function) -> bool | None:
 
 def way_out(inst: Instruction) -> str:
     """What a return does, in words that are equal for returns that do the same."""
-    if inst.opcode == "S_ENDPGM":
-        return ENDS_WAVE
-    if inst.opcode == "SI_RETURN_TO_EPILOG":
-        return ENTERS_EPILOG
+    abi = abi_of(inst.block.function)
+    if inst.opcode in abi.other_exits:
+        return abi.other_exits[inst.opcode]
     fixed = inst.operands[: len(inst.info.operands)]
-    if inst.info.is_call:  # of a tail call's numbers, the last is how far it moves the stack pointer
-        is_plain, fixed = True, fixed[-1:] * bool(re.match(r"(SI_)?TCRETURN", inst.opcode))
+    if inst.info.is_call:
+        is_plain, fixed = True, fixed[-1:] * bool(re.fullmatch(abi.popping_calls, inst.opcode))
     else:
-        is_plain = inst.info.is_return and bool(re.fullmatch(linkage(inst.block.function).plain_returns, inst.opcode))
+        is_plain = inst.info.is_return and bool(re.fullmatch(abi.plain_returns, inst.opcode))
     numbers = [operand.value for operand in fixed if isinstance(operand, Imm) and operand.value]
     if is_plain:
         return RETURNS + "".join(f" and pops {number} bytes" for number in numbers)
@@ -100,7 +128,7 @@ def way_out(inst: Instruction) -> str:
 
 def jump_register(inst: Instruction) -> Reg | None:
     """The operand that holds the return address, if the return has one."""
-    if re.fullmatch(linkage(inst.block.function).jumping_returns, inst.opcode) and not inst.info.is_opaque:
+    if re.fullmatch(abi_of(inst.block.function).jumping_returns, inst.opcode) and not inst.info.is_opaque:
         return inst.reg(len(inst.info.operands) - 1)
     return None
 

@@ -7,7 +7,8 @@ from support import function_text, needs_llc, parse_function
 
 from mirtool.checks.equivalence import promises
 from mirtool.checks.equivalence.promises import Promise
-from mirtool.semantics.concrete import Concrete
+from mirtool.semantics.value import ones, signed
+from mirtool.targets.amdgpu.checks import CHECKS
 
 AMDGPU = "amdgcn-amd-amdhsa"
 
@@ -107,7 +108,7 @@ def test_workitem_ids():
     header = "machineFunctionInfo:\n  argumentInfo:\n    workItemIDY: { reg: '$vgpr0', mask: 1047552 }"
     for tail, limit in [('"amdgpu-flat-work-group-size"="1,256"', 256), ("!reqd_work_group_size !0", 4)]:
         module = f"define amdgpu_kernel void @f() {tail} {{ ret void }}\n!0 = !{{i32 8, i32 4, i32 1}}"
-        found = promises.workitem_promises(with_module(module, AMDGPU, header=header))
+        found = CHECKS.entry_promises(with_module(module, AMDGPU, header=header))
         assert found == [Promise(("$vgpr0",), 10, 10, ranges=((0, limit),))]
 
 
@@ -122,7 +123,17 @@ def test_workitem_ids():
 )
 def test_a_number_is_left_alone_exactly_if_it_keeps_the_promise(promise):
     def holds(number):
-        return promise.holds(Concrete(10, [number])).lanes == [1]
+        value = number >> promise.low & ones(promise.bits)
+        extended = signed(value, promise.bits) if promise.is_signed else value
+        offsets = [
+            ((value - start) & ones(promise.bits), (end - start) & ones(promise.bits)) for start, end in promise.ranges
+        ]
+        return (
+            value % promise.align == 0
+            and (value != 0 or not promise.nonnull)
+            and (not offsets or any(offset < length for offset, length in offsets))
+            and (number >> promise.low ^ extended) & ones(promise.extended_bits) == 0
+        )
 
     for number in range(1024):
         assert holds(promise.keep(number))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from mirtool.checks.rules import check_rules
 from mirtool.checks.verifier import verify
 from mirtool.ir import Function, Instruction, Property
 
@@ -97,11 +98,7 @@ def _allocation_verdict(before: Function, after: Function) -> Verdict | None:
 
 def _timing_verdict(before: Function, after: Function, search: Search) -> Verdict | None:
     """A missing wait is a difference once some input is known to get there."""
-    if not before.machine.wave_size:
-        return None
-    from mirtool.targets.amdgpu.order import objection
-
-    found = objection(before, after)
+    found = check_rules(before).order_objection(before, after)
     if found is None:
         return None
     trial = search.trial_reaching(found.inst) if found.is_certain and found.inst else None

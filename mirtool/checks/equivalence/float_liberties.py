@@ -8,6 +8,7 @@ from random import Random
 from typing import cast
 
 from mirtool import ir
+from mirtool.checks.rules import check_rules
 from mirtool.ir import Function, Instruction
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.floats import Format, format_of
@@ -16,7 +17,6 @@ from mirtool.semantics.value import ones
 from .model import ModelledRun
 
 _GENERIC_ARITHMETIC = re.compile(r"G_(STRICT_)?F(?!CMP|PTO|NEG|ABS|COPYSIGN|CONSTANT|REEZE|RAME|SH[LR]|ENCE)")
-_GPU_ARITHMETIC = re.compile(r"[VS]_(?!CMP|CVT_\w*[IU]\d+_F|FREXP_EXP)\w*?_F(16|32|64)")
 _FUSED = re.compile(r"FMA|MA[CD]")
 _INEXACT_FLAGS = frozenset({"reassoc", "arcp", "afn"})
 _FLAGS_OF_ATTRIBUTE = {
@@ -30,8 +30,8 @@ _WIDTHS = (16, 32, 64)
 
 def result_format(inst: Instruction) -> Format | None:
     """Of an instruction that computes floating-point numbers, rather than moving their bits."""
-    if found := _GPU_ARITHMETIC.match(inst.opcode):
-        return format_of(int(found[1]))
+    if bits := check_rules(inst.block.function).float_result_bits(inst):
+        return format_of(bits)
     return _element_format(inst, 0) if _GENERIC_ARITHMETIC.match(inst.opcode) else None
 
 

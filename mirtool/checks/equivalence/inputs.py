@@ -8,12 +8,13 @@ from random import Random
 from typing import NamedTuple
 
 from mirtool import ir
+from mirtool.checks.rules import check_rules
 from mirtool.execution.interpreter import Inputs, Interpreter
 from mirtool.ir import Function, Instruction
 from mirtool.semantics.floats import DOUBLE, HALF, SINGLE, Format
 from mirtool.semantics.value import ones
 
-from .promises import Promise, argument_promises, workitem_promises
+from .promises import Promise, argument_promises
 
 DEFAULT_CHOICE = 2
 _CHOICES = (DEFAULT_CHOICE, DEFAULT_CHOICE, 1, DEFAULT_CHOICE, 0)
@@ -84,7 +85,7 @@ def keeping_promises(function: Function, trial: Trial) -> Trial:
 
 
 def _input_promises(function: Function) -> list[Promise]:
-    return argument_promises(function) + (workitem_promises(function) if function.machine.wave_size else [])
+    return argument_promises(function) + check_rules(function).entry_promises(function)
 
 
 def constants_of(instructions: Iterable[Instruction]) -> list[int]:

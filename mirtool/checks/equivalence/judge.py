@@ -8,6 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from mirtool.checks.duties import Duties
+from mirtool.checks.rules import check_rules
 from mirtool.execution.interpreter import NoSemanticsError, StepLimitError, UndefinedBehaviourError
 from mirtool.ir import Block, Function, Instruction
 
@@ -191,11 +192,8 @@ class Judge:
 def _implied_fences(before: Function, after: Function) -> dict[Instruction | Block, list[Instruction]]:
     """The fences that have become waits and cache operations, by what they stand ahead of: or by the block they end."""
     found: dict[Instruction | Block, list[Instruction]] = {}
-    if before.machine.wave_size:
-        from mirtool.targets.amdgpu.order import legalized_fences
-
-        for fence, place in legalized_fences(before, after, before.ir.module.text).items():
-            found.setdefault(place or after.block(fence.block.number), []).append(fence)
+    for fence, place in check_rules(before).legalized_fences(before, after).items():
+        found.setdefault(place or after.block(fence.block.number), []).append(fence)
     return found
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple, cast
 
 from mirtool import ir
 from mirtool.checks import memory_operands
+from mirtool.checks.rules import check_rules
 from mirtool.execution.interpreter import Inputs, Interpreter
 from mirtool.execution.memory import Memory, Place, noise
 from mirtool.ir import Block, Function, Instruction, Reg
@@ -33,8 +34,6 @@ from .unknowns import DEFAULT_BITS, application, digest, hash_function
 MADE_UP = 1
 
 _MARKERS = ("ADJCALLSTACK", "LIFETIME_")
-_BARRIER = "S_BARRIER"
-_DIVISION_ESTIMATE = "V_RCP_IFLAG_F32"
 _SMALL_RESULTS = (0, 1, -1)
 _EXEC = ("$exec", "$exec_lo", "$exec_hi")
 _ASSEMBLY_EFFECTS = 0b11001  # side effects, may load, may store
@@ -74,6 +73,7 @@ class ModelledRun(Interpreter):
         self.variation = Variation()
         self.control = 0  # the marks of all that has decided the path
         self._call_masks: list[ir.RegisterMask] = []
+        self._rules = check_rules(function)
         super().__init__(function, inputs, seed, choice)
         self.modelling = modelling
         self.taken_as_plain: Collection[Instruction] = ()  # their volatile accesses are no effects
@@ -94,7 +94,7 @@ class ModelledRun(Interpreter):
         self._follow_promises()
         self._history = 0  # a digest of the stores and effects so far
         self._outgoing: list[Value] = []
-        self._stack_pointer = abi.stack_pointer(function)
+        self._stack_pointer = abi.abi_of(function).stack_pointer(function)
         self.stack = regions.OwnStack(function, self._initial_stack_pointer())
         self.journal: Journal = Journal(self.stack, seed, original.journal if original else None)
         self._hidden = regions.HiddenBytes(self.stack)
@@ -150,8 +150,11 @@ class ModelledRun(Interpreter):
         return self._apply(name, 0, bits, inputs)
 
     def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
-        """Only integer division is known not to depend on the last place."""
-        return self.unknown(name, ideal.bits, inputs) if self.modelling and name != _DIVISION_ESTIMATE else ideal
+        return (
+            self.unknown(name, ideal.bits, inputs)
+            if self.modelling and name not in self._rules.exact_estimates
+            else ideal
+        )
 
     def _apply(self, name: str, output: object, bits: int, inputs: Sequence[Value]) -> Value:
         self.used_model = True
@@ -311,7 +314,7 @@ class ModelledRun(Interpreter):
                 raise
             self.used_model = True
             self._stand_in(inst)
-        if self.modelling and inst.opcode.startswith(_BARRIER):
+        if self.modelling and inst.opcode.startswith(self._rules.barriers):
             self._hand_over()
         elif self.modelling and inst.opcode.startswith("LIFETIME_"):
             self._end_lifetime(inst)
@@ -368,7 +371,7 @@ class ModelledRun(Interpreter):
         wave: list[Value] = []
         if self.wave_size and any(len(cast(Concrete, value).lanes) > 1 for value in inputs):
             wave = [self._across_lanes(inputs)]
-        crosses_lanes = (inst.info.is_convergent and not inst.info.is_compare) or "dpp" in inst.opcode
+        crosses_lanes = (inst.info.is_convergent and not inst.info.is_compare) or self._rules.crosses_lanes(inst)
         crosses_lanes |= self.wave_size > 0 and inst.info.is_opaque
         is_vector = self.wave_size > 0 and any(reg.name in _EXEC for reg in inst.uses)
         # An explicit result comes last, because an implicit one may name a register around it.
@@ -418,13 +421,13 @@ class ModelledRun(Interpreter):
     def _call(self, inst: Instruction) -> None:
         symbols = [ir.without_target_flags(operand) for operand in inst.operands]
         callee = [str(each) for each in symbols if isinstance(each, ir.Global | ir.ExternalSymbol | ir.McSymbol)]
-        ambient = (*_EXEC, "$ssp", self._stack_pointer, ir.NO_REGISTER)
+        ambient = (*_EXEC, *self._rules.ambient_registers, self._stack_pointer, ir.NO_REGISTER)
         passed = [reg for reg in inst.uses if reg.name not in ambient]
         passed.sort(key=lambda reg: reg.name if reg.implicit else "")
         if inst.info.may_load:  # its address operands say where the callee's address lies
             callee += [str(operand) for operand in inst.operands[:5] if isinstance(operand, ir.Imm)]
         arguments: list[Value] = [self.whole(reg) for reg in passed]
-        if inst.opcode == "G_SI_CALL" and not callee and len(set(cast(Concrete, arguments[0]).lanes)) > 1:
+        if inst.opcode in self._rules.lane_calls and not callee and len(set(cast(Concrete, arguments[0]).lanes)) > 1:
             raise UnsupportedError("lanes call different functions, in an order that is not fixed")
         on_stack = sorted(zip(self._outgoing[::2], self._outgoing[1::2], strict=True), key=_offset)
         self._outgoing = []

@@ -218,7 +218,7 @@ class Comparison:
 
     def _return_address(self) -> None:
         """The link register is one of those kept, so only a return through another register is left to see."""
-        link = abi.linkage(self._old.function).link
+        link = abi.abi_of(self._old.function).link
         named = [abi.jump_register(run.left_by) if run.left_by else None for run in (self._old, self._new)]
         names = [reg.name if reg else link for reg in named]
         if names[0] and names[1] and set(names) != {link}:

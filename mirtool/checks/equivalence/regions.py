@@ -10,7 +10,7 @@ from operator import attrgetter, itemgetter
 from mirtool.execution import layout
 from mirtool.execution.memory import Memory, Place
 from mirtool.ir import Function
-from mirtool.semantics.abi import linkage
+from mirtool.semantics.abi import abi_of
 
 _FRAME_REACH = 1 << 16  # below the stack pointer, beyond the frame's stated size
 _START = attrgetter("start")
@@ -32,7 +32,7 @@ class OwnStack:
             self._regions.append(range(stack_pointer - reach, stack_pointer))
             # Above it lie the return address and the caller's frame, of which only the arguments are the function's.
             ends = [slot.offset + slot.size for slot in function.frame.objects if slot.ref.fixed]
-            first = stack_pointer + linkage(function).pushed_bytes
+            first = stack_pointer + abi_of(function).pushed_bytes
             self._regions.append(range(first, first + max(ends, default=0)))
         self._objects.sort(key=_START)
         self.escaped: set[range] = set()

@@ -9,9 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from mirtool import ir
+from mirtool.checks.rules import check_rules
 from mirtool.errors import MirError
 from mirtool.ir import Function
 from mirtool.ir.byte_order import is_big_endian
@@ -21,7 +22,6 @@ from mirtool.semantics.data import layout_of
 from mirtool.syntax.defaults import HEADER_DEFAULTS, without_defaults
 
 from .named_entities import EntityComparison
-from .promises import argument_info
 
 Entry = dict[str, Any]
 Reasons = Iterator[str]
@@ -37,14 +37,12 @@ _BOOKKEEPING = _words(
     tracksRegLiveness failsVerification tracksDebugUserValues debugInstrRef debugValueSubstitutions entry_values
     callSites machineMetadataNodes"""
 )
-_HINTS = _words("occupancy memoryBound waveLimiter maxMemoryClusterDWords maxAlignment maxCallFrameSize")
+_HINTS = _words("maxAlignment maxCallFrameSize")
 _OBJECT_LABELS = _words("id name debug-info-variable debug-info-expression debug-info-location")
 # What register allocation and frame lowering record of their work. Its effect is in the body.
 _RECORDS = _words(
     """stackSize offsetAdjustment cvBytesOfCalleeSavedRegisters localFrameSize savePoint restorePoint
-    isCalleeSavedInfoValid hasSpilledSGPRs hasSpilledVGPRs scavengeFI sgprForEXECCopy vgprForAGPRCopy spillPhysVGPRs
-    longBranchReservedReg scratchReservedForDynamicVGPRs hasRedZone hasStackFrame stackSizeSVE stackSizeZPR stackSizePPR
-    isLRSpilled hasWinCFI stackAlignBaseReg"""
+    isCalleeSavedInfoValid hasWinCFI"""
 )
 # These only make later passes more careful, so they may be set but not cleared.
 _CAUTIONS = _words(
@@ -52,22 +50,37 @@ _CAUTIONS = _words(
     hasStackMap hasPatchPoint exposesReturnsTwice"""
 )
 _ABOUT_CALLS = _words("hasCalls adjustsStack hasTailCall")
-_USUAL_REGISTERS = {
-    "scratchRSrcReg": "$sgpr0_sgpr1_sgpr2_sgpr3",
-    "stackPtrOffsetReg": "$sgpr32",
-    "frameOffsetReg": "$sgpr33",
-}
-_BLANK_INFO = {
-    "amxProgModel": "None",
-    "varArgsFrameIndex": "0",
-    "varArgsSaveSize": "0",
-    "isLRSpilled": "false",
-    "stackAlignBaseReg": "",
-    "hasRedZone": "false",
-}
 _INFO = "machineFunctionInfo"
 _TABLES = ("stack", "fixedStack", "constants", "jumpTable")
-_LDS = "3"
+
+
+class HeaderChange(NamedTuple):
+    """A field that differs between two headers. None stands for its default."""
+
+    before: Function
+    after: Function
+    name: str
+    old: Any
+    new: Any
+
+    @property
+    def growth(self) -> int:
+        return _number(self.new) - _number(self.old)
+
+    @staticmethod
+    def is_laid_out(function: Function) -> bool:
+        info = function.frame.info
+        return info.get("isCalleeSavedInfoValid") == "true" or _number(info.get("stackSize")) > 0
+
+    def changes_stack_objects(self) -> bool:
+        return _entries(self.before, "stack") != _entries(self.after, "stack")
+
+    def places_variable(self, space: str) -> bool:
+        """Whether a variable in that address space has been given its address."""
+        old, new = self.before.analysis(_Names), self.after.analysis(_Names)
+        gone = (name for name in old.globals if old.is_generic or name not in new.globals)
+        variables = (self.before.ir.module.entity("@", name) for name in gone)
+        return any(getattr(variable, "attributes", {}).get("addrspace") == space for variable in variables)
 
 
 def same_surroundings(before: Function, after: Function) -> bool:
@@ -134,12 +147,12 @@ def _is_same_key(before: Function, after: Function, key: str) -> bool:
 
 def _settings(function: Function, key: str) -> Entry:
     """A key's value, or its fields if it has some, without hints and defaults."""
+    rules = check_rules(function)
     if key == _INFO:
-        stated = function.info | ({"argumentInfo": places} if (places := argument_info(function)) else {})
         defaults = HEADER_DEFAULTS[key]
         assert isinstance(defaults, dict)
-        found = without_defaults(_plain(stated), defaults)
-        found = {name: value for name, value in found.items() if _BLANK_INFO.get(name) != value}
+        found = without_defaults(_plain(rules.function_info(function)), defaults)
+        found = {name: value for name, value in found.items() if rules.blank_info.get(name) != value}
     elif function.header.has(key):
         found = without_defaults({key: _plain(function.header.get(key, ""))}, HEADER_DEFAULTS)
     else:
@@ -148,7 +161,7 @@ def _settings(function: Function, key: str) -> Entry:
         found = found[key]
     if isinstance(found.get("calleeSavedRegisters"), list):
         found = {key: sorted(map(str, found[key]))}
-    return {name: value for name, value in found.items() if name not in _HINTS}
+    return {name: value for name, value in found.items() if name not in _HINTS and name not in rules.hints}
 
 
 def _entries(function: Function, key: str) -> dict[str, Entry]:
@@ -172,11 +185,6 @@ def _plain(value: Any) -> Any:
 
 def _number(value: object) -> int:
     return int(str(value)) if re.fullmatch(r"-?\d{1,30}", str(value)) else 0
-
-
-def _is_laid_out(function: Function) -> bool:
-    info = function.frame.info
-    return info.get("isCalleeSavedInfoValid") == "true" or _number(info.get("stackSize")) > 0
 
 
 class _Names:
@@ -256,34 +264,16 @@ class _Comparison:
 
     def _may_change(self, name: str, old: Any, new: Any) -> bool:
         """None stands for the default."""
-        before, after = self._before, self._after
-        if name == "stackSize" and after.machine.arch == "amdgpu" and _number(new) < _number(old):
-            # The driver allocates scratch memory by it.
-            return _entries(before, "stack") != _entries(after, "stack")
-        if name in _RECORDS:
+        rules = check_rules(self._after)
+        if (verdict := rules.allows(HeaderChange(self._before, self._after, name, old, new))) is not None:
+            return verdict
+        if name in _RECORDS or name in rules.records:
             return True
         if name in _CAUTIONS:
             return old is None or (name in _ABOUT_CALLS and not self._new.has_calls)
-        if name in _USUAL_REGISTERS:
-            # An entry function's scratch descriptor is put high up at first, and moved down with the frame's layout.
-            is_placed = old is None or (_is_laid_out(after) and not _is_laid_out(before))
-            is_free = name == "scratchRSrcReg" and after.info.get("isEntryFunction") == "true" and is_placed
-            return is_free or (old is None and new == _USUAL_REGISTERS[name])
-        if name in ("ldsSize", "dynLDSAlign"):
-            return _number(new) > _number(old) and self._places_lds()
-        if name == "wwmReservedRegs":  # the prologue saves their inactive lanes
-            dropped = [register for register in old or () if register not in (new or ())]
-            operands = (operand for inst in after.instructions() for operand in inst.operands)
-            return _is_laid_out(after) or not any(type(each) is ir.Reg and each.name in dropped for each in operands)
         if name == "failedISel":  # it makes llc drop generic code, but selected code is what llc made instead
             return not (self._new if old is None else self._old).is_generic
         return False
-
-    def _places_lds(self) -> bool:
-        """Whether a variable in LDS has been given its address."""
-        gone = (name for name in self._old.globals if self._old.is_generic or name not in self._new.globals)
-        variables = (self._before.ir.module.entity("@", name) for name in gone)
-        return any(getattr(variable, "attributes", {}).get("addrspace") == _LDS for variable in variables)
 
     # Tables
 

@@ -1,6 +1,6 @@
 """An instruction with no semantics, seen as a named function of its inputs.
 
-The encodings, the commuted forms and x86's domain forms of one operation get one name and the same inputs.
+The encodings, the commuted forms and the domain forms of one operation get one name and the same inputs.
 """
 
 from __future__ import annotations
@@ -12,15 +12,13 @@ from hashlib import shake_128
 from typing import NamedTuple
 
 from mirtool import ir
+from mirtool.checks.rules import check_rules
 from mirtool.ir import Instruction, Operand, Reg
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
-from mirtool.targets.x86 import domains
-from mirtool.targets.x86.instructions import commutes
 
 DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give
 _SWAPPED = {"src0": "src1", "src1": "src0"}
-_SETREG_IMMEDIATE = "S_SETREG_IMM32"  # S_SETREG with its source in the instruction
 _NO_INPUT = (ir.BlockRef, ir.RegisterMask, ir.MetadataRef, ir.MetadataNode, ir.LiveOut)
 
 
@@ -42,22 +40,17 @@ def digest(parts: Sequence[int | str]) -> int:
 
 def application(state: State, inst: Instruction) -> Application:
     state.begin(inst)
-    name, swapped, symmetric = _canonical_form(inst)
-    rescaled = None  # the position of an immediate that the name accounts for
-    if state.machine.arch == "x86" and (shared := domains.operation(inst)):
-        name, swapped, symmetric = shared.form.opcode, False, shared.symmetric
-        if shared.form.immediate is not None:
-            name, rescaled = f"{name} {shared.form.immediate}", len(inst.info.operands) - 1
+    form = check_rules(inst.block.function).canonical_form(inst)
     labels = {position: label for label, position in inst.info.index.items()}
     settings: list[str] = []
     inputs: dict[str, Value] = {}
     for position, operand in enumerate(inst.operands):
-        if position == rescaled or not _is_input(state, operand):
+        if position == form.named_operand or not _is_input(state, operand):
             continue
         label = labels.get(position) or f"~{len(inputs) + len(settings):03}"
-        if swapped:
+        if form.is_swapped:
             label = _SWAPPED.get(label[:4], label[:4]) + label[4:]
-        value = _value(state, inst, position)
+        value = state.read(operand, 32) if position == form.word_operand else _value(state, inst, position)
         if value is not None:
             inputs[label] = value
         elif operand != ir.Imm(0) or position not in labels:  # a short encoding omits the modifiers that are zero
@@ -67,24 +60,9 @@ def application(state: State, inst: Instruction) -> Application:
         settings.append(f"undefined={[undefined.index(name) for name in undefined]}")
     values = [inputs[label] for label in sorted(inputs)]
     pair = [inputs.get("src0"), inputs.get("src1")] if labels else values
-    if symmetric and not any(setting[:4] in _SWAPPED for setting in settings):
+    if form.is_symmetric and not any(setting[:4] in _SWAPPED for setting in settings):
         values = _in_order_of_size(values, pair)
-    return Application(" ".join([name, *(sorted(settings) if labels else settings)]), values)
-
-
-def _canonical_form(inst: Instruction) -> tuple[str, bool, bool]:
-    """The name; whether it takes the first two sources the other way round; whether their order is free."""
-    if inst.opcode.startswith(_SETREG_IMMEDIATE):
-        return inst.opcode.replace("_IMM32", ""), False, False
-    info = inst.block.function.machine.opcode(inst.info.related.get("e64", "")) or inst.info
-    commuted = info.related.get("commuted", info.name)
-    if commuted != info.name:
-        return min(info.name, commuted), commuted < info.name, False
-    has_plain_pair = bool(info.index) or len(info.operands) - info.def_count == len(_SWAPPED)
-    is_symmetric = info.is_commutable and has_plain_pair
-    if is_symmetric and inst.block.function.machine.arch == "x86":  # where commuting may take another opcode
-        is_symmetric = any(commute.opcode == inst.opcode for commute in commutes(inst))
-    return info.name, False, is_symmetric
+    return Application(" ".join([form.name, *(sorted(settings) if labels else settings)]), values)
 
 
 def _in_order_of_size(values: list[Value], pair: list[Value | None] | list[Value]) -> list[Value]:
@@ -110,8 +88,6 @@ def _value(state: State, inst: Instruction, position: int) -> Value | None:
         if operand.name == ir.NO_REGISTER:
             return None
         return state.read(operand, state.width(operand, DEFAULT_BITS))
-    if position == 0 and inst.opcode.startswith(_SETREG_IMMEDIATE):
-        return state.read(operand, 32)
     found = state.machine.registers.register_class(spec.register_class) if spec and spec.register_class else None
     if isinstance(operand, ir.Imm) and found is None and (inst.info.index or _reads_flags(inst)):
         return None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mirtool import ir
 from mirtool.checks.duties import Duties
 from mirtool.checks.memory_operands import cannot_fault
+from mirtool.checks.rules import check_rules
 from mirtool.execution import layout
 from mirtool.ir import Block, Function, Instruction, Operand
 from mirtool.semantics import abi, phis
@@ -24,8 +25,6 @@ from .memory import BYTE, Effect, Memory, Store
 from .paths import Paths, Stretch, forward_order
 from .symbolic import Symbolic, guarded, symbolic
 from .terms import FRAME, VARYING, Term, Terms
-
-_BUNDLES_MODELLED = ("amdgpu", "hexagon")
 
 
 class Observation(NamedTuple):
@@ -133,7 +132,7 @@ class Execution(State):
     def _step(self, inst: Instruction) -> None:
         self._inst = inst
         try:
-            if inst.bundled and self.machine.arch not in _BUNDLES_MODELLED:
+            if inst.bundled and not check_rules(self.function).has_modelled_bundles:
                 raise UnsupportedError("it is in a bundle")
             execute(self, inst)
         except UnsupportedError as reason:
@@ -196,7 +195,7 @@ class Execution(State):
         assert self._inst is not None
         terms, duties = self.terms, self._duties
         target = abi.jump_register(self._inst)
-        is_usual = target is None or target.name == abi.linkage(self.function).link
+        is_usual = target is None or target.name == abi.abi_of(self.function).link
         self._add_result(("through the link register", is_usual), guard, self.constant(0, 1))
         if target is not None and not is_usual:
             self._add_result("the return address", guard, self.get(target.name, self.width(target)))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from mirtool.checks.rules import check_rules
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
 from mirtool.llvm_ir import EmbeddedModule
 
-from .amdgpu import check_amdgpu
 from .classes import check_classes
 from .common import ToleratedError
 from .control_flow import check_control_flow
@@ -36,7 +36,6 @@ _CODE_CHECKS: tuple[Check, ...] = (
     check_control_flow,
     check_virtual_registers,
     check_physical_liveness,
-    check_amdgpu,
 )
 
 
@@ -53,7 +52,7 @@ def verify(function: Function, module: EmbeddedModule | None = None, *, strict: 
     try:
         # Where instruction selection gave up, the code is left half done and is never compiled.
         if not function.has(Property.FAILED_SELECTION):
-            checks += _CODE_CHECKS
+            checks += [*_CODE_CHECKS, check_rules(function).problems]
     except MirError as error:
         problems.append(error)
     for check in checks:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from mirtool.checks.rules import check_rules
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Function, Property, StackRef
 from mirtool.transform.powers_of_two import is_power_of_two
@@ -17,7 +18,7 @@ _JUMP_TABLE_KINDS = (
     *("block-address", "gp-rel64-block-address", "gp-rel32-block-address"),
     *("label-difference32", "label-difference64", "inline", "custom32"),
 )
-_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "y", "n")
+BOOLEANS = ("true", "false", "yes", "no", "on", "off", "y", "n")
 _FIELDS_RULED_OUT = {"spill-slot": ("isAliased", "isImmutable"), "variable-sized": ("size",)}
 _OBJECT_KINDS = ("default", *_FIELDS_RULED_OUT)
 _PHYSICAL = re.compile(r"\$[\w$-]+")
@@ -40,16 +41,16 @@ def check_header(function: Function) -> Problems:
 
 
 def _boolean(function: Function, key: str) -> Problems:
-    if str(function.header.get(key, "false")).lower() not in _BOOLEANS:
+    if str(function.header.get(key, "false")).lower() not in BOOLEANS:
         yield header_error(function, key, f"'{key}' must be true or false")
 
 
 def _alignment(function: Function, key: str) -> Problems:
-    if not _is_alignment(function.header.get(key, "0")):
+    if not is_alignment(function.header.get(key, "0")):
         yield header_error(function, key, "the alignment must be a power of two")
 
 
-def _is_alignment(value: object) -> bool:
+def is_alignment(value: object) -> bool:
     text = str(value)
     return text == "0" or not re.fullmatch(r"\d{1,20}", text) or is_power_of_two(int(text))
 
@@ -62,7 +63,7 @@ def _repeated_ids(function: Function, key: str, ids: list[object], prefix: str) 
             yield header_error(function, key, f"{prefix}{number} is declared twice", rf"\bid:\s*{number}\b")
 
 
-def _physical_register(function: Function, key: str, name: object) -> Problems:
+def check_physical_register(function: Function, key: str, name: object) -> Problems:
     if not isinstance(name, str) or not _PHYSICAL.fullmatch(name):
         yield header_error(function, key, f"expected a physical register, not '{name}'", re.escape(str(name)))
     elif tables_apply(function) and name != "$noreg" and not function.machine.registers.has(name):
@@ -74,7 +75,7 @@ def _registers(function: Function, key: str) -> Problems:
     for entry in entries:
         hint = entry.get("preferred-register")
         if hint and not str(hint).startswith("%"):
-            yield from _physical_register(function, key, hint)
+            yield from check_physical_register(function, key, hint)
     yield from _repeated_ids(function, key, [entry.get("id") for entry in entries], "%")
     table = function.machine.registers
     for kind in dict.fromkeys(function.registers.declarations.classes.values()) if tables_apply(function) else ():
@@ -84,7 +85,7 @@ def _registers(function: Function, key: str) -> Problems:
 
 def _liveins(function: Function, key: str) -> Problems:
     for entry in function.header.entries(key):
-        yield from _physical_register(function, key, entry.get("reg", ""))
+        yield from check_physical_register(function, key, entry.get("reg", ""))
         virtual = str(entry.get("virtual-reg", ""))
         if virtual and not virtual.startswith("%"):
             yield header_error(function, key, f"expected a virtual register, not '{virtual}'", re.escape(virtual))
@@ -92,7 +93,7 @@ def _liveins(function: Function, key: str) -> Problems:
 
 def _callee_saved(function: Function, key: str) -> Problems:
     for name in function.header.get(key, []):
-        yield from _physical_register(function, key, name)
+        yield from check_physical_register(function, key, name)
 
 
 def _stack(function: Function, key: str) -> Problems:
@@ -104,7 +105,7 @@ def _stack(function: Function, key: str) -> Problems:
             place = rf"\bid:\s*{re.escape(str(entry.get('id')))}\b"
             yield header_error(function, key, f"{prefix}{entry.get('id')} {message}", place)
         if entry.get("callee-saved-register"):
-            yield from _physical_register(function, key, entry["callee-saved-register"])
+            yield from check_physical_register(function, key, entry["callee-saved-register"])
 
 
 def _object_faults(entry: dict[str, Any]) -> Iterator[str]:
@@ -114,7 +115,7 @@ def _object_faults(entry: dict[str, Any]) -> Iterator[str]:
     for field in _FIELDS_RULED_OUT.get(kind, ()):
         if field in entry:
             yield f"is of type {kind}, and so cannot have '{field}'"
-    if not _is_alignment(entry.get("alignment", 0)):
+    if not is_alignment(entry.get("alignment", 0)):
         yield "has an alignment that is not a power of two"
     for field in ("debug-info-variable", "debug-info-expression", "debug-info-location"):
         if entry.get(field) and not str(entry[field]).startswith(("!", "<")):
@@ -136,7 +137,7 @@ def _jump_table(function: Function, key: str) -> Problems:
     yield from _repeated_ids(function, key, [entry["id"] for entry in table.get("entries") or []], "%jump-table.")
 
 
-def _stack_object(function: Function, key: str, field: str, value: object) -> Problems:
+def check_stack_object(function: Function, key: str, field: str, value: object) -> Problems:
     found = _STACK_OBJECT.fullmatch(str(value))
     if found is None or function.frame.lookup(StackRef(int(found[2]), fixed=bool(found[1]))) is None:
         yield header_error(function, key, f"'{field}' must name one of the stack objects, not '{value}'", field)
@@ -145,23 +146,11 @@ def _stack_object(function: Function, key: str, field: str, value: object) -> Pr
 def _frame_info(function: Function, key: str) -> Problems:
     for field in ("stackProtector", "functionContext"):
         if value := function.frame.info.get(field):
-            yield from _stack_object(function, key, field, value)
+            yield from check_stack_object(function, key, field, value)
 
 
 def _function_info(function: Function, key: str) -> Problems:
-    """The fields are the back end's own. AMDGPU's say by their names what they hold."""
-    fields = function.info
-    for field, value in fields.items() if function.machine.arch == "amdgpu" else ():
-        if not value or value in _BOOLEANS:
-            continue
-        if field.endswith("FI"):
-            yield from _stack_object(function, key, field, value)
-        elif field.endswith("Align") and not _is_alignment(value):
-            yield header_error(function, key, f"'{field}' must be a power of two", field)
-        elif field.endswith(("Reg", "Regs", "Copy", "VGPRs")):
-            for name in value if isinstance(value, list) else [value]:
-                if not re.fullmatch(r"%\w+|\d+", str(name)):
-                    yield from _physical_register(function, key, name)
+    return check_rules(function).info_problems(function, key)
 
 
 def _call_sites(function: Function, key: str) -> Problems:

@@ -1,54 +1,18 @@
-"""References into the embedded LLVM IR module. The module is not parsed: patterns find what it defines."""
+"""References into the embedded LLVM IR module."""
 
 from __future__ import annotations
 
 import re
-from functools import cached_property, lru_cache
 
 from mirtool import ir
 from mirtool.ir import Function, Instruction
-from mirtool.llvm_ir import EmbeddedModule, unquoted
+from mirtool.llvm_ir import EmbeddedModule
+from mirtool.llvm_ir.symbols import Body, Symbols, symbols_of
 
 from .common import Problems, error_at, header_error
 
-_NAME = r'"[^"\n]*"|[\w.$-]+'
-_GLOBAL = re.compile(rf"@({_NAME})")
-_FUNCTION = re.compile(rf"^[ \t]*(?:define|declare)\b[^@;]*@({_NAME})", re.M)
-_LOCAL = re.compile(rf"%({_NAME})")
-_LABEL = re.compile(rf"(?:^|[{{])[ \t]*({_NAME})[ \t]*:", re.M)
-_METADATA = re.compile(r"(![0-9]+)\s*=\s*(?:distinct\s+)?!?(\w*)")
 _MAX_DIGITS = 10
 _PLAIN_NAME = re.compile(r"[A-Za-z_.$-][\w.$-]*")
-
-
-class _Symbols:
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    @cached_property
-    def globals(self) -> set[str]:
-        return _names(_GLOBAL, self._text)
-
-    @cached_property
-    def metadata(self) -> dict[str, str]:
-        """Each node's kind, such as DILocation; empty for a tuple."""
-        return dict(_METADATA.findall(self._text))
-
-    @cached_property
-    def functions(self) -> dict[str, str]:
-        """The text from each function's start to that of the next."""
-        starts = list(_FUNCTION.finditer(self._text))
-        ends = [found.start() for found in starts[1:]] + [len(self._text)]
-        return {unquoted(found[1]): self._text[found.end() : end] for found, end in zip(starts, ends, strict=False)}
-
-
-@lru_cache(maxsize=1)
-def _symbols(module: EmbeddedModule) -> _Symbols:
-    return _Symbols(module.text)
-
-
-def _names(pattern: re.Pattern[str], text: str) -> set[str]:
-    return {unquoted(name) for name in pattern.findall(text)}
 
 
 def _lacks(known: set[str], name: str) -> bool:
@@ -57,24 +21,22 @@ def _lacks(known: set[str], name: str) -> bool:
 
 
 def check_ir_references(function: Function, module: EmbeddedModule) -> Problems:
-    if not module.text.strip():
+    if module.is_empty:
         return
-    symbols = _symbols(module)
-    if function.name in symbols.functions:
-        yield from _References(function, symbols).check()
+    symbols = symbols_of(module)
+    if body := symbols.body(function.name):
+        yield from _References(function, symbols, body).check()
     elif _lacks(symbols.globals, function.name):
         yield function.error(f"the embedded module has no function '{function.name}'")
 
 
 class _References:
-    def __init__(self, function: Function, symbols: _Symbols) -> None:
+    def __init__(self, function: Function, symbols: Symbols, body: Body) -> None:
         self._function = function
         self._symbols = symbols
-        self._text = symbols.functions[function.name]
-        self._values = _names(_LOCAL, self._text)
-        self._labels = _names(_LABEL, self._text)
+        self._body = body
         self._own_nodes = function.header.raw("machineMetadataNodes") or ""
-        self._own_metadata = dict(_METADATA.findall(self._own_nodes))
+        self._own_metadata = Symbols(self._own_nodes).metadata
 
     def check(self) -> Problems:
         yield from self._check_header()
@@ -88,20 +50,15 @@ class _References:
 
     def _lacks_block(self, name: str) -> bool:
         if name.isdecimal() and len(name) < _MAX_DIGITS:
-            return name not in self._labels and int(name) > self._highest_number
-        return _lacks(self._labels, name)
-
-    @cached_property
-    def _highest_number(self) -> int:
-        """A bound: each numbered value takes a line, or a place among the arguments."""
-        return self._text.count("\n") + self._text.count(",")
+            return name not in self._body.labels and int(name) > self._body.highest_number
+        return _lacks(self._body.labels, name)
 
     def _check_header(self) -> Problems:
         for label in dict.fromkeys(re.findall(r"![0-9]+", self._own_nodes)):
             if self._kind(label) is None:
                 yield header_error(self._function, "machineMetadataNodes", f"{label} is not defined", rf"{label}\b")
         for found in self._function.frame.objects:
-            if not found.ref.fixed and _lacks(self._values, found.ref.name):
+            if not found.ref.fixed and _lacks(self._body.values, found.ref.name):
                 message = f"the IR function has no alloca '{found.ref.name}'"
                 yield header_error(self._function, "stack", message, rf"\bid:\s*{found.ref.index}\b")
 
@@ -125,7 +82,9 @@ class _References:
         match item:
             case ir.Global(name) | ir.BlockAddress(name) if _lacks(self._symbols.globals, name):
                 return f"the embedded module has no global @{name}"
-            case ir.IrValue(label) if label.startswith("%ir.") and _lacks(self._values, label.removeprefix("%ir.")):
+            case ir.IrValue(label) if label.startswith("%ir.") and _lacks(
+                self._body.values, label.removeprefix("%ir.")
+            ):
                 return f"the IR function has no value {label}"
             case ir.MetadataRef(label) if label.startswith("!") and self._kind(label) is None:
                 return f"{label} is not defined"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mirtool import ir
+from mirtool.checks.rules import check_rules
 from mirtool.ir import Function, Instruction, Reg
 from mirtool.machine import Opcode
 
@@ -83,8 +84,7 @@ def _check_implicit(inst: Instruction, info: Opcode) -> Problems:
         return
     for names, is_def in ((info.implicit_defs, True), (info.implicit_uses, False)):
         for name in names:
-            # In a wave of 32 lanes llc narrows $vcc.
-            spellings = (name, "$vcc_lo") if name == "$vcc" else (name,)
+            spellings = (name, check_rules(inst.block.function).narrowed_registers.get(name, name))
             if not any(
                 type(item) is Reg and item.name in spellings and item.is_def == is_def for item in inst.operands
             ):

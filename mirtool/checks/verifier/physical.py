@@ -6,14 +6,12 @@ import re
 from functools import cache
 
 from mirtool.analysis.registers import register_rules
+from mirtool.checks.rules import check_rules
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
 from mirtool.machine import Machine
 
 from .common import Problems, bundles, error_at, heading_error, tables_apply
 
-# These attributes shrink a GPU function's share of the registers, and the rest are reserved.
-_BUDGET_ATTRIBUTES = ("amdgpu-waves-per-eu", "amdgpu-num-vgpr")
-_BEYOND_SMALLEST_BUDGET = tuple(f"$vgpr{number}" for number in range(24, 256))
 _RESERVING_FEATURE = re.compile(r"reserved?-(\w+)")
 
 
@@ -62,8 +60,7 @@ def _exempt_registers(function: Function) -> set[str]:
     table = machine.registers
     names = [table.stack_pointer, table.frame_pointer, *register_rules(machine).sometimes_reserved]
     names += ["$" + found[1] for found in map(_RESERVING_FEATURE.fullmatch, machine.features) if found]
-    if any(name in function.ir.attributes for name in _BUDGET_ATTRIBUTES):
-        names += _BEYOND_SMALLEST_BUDGET
+    names += check_rules(function).beyond_budget(function)
     for field, value in function.info.items():
         if field != "argumentInfo":
             names += re.findall(r"\$\w+", str(value))

@@ -6,11 +6,12 @@ over all paths, and always against the original: code that has no waits yet is n
 
 from __future__ import annotations
 
+from mirtool.checks.rules import Objection
 from mirtool.ir import Function
 
 from . import caches, hazards, waits
 from .fences import legalized_fences
-from .pairing import Objection, Pairing
+from .pairing import Pairing
 
 __all__ = ["Objection", "legalized_fences", "objection"]
 

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mirtool.checks.rules import Objection
 from mirtool.ir import Instruction, Intrinsic
 
 from . import instructions as kinds
-from .pairing import Objection, Pairing, at
+from .pairing import Pairing, at
 
 WORKGROUP, AGENT, SYSTEM = 1, 2, 3  # as gfx942 and gfx12 number them
 _GLC, _SLC, _DLC, _SCC = 1, 2, 4, 16  # on gfx942: sc0, nt, nothing and sc1

@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
+from mirtool.checks.rules import Objection
 from mirtool.ir import Function, Instruction
 
 from . import flow
 from . import instructions as kinds
 from .counters import is_counter_wait
-from .pairing import Objection, Pairing, at, spelling
+from .pairing import Pairing, at, spelling
 from .wait_states import Need, Recent, WaitStates, merge
 from .waits import has_data_waits
 

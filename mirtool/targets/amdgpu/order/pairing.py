@@ -11,18 +11,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from mirtool.checks.rules import Objection
 from mirtool.ir import Function, Instruction, Reg
 
 from . import flow
 from .instructions import is_access, is_barrier, operand_named
 
 Describe = Callable[[Instruction], Hashable | None]
-
-
-class Objection(NamedTuple):
-    reason: str
-    inst: Instruction | None  # of the changed function
-    is_certain: bool  # the fault is real on the offending path; otherwise it could not be ruled out
 
 
 def at(inst: Instruction) -> str:

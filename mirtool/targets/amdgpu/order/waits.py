@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from operator import or_
 
+from mirtool.checks.rules import Objection
 from mirtool.ir import Function, Instruction
 
 from . import flow
 from . import instructions as kinds
 from .counters import EXPORTS, OUTSIDE, STORES, Counters, Early, InFlight, is_counter_wait, members, merge
-from .pairing import Objection, Pairing, at
+from .pairing import Pairing, at
 
 
 def in_flight_at(counters: Counters) -> dict[Instruction, InFlight]:

@@ -1,0 +1,107 @@
+"""What the checkers must know of a target besides its tables and its semantics: the part `checks`.
+
+The defaults are those of a back end of which nothing is known. They excuse no difference and add no rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from mirtool.errors import MirError
+from mirtool.ir import Function, Instruction
+from mirtool.target import target_of
+
+if TYPE_CHECKING:
+    from .equivalence.promises import Promise
+    from .equivalence.surroundings import HeaderChange
+
+
+class Objection(NamedTuple):
+    reason: str
+    inst: Instruction | None  # of the changed function
+    is_certain: bool  # the fault is real on the offending path; otherwise it could not be ruled out
+
+
+class CanonicalForm(NamedTuple):
+    """What the encodings and the commuted forms of one operation share, so that they get the same stand-in."""
+
+    name: str
+    is_swapped: bool = False  # whether this form takes `src0` and `src1` the other way round
+    is_symmetric: bool = False  # whether their order is free
+    named_operand: int | None = None  # the position of an immediate that the name accounts for
+    word_operand: int | None = None  # the position of an immediate that stands for a register of 32 bits
+
+
+class CheckRules:
+    # For the verifier
+
+    narrowed_registers: ClassVar[Mapping[str, str]] = {}  # what an implicit operand may name in place of each
+
+    def problems(self, function: Function) -> Iterator[MirError]:
+        """What the hardware cannot encode or run, beyond the operands' classes."""
+        return iter(())
+
+    def info_problems(self, function: Function, key: str) -> Iterator[MirError]:
+        """Those of the header's `machineFunctionInfo`."""
+        return iter(())
+
+    def beyond_budget(self, function: Function) -> tuple[str, ...]:
+        """The registers that the function's attributes may reserve."""
+        return ()
+
+    # For comparing what surrounds two bodies
+
+    hints: tuple[str, ...] = ()  # header fields and IR attributes that change no meaning
+    records: tuple[str, ...] = ("isLRSpilled",)  # fields that note work whose effect is in the body; this is ARM's
+    blank_info: ClassVar[Mapping[str, str]] = {"isLRSpilled": "false"}  # what a field that is left out stands for
+
+    def function_info(self, function: Function) -> dict[str, Any]:
+        """The header's `machineFunctionInfo`, with what llc fills in."""
+        return function.info
+
+    def allows(self, change: HeaderChange) -> bool | None:
+        """Whether a header field may change so. None leaves that to the rules for all targets."""
+        return None
+
+    # For runs and proofs
+
+    constant_spaces: tuple[int, ...] = ()  # address spaces that nothing writes
+    barriers: tuple[str, ...] = ()  # how the opcodes start at which other threads act
+    exact_estimates: tuple[str, ...] = ()  # approximations whose users do not depend on the last place
+    lane_calls: tuple[str, ...] = ()  # opcodes with which each lane may call a function of its own
+    ambient_registers: tuple[str, ...] = ()  # a call reads them, yet they are no arguments
+    program_counter: str | None = None  # as a base it only says how a symbol is addressed
+    has_modelled_bundles = False  # whether the semantics run a bundle as the hardware does
+
+    def entry_promises(self, function: Function) -> list[Promise]:
+        """What the hardware promises about the registers that it fills."""
+        return []
+
+    def float_result_bits(self, inst: Instruction) -> int | None:
+        """The width of the floats that a selected instruction computes, rather than moves."""
+        return None
+
+    def crosses_lanes(self, inst: Instruction) -> bool:
+        """Whether it reads other lanes, though the tables do not call it convergent."""
+        return False
+
+    def canonical_form(self, inst: Instruction) -> CanonicalForm:
+        info = inst.block.function.machine.opcode(inst.info.related.get("e64", "")) or inst.info
+        commuted = info.related.get("commuted", info.name)
+        if commuted != info.name:
+            return CanonicalForm(min(info.name, commuted), is_swapped=commuted < info.name)
+        has_plain_pair = bool(info.index) or len(info.operands) - info.def_count == 2
+        return CanonicalForm(info.name, is_symmetric=info.is_commutable and has_plain_pair)
+
+    def order_objection(self, before: Function, after: Function) -> Objection | None:
+        """Why `after` is worse than `before` in what no run sees, such as its waits."""
+        return None
+
+    def legalized_fences(self, before: Function, after: Function) -> Mapping[Instruction, Instruction | None]:
+        """The fences that have become other instructions, each with what it precedes; None at a block's end."""
+        return {}
+
+
+def check_rules(function: Function) -> CheckRules:
+    return target_of(function.machine).checks or CheckRules()
