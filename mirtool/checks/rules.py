@@ -66,6 +66,8 @@ class CheckRules:
 
     # For runs and proofs
 
+    mask_registers: tuple[str, ...] = ()  # every name of the mask of active lanes, and of its parts
+    mode_register: str | None = None  # stands for the floating-point mode among the operands
     constant_spaces: tuple[int, ...] = ()  # address spaces that nothing writes
     barriers: tuple[str, ...] = ()  # how the opcodes start at which other threads act
     exact_estimates: tuple[str, ...] = ()  # approximations whose users do not depend on the last place

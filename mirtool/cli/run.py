@@ -9,7 +9,8 @@ from typing import NamedTuple, cast
 import click
 
 from mirtool.checks.equivalence.inputs import DEFAULT_CHOICE
-from mirtool.checks.equivalence.model import ModelledRun, Stores
+from mirtool.checks.equivalence.model import ModelledRun
+from mirtool.checks.equivalence.recording import Stores
 from mirtool.checks.equivalence.refinement import in_lanes
 from mirtool.errors import MirError
 from mirtool.execution.interpreter import DEFAULT_STEP_LIMIT, Effect, Inputs, Interpreter

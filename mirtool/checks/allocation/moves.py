@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from mirtool import ir
 from mirtool.analysis.allocation import slot_access
+from mirtool.checks.rules import check_rules
 from mirtool.ir import Function, Instruction, Reg, StackRef
 
 from .faults import NotComparableError, WrongAllocationError, place
 from .storage import ALL_BITS, Span, Spans, class_width, paired, part_ranges, register_spans, spans_above, width
 
-_PROGRAM_COUNTER = "$rip"  # as a base it only says how a symbol is addressed
 _CONSTANT_MEMORY = ("constant-pool", "got", "jump-table")
 
 
@@ -170,7 +170,7 @@ class Side:
         # Further implicit operands only keep liveness right.
         reads = [reg.name for reg in inst.uses if not reg.implicit] + list(info.implicit_uses)
         has_symbol = not all(isinstance(operand, Reg | ir.Imm) for operand in inst.operands)
-        fixed = (ir.NO_REGISTER, _PROGRAM_COUNTER) if has_symbol else (ir.NO_REGISTER,)
+        fixed = (ir.NO_REGISTER, check_rules(self.function).program_counter) if has_symbol else (ir.NO_REGISTER,)
         if not all(name in fixed or self.table.is_constant(name) for name in reads):
             return None
         results = [inst.reg(0), *map(Reg, info.implicit_defs)]

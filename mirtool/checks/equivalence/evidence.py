@@ -14,7 +14,8 @@ from mirtool.analysis.order import BlockOrder
 from mirtool.checks.duties import left_defined
 from mirtool.ir import Block, Function, Instruction, Reg
 
-from .model import MADE_UP, ModelledRun
+from .model import ModelledRun
+from .recording import MADE_UP
 from .refinement import Comparison
 
 _BLOCK_MOVES = ("G_MEM", "G_BZERO")

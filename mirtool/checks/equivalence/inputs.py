@@ -12,6 +12,7 @@ from mirtool.checks.rules import check_rules
 from mirtool.execution.interpreter import Inputs, Interpreter
 from mirtool.ir import Function, Instruction
 from mirtool.semantics.floats import DOUBLE, HALF, SINGLE, Format
+from mirtool.semantics.registry import semantics_of
 from mirtool.semantics.value import ones
 
 from .promises import Promise, argument_promises
@@ -24,7 +25,7 @@ _SMALL = 9
 _SEED_BITS = 20
 _NEARBY = 1 << 16
 _APART = 0x2C0
-_NOT_INPUTS = ("$exec", "$exec_lo", "$exec_hi", "$mode")
+
 
 Draw = Callable[[int], int]  # a number of so many bits
 
@@ -56,10 +57,12 @@ def input_registers(function: Function) -> list[InputRegister]:
         names |= {name for name in read - written if not any(table.overlap(name, other) for other in written)}
         written |= {reg.name for reg in inst.defs if reg.is_physical}
     probe = Interpreter(function, {})
+    rules = check_rules(function)
+    ambient = (*rules.mask_registers, rules.mode_register, table.stack_pointer)
     return [
         InputRegister(name, probe.input_width(name), probe.wave_size if probe.is_per_lane(name) else 1)
         for name in sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(4), name))
-        if name not in (*_NOT_INPUTS, table.stack_pointer) and not table.is_constant(name)
+        if name not in ambient and not table.is_constant(name)
     ]
 
 
@@ -109,6 +112,7 @@ class InputSource:
         self._random = Random(seed)
         self._constants = list(constants) or [0]
         self._wave_size = function.machine.wave_size
+        self._mask = semantics_of(function.machine).lanes.whole_mask
         self._count = 0
         self._styles: list[Draw] = [self._integer, self._constant, self._any, self._small]
         opcodes = " ".join({inst.opcode: None for inst in function.instructions()})
@@ -126,7 +130,7 @@ class InputSource:
             for index, register in enumerate(self.registers)
         }
         if self._wave_size and self._count % 3 == 0:
-            inputs["$exec"] = [self._exec_mask()]
+            inputs[self._mask] = [self._exec_mask()]
         return Trial(inputs, self._random.getrandbits(_SEED_BITS), _CHOICES[self._count % len(_CHOICES)])
 
     def near(self, trial: Trial, distances: Sequence[int]) -> Trial:

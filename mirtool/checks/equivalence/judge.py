@@ -16,7 +16,8 @@ from . import float_liberties
 from .changes import changed_instructions, lowered_address, moves_objects, volatile_blocks_now_calls
 from .claims import invented_fast_math
 from .inputs import Trial, constants_of
-from .model import ModelledRun, Variation
+from .model import ModelledRun
+from .recording import Variation
 from .refinement import WHOLE_RUN, Comparison, Mismatches, Outcome
 from .undefined import Draw, beyond_undefined, without_varying_bits
 

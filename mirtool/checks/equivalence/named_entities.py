@@ -11,15 +11,14 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+from mirtool.checks.rules import check_rules
 from mirtool.ir import Function
 from mirtool.llvm_ir.nodes import Alias, Metadata, Node, Parameter, Reference, Signature, SimpleType, Variable
 
 from .promises import memory_access, metadata_node
 
 # The first three choose the machine, which is compared as a whole.
-_HARMLESS = frozenset(
-    {"target-cpu", "target-features", "tune-cpu", "!dbg", "!prof", "amdgpu-memory-bound", "amdgpu-wave-limiter"}
-)
+_HARMLESS = frozenset({"target-cpu", "target-features", "tune-cpu", "!dbg", "!prof"})
 _MEMORY_WORDS = frozenset(
     {"readnone", "readonly", "writeonly", "argmemonly", "inaccessiblememonly", "inaccessiblemem_or_argmemonly"}
 )
@@ -118,15 +117,18 @@ def _content(function: Function, reference: Reference) -> Node | None:
     else:
         found = module.entity(reference.sigil, reference.name)
     if isinstance(found, Signature):
-        attributes = {key: value for key, value in _current(found.attributes).items() if key not in _MEMORY_WORDS}
+        attributes = {
+            key: value for key, value in _current(function, found.attributes).items() if key not in _MEMORY_WORDS
+        }
         attributes["memory"] = str(sorted(memory_access(found.attributes).items()))
-        parameters = tuple(replace(each, attributes=_current(each.attributes)) for each in found.parameters)
+        parameters = tuple(replace(each, attributes=_current(function, each.attributes)) for each in found.parameters)
         return replace(found, attributes=attributes, parameters=parameters)
-    return replace(found, attributes=_current(found.attributes)) if isinstance(found, Variable) else found
+    return replace(found, attributes=_current(function, found.attributes)) if isinstance(found, Variable) else found
 
 
-def _current(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in attributes.items() if key not in _HARMLESS}
+def _current(function: Function, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    harmless = _HARMLESS.union(check_rules(function).hints)
+    kept = {key: value for key, value in attributes.items() if key not in harmless}
     if kept.pop("nocapture", None) is not None:
         kept["captures"] = "none"
     return kept

@@ -16,7 +16,8 @@ from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.physical import cells_of
 from mirtool.semantics.value import join, ones
 
-from .model import MADE_UP, ModelledRun
+from .model import ModelledRun
+from .recording import MADE_UP
 
 Spot = tuple[str, int]  # what is observed, in words, and the lane
 ENDING: Spot = ("the ending", SHARED)

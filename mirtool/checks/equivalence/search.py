@@ -198,7 +198,8 @@ def _one_lane(trial: Trial, finding: Finding) -> Trial:
 
 
 def _all_lanes(trial: Trial, finding: Finding) -> Trial:
-    return trial._replace(inputs={name: numbers for name, numbers in trial.inputs.items() if name != "$exec"})
+    mask = finding.old.run.semantics.lanes.whole_mask
+    return trial._replace(inputs={name: numbers for name, numbers in trial.inputs.items() if name != mask})
 
 
 def _default_seed(trial: Trial, finding: Finding) -> Trial:

@@ -6,7 +6,7 @@ The encodings, the commuted forms and the domain forms of one operation get one 
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from hashlib import shake_128
 from typing import NamedTuple
@@ -17,7 +17,8 @@ from mirtool.ir import Instruction, Operand, Reg
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 
-DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give
+from .recording import DEFAULT_BITS
+
 _SWAPPED = {"src0": "src1", "src1": "src0"}
 _NO_INPUT = (ir.BlockRef, ir.RegisterMask, ir.MetadataRef, ir.MetadataNode, ir.LiveOut)
 
@@ -32,10 +33,6 @@ def hash_function(bits: int, *key: object) -> Callable[..., int]:
     """A fixed pseudo-random function of integers for each key."""
     start, size = repr(key).encode(errors="backslashreplace"), (bits + 7) // 8
     return lambda *numbers: int.from_bytes(shake_128(start + marshal.dumps(numbers, 0)).digest(size), "little")
-
-
-def digest(parts: Sequence[int | str]) -> int:
-    return int.from_bytes(shake_128(marshal.dumps(list(parts), 0)).digest(DEFAULT_BITS // 8), "little")
 
 
 def application(state: State, inst: Instruction) -> Application:
@@ -75,7 +72,10 @@ def _in_order_of_size(values: list[Value], pair: list[Value | None] | list[Value
 
 def _is_input(state: State, operand: Operand) -> bool:
     if isinstance(operand, Reg):
-        is_ambient = operand.implicit and (operand.undef or operand.name in ("$exec", "$exec_lo", "$mode"))
+        rules = check_rules(state.function)
+        is_ambient = operand.implicit and (
+            operand.undef or operand.name in (*rules.mask_registers, rules.mode_register)
+        )
         return not (operand.is_def or is_ambient)
     return not isinstance(ir.without_target_flags(operand), _NO_INPUT)
 

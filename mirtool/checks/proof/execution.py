@@ -184,10 +184,8 @@ class Execution(State):
         way = abi.way_out(self._inst)
         self._add_result(way, guard, self.constant(0, 1))
         self._add_results(abi.result_registers(self._inst), guard)
-        if self.wave_size and way != abi.ENDS_WAVE:
-            from mirtool.targets.amdgpu.semantics.mode_register import mode_of
-
-            self._add_result("the floating-point mode", guard, symbolic(mode_of(self)))
+        if self.semantics.mode_of and way != abi.ENDS_WAVE:
+            self._add_result("the floating-point mode", guard, symbolic(self.semantics.mode_of(self)))
         if way.startswith(abi.RETURNS):
             self._return(guard)
 

@@ -58,6 +58,8 @@ class AmdgpuChecks(CheckRules):
         *("hasSpilledSGPRs", "hasSpilledVGPRs", "scavengeFI", "sgprForEXECCopy", "vgprForAGPRCopy", "spillPhysVGPRs"),
         *("longBranchReservedReg", "scratchReservedForDynamicVGPRs"),
     )
+    mask_registers = ("$exec", "$exec_lo", "$exec_hi")
+    mode_register = "$mode"
     constant_spaces = (4, 6)
     barriers = ("S_BARRIER",)
     exact_estimates = ("V_RCP_IFLAG_F32",)  # integer division corrects it
