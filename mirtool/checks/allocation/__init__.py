@@ -7,6 +7,7 @@ sides. Each of their operands demands that some bits be equal, and the demands f
 from __future__ import annotations
 
 from mirtool.analysis.allocation import reserved_units
+from mirtool.analysis.registers import register_rules
 from mirtool.ir import Function, StackRef
 
 from .alignment import align, check_constraints
@@ -15,8 +16,6 @@ from .flow import Flow
 from .moves import Side
 
 __all__ = ["NotComparableError", "WrongAllocationError", "check_allocation"]
-
-_TARGETS = ("x86", "aarch64", "riscv")
 
 
 def check_allocation(before: Function, after: Function) -> None:
@@ -41,8 +40,8 @@ def check_allocation(before: Function, after: Function) -> None:
 
 
 def _require_same_shape(before: Function, after: Function) -> None:
-    if before.machine.arch not in _TARGETS or after.machine.arch != before.machine.arch:
-        raise NotComparableError(f"allocations are checked on {', '.join(_TARGETS)} only")
+    if not register_rules(before.machine).can_allocate or after.machine.arch != before.machine.arch:
+        raise NotComparableError("allocations are not checked on this target")
     if any(block.phis for block in before.blocks):
         raise NotComparableError("the original has PHIs")
     if any(reg.is_virtual for inst in after.instructions() if not inst.is_debug for reg in inst.defs + inst.uses):

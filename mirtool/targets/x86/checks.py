@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-from mirtool.analysis.commuting import commutes
 from mirtool.checks.rules import CanonicalForm, CheckRules
 from mirtool.ir import Instruction
 
-from . import domains
+from .domains import operation
+from .instructions import commutes
 
 
 class X86Checks(CheckRules):
@@ -15,7 +15,7 @@ class X86Checks(CheckRules):
     program_counter = "$rip"
 
     def canonical_form(self, inst: Instruction) -> CanonicalForm:
-        if shared := domains.operation(inst):
+        if shared := operation(inst):
             name, immediate = shared.form.opcode, shared.form.immediate
             if immediate is None:
                 return CanonicalForm(name, is_symmetric=shared.symmetric)
