@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mirtool.ir import Block, Function, Instruction
 from mirtool.targets.x86.domains import DOMAINS, domain_of, vector_reads, vector_writes
 
-from .order import BlockOrder
+from .control_flow import BlockOrder
 
 Writers = dict[tuple[int, int], Instruction]  # for a register and a domain, one instruction whose result arrives
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from mirtool.analysis.loops import Loops
+from mirtool.analysis.control_flow import Loops
 from mirtool.ir import Block, Function
 
 from .inspecting import instruction_text

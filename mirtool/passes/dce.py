@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from functools import cache, cached_property
 
-from mirtool.analysis.physical_liveness import LiveRegisters
+from mirtool.analysis.liveness import LiveRegisters
 from mirtool.ir import Block, Function, Instruction, Property, Reg
 from mirtool.machine import Machine
 from mirtool.targets.amdgpu.timing import counts_on_distances

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from mirtool.analysis.control_flow import Loops
 from mirtool.analysis.instructions import instruction_rules
-from mirtool.analysis.loops import Loops
-from mirtool.analysis.virtual_liveness import VirtualLiveness
+from mirtool.analysis.liveness import VirtualLiveness
 from mirtool.ir import Block, BlockRef, Function, Instruction, Operand, Property, Reg, describe
 from mirtool.transform.base import ALL_TABLES, Log, Pass
 from mirtool.transform.edges import can_split_edge, is_side_entry, split_edge
@@ -60,9 +60,9 @@ class _Elimination:
         # With lanes, a block on an edge would run under the wrong mask, and no two-address choice hangs on a kill.
         if not self._rules.has_lanes:
             names = {value.name: None for found in phis.values() for phi in found for value in phi.uses}
-            if "split-edge" not in self._disabled:
-                self._split_edges(phis, VirtualLiveness(self._function, names))
             self._liveness = VirtualLiveness(self._function, names)
+            if "split-edge" not in self._disabled and self._split_edges(phis, self._liveness):
+                self._liveness = VirtualLiveness(self._function, names)
         for block, found in phis.items():
             self._receive(block, found)
         for block, transfers in self._transfers.items():
@@ -84,15 +84,18 @@ class _Elimination:
             self._log.count("unused-phi", erased)
         return bool(erased)
 
-    def _split_edges(self, phis: dict[Block, list[Instruction]], liveness: VirtualLiveness) -> None:
-        """Give a copy a block of its own where its source lives on along another edge, so that the two can merge."""
+    def _split_edges(self, phis: dict[Block, list[Instruction]], liveness: VirtualLiveness) -> bool:
+        """Give a copy a block of its own where its source lives on along another edge, so that the two can merge.
+
+        True if there was such an edge.
+        """
         loops = self._function.analysis(Loops)
         edges: dict[tuple[Block, Block], None] = {}
         for target, found in phis.items():
             for value, source in (pair for phi in found for pair in phi.incoming):
                 if len(source.successors) < 2 or loops.is_back_edge(source, target):
                     continue
-                if self._defined(value) is None or not liveness.is_live_past(value.name, source):
+                if self._defined(value) is None or not liveness.is_live_out(value.name, source):
                     continue
                 # A source that the target needs too is copied either way, but better outside a loop.
                 if not liveness.is_live_in(value.name, target) or loops.is_exit(source, target):
@@ -105,6 +108,7 @@ class _Elimination:
         for target, renamed in middles.items():
             for phi in phis[target]:
                 phi.rewrite(operands=[renamed.get(operand, operand) for operand in phi.operands])
+        return bool(middles)
 
     def _receive(self, block: Block, phis: list[Instruction]) -> None:
         """Replace a block's PHIs by reads of their carriers, and note what each predecessor must write."""
@@ -177,7 +181,7 @@ class _Elimination:
         for inst in terminators:
             for operand in inst.uses:
                 last.pop(operand.name, None)
-        return {carrier for name, carrier in last.items() if not self._liveness.is_live_past(name, block)}
+        return {carrier for name, carrier in last.items() if not self._liveness.is_live_out(name, block)}
 
     def _before_leaving(self, block: Block, target: Block, value: Reg | None) -> Instruction | None:
         """The place before the call or `asm goto` that leaves for `target`, or after it if it makes the value."""

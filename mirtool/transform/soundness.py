@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Function, Instruction, Predicate, Reg, Type, Vector
 
 from .opcodes import EXTENSIONS, JOINS

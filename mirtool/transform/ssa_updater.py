@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+from mirtool.analysis.control_flow import DepthFirst, immediate_dominators
 from mirtool.ir import Block, Builder, Function, Instruction, Operand, Property, Reg
 from mirtool.ir.operands import NO_REGISTER
 
 _Point = tuple[Block, bool]  # a block's start or, with True, its end
-_ROOT = 0
 
 
 def update_ssa(function: Function, name: str, definitions: Mapping[Block, str]) -> int:
@@ -168,51 +168,9 @@ def _find_origins(
             followers[source].append(point)
     # The rest of the region comes last, for a cycle that nothing enters.
     seeds = [*definitions, *(point for point, sources in region.items() if not sources), *reversed(list(region))]
-    order, roots = _reverse_postorder(seeds, followers)
-    number = {point: position for position, point in enumerate(order, _ROOT + 1)}
-    parents = _immediate_dominators(
-        [[], *([_ROOT] if point in roots else [number[source] for source in region[point]] for point in order)]
-    )
+    walk = DepthFirst(seeds, followers.__getitem__)
+    dominators = immediate_dominators(walk, region.__getitem__)
     origins: dict[_Point, _Point] = {}
-    for point, parent in zip(order, parents[1:], strict=True):
-        origins[point] = point if parent == _ROOT else origins[order[parent - 1]]
-    return origins, [point for point in region if point in roots]
-
-
-def _reverse_postorder(
-    seeds: list[_Point], followers: Mapping[_Point, list[_Point]]
-) -> tuple[list[_Point], set[_Point]]:
-    """The order, and the seeds that no earlier one reaches."""
-    postorder, roots, seen = [], set(), set()
-    for seed in seeds:
-        if seed in seen:
-            continue
-        roots.add(seed)
-        seen.add(seed)
-        path = [(seed, iter(followers[seed]))]
-        while path:
-            child = next((point for point in path[-1][1] if point not in seen), None)
-            if child is None:
-                postorder.append(path.pop()[0])
-            else:
-                seen.add(child)
-                path.append((child, iter(followers[child])))
-    return postorder[::-1], roots
-
-
-def _immediate_dominators(sources: list[list[int]]) -> list[int]:
-    """By iteration to a fixed point. The nodes are numbered in reverse post-order."""
-    parents = {_ROOT: _ROOT}
-    # Latest first, so that a join of many nodes on one chain climbs that chain only once.
-    sources = [sorted(nodes, reverse=True) for nodes in sources]
-    changed = True
-    while changed:
-        changed = False
-        for node in range(_ROOT + 1, len(sources)):
-            common, *others = (source for source in sources[node] if source in parents)
-            for other in others:
-                while common not in (other, _ROOT):
-                    common, other = (parents[common], other) if common > other else (common, parents[other])
-            changed |= parents.get(node) != common
-            parents[node] = common
-    return [parents[node] for node in range(len(sources))]
+    for point in walk.preorder:
+        origins[point] = origins[dominators[point]] if point in dominators else point
+    return origins, [point for point in region if point not in walk.parent]

@@ -4,11 +4,8 @@ from random import Random
 
 import pytest
 
-from mirtool.analysis.dominators import Dominators
-from mirtool.analysis.loops import Loops
-from mirtool.analysis.order import BlockOrder
-from mirtool.analysis.physical_liveness import needed_liveins
-from mirtool.analysis.virtual_liveness import VirtualLiveness
+from mirtool.analysis.control_flow import BlockOrder, Dominators, Loops
+from mirtool.analysis.liveness import VirtualLiveness, needed_liveins
 from mirtool.ir import Block, Builder, Function, Header, IrFunction, LiveIn, Reg
 from mirtool.machine import select_machine
 

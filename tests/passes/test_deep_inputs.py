@@ -5,9 +5,9 @@ import re
 import pytest
 from support import body, function_text, optimize, parse_function, run_passes
 
-from mirtool.analysis.loops import Loops
-from mirtool.analysis.uniformity import Uniformity
-from mirtool.analysis.virtual_liveness import VirtualLiveness
+from mirtool.analysis.control_flow import Loops
+from mirtool.analysis.liveness import VirtualLiveness
+from mirtool.targets.amdgpu.uniformity import Uniformity
 
 DEPTH = 1500
 GPU = {"cpu": "gfx90a"}

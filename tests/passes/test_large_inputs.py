@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from support import ROOT, cli, interpret, optimize
 
-from mirtool.analysis import live_sets
+from mirtool.analysis import liveness as liveness
 
 sys.path.append(str(ROOT / "tools"))
 
@@ -86,5 +86,5 @@ def test_liveness_does_not_depend_on_how_registers_are_grouped(shape, monkeypatc
         return [optimize(generate(shape, "x86", 20), passes, **target_of("x86")) for passes in pipelines]
 
     together = results()
-    monkeypatch.setattr(live_sets, "_GROUP_SIZE", 2)
+    monkeypatch.setattr(liveness, "_GROUP_SIZE", 2)
     assert results() == together

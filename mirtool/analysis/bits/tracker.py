@@ -6,8 +6,7 @@ from collections import Counter
 from functools import reduce
 from heapq import heappop, heappush
 
-from mirtool.analysis.dominators import Dominators
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder, Dominators
 from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
 from mirtool.semantics.value import ones
 

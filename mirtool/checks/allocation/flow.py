@@ -7,8 +7,7 @@ from heapq import heappop, heappush
 from itertools import chain
 from typing import NamedTuple
 
-from mirtool.analysis.dominators import Dominators
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder, Dominators
 from mirtool.ir import Block, Instruction, Reg, RegisterMask
 
 from .alignment import Pair, register_pairs

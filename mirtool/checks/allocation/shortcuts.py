@@ -6,8 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
-from mirtool.analysis.dominators import Dominators
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder, Dominators
 from mirtool.ir import Block, Function
 
 from .demands import Demand

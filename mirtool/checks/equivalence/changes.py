@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 
 from mirtool import ir
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 
 _FRAME = "the frame"

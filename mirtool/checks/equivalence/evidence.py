@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.checks.duties import left_defined
 from mirtool.ir import Block, Function, Instruction, Reg
 

@@ -9,7 +9,7 @@ from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Block, Function
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import join

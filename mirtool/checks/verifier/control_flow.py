@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Block, BlockRef, Function, Instruction, Reg
 
 from .common import Problems, error_at, has_certain_edges, heading_error

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from mirtool.analysis.dominators import Dominators
-from mirtool.analysis.order import BlockOrder
-from mirtool.analysis.virtual_liveness import VirtualLiveness
+from mirtool.analysis.control_flow import BlockOrder, Dominators
+from mirtool.analysis.liveness import VirtualLiveness
 from mirtool.errors import MirError
 from mirtool.ir import Block, Function, Instruction, Property, Reg
 
@@ -140,5 +139,5 @@ def _check_kills_across_blocks(function: Function, ended: dict[Block, _Ended]) -
     liveness = VirtualLiveness(function, exact)
     for block, names in ended.items():
         for name, inst in names.items():
-            if liveness.is_live_past(name, block):
+            if liveness.is_live_out(name, block):
                 yield _ended_error(inst, name, inst, f"is marked killed or dead, but is needed after {block}")

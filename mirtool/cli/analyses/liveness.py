@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mirtool.analysis.part_liveness import PartLiveness
+from mirtool.analysis.pressure import PartLiveness
 from mirtool.ir import Function
 
 from . import Record, Row

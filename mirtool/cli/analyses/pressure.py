@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from mirtool.analysis.part_liveness import PartLiveness
-from mirtool.analysis.pressure import peak_pressure
+from mirtool.analysis.pressure import PartLiveness, peak_pressure
 from mirtool.ir import Function
 
 from ..inspecting import instruction_text

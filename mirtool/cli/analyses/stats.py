@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from mirtool.analysis.loops import Loops
+from mirtool.analysis.control_flow import Loops
 from mirtool.ir import Function
 
 from . import Record, Row

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.analysis.bits import BitTracker
-from mirtool.analysis.dominators import Dominators
+from mirtool.analysis.control_flow import Dominators
 from mirtool.ir import Block, Function, Instruction
 from mirtool.transform.base import Log
 from mirtool.transform.dead_code import erase_if_dead

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mirtool.analysis.bits import BitTracker, Ref
-from mirtool.analysis.dominators import Dominators
+from mirtool.analysis.control_flow import Dominators
 from mirtool.ir import Builder, Function, Instruction, OperandLike, Reg, complete_operands
 from mirtool.ir.phi_inputs import replace_uses
 from mirtool.transform.dead_code import is_removable

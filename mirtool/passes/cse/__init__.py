@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from mirtool.analysis.dominators import Dominators
+from mirtool.analysis.control_flow import Dominators
 from mirtool.ir import Function, Instruction, Property
 from mirtool.ir.phi_inputs import replace_uses
 from mirtool.transform.base import Log, Pass

@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from mirtool.analysis.loops import Loops
+from mirtool.analysis.control_flow import Loops
 from mirtool.ir import Block, Function, Instruction
 from mirtool.targets.amdgpu.instructions import writes_exec
 from mirtool.targets.amdgpu.lanes import EXEC, Lanes, reads_other_lanes

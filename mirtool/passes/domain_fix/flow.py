@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Block, Function, Instruction
 from mirtool.targets.x86.domains import DOMAINS, VECTOR_REGISTERS, domain_of, vector_registers, vector_writes
 

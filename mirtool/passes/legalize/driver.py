@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Container, Hashable, Iterable
 from enum import IntEnum
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Function, Instruction, Reg, Vector
 from mirtool.ir.phi_inputs import replace_uses

@@ -5,12 +5,13 @@ Unlike the analyses that other passes use, it trusts no flag and no live-in, and
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
+from itertools import chain
 
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.analysis.instructions import instruction_rules
-from mirtool.analysis.live_sets import Edge, LiveSets
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.liveness import Edge, LiveSets
 from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
 
 from .roles import Key, Keys, Roles
@@ -33,7 +34,7 @@ class Step:
 
 
 class Flow:
-    """`live_in` and `live_out` hold the units. Virtual registers, which may be thousands, are asked for by name."""
+    """`live_in` holds the units. Virtual registers, which may be thousands, are asked for by name."""
 
     def __init__(self, function: Function, roles: Roles) -> None:
         self.function = function
@@ -43,8 +44,6 @@ class Flow:
         self.steps = {block: self._steps(block) for block in function.blocks}
         if self.per_lane:
             self._find_first_writes()
-        self.live_in: ByBlock = {block: set() for block in function.blocks}
-        self.live_out: ByBlock = {block: set() for block in function.blocks}
         self._ended: ByBlock = {}
         self._ended_before_exit: dict[Edge, Keys] = {}
         exposed = {block: self._summarize(block) for block in function.blocks}
@@ -56,11 +55,10 @@ class Flow:
                         self._read_by_phis[source] |= roles.keys(value.name)
         for block, keys in self._read_by_phis.items():
             exposed[block] |= keys - self._ended[block]
-            self.live_out[block] |= keys & roles.units
+        self._wanted: ByBlock = {block: set() for block in function.blocks}
         self.require({block: keys & roles.units for block, keys in exposed.items()})
-        ended: dict[Block | Edge, Iterable[str]] = {block: _virtual(keys) for block, keys in self._ended.items()}
-        ended.update((edge, _virtual(keys)) for edge, keys in self._ended_before_exit.items())
-        self._virtual = LiveSets(function, {block: _virtual(keys) for block, keys in exposed.items()}, ended)
+        virtual = {block: [key for key in keys if isinstance(key, str)] for block, keys in exposed.items()}
+        self._virtual = LiveSets[Key](function, virtual, self._endings())
 
     def lane_mask(self, keys: Iterable[Key]) -> int:
         """A bit for each of the keys that is in `per_lane`."""
@@ -73,12 +71,14 @@ class Flow:
     def live_at_end(self, block: Block, names: Iterable[str]) -> set[Key]:
         """The live units, and the live ones among some virtual registers."""
         read = self._read_by_phis[block]
-        return self.live_out[block] | {name for name in names if name in read or self._virtual.is_live_out(name, block)}
+        live = {name for name in names if name in read or self._virtual.is_live_out(name, block)}
+        passed = (self._passed_to(target) for target in block.successors)
+        return (read & self.roles.units).union(live, *passed)
 
     def live_at_exit(self, target: Block, names: Iterable[str]) -> Set[Key]:
         """The same, on an edge that leaves from a block's middle."""
         virtual = {name for name in names if self._virtual.is_live_in(name, target)}
-        return self.passed_to(target, self.live_in[target]) | virtual
+        return self._passed_to(target) | virtual
 
     def effect(self, inst: Instruction) -> Step:
         reads: list[Key] = []
@@ -151,22 +151,26 @@ class Flow:
                 self._ended_before_exit.setdefault((block, target), frozenset(ended))
         return exposed
 
-    def passed_to(self, block: Block, keys: Set[Key]) -> Set[Key]:
-        """Those of a block's live-ins that its predecessors must supply."""
-        return keys - self.roles.from_unwinder if block.is_landing_pad else keys
+    def _passed_to(self, block: Block) -> Set[Key]:
+        """Those of a block's live units that its predecessors must supply."""
+        return self.live_in[block] - self.roles.from_unwinder if block.is_landing_pad else self.live_in[block]
 
     def require(self, wanted: Mapping[Block, Set[Key]]) -> None:
-        """Make registers live into blocks, and from there up to their writes."""
-        pending = {block: set(keys) for block, keys in wanted.items()}
-        while pending:
-            block, keys = pending.popitem()
-            keys -= self.live_in[block]
-            self.live_in[block] |= keys
-            passed = self.passed_to(block, keys)
-            for source in block.predecessors if passed else ():
-                self.live_out[source] |= passed
-                if through := passed - self._ended_before_exit.get((source, block), self._ended[source]):
-                    pending.setdefault(source, set()).update(through)
+        """Make units live into blocks, and from there up to their writes."""
+        for block, keys in wanted.items():
+            self._wanted[block] |= keys
+        ended = self._endings()
+        for pad in (block for block in self.function.blocks if block.is_landing_pad):
+            for source in pad.predecessors:
+                ended[source, pad] = self.roles.from_unwinder | self._ended_on(source, pad)
+        solved = LiveSets(self.function, self._wanted, ended)
+        self.live_in: ByBlock = {block: set(solved.live_into(block)) for block in self.function.blocks}
+
+    def _endings(self) -> dict[Block | Edge, Set[Key]]:
+        return dict(chain(self._ended.items(), self._ended_before_exit.items()))
+
+    def _ended_on(self, source: Block, target: Block) -> Set[Key]:
+        return self._ended_before_exit.get((source, target), self._ended[source])
 
     def spread(self, given: Iterable[tuple[Block, Set[Key]]], stoppers: ByBlock | None = None) -> ByBlock:
         """Where the values that enter some blocks arrive while they are live."""
@@ -180,10 +184,6 @@ class Flow:
             keys = (keys & self.live_in[block]) - arrived[block]
             arrived[block] |= keys
             for target in block.successors if keys else ():
-                through = keys - self._ended_before_exit.get((block, target), self._ended[block])
+                through = keys - self._ended_on(block, target)
                 pending.setdefault(target, set()).update(through - stoppers[block] if stoppers else through)
         return arrived
-
-
-def _virtual(keys: Iterable[Key]) -> Iterator[str]:
-    return (key for key in keys if isinstance(key, str))

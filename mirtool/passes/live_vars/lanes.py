@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Block
 
 from .flow import Flow, Step

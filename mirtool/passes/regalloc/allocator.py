@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Block, Function, Instruction
 from mirtool.transform.base import Log
 from mirtool.transform.edges import is_side_entry

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from mirtool.analysis.live_sets import Edge, LiveSets
+from mirtool.analysis.liveness import Edge, LiveSets
 from mirtool.ir import Block, Function
 from mirtool.transform.edges import is_side_entry
 
 from .steps import Schedule
 
 
-class Crossings(LiveSets):
+class Crossings(LiveSets[str]):
     """Liveness out of SSA form. What a side exit needs counts as live throughout the block that it leaves."""
 
     def __init__(self, function: Function, schedules: Mapping[Block, Schedule]) -> None:

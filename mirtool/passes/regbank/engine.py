@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Block, Builder, Function, Instruction, Reg
 from mirtool.transform.base import Log

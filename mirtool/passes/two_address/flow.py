@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from mirtool.analysis.instructions import instruction_rules
-from mirtool.analysis.live_sets import Edge, LiveSets
-from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.analysis.liveness import VirtualLiveness
+from mirtool.ir import Function, Instruction, Reg
 
 REACH = 12  # how many instructions of a chain are followed, which keeps the work linear
 
@@ -18,7 +16,7 @@ class Flow:
         self._function = function
         self._registers = function.registers
         self.commutes = instruction_rules(function.machine).commutes
-        self._liveness = _liveness(function)
+        self._liveness = VirtualLiveness(function)
         self._position: dict[Instruction, int] = {}
         self._last_reader: dict[tuple[int, str], Instruction] = {}  # by block number and register
         for position, inst in enumerate(function.instructions()):
@@ -103,21 +101,6 @@ class Flow:
         if places:
             places += [commute.position for commute in self.commutes(reader)]
         return reader if any(reader.reg(place).name == name for place in places) else None
-
-
-def _liveness(function: Function) -> LiveSets:
-    """A register with several definitions counts as live on every path to a use."""
-    registers = function.registers
-    exposed: dict[Block, list[str]] = defaultdict(list)
-    ended: dict[Block | Edge, list[str]] = defaultdict(list)
-    for name in registers.names():
-        maker = registers.definition(name)
-        for reader in registers.uses(name):
-            if maker is None or maker.block is not reader.block:
-                exposed[reader.block].append(name)
-        if maker is not None:
-            ended[maker.block].append(name)
-    return LiveSets(function, exposed, ended)
 
 
 def _copied(inst: Instruction) -> Reg | None:

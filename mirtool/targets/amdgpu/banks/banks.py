@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from mirtool.analysis.uniformity import Uniformity
 from mirtool.ir import Instruction, Predicate, Vector, element_of
 from mirtool.passes.regbank.engine import Mapping, Rewrite, Selector, read_registers
 from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
 from mirtool.targets.amdgpu.legality import register_files
+from mirtool.targets.amdgpu.uniformity import Uniformity
 from mirtool.transform.emitter import Emitter
 from mirtool.transform.opcodes import EXTENSIONS, LOADS
 from mirtool.transform.values import results

@@ -6,10 +6,10 @@ already are left as they are.
 
 from __future__ import annotations
 
-from mirtool.analysis.uniformity import Uniformity, is_invariant
 from mirtool.ir import Builder, Instruction, Predicate, Reg
 from mirtool.passes.regbank.engine import Selector, after_phis, end_of
 from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
+from mirtool.targets.amdgpu.uniformity import Uniformity, is_invariant
 
 from .words import S1, S32, VGPR
 

@@ -2,7 +2,7 @@
 
 from weakref import WeakKeyDictionary
 
-from mirtool.analysis.physical_liveness import LiveRegisters
+from mirtool.analysis.liveness import LiveRegisters
 from mirtool.ir import Block, Builder, Imm, Instruction, Operand, Property, Reg, complete_operands
 from mirtool.targets.amdgpu.legality import draft_fits, signed
 

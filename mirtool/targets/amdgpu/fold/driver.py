@@ -1,6 +1,6 @@
 """One walk over the function, definitions before uses, so that each instruction is visited once."""
 
-from mirtool.analysis.order import BlockOrder
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Function, Instruction, Reg
 from mirtool.transform.base import Log
 from mirtool.transform.dead_code import erase_if_dead

@@ -5,7 +5,7 @@ The hardware takes one index for the whole wave, so an index in a vector registe
 
 from __future__ import annotations
 
-from mirtool.analysis.physical_liveness import needed_liveins
+from mirtool.analysis.liveness import needed_liveins
 from mirtool.ir import Block, Builder, Imm, Instruction, Property, Reg
 from mirtool.ir.block import CERTAIN
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.analysis.physical_liveness import LiveRegisters, needed_liveins
+from mirtool.analysis.liveness import LiveRegisters, needed_liveins
 from mirtool.ir import Builder, Instruction, LiveIn, Property, Reg
 from mirtool.targets.amdgpu.instructions import writes_exec
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mirtool.analysis.physical_liveness import LiveRegisters
+from mirtool.analysis.liveness import LiveRegisters
 from mirtool.ir import Builder, Instruction, Property
 
 from .context import SCC, starting_at

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from mirtool.analysis.virtual_liveness import VirtualLiveness
+from mirtool.analysis.liveness import VirtualLiveness
 from mirtool.ir import Block, Instruction, Property
 from mirtool.ir.block import CERTAIN
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from mirtool.analysis import part_sets
-from mirtool.analysis.part_liveness import PartLiveness
+from mirtool.analysis import pressure as part_sets
+from mirtool.analysis.pressure import PartLiveness
 from tests.support import function_text, parse_function
 
 CODE = """
@@ -25,7 +25,7 @@ bb.2:
 
 @pytest.mark.parametrize("group_bits", [1, 4096])
 def test_parts_are_listed_and_counted(group_bits, monkeypatch):
-    monkeypatch.setattr(part_sets, "_GROUP_BITS", group_bits)
+    monkeypatch.setattr(part_sets, "WIDE_GROUP_SIZE", group_bits)
     function = parse_function(function_text(CODE), cpu="gfx900")
     liveness, (entry, loop, _) = PartLiveness(function), function.blocks
     live = liveness.live

@@ -9,14 +9,11 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 
+from mirtool.analysis.control_flow import BlockOrder, Dominators, Loop, Loops
 from mirtool.ir import Block, Function, Instruction, Pointer, Reg, Scalar
 from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
 from mirtool.targets.amdgpu.legality import register_files
 from mirtool.targets.amdgpu.wave import control_masks
-
-from .dominators import Dominators
-from .loops import Loop, Loops
-from .order import BlockOrder
 
 _MASKED_BRANCHES = ("SI_IF", "SI_ELSE", "SI_LOOP")
 _PER_LANE_MEMORY = (Pointer(0), Pointer(5))  # private memory, and flat addresses, which may point into it

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from mirtool.analysis.uniformity import Uniformity
+from mirtool.targets.amdgpu.uniformity import Uniformity
 from tests.support import function_text, parse_function
 
 START = """
