@@ -20,7 +20,7 @@ from mirtool.execution.memory import Memory, Place, noise
 from mirtool.ir import Instruction
 from mirtool.semantics.ordering import Order
 
-from . import regions
+from .regions import OwnStack
 
 _FAULTING_SPACE = 0
 _ALIAS_METADATA = ("tbaa", "tbaa.struct", "alias.scope", "noalias")
@@ -52,7 +52,7 @@ class Stray(NamedTuple):
 class Journal:
     """One run's accesses. With an `original`, other threads act where and when they did in that run."""
 
-    def __init__(self, stack: regions.OwnStack, seed: int, original: Journal | None) -> None:
+    def __init__(self, stack: OwnStack, seed: int, original: Journal | None) -> None:
         self.accesses: list[Access] = []
         self.orders: dict[int, Order | None] = {}  # by the number of the effect, from 1
         self.released: dict[int, dict[Place, int | None]] = {}  # the bytes at each release

@@ -24,7 +24,8 @@ from mirtool.semantics.ordering import FULL_FENCE, Order
 from mirtool.semantics.registry import execute
 from mirtool.semantics.value import Value, ones
 
-from . import promises, regions
+from . import promises
+from .regions import ClobberedMemory, HiddenBytes, OwnStack
 from .accesses import Access, Journal
 
 MADE_UP = 1  # the mark of what comes from a stand-in
@@ -88,9 +89,9 @@ class RecordedRun(Interpreter):
         self._history = 0  # a digest of the stores and effects so far
         self._outgoing: list[Value] = []
         self._stack_pointer = abi.abi_of(function).stack_pointer(function)
-        self.stack = regions.OwnStack(function, self._initial_stack_pointer())
+        self.stack = OwnStack(function, self._initial_stack_pointer())
         self.journal: Journal = Journal(self.stack, seed, original.journal if original else None)
-        self._hidden = regions.HiddenBytes(self.stack)
+        self._hidden = HiddenBytes(self.stack)
 
     def _initial_stack_pointer(self) -> int | None:
         name = self._stack_pointer
@@ -295,7 +296,7 @@ class RecordedRun(Interpreter):
             seen.update(filter(self.stack.is_argument, self._hidden.places()))
         self.published.append(Stores(seen, self.memory, self.control))
         seed = noise(DEFAULT_BITS, self.seed, len(self.published))
-        self.memory = regions.ClobberedMemory(seed, self._at_entry, self._hidden)
+        self.memory = ClobberedMemory(seed, self._at_entry, self._hidden)
         self._history = seed
         self._follow_promises()
 

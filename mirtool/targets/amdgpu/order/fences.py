@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mirtool.ir import Block, Function, Instruction
 from mirtool.machine import Machine
 
-from . import flow
+from .flow import at_blocks
 from . import instructions as kinds
 from .caches import AGENT, SYSTEM, WORKGROUP, policy_of
 from .counters import LDS, LOADS, RAYS, SAMPLES, STORES, Counters, InFlight, members, merge
@@ -48,7 +48,7 @@ def legalized_fences(
     if left >= len(fences) or not after.blocks or not kinds.is_allocated(after):
         return {}
     pairing, counters = Pairing(before, after), Counters(after)
-    tops = flow.at_blocks(after, counters.start(), counters.step, merge)
+    tops = at_blocks(after, counters.start(), counters.step, merge)
     scopes = _scope_names(text)
     found = {}
     for inst in fences:

@@ -13,7 +13,7 @@ from itertools import islice
 from mirtool.checks.rules import Objection
 from mirtool.ir import Function, Instruction
 
-from . import flow
+from .flow import at_instructions
 from . import instructions as kinds
 from .counters import is_counter_wait
 from .pairing import Pairing, at, spelling
@@ -35,7 +35,7 @@ def _is_interlock(inst: Instruction) -> bool:
 def _needs(function: Function) -> list[tuple[Instruction, Need]]:
     states = WaitStates(function)
     start: Recent = {}
-    walk = flow.at_instructions(function, start, states.step, merge)
+    walk = at_instructions(function, start, states.step, merge)
     return [(inst, need) for inst, recent in walk if recent for need in states.needs(recent, inst)]
 
 
@@ -104,7 +104,7 @@ def _accounted_for(function: Function, no_ops: list[Instruction]) -> set[Instruc
         return set()
     states, found, wanted = WaitStates(function), set(), set(no_ops)
     start: Recent = {}
-    for inst, recent in flow.at_instructions(function, start, states.step, merge):
+    for inst, recent in at_instructions(function, start, states.step, merge):
         if inst in wanted:
             padding, consumer = 0, inst
             while kinds.is_no_op(consumer) and consumer.next is not None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mirtool.checks.rules import Objection
 from mirtool.ir import Function, Instruction, Reg
 
-from . import flow
+from .flow import latest
 from .instructions import is_access, is_barrier, operand_named
 
 Describe = Callable[[Instruction], Hashable | None]
@@ -97,8 +97,8 @@ class Pairing:
         kept = [mark for mark in marks if mark in self.changed]
         if not kept:
             return
-        was = flow.latest(self.before, {mark: place for place, mark in enumerate(kept)})
-        now = flow.latest(self.after, {self.changed[mark]: place for place, mark in enumerate(kept)})
+        was = latest(self.before, {mark: place for place, mark in enumerate(kept)})
+        now = latest(self.after, {self.changed[mark]: place for place, mark in enumerate(kept)})
         for inst, latest in now.items():
             if not matters(inst):
                 continue

@@ -13,14 +13,14 @@ from operator import or_
 from mirtool.checks.rules import Objection
 from mirtool.ir import Function, Instruction
 
-from . import flow
+from .flow import at_instructions
 from . import instructions as kinds
 from .counters import EXPORTS, OUTSIDE, STORES, Counters, Early, InFlight, is_counter_wait, members, merge
 from .pairing import Pairing, at
 
 
 def in_flight_at(counters: Counters) -> dict[Instruction, InFlight]:
-    return dict(flow.at_instructions(counters.function, counters.start(), counters.step, merge))
+    return dict(at_instructions(counters.function, counters.start(), counters.step, merge))
 
 
 def has_data_waits(function: Function) -> bool:
@@ -97,7 +97,7 @@ def _is_awaited_by_all(access: Instruction) -> bool:
 
 def _order(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Objection]:
     old_bits, new_bits = before.counters.bit, after.counters.bit
-    begun = dict(flow.at_instructions(pairing.before, OUTSIDE, lambda bits, inst: bits | old_bits.get(inst, 0), or_))
+    begun = dict(at_instructions(pairing.before, OUTSIDE, lambda bits, inst: bits | old_bits.get(inst, 0), or_))
     shared = OUTSIDE + sum(bit for inst, bit in new_bits.items() if _is_shared(inst))
     # Later accesses stay behind an invalidation without a wait.
     awaited = sum(bit for inst, bit in new_bits.items() if _is_awaited_by_all(inst) and inst.opcode != "GLOBAL_INV")
