@@ -6,10 +6,8 @@ from random import Random
 
 import pytest
 
-from mirtool.checks.proof.enumeration import evaluate
 from mirtool.checks.proof.solver import Solver
-from mirtool.checks.proof.symbolic import Symbolic
-from mirtool.checks.proof.terms import Terms
+from mirtool.checks.proof.terms import Symbolic, Terms, evaluate
 from mirtool.semantics.concrete import Concrete
 
 BITS = 4

@@ -10,10 +10,8 @@ from mirtool.analysis.allocation import reserved_units
 from mirtool.analysis.registers import register_rules
 from mirtool.ir import Function, StackRef
 
-from .alignment import align, check_constraints
-from .faults import NotComparableError, WrongAllocationError
 from .flow import Flow
-from .moves import Side
+from .sides import NotComparableError, Side, WrongAllocationError, align, check_constraints
 
 __all__ = ["NotComparableError", "WrongAllocationError", "check_allocation"]
 

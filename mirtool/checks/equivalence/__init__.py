@@ -6,25 +6,25 @@ the solver, or by one of the static checks here, each of which can veto `proved`
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 
 from mirtool.checks.rules import check_rules
 from mirtool.checks.verifier import verify
 from mirtool.ir import Function, Instruction, Property
 
-from .changes import is_same_code
-from .claims import new_claim
-from .edges import redirected_setup, stray_branches
+from .changes import is_same_code, new_claim
+from .evidence import redirected_setup, stray_branches
 from .inputs import Trial, keeping_promises
 from .judge import Judge
-from .search import Search, difference
-from .shell import shell_command
+from .search import KINDS, Search, Verdict, difference
 from .surroundings import same_surroundings, unmodelled_difference
-from .verdict import KINDS, Verdict
-
-__all__ = ["DEFAULT_PROOF_SECONDS", "KINDS", "Verdict", "compare", "shell_command"]
 
 DEFAULT_PROOF_SECONDS = 2.0
+
+
+__all__ = ["DEFAULT_PROOF_SECONDS", "KINDS", "Verdict", "compare", "shell_command"]
 
 
 def compare(before: Function, after: Function, seed: int = 0, proof_seconds: float = DEFAULT_PROOF_SECONDS) -> Verdict:
@@ -123,3 +123,17 @@ def _ask_solver(judge: Judge, seconds: float) -> Verdict | None:
 
 def _is_beyond_proof(changed: Instruction) -> bool:
     return changed.opcode.startswith("LIFETIME_")
+
+
+# Spells the command that shows a difference.
+
+
+def shell_command(words: Iterable[str]) -> str:
+    """One printable line, which a shell takes apart into exactly these words."""
+    return " ".join(shlex.quote(word) if word.isprintable() else _escaped(word) for word in words)
+
+
+def _escaped(word: str) -> str:
+    data = word.encode(errors="surrogateescape")
+    spelt = (chr(byte) if 0x20 <= byte < 0x7F and byte not in b"\\'" else f"\\{byte:03o}" for byte in data)
+    return f"$'{''.join(spelt)}'"

@@ -7,19 +7,26 @@ that was compared, or at a branch of a run that showed something. One whose resu
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.checks.duties import left_defined
 from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.semantics.value import signed
 
+from .inputs import Trial
 from .model import ModelledRun
 from .recording import MADE_UP
 from .refinement import Comparison
 
 _BLOCK_MOVES = ("G_MEM", "G_BZERO")
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF", "KILL", "BUNDLE")
+_SMALL = range(9, 1 << 14)  # what a short run can count to, and more than a few bits hold
+_LARGE = (1 << 15) + (1 << 7) + 3
+_MOST_LONG_TRIALS = 2
+_MOVES = ("COPY", "PHI", "G_PHI", "G_FREEZE", "G_BITCAST", "G_ANYEXT", "G_ZEXT", "G_INTTOPTR", "G_PTRTOINT")
 
 
 class Evidence:
@@ -135,3 +142,123 @@ def _used_results(function: Function) -> set[Instruction]:
                         live |= parts(reg)
             live_in[block] = live
     return used
+
+
+# Follows the branches whose target has changed. That such a branch ran says nothing unless it was taken.
+
+
+class NewEdges:
+    def __init__(self, removed: Sequence[Instruction], added: Sequence[Instruction]) -> None:
+        old = {(inst.block.number, inst.opcode): inst for inst in removed if inst.targets}
+        self._untaken: dict[tuple[Block, Block], Instruction] = {}
+        for inst in added:
+            twin = old.get((inst.block.number, inst.opcode))
+            if twin and _numbers(twin.block.function.blocks) == _numbers(inst.block.function.blocks):
+                known = _numbers(twin.targets)
+                self._untaken |= {(inst.block, _landing(to)): inst for to in inst.targets if to.number not in known}
+        self._taken: set[tuple[Block, Block]] = set()
+        self._last: Instruction | None = None
+
+    def begin_trial(self) -> None:
+        self._taken, self._last = set(), None
+
+    def watch(self, inst: Instruction) -> None:
+        last, self._last = self._last, inst
+        if self._untaken and last is not None and last.next is not inst:
+            self._taken.add((last.block, inst.block))
+
+    def accept(self) -> None:
+        """Counts a trial that showed no difference."""
+        for edge in self._taken:
+            self._untaken.pop(edge, None)
+
+    def untaken(self) -> Instruction | None:
+        return next(iter(self._untaken.values()), None)
+
+
+def redirected_setup(before: Function, after: Function) -> Instruction | None:
+    """One that names another block for a later jump, as a hardware loop's setup does. No run follows that."""
+    old = {(inst.block.number, inst.opcode, *_numbers(inst.targets)) for inst in _setups(before)}
+    starts = {(inst.opcode, *_numbers(inst.targets)) for inst in _setups(before)}
+    places = {(number, opcode) for number, opcode, *_ in old}
+    for inst in _setups(after):
+        place, targets = (inst.block.number, inst.opcode), _numbers(inst.targets)
+        if (*place, *targets) not in old and (place in places or (inst.opcode, *targets) not in starts):
+            return inst
+    return None
+
+
+def _setups(function: Function) -> list[Instruction]:
+    return [inst for inst in function.instructions() if not (inst.info.is_terminator or inst.is_phi) and inst.targets]
+
+
+def stray_branches(function: Function) -> list[Instruction]:
+    """Those to a block that is no successor. `verify` allows that of a pseudo, but llc goes by both."""
+    terminators = (inst for block in function.blocks for inst in block.terminators)
+    return [inst for inst in terminators if not set(inst.targets) <= set(inst.block.successors)]
+
+
+def _numbers(blocks: Sequence[Block]) -> set[int]:
+    return {block.number for block in blocks}
+
+
+def _landing(block: Block) -> Block:
+    """The block of the first instruction that runs."""
+    while block.last is None and (following := block.function.block_after(block)):
+        block = following
+    return block
+
+
+# Guards against the blind spot of short runs: a count that never gets large.
+#
+# Where long runs are cut off, a counter stays small, and an instruction that narrows it looks like a copy. So a
+# narrowing that came or went, and has only ever copied small numbers, is not tried until one long run has made its
+# number large.
+
+
+class Narrowings:
+    def __init__(self, removed: Sequence[Instruction], added: Sequence[Instruction]) -> None:
+        counts = [Counter(inst.opcode for inst in side) for side in (removed, added)]
+        self._largest = {
+            inst: 0
+            for inst in (*removed, *added)
+            if counts[0][inst.opcode] != counts[1][inst.opcode]
+            and inst.info.def_count == 1
+            and not (inst.opcode in _MOVES or inst.info.is_move_register or inst.info.is_select or inst.info.may_load)
+        }
+        self._trial = Trial({})
+        self._trials: dict[Instruction, Trial] = {}  # on which each saw its largest number
+
+    def begin_trial(self, trial: Trial) -> None:
+        self._trial = trial
+
+    def watch(self, run: ModelledRun, inst: Instruction) -> None:
+        if inst not in self._largest:
+            return
+        result = run.whole(inst.reg(0).as_use())
+        sources = [
+            run.whole(reg) for reg in inst.uses if not (reg.implicit or reg.undef or reg.name == inst.reg(0).name)
+        ]
+        lanes = [lane for lane, is_on in enumerate(run.active().lanes) if is_on]
+        numbers = [signed(result.lane(lane), result.bits) for lane in lanes]
+        if len(sources) > 2 or not any(
+            numbers == [signed(each.lane(lane), each.bits) for lane in lanes] for each in sources
+        ):
+            del self._largest[inst]
+        elif (size := max(map(abs, numbers), default=0)) > self._largest[inst]:
+            self._largest[inst], self._trials[inst] = size, self._trial
+
+    def suspects(self) -> dict[Instruction, int]:
+        return {inst: size for inst, size in self._largest.items() if size in _SMALL}
+
+    def long_trials(self) -> Iterator[Trial]:
+        """Each makes large the input that is nearest to the number that a suspect saw."""
+        for inst, size in list(self.suspects().items())[:_MOST_LONG_TRIALS]:
+            trial = self._trials[inst]
+            if trial.inputs:
+                name = min(trial.inputs, key=lambda name: min(abs(number - size) for number in trial.inputs[name]))
+                yield trial._replace(inputs={**trial.inputs, name: [_LARGE]})
+
+    def still_copying(self, earlier: dict[Instruction, int]) -> Instruction | None:
+        """One whose number the long runs showed to be a count, and that has still changed nothing."""
+        return next((inst for inst, size in earlier.items() if self._largest.get(inst, 0) > size), None)

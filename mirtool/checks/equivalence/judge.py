@@ -12,14 +12,21 @@ from mirtool.checks.rules import check_rules
 from mirtool.execution.interpreter import NoSemanticsError, StepLimitError, UndefinedBehaviourError
 from mirtool.ir import Block, Function, Instruction
 
-from . import float_liberties
-from .changes import changed_instructions, lowered_address, moves_objects, volatile_blocks_now_calls
-from .claims import invented_fast_math
+from .changes import changed_instructions, invented_fast_math, lowered_address, moves_objects, volatile_blocks_now_calls
 from .inputs import Trial, constants_of
+from .liberties import (
+    Draw,
+    beyond_undefined,
+    computes_floats,
+    inexact_instructions,
+    may_flush,
+    vary_fast_math,
+    vary_nan,
+    without_varying_bits,
+)
 from .model import ModelledRun
 from .recording import Variation
 from .refinement import WHOLE_RUN, Comparison, Mismatches, Outcome
-from .undefined import Draw, beyond_undefined, without_varying_bits
 
 Watch = Callable[[ModelledRun, Instruction], None]
 
@@ -111,7 +118,7 @@ class Judge:
 
     def _with_new_liberties(self, trial: Trial, finding: Finding) -> Finding:
         """A later pass may do all that the new flags allow."""
-        vary = partial(float_liberties.vary_fast_math, random=Random(trial.seed), inexact=())
+        vary = partial(vary_fast_math, random=Random(trial.seed), inexact=())
         new = self._run(trial, vary, old=finding.old.run)
         freed = self._weigh(trial, Finding(finding.old, new, Comparison(finding.old.run, new, self.duties)))
         return (
@@ -153,7 +160,7 @@ class Judge:
         return True
 
     def _beyond_kept_subnormals(self, trial: Trial, new: Outcome, found: Mismatches) -> Mismatches:
-        if not (found and float_liberties.may_flush(self.before)):
+        if not (found and may_flush(self.before)):
             return found
         other = self._run(trial, variation=Variation(keeps_subnormals=True))
         still = Comparison(other.run, new, None).found if other.failure is None else found
@@ -163,7 +170,7 @@ class Judge:
         self, trial: Trial, old: ModelledRun, found: Mismatches, vary: Callable[..., None]
     ) -> Mismatches:
         """The mismatches in bits that no such variation of the original touches."""
-        for seed in range(_FLOAT_VARIATIONS if float_liberties.computes_floats(self.before) else 0):
+        for seed in range(_FLOAT_VARIATIONS if computes_floats(self.before) else 0):
             varying = Comparison(old, self._run(trial, partial(vary, random=Random(seed))), None).found
             if any(spot in varying for spot in WHOLE_RUN):
                 return {}
@@ -172,14 +179,14 @@ class Judge:
         return found
 
     def _beyond_nan(self, trial: Trial, old: ModelledRun, new: Outcome, found: Mismatches) -> tuple[Mismatches, str]:
-        left = self._beyond_floats(trial, old, found, float_liberties.vary_nan)
+        left = self._beyond_floats(trial, old, found, vary_nan)
         return left, "the results differ only where they depend on the sign or the payload of a NaN"
 
     def _beyond_fast_math(
         self, trial: Trial, old: ModelledRun, new: Outcome, found: Mismatches
     ) -> tuple[Mismatches, str]:
-        inexact = float_liberties.inexact_instructions(self.removed, self.added)
-        left = self._beyond_floats(trial, old, found, partial(float_liberties.vary_fast_math, inexact=inexact))
+        inexact = inexact_instructions(self.removed, self.added)
+        left = self._beyond_floats(trial, old, found, partial(vary_fast_math, inexact=inexact))
         return left, "the results differ only where fast-math flags may allow it"
 
     def _beyond_layout(self, trial: Trial, old: ModelledRun, new: Outcome, found: Mismatches) -> tuple[Mismatches, str]:

@@ -25,8 +25,7 @@ from mirtool.semantics.registry import execute
 from mirtool.semantics.value import Value, ones
 
 from . import promises
-from .regions import ClobberedMemory, HiddenBytes, OwnStack
-from .accesses import Access, Journal
+from .memory import Access, ClobberedMemory, HiddenBytes, Journal, OwnStack
 
 MADE_UP = 1  # the mark of what comes from a stand-in
 DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not give

@@ -1,10 +1,15 @@
-"""Looks for a difference on many inputs, and steers them to the changed code."""
+"""Looks for a difference on many inputs, steers them to the changed code, and gives the verdict.
+
+`differs` comes with the inputs that show it. `tested` needs evidence that each change was really tried.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from random import Random
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 from mirtool.errors import MirError
 from mirtool.execution.interpreter import NoSemanticsError, StepLimitError
@@ -13,14 +18,30 @@ from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import signed
 
-from .edges import NewEdges
-from .evidence import Evidence
+from .evidence import Evidence, Narrowings, NewEdges
 from .inputs import DEFAULT_CHOICE, InputSource, Trial, keeping_promises
 from .judge import Finding, Judge
 from .model import ModelledRun
-from .narrowing import Narrowings
 from .refinement import describe
-from .verdict import Verdict
+
+_STEERING_FACTOR = 5  # so much more is spent while some changed code has not been reached
+_MOST_DOUBTS = 3
+_MOST_DISTANCES = 64
+
+
+Kind = Literal["proved", "tested", "differs", "unchecked"]
+KINDS: tuple[Kind, ...] = ("proved", "tested", "differs", "unchecked")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind
+    detail: str  # one line: the number of inputs, what differs, or the reason
+    inputs: Mapping[str, int | list[int]] = field(default_factory=dict)  # of a difference, as `--set` takes them
+    run_arguments: tuple[str, ...] = ()  # what follows `mirtool run FILE` to show it
+
+
+# Looks for a difference on many inputs, and steers them to the changed code.
 
 
 class Effort(NamedTuple):
@@ -35,9 +56,6 @@ class Effort(NamedTuple):
 _SCALAR_EFFORT = Effort(24, 400, 15_000, 60_000)
 _WAVE_EFFORT = Effort(10, 48, 2_000, 40_000)  # each trial is a wave of inputs
 _WAVE_EFFORT_WITH_SCALARS = Effort(12, 100, 4_000, 40_000)
-_STEERING_FACTOR = 5  # so much more is spent while some changed code has not been reached
-_MOST_DOUBTS = 3
-_MOST_DISTANCES = 64
 
 
 class Search:

@@ -10,18 +10,12 @@ from mirtool.errors import MirError
 from mirtool.ir import Function, Property
 from mirtool.llvm_ir import EmbeddedModule
 
-from .classes import check_classes
 from .common import ToleratedError
-from .control_flow import check_control_flow
+from .flow import check_control_flow, check_physical_liveness, check_virtual_registers
 from .generic import check_generic
-from .header import check_header
-from .ir_references import check_ir_references
-from .memory import check_memory
-from .names import check_names
-from .operands import check_operands
-from .physical import check_physical_liveness
-from .properties import check_properties
-from .virtual import check_virtual_registers
+from .header import check_header, check_properties
+from .names import check_ir_references, check_names
+from .operands import check_classes, check_memory, check_operands
 
 __all__ = ["ToleratedError", "verify"]
 

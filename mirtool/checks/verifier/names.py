@@ -1,4 +1,7 @@
-"""What the body names must exist: opcodes, registers, classes, masks, stack objects, constants and jump tables."""
+"""What a function names must exist: in the target's tables, in its own header, or in the embedded module.
+
+A name is called missing only where the list of names is known to be whole.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,12 @@ from functools import cache, cached_property
 
 from mirtool import ir
 from mirtool.errors import MirError, suggestion
-from mirtool.ir import Function, Reg, element_of
+from mirtool.ir import Function, Instruction, Reg, element_of
+from mirtool.llvm_ir import EmbeddedModule
+from mirtool.llvm_ir.symbols import Body, Symbols, symbols_of
 from mirtool.machine import Machine
 
-from .common import Problems, error_at, heading_error, is_from_newer_llvm, tables_apply
+from .common import Problems, error_at, header_error, heading_error, is_from_newer_llvm, tables_apply
 
 _INTEGER_PREDICATES = ("eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle")
 _FLOAT_PREDICATE = re.compile(r"[ou](eq|ne|gt|ge|lt|le)|ord|uno|true|false")
@@ -25,6 +30,10 @@ _SIGNED_64 = range(-(1 << 63), 1 << 63)
 _ANY_64 = range(-(1 << 63), 1 << 64)
 _ADDRESS_SPACES = 1 << 24
 _NAMED_BLOCK = re.compile(r"%bb\.(\d+)\.([\w.$-]+)")
+_MAX_DIGITS = 10
+_PLAIN_NAME = re.compile(r"[A-Za-z_.$-][\w.$-]*")
+
+# What the body names must exist: opcodes, registers, classes, masks, stack objects, constants and jump tables.
 
 
 def check_names(function: Function) -> Problems:
@@ -171,3 +180,82 @@ class _Names:
             return f"'{cfi.directive}' takes {' and '.join(kinds)}"
         registers = (argument for argument in cfi.arguments if isinstance(argument, str))
         return next(filter(None, map(self.register_fault, registers)), None)
+
+
+# References into the embedded LLVM IR module.
+
+
+def _lacks(known: set[str], name: str) -> bool:
+    """Numbered values need no label in the module, and quoted names have several spellings: both pass."""
+    return name not in known and _PLAIN_NAME.fullmatch(name) is not None
+
+
+def check_ir_references(function: Function, module: EmbeddedModule) -> Problems:
+    if module.is_empty:
+        return
+    symbols = symbols_of(module)
+    if body := symbols.body(function.name):
+        yield from _References(function, symbols, body).check()
+    elif _lacks(symbols.globals, function.name):
+        yield function.error(f"the embedded module has no function '{function.name}'")
+
+
+class _References:
+    def __init__(self, function: Function, symbols: Symbols, body: Body) -> None:
+        self._function = function
+        self._symbols = symbols
+        self._body = body
+        self._own_nodes = function.header.raw("machineMetadataNodes") or ""
+        self._own_metadata = Symbols(self._own_nodes).metadata
+
+    def check(self) -> Problems:
+        yield from self._check_header()
+        for block in self._function.blocks:
+            named = (word.partition("%ir-block.")[2] for word in block.attributes)
+            for name in filter(None, (block.name, *named)):
+                if self._lacks_block(name):
+                    yield block.error(f"the IR function has no block '{name}'")
+            for inst in block:
+                yield from self._check_instruction(inst)
+
+    def _lacks_block(self, name: str) -> bool:
+        if name.isdecimal() and len(name) < _MAX_DIGITS:
+            return name not in self._body.labels and int(name) > self._body.highest_number
+        return _lacks(self._body.labels, name)
+
+    def _check_header(self) -> Problems:
+        for label in dict.fromkeys(re.findall(r"![0-9]+", self._own_nodes)):
+            if self._kind(label) is None:
+                yield header_error(self._function, "machineMetadataNodes", f"{label} is not defined", rf"{label}\b")
+        for found in self._function.frame.objects:
+            if not found.ref.fixed and _lacks(self._body.values, found.ref.name):
+                message = f"the IR function has no alloca '{found.ref.name}'"
+                yield header_error(self._function, "stack", message, rf"\bid:\s*{found.ref.index}\b")
+
+    def _kind(self, label: str) -> str | None:
+        return self._own_metadata.get(label, self._symbols.metadata.get(label))
+
+    def _check_instruction(self, inst: Instruction) -> Problems:
+        mentioned: list[object] = [ir.without_target_flags(item) for item in inst.operands if type(item) is not ir.Reg]
+        for name, value in inst.attributes:
+            mentioned.append(value)
+            kind = self._kind(value.label) if isinstance(value, ir.MetadataRef) else None
+            if name == "debug-location" and kind not in (None, "DILocation"):
+                yield error_at(inst, value, f"{value} is not a DILocation")
+        for access in inst.memory:
+            mentioned += [access.source, *(node for _, node in access.metadata)]
+        for item in mentioned:
+            if fault := self._fault(item):
+                yield error_at(inst, item, fault)
+
+    def _fault(self, item: object) -> str | None:
+        match item:
+            case ir.Global(name) | ir.BlockAddress(name) if _lacks(self._symbols.globals, name):
+                return f"the embedded module has no global @{name}"
+            case ir.IrValue(label) if label.startswith("%ir.") and _lacks(
+                self._body.values, label.removeprefix("%ir.")
+            ):
+                return f"the IR function has no value {label}"
+            case ir.MetadataRef(label) if label.startswith("!") and self._kind(label) is None:
+                return f"{label} is not defined"
+        return None

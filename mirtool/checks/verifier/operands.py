@@ -1,18 +1,24 @@
-"""An instruction's operands against its opcode: their number, kinds, flags and ties, and the implicit ones."""
+"""Each instruction on its own, against its opcode's description: operands, register classes and memory operands."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 
 from mirtool import ir
 from mirtool.checks.rules import check_rules
-from mirtool.ir import Function, Instruction, Reg
-from mirtool.machine import Opcode
+from mirtool.ir import NO_BANK, Function, Instruction, MemoryOperand, Reg, SubRegisterIndex
+from mirtool.machine import Machine, Opcode
+from mirtool.transform.powers_of_two import is_power_of_two
 
 from .common import Problems, error_at, is_from_newer_llvm, is_shared_generic, tables_apply
+from .names import type_fault
 
 _SHAPED_BY_THE_TARGET = ("FAULTING_OP", "LOAD_STACK_GUARD", "PATCHPOINT", "STATEPOINT")
 _BARE_DEBUG_OPERANDS = 4  # a DBG_VALUE's value, offset, variable and expression
+_METADATA_KINDS = ("tbaa", "alias.scope", "noalias", "noalias.addrspace", "range")
+
+# An instruction's operands against its opcode: their number, kinds, flags and ties, and the implicit ones.
 
 
 def check_operands(function: Function) -> Problems:
@@ -142,3 +148,101 @@ def _check_attributes(inst: Instruction) -> Problems:
     is_complete = len(inst.operands) == _BARE_DEBUG_OPERANDS
     if location is None and inst.opcode == "DBG_VALUE" and is_complete:
         yield inst.error("DBG_VALUE needs a 'debug-location'")
+
+
+# Register classes and sub-register indices, against what each operand takes.
+
+
+def check_classes(function: Function) -> Problems:
+    if not tables_apply(function):
+        return
+    machine, classes = function.machine, function.registers.classes
+    for inst in function.instructions():
+        if inst.opcode == "INSERT_SUBREG" and not inst.info.is_opaque:
+            yield from _check_insertion(function, inst)
+        specs = () if inst.info.is_opaque else inst.info.operands
+        for position, operand in enumerate(inst.operands):
+            if type(operand) is not Reg:
+                continue
+            wanted = specs[position].register_class if position < len(specs) else None
+            if operand.name[0] == "%":
+                fault = _virtual_fault(machine, classes[operand.name], operand.sub, wanted)
+            else:
+                fault = _physical_fault(machine, operand.name, wanted)
+            if fault:
+                yield error_at(inst, operand.name, f"{operand.name} {fault}")
+
+
+def _check_insertion(function: Function, inst: Instruction) -> Problems:
+    value, index = inst.operands[2:4]
+    if not (isinstance(value, Reg) and isinstance(index, SubRegisterIndex)):
+        return
+    table = function.machine.registers
+    place, found = table.sub_index(index.name), function.registers.register_class(value.name)
+    if place and found and not value.sub and place.size > found.bits:
+        yield error_at(inst, value.name, f"{value.name} has {found.bits} bits, too few to fill {index.name}")
+
+
+@cache
+def _physical_fault(machine: Machine, name: str, wanted: str | None) -> str | None:
+    found = machine.registers.register_class(wanted) if wanted else None
+    if found is None or not machine.registers.has(name) or found.contains(name):
+        return None
+    return f"is not in the class {wanted}, which this operand takes"
+
+
+@cache
+def _virtual_fault(machine: Machine, kind: str, sub: str | None, wanted: str | None) -> str | None:
+    table = machine.registers
+    found = table.register_class(kind)
+    if found is None or kind in table.banks:  # a name that is both may stand for the bank
+        return "is generic, and so has no sub-registers" if sub and kind == NO_BANK else None
+    if not found.allocatable:
+        return f"has the class {kind}, which no virtual register can have"
+    if sub is None:
+        fits = wanted is None or table.is_subclass(kind, wanted)
+        return None if fits else f"has the class {kind}, but this operand takes {wanted}"
+    if table.sub_index(sub) is None:
+        return None
+    if table.subclass_with_sub_register(kind, sub) != kind:
+        return f"has the class {kind}, whose registers do not all have a part {sub}"
+    if wanted is not None and table.matching_super_class(kind, sub, wanted) is None:
+        return f"has the class {kind}, whose part {sub} is not in {wanted}, which this operand takes"
+    return None
+
+
+# Memory operands, each on its own and against what the opcode may do.
+
+
+def check_memory(function: Function) -> Problems:
+    has_tables = tables_apply(function)
+    for inst in function.instructions():
+        for access in inst.memory:
+            for fault in _faults(access):
+                yield error_at(inst, ":", fault)
+            if has_tables or inst.info.is_generic:
+                yield from _check_direction(inst, access)
+
+
+def _faults(access: MemoryOperand) -> Iterator[str]:
+    for flag in dict.fromkeys(access.flags):
+        if access.flags.count(flag) > 1:
+            yield f"the memory flag '{flag}' is given twice"
+    if not all(alignment is None or is_power_of_two(alignment) for alignment in (access.align, access.base_align)):
+        yield "an alignment must be a power of two"
+    if len(access.orderings) > 2:
+        yield "an access has at most two orderings"
+    if access.type is not None and (fault := type_fault(access.type)):
+        yield fault
+    for kind, _ in access.metadata:
+        if kind not in _METADATA_KINDS:
+            yield f"a memory operand cannot have '!{kind}'"
+
+
+def _check_direction(inst: Instruction, access: MemoryOperand) -> Problems:
+    if inst.opcode.startswith("INLINEASM") or inst.in_bundle:  # their operands or their partners say what they do
+        return
+    if access.loads and not inst.info.may_load:
+        yield inst.error(f"{inst.opcode} does not load, but its memory operand does")
+    if access.stores and not inst.info.may_store:
+        yield inst.error(f"{inst.opcode} does not store, but its memory operand does")

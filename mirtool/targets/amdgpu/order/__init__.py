@@ -9,11 +9,11 @@ from __future__ import annotations
 from mirtool.checks.rules import Objection
 from mirtool.ir import Function
 
-from . import caches, hazards, waits
+from . import fences, hazards, waits
 from .fences import legalized_fences
 from .pairing import Pairing
 
-__all__ = ["Objection", "legalized_fences", "objection"]
+__all__ = ["legalized_fences", "objection"]
 
 
 def objection(before: Function, after: Function) -> Objection | None:
@@ -21,7 +21,7 @@ def objection(before: Function, after: Function) -> Objection | None:
     if not (before.machine.wave_size and before.blocks and after.blocks):
         return None
     pairing, first = Pairing(before, after), None
-    for part in (waits.objections, caches.objections, hazards.objections):
+    for part in (waits.objections, fences.objections, hazards.objections):
         for found in part(pairing):
             if found.is_certain:
                 return found

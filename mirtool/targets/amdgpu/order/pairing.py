@@ -1,21 +1,80 @@
-"""Which instruction of the changed function is which of the original.
-
-Instructions are paired by ever looser descriptions, from their whole text down to the memory that they name. Those that
-look alike are paired in their order. Values are compared elsewhere, so a partner need only play the same part.
-"""
+"""Which instruction of the changed function is which of the original, and what lies before it on each path."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from heapq import heappop, heappush
+from typing import NamedTuple, TypeVar
 
 from mirtool.checks.rules import Objection
-from mirtool.ir import Function, Instruction, Reg
+from mirtool.ir import Block, Function, Instruction, Reg
 
-from .flow import latest
 from .instructions import is_access, is_barrier, operand_named
+
+# Carries a step from one instruction to the next over all paths, until nothing changes.
+
+
+Fact = TypeVar("Fact")
+
+
+def at_blocks(
+    function: Function, start: Fact, step: Callable[[Fact, Instruction], Fact], merge: Callable[[Fact, Fact], Fact]
+) -> dict[Block, Fact]:
+    """What holds at the top of each block that can be reached. Facts are immutable, and `merge` only grows."""
+    places = {block: place for place, block in enumerate(function.blocks)}
+    facts = {function.blocks[0]: start}
+    work, queued = [0], {0}
+
+    def reach(block: Block, fact: Fact) -> None:
+        merged = merge(facts[block], fact) if block in facts else fact
+        if block not in facts or merged != facts[block]:
+            facts[block] = merged
+            if places[block] not in queued:
+                queued.add(places[block])
+                heappush(work, places[block])
+
+    while work:
+        block = function.blocks[heappop(work)]
+        queued.remove(places[block])
+        fact = facts[block]
+        for inst in block:
+            fact = step(fact, inst)
+            if inst.info.is_branch:
+                for target in inst.targets:
+                    reach(target, fact)
+        for successor in block.successors:
+            reach(successor, fact)
+    return facts
+
+
+def at_instructions(
+    function: Function, start: Fact, step: Callable[[Fact, Instruction], Fact], merge: Callable[[Fact, Fact], Fact]
+) -> Iterator[tuple[Instruction, Fact]]:
+    """Each instruction that can be reached, with what holds just before it."""
+    facts = at_blocks(function, start, step, merge)
+    for block in function.blocks:
+        if block in facts:
+            fact = facts[block]
+            for inst in block:
+                yield inst, fact
+                fact = step(fact, inst)
+
+
+def latest_marks(function: Function, marks: Mapping[Instruction, int]) -> dict[Instruction, frozenset[int]]:
+    """For each instruction, the numbers of the marked ones that can be the last to have run. -1 stands for none."""
+
+    def step(fact: frozenset[int], inst: Instruction) -> frozenset[int]:
+        return frozenset({marks[inst]}) if inst in marks else fact
+
+    return dict(at_instructions(function, frozenset({-1}), step, frozenset.union))
+
+
+# Which instruction of the changed function is which of the original.
+#
+# Instructions are paired by ever looser descriptions, from their whole text down to the memory that they name. Those
+# that look alike are paired in their order. Values are compared elsewhere, so a partner need only play the same part.
 
 Describe = Callable[[Instruction], Hashable | None]
 
@@ -97,8 +156,8 @@ class Pairing:
         kept = [mark for mark in marks if mark in self.changed]
         if not kept:
             return
-        was = latest(self.before, {mark: place for place, mark in enumerate(kept)})
-        now = latest(self.after, {self.changed[mark]: place for place, mark in enumerate(kept)})
+        was = latest_marks(self.before, {mark: place for place, mark in enumerate(kept)})
+        now = latest_marks(self.after, {self.changed[mark]: place for place, mark in enumerate(kept)})
         for inst, latest in now.items():
             if not matters(inst):
                 continue
