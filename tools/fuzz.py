@@ -20,14 +20,14 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["mirtool.ir", "mirtool.syntax", "mirtool.pipeline.formatting"]):
+with atheris.instrument_imports(include=["mirtool.ir", "mirtool.syntax", "mirtool.pipeline.runner"]):
     import mirtool.syntax.renumber
     import mirtool.syntax.simplify  # noqa: F401
     from mirtool.errors import MirError
     from mirtool.ir import Function, Instruction, Property
     from mirtool.machine import generic_machine
     from mirtool.pipeline.files import select_tasks
-    from mirtool.pipeline.formatting import Formatting
+    from mirtool.pipeline.runner import Formatting
     from mirtool.pipeline.selection import TargetFlags
     from mirtool.syntax import Module, print_function, read_function, read_module
     from mirtool.syntax.comments import around_body, strip_comments

@@ -14,7 +14,7 @@ def main() -> None:
     gc.set_threshold(500_000, 50, 50)
 
     from .commands import mirtool
-    from .standard_streams import guard_standard_streams
+    from .streams import guard_standard_streams
 
     guard_standard_streams()
     if "_MIRTOOL_COMPLETE" in os.environ:

@@ -14,7 +14,7 @@ from mirtool.pipeline.selection import TargetFlags
 from . import options
 from .analyses import ANALYSES, Analysis, Record, load
 from .analyses.table import table_lines
-from .inspecting import inspect_functions
+from .flow import inspect_functions
 from .streams import STANDARD_STREAM, write_standard_output
 from .terminal import show_table
 

@@ -11,8 +11,7 @@ from functools import partial
 import click
 from click.core import ParameterSource
 
-from mirtool.compare.golden.cases import Case, CaseFailedError, Checker
-from mirtool.compare.golden.files import find_files
+from mirtool.compare.golden.cases import Case, CaseFailedError, Checker, find_files
 from mirtool.errors import MirError
 from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import available_cores, map_in_workers
@@ -53,7 +52,7 @@ def command(
     for case in cases:
         _write_updates(case)
     if junit is not None:
-        from mirtool.compare.golden.junit import junit_xml
+        from mirtool.compare.golden.cases import junit_xml
 
         write_result(junit, junit_xml(cases))
     _show(cases)

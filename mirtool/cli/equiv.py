@@ -11,14 +11,14 @@ import click
 
 from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, Verdict, compare, shell_command
 from mirtool.errors import MirError
-from mirtool.pipeline.files import require_matches, select_tasks, target_warnings
 from mirtool.pipeline.runner import Task
 from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import available_cores, map_in_workers
 from mirtool.syntax import read_function
 
 from . import options
-from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, printable, report
+from .flow import choose_tasks
+from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, printable
 from .streams import STANDARD_STREAM, Source, read_source
 
 _WORTH_WORKERS = 8  # functions
@@ -89,17 +89,10 @@ def command(
 
 
 def _pairs(sources: tuple[Source, Source], patterns: tuple[str, ...], target: TargetFlags) -> list[_Pair]:
-    modules = [source.module() for source in sources]
-    require_matches(modules, patterns)
-    sides = []
-    for source, module in zip(sources, modules, strict=True):
-        with source.locating_errors():
-            sides.append({task.document.name: task for task in select_tasks(module, target, patterns)})
-    old, new = sides
+    sides = choose_tasks([(source, source.module()) for source in sources], target, patterns)
+    old, new = ({task.document.name: task for task in side} for side in sides)
     if not (old or new):
         raise MirError("neither file has a machine function, so there is nothing to compare")
-    for warning in target_warnings([*old.values(), *new.values()]):
-        report("warning", warning)
     return [_pair(name, old.get(name), new.get(name), target) for name in {**old, **new}]
 
 

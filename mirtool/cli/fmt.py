@@ -6,13 +6,12 @@ from itertools import zip_longest
 
 import click
 
-from mirtool.pipeline.formatting import Formatting
-from mirtool.pipeline.runner import Pipeline
+from mirtool.pipeline.runner import Formatting, Pipeline
 from mirtool.pipeline.selection import TargetFlags
 
 from . import options
+from .flow import Destination, Rewritten, rewrite_files
 from .messages import FOUND_SOMETHING, printable
-from .rewriting import Rewritten, rewrite_files, write_rewritten
 from .streams import STANDARD_STREAM, write_standard_output
 
 
@@ -41,12 +40,10 @@ def command(
         raise click.UsageError("--check writes nothing, so it takes neither -o nor --in-place")
     options.check_destination(files, output, in_place)
     pipeline = Pipeline(formatting=Formatting(simplify, renumber))
-    rewritten = rewrite_files(files, pipeline, target if simplify else None, (), jobs)
+    destination = None if check else Destination(output, in_place)
+    rewritten = rewrite_files(files, pipeline, destination, target if simplify else None, (), jobs)
     if check:
         _check(rewritten)
-        return
-    for source, run in rewritten:
-        write_rewritten(source, run.pieces(), output, in_place)
 
 
 def _check(rewritten: Rewritten) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -14,8 +15,8 @@ from mirtool.pipeline.runner import Pipeline, Step
 from mirtool.pipeline.selection import TargetFlags
 
 from . import options
+from .flow import Destination, rewrite_files, stripped
 from .messages import report
-from .rewriting import rewrite_files, write_rewritten
 from .streams import STANDARD_STREAM
 from .terminal import show_diff, show_table
 
@@ -60,11 +61,8 @@ def command(
     """Run passes on MIR files. What no pass touches is written back byte for byte."""
     files = files or (STANDARD_STREAM,)
     options.check_destination(files, output, in_place)
-    write_page = None
     if page is not None:
-        from .reporting import report_writer
-
-        write_page = report_writer(page, [*files, *load, output])
+        _check_page(page, [*files, *load, output])
     keep_each = diff_each or page is not None
     pipeline = Pipeline(
         parse_passes(passes, load_passes(load)),
@@ -74,10 +72,9 @@ def command(
         strict=strict,
     )
     needed_target = target if pipeline.passes or verify_each else None
-    rewritten = rewrite_files(files, pipeline, needed_target, patterns, jobs, write_page)
-    for source, run in rewritten:
-        if in_place or output is not None or not (diff or diff_each):
-            write_rewritten(source, _stripped(run.pieces(), strip_comments), output, in_place)
+    writes = in_place or output is not None or not (diff or diff_each)
+    destination = Destination(output, in_place, strip_comments) if writes else None
+    rewritten = rewrite_files(files, pipeline, destination, needed_target, patterns, jobs, page)
     for source, run in rewritten:
         if diff or diff_each:
             _show_diffs(source.name, run, diff_each, strip_comments)
@@ -90,20 +87,12 @@ def command(
         _show_times(steps)
 
 
-def _stripped(pieces: list[str], strip: bool) -> list[str]:
-    if not strip:
-        return pieces
-    from mirtool.syntax.comments import strip_comments
-
-    return strip_comments("".join(pieces))
-
-
 def _show_diffs(name: str, run: FileRun, each: bool, strip: bool) -> None:
     from mirtool.compare.unified import unified_diff
 
     before = run.pieces({})
     for label, pieces in _stages(run) if each else [("", run.pieces())]:
-        after = _stripped(pieces, strip)
+        after = stripped(pieces, strip)
         show_diff(unified_diff(before, after, name, f"{name}\tafter {label}" if label else name))
         before = after
 
@@ -141,3 +130,13 @@ def _show_times(steps: list[Step]) -> None:
     for step in steps:
         seconds[step.name] += step.seconds
     show_table(sys.stderr, ["pass", ">seconds"], [(name, f"{total:.3f}") for name, total in seconds.items()])
+
+
+def _check_page(path: str, others: Iterable[str | None]) -> None:
+    """`others` are the command's other files, which the page must not replace."""
+    if path in ("", STANDARD_STREAM):
+        raise click.UsageError("--report needs a file name; standard output is for the result")
+    if os.path.realpath(path) in {os.path.realpath(other) for other in others if other}:
+        raise click.UsageError("--report needs a file of its own, not an input or the output")
+    if path.endswith(".mir"):  # `--report *.mir` would take the first input for the page
+        raise click.UsageError("--report writes HTML, not MIR; give it a name such as report.html")

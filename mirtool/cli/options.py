@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and what the shell offers as their values."""
 
 from __future__ import annotations
 
@@ -8,14 +8,31 @@ from typing import Any
 
 import click
 
+from mirtool.machine import select_machine
+from mirtool.machine.triples import ARCH_OF_TRIPLE
 from mirtool.pipeline.selection import TargetFlags
 
-from .completion import complete_cpus, complete_passes
 from .streams import STANDARD_STREAM
 
 Callback = Callable[..., None]
 
 INPUT_PATH = click.Path(allow_dash=True, readable=False)  # reading it reports the errors
+
+
+def _complete_passes(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    """Completes the last name of a list."""
+    from mirtool.pipeline.registry import pass_names
+
+    earlier, comma, last = typed.rpartition(",")
+    return [earlier + comma + name for name in pass_names() if name.startswith(last)]
+
+
+def _complete_cpus(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    """The CPUs of `--mtriple`, or of every back end without it."""
+    triple = ctx.params.get("mtriple")
+    triples = [triple] if triple else {arch: name for name, arch in ARCH_OF_TRIPLE.items()}.values()
+    return sorted({cpu for each in triples for cpu in select_machine(each).known_cpus if cpu.startswith(typed)})
+
 
 files_argument = click.argument("files", nargs=-1, type=INPUT_PATH, metavar="[FILE]...")
 passes_option = click.option(
@@ -23,7 +40,7 @@ passes_option = click.option(
     "-passes",
     default="",
     metavar="A,B<OPTION>",
-    shell_complete=complete_passes,
+    shell_complete=_complete_passes,
     help="The passes to run, in order.",
 )
 function_option = click.option(
@@ -53,7 +70,7 @@ def target_options(callback: Callback) -> Callback:
         "--mtriple", "-mtriple", default="", metavar="TRIPLE", help="Target triple, such as amdgcn-amd-amdhsa."
     )
     @click.option(
-        "--mcpu", "-mcpu", default="", metavar="CPU", shell_complete=complete_cpus, help="Target CPU, such as gfx90a."
+        "--mcpu", "-mcpu", default="", metavar="CPU", shell_complete=_complete_cpus, help="Target CPU, such as gfx90a."
     )
     @click.option("--mattr", "-mattr", multiple=True, metavar="+A,-B", help="Target features to add or remove.")
     @wraps(callback)

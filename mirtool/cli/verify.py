@@ -12,16 +12,16 @@ from mirtool.checks.verifier.common import is_from_older_llvm
 from mirtool.checks.verifier.names import newer_names
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
-from mirtool.llvm_ir import EmbeddedModule
-from mirtool.pipeline.files import default_jobs, require_matches, select_tasks, target_warnings
+from mirtool.pipeline.files import default_jobs
 from mirtool.pipeline.runner import Task
 from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
-from mirtool.syntax import Module, read_function
+from mirtool.syntax import read_function
 
+from .flow import choose_tasks, read_files
 from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error
 from .options import files_argument, function_option, jobs_option, target_options
-from .streams import STANDARD_STREAM, Source, read_source
+from .streams import STANDARD_STREAM
 
 _NO_TABLES = "so the back end's own opcodes, classes and physical registers are not checked"
 
@@ -42,20 +42,16 @@ def command(
 ) -> None:
     """Check that MIR is well formed, and report every problem."""
     paths = files or (STANDARD_STREAM,)
-    readable = _read_all(paths)
-    if readable:
-        require_matches([module for _, module in readable], patterns)
-    selected = [
-        (source, module, task) for source, module in readable for task in select_tasks(module, target, patterns)
-    ]
-    tasks = [task for _, _, task in selected]
-    for warning in target_warnings(tasks):
-        report("warning", warning)
-    work = [(task, module.embedded) for _, module, task in selected]
-    verdicts = map_in_workers(_verify_task, work, jobs or default_jobs(tasks))
+    readable = read_files(paths)
+    if not readable:
+        raise click.exceptions.Exit(BAD_INPUT)
+    by_file = choose_tasks(readable, target, patterns)
+    sources = [source for (source, _), own in zip(readable, by_file, strict=True) for _ in own]
+    tasks = [task for own in by_file for task in own]
+    verdicts = map_in_workers(_verify_task, tasks, jobs or default_jobs(tasks))
     noted: set[tuple[str, str]] = set()
     found = False
-    for (source, _, _), (problems, gaps) in zip(selected, verdicts, strict=True):
+    for source, (problems, gaps) in zip(sources, verdicts, strict=True):
         for gap in gaps:
             if (source.name, gap) not in noted:
                 noted.add((source.name, gap))
@@ -74,25 +70,12 @@ def command(
         raise click.exceptions.Exit(LEFT_UNCHECKED)
 
 
-def _read_all(paths: tuple[str, ...]) -> list[tuple[Source, Module]]:
-    """Reports the files that cannot be read, and goes on with the rest."""
-    readable = []
-    for path in paths:
-        try:
-            source = read_source(path)
-            readable.append((source, source.module()))
-        except SourceError as error:
-            report_error(error)
-    return readable
-
-
-def _verify_task(work: tuple[Task, EmbeddedModule]) -> _Verdict:
-    task, module = work
+def _verify_task(task: Task) -> _Verdict:
     try:
         function = read_function(*task)
     except MirError as error:
         return _Verdict([error])
-    problems = verify(function, module, strict=True)
+    problems = verify(function, task.ir.module, strict=True)
     try:
         return _Verdict(problems, _gaps(function, {problem.line for problem in problems}))
     except MirError:  # the header cannot be decoded, which is among the problems

@@ -1,9 +1,14 @@
-"""Runs the passes on one function."""
+"""Takes one function from text to text: parse it, run the passes (or format it), print it.
+
+A prerequisite that a pass lacks runs first. `--verify-each` and `--equiv` check around every pass, so that the input or
+the guilty pass can be named. The checkers are imported only by a run that uses them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple
 
@@ -13,9 +18,7 @@ from mirtool.machine import Machine
 from mirtool.syntax import Document, print_function, read_function
 from mirtool.transform.base import DeclinedError, Log, Note, Pass
 
-from .formatting import Formatting
 from .registry import PROVIDERS, is_built_in, pass_class
-from .supervision import CheckFailedError, FormCheck, check_meaning, require_well_formed
 
 # Verifying all input would take longer than the passes. So it is done only once one has tripped over something.
 _STUMBLES = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
@@ -122,7 +125,7 @@ def _run_pass(running: Pass, document: Document, function: Function, step: Step,
         try:
             running.run(function, log)
         except _STUMBLES:
-            require_well_formed(read_function(document, function.machine, function.ir))
+            _require_well_formed(read_function(document, function.machine, function.ir))
             raise
     else:
         from .user_code import run_user_pass
@@ -194,3 +197,70 @@ def _require_definitions(function: Function) -> None:
         is_read = any(use.name == name and use.reads for inst in readers for use in inst.uses)
         if is_read and function.has(Property.TRACKS_LIVENESS) and not function.has(Property.FAILS_VERIFICATION):
             raise function.registers.error(name, f"virtual register {name} is never defined")
+
+
+class CheckFailedError(Exception):
+    """A check found something. The input was usable, so this is no `MirError`."""
+
+    def __init__(self, findings: list[MirError]) -> None:
+        super().__init__(findings)
+        self.findings = findings
+
+
+class FormCheck:
+    """Checks the input at once. Passes are held to the strict rules too, unless the input already breaks them."""
+
+    def __init__(self, function: Function) -> None:
+        from mirtool.checks.verifier import verify
+
+        strict = not verify(function, strict=True)
+        self._problems = partial(verify, function, strict=strict)
+        if not strict:
+            self.check("in the input")
+
+    def check(self, when: str) -> None:
+        if problems := self._problems():
+            raise CheckFailedError(
+                [MirError(f"{when}: {found.message}", found.line, found.column) for found in problems]
+            )
+
+
+def _require_well_formed(function: Function) -> None:
+    """Raises the first problem that the verifier finds."""
+    from mirtool.checks.verifier import verify
+
+    if problems := verify(function):
+        raise problems[0]
+
+
+def check_meaning(function: Function, document: Document, before: str, after: str, name: str) -> tuple[str, str]:
+    """Compare two texts of `function`, so that the printer is checked too. Returns the verdict and its detail."""
+    from mirtool.checks.equivalence import compare, shell_command
+
+    old, new = (read_function(replace(document, text=text), function.machine, function.ir) for text in (before, after))
+    verdict = compare(old, new)
+    if verdict.kind == "differs":
+        message = f"{name} changed the meaning of '{function.name}': {verdict.detail}"
+        if verdict.run_arguments:
+            command = f"mirtool run FILE {shell_command(verdict.run_arguments)}"
+            message += f"\nto see it, run this before and after {name}: {command}"
+        raise CheckFailedError([function.error(message)])
+    return verdict.kind, verdict.detail
+
+
+class Formatting(NamedTuple):
+    simplify: bool = False
+    renumber: bool = False
+
+    def apply(self, document: Document, machine: Machine) -> str:
+        function = read_function(document)  # without tables, so that the spelling is the same for any target
+        if self.simplify:
+            from mirtool.syntax.simplify import simplify
+
+            simplify(function, machine, keep_numbers=not self.renumber)
+        text = print_function(function, afresh=True)
+        if self.renumber:
+            from mirtool.syntax.renumber import renumber
+
+            text = renumber(document, text)
+        return text

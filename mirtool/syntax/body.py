@@ -11,9 +11,8 @@ from mirtool.machine import Machine, generic_machine
 
 from .call_sites import anchor_call_sites
 from .envelope import Document
-from .shapes import cut_values, shape_cache
+from .shapes import DEFINITION, Template, cut_values, shape_cache
 from .statements import Statement
-from .templates import DEFINITION, Template
 
 
 def read_function(document: Document, machine: Machine | None = None, ir: IrFunction | None = None) -> Function:

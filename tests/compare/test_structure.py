@@ -7,7 +7,7 @@ import pytest
 from cli_support import foldable, write
 from support import ROOT, cli, function_text
 
-from mirtool.cli.highlighting import highlighted_diff
+from mirtool.cli.diff import highlighted_diff
 from mirtool.compare.alignment import align_equal
 from mirtool.compare.structure import structural_diff
 from mirtool.syntax import read_module

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from mirtool.analysis.crossings import Crossing, find_crossings
+from mirtool.cli.flow import instruction_text
 from mirtool.ir import Function, Reg
 from mirtool.targets.x86.domains import DOMAIN_NAMES, VECTOR_REGISTERS, domain_of
 
-from ..inspecting import instruction_text
 from . import Record, Row
 
 COLUMNS = (">crossings", "block", ">line", "register", "from", "to", "instruction")

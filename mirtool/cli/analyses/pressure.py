@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from mirtool.analysis.pressure import PartLiveness, peak_pressure
+from mirtool.cli.flow import instruction_text
 from mirtool.ir import Function
 
-from ..inspecting import instruction_text
 from . import Record, Row
 
 COLUMNS = ("file", ">peak", "block", ">line", "instruction, and what is live there")

@@ -1,25 +1,31 @@
-"""Runs the RUN lines of one test file. Nothing is written here: updates come back as text."""
+"""Finds the test files, runs the RUN lines of each, and gives the results as JUnit XML, which CI servers display.
+
+Nothing is written here: updates come back as text. Users store the names of golden files, so those never change.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 from mirtool.compare.unified import unified_diff
 from mirtool.errors import MirError
 from mirtool.syntax import read_module
 from mirtool.syntax.comments import strip_comments
 
-from .files import golden_path
-from .generation import with_fresh_checks
+from .generation import protected_runs, with_fresh_checks
 from .matching import mismatch
-from .ownership import protected_runs
 from .run_lines import FileCheck, RunLine, find_run_lines, parse_command
+
+GOLDEN_SUFFIX = ".golden.mir"
+
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class CaseFailedError(Exception):
@@ -161,3 +167,55 @@ def _recording(case: Case) -> Iterator[None]:
         case.failure, case.detail = failure.args
     finally:
         case.seconds += perf_counter() - start
+
+
+def golden_path(test: str, number: int) -> str:
+    """`number` counts, from 1, the test's RUN lines that have a golden file."""
+    stem = test.removesuffix(".mir")
+    if number == 1:
+        return stem + GOLDEN_SUFFIX
+    if os.path.exists(rival := f"{stem}.{number}.mir"):
+        raise MirError(f"this RUN line's golden file would also be that of {rival}; rename one of the tests")
+    return f"{stem}.{number}{GOLDEN_SUFFIX}"
+
+
+def find_files(paths: Sequence[str]) -> list[str]:
+    """Each file once. Golden files are left out even if named, so that `*.mir` works."""
+    found: dict[str, str] = {}
+    for path in paths:
+        for file in _walk(path) if os.path.isdir(path) else [path]:
+            if not file.endswith(GOLDEN_SUFFIX):
+                found.setdefault(os.path.abspath(file), file)
+    return list(found.values())
+
+
+def _walk(top: str) -> Iterator[str]:
+    for folder, subfolders, names in os.walk(top, onerror=_refuse):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith(".mir"))
+
+
+def _refuse(error: OSError) -> None:
+    raise MirError(f"cannot read the folder {error.filename}: {error.strerror}")
+
+
+def junit_xml(cases: Sequence[Case]) -> str:
+    totals = {
+        "tests": str(len(cases)),
+        "failures": str(sum(bool(case.failure) for case in cases)),
+        "errors": "0",
+        "skipped": str(sum(case.skipped for case in cases)),
+        "time": f"{sum(case.seconds for case in cases):.3f}",
+    }
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals, name="mirtool check")
+    for case in cases:
+        place = {"classname": case.path, "name": case.place, "file": case.path, "line": str(case.line)}
+        element = ElementTree.SubElement(suite, "testcase", place, time=f"{case.seconds:.3f}")
+        if case.failure:
+            failure = ElementTree.SubElement(element, "failure", message=case.failure)
+            failure.text = f"RUN: {case.command}\n{case.detail}" if case.command else case.detail
+        elif case.skipped:
+            ElementTree.SubElement(element, "skipped", message="this RUN line is for llc")
+    ElementTree.indent(root)
+    return _NOT_IN_XML.sub("?", ElementTree.tostring(root, encoding="unicode", xml_declaration=True)) + "\n"
