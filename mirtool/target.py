@@ -23,6 +23,7 @@ TARGET_NAMES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
 class Target:
     name: str
     passes: Mapping[str, str] = field(default_factory=dict)  # its own: each name with `module.Class` in its folder
+    llvm_names: Mapping[str, str] = field(default_factory=dict)  # its passes in llc, each with mirtool's name
 
     def _part(self, name: str) -> Any:
         module = f"mirtool.targets.{self.name}.{name}"

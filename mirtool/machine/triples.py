@@ -3,22 +3,15 @@
 llc puts a triple's parts in order before it reads them, so a part counts wherever it stands.
 """
 
+import json
 import re
+from pathlib import Path
+
+from mirtool.machine.store import TABLE_DIRECTORY
 
 GENERIC = "generic"
 
-ARCH_OF_TRIPLE = {
-    "amdgcn": "amdgpu",
-    "amdgpu": "amdgpu",
-    "x86_64": "x86",
-    "x86_64h": "x86",
-    "amd64": "x86",
-    "hexagon": "hexagon",
-    "aarch64": "aarch64",
-    "arm64": "aarch64",
-    "arm64e": "aarch64",
-    "riscv64": "riscv",
-}
+ARCH_OF_TRIPLE: dict[str, str] = json.loads(Path(TABLE_DIRECTORY, "triples.json").read_bytes())
 _NARROW_POINTERS = ("x32", "ilp32")  # environments of 64-bit CPUs whose operand classes differ from the tables'
 _GPU = r"amdgpu(\d+)(?:\.(\w+))?"
 _BIG_ENDIAN = (

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from mirtool.errors import MirError
 from mirtool.ir import Property
-from mirtool.transform.base import ALL_TABLES, Pass
+from mirtool.target import TARGET_NAMES
+from mirtool.transform.base import Pass
 
 from .user_code import running_user_code
 
@@ -105,8 +106,8 @@ def _fault(kind: type[Pass]) -> str | None:
         return "needs a `name` of letters, digits and dashes"
     if kind.run is Pass.run:
         return "needs a method `run(self, function, log)`"
-    if kind.targets is not None and not (_holds(kind.targets, str) and set(kind.targets) <= set(ALL_TABLES)):
-        return f"needs `targets` to be None, or a tuple drawn from {', '.join(ALL_TABLES)}"
+    if kind.targets is not None and not (_holds(kind.targets, str) and set(kind.targets) <= set(TARGET_NAMES)):
+        return f"needs `targets` to be None, or a tuple drawn from {', '.join(TARGET_NAMES)}"
     if not _holds(kind.needs, Property):
         return "needs `needs` to be a tuple of mirtool.Property"
     if not _holds(kind.rules, str):

@@ -11,12 +11,13 @@ from typing import Any
 
 from mirtool.errors import MirError, suggestion
 from mirtool.ir import Property
+from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform.base import Pass
 
+_TARGETS = [target_named(name) for name in sorted(TARGET_NAMES)]  # only their records, and none of their parts
 _BUILT_IN = {
     "fold": "passes.fold.Fold",
-    "lower-cf": "targets.amdgpu.lower_cf.LowerCf",
-    "lower-indirect": "targets.amdgpu.lower_indirect.LowerIndirect",
+    **{name: f"targets.{target.name}.{path}" for target in _TARGETS for name, path in target.passes.items()},
     "phi-elim": "passes.phi_elim.PhiElim",
     "two-address": "passes.two_address.TwoAddress",
     "live-vars": "passes.live_vars.LiveVars",
@@ -31,8 +32,6 @@ _BUILT_IN = {
     "tail-dup": "passes.tail_dup.TailDup",
 }
 LLVM_NAMES = {
-    "si-fold-operands": "fold",
-    "si-lower-control-flow": "lower-cf",
     "phi-node-elimination": "phi-elim",
     "twoaddressinstruction": "two-address",
     "livevars": "live-vars",
@@ -40,14 +39,10 @@ LLVM_NAMES = {
     "dead-mi-elimination": "dce",
     "legalizer": "legalize",
     "regbankselect": "regbank-select",
-    "aarch64-prelegalizer-combiner": "combine",
-    "amdgpu-prelegalizer-combiner": "combine",
-    "riscv-prelegalizer-combiner": "combine",
     "machine-cse": "cse",
-    "x86-execution-domain-fix": "domain-fix",
     "early-tailduplication": "tail-dup",
     "tailduplication": "tail-dup",
-    "hexagon-bit-simplify": "bit-simplify",
+    **{theirs: ours for target in _TARGETS for theirs, ours in target.llvm_names.items()},
 }
 PROVIDERS = {Property.NO_PHIS: "phi-elim", Property.TWO_ADDRESS: "two-address"}
 """The pass that the pipeline runs unasked when a later one needs the property."""

@@ -7,24 +7,9 @@ from back_ends import BackEnd
 from dumper import Dumper
 from records import Pool, Records
 
-# Spill code is probed under every choice of one feature from each group.
-SPILL_FEATURES = {
-    "x86": (("", "avx", "avx512f", "avx512vl", "avx512bw", "avx512vl avx512bw", "avx512fp16"), ("", "egpr")),
-    "aarch64": (("",),),
-    "riscv": (("",),),
-}
-# Besides the features named `reserve-...`, these add or take away registers.
-REGISTER_FEATURES = {"x86": ("avx512f", "egpr"), "aarch64": ("sve", "sme", "sme2"), "riscv": ("e",)}
-# One system for each family of `mirtool.machine.triples.platform`.
-PLATFORMS = {
-    "x86": (),
-    "aarch64": ("apple-darwin", "unknown-windows", "unknown-fuchsia", "unknown-linux-android", "unknown-linux-ohos"),
-    "riscv": (),
-}
-
 
 def add_allocation(records: Records, dumper: Dumper, back_end: BackEnd, registers: Any) -> None:
-    if back_end.arch in SPILL_FEATURES:
+    if back_end.spill_features:
         _add_reservations(records, dumper, back_end, registers["registers"])
         _add_spills(records, dumper, back_end, registers)
 
@@ -37,9 +22,9 @@ def _add_reservations(records: Records, dumper: Dumper, back_end: BackEnd, regis
     by_case = cases()
     plain = by_case.pop("plain")
     features = [key.removeprefix("feature/") for key in records if key.startswith("feature/reserve-")]
-    by_feature = {name: cases(features=f"+{name}")["plain"] for name in (*features, *REGISTER_FEATURES[back_end.arch])}
+    by_feature = {name: cases(features=f"+{name}")["plain"] for name in (*features, *back_end.register_features)}
     cpu = back_end.triple.partition("-")[0]
-    by_platform = {name.rpartition("-")[2]: cases(f"{cpu}-{name}")["plain"] for name in PLATFORMS[back_end.arch]}
+    by_platform = {name.rpartition("-")[2]: cases(f"{cpu}-{name}")["plain"] for name in back_end.platforms}
     records["reservations"] = {
         "plain": sorted(plain),
         "cases": {case: sorted(units - plain) for case, units in by_case.items()},
@@ -65,7 +50,7 @@ def _add_spills(records: Records, dumper: Dumper, back_end: BackEnd, registers: 
     pool = Pool(records, "spill-code")
     choices: dict[str, list[tuple[list[str], int | None]]] = {}
     forms: dict[str, list[Any]] = {}
-    for groups in product(*SPILL_FEATURES[back_end.arch]):
+    for groups in product(*back_end.spill_features):
         features = " ".join(groups).split()
         subtarget = (back_end.triple, "", ",".join(f"+{name}" for name in features))
         present = set(dumper.probe("subtarget", *subtarget)["features"])

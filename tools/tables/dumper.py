@@ -6,10 +6,12 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from back_ends import BACK_ENDS
+
 SOURCE_DIRECTORY = Path(__file__).parent / "dumper"
 COMPILER = "clang++-22"
 LLVM_CONFIG = "llvm-config-22"
-COMPONENTS = ["amdgpu", "x86", "hexagon", "aarch64", "riscv"]
+COMPONENTS = [back_end.component for back_end in BACK_ENDS.values()]
 
 
 class ProbeError(Exception):
@@ -21,7 +23,7 @@ class Dumper:
 
     def __init__(self, directory: Path) -> None:
         sources = b"".join(path.read_bytes() for path in sorted(SOURCE_DIRECTORY.iterdir()))
-        digest = hashlib.sha256(sources + _llvm_config("--version")[0].encode())
+        digest = hashlib.sha256(sources + " ".join([*COMPONENTS, *_llvm_config("--version")]).encode())
         self._directory = directory / digest.hexdigest()[:16]
         self._program = self._directory / "dumper"
         if not self._program.exists():
@@ -42,7 +44,8 @@ class Dumper:
         unit = self._directory / "all.cpp"
         unit.write_text("".join(f'#include "{path}"\n' for path in sorted(SOURCE_DIRECTORY.resolve().glob("*.cpp"))))
         libraries = [*_llvm_config("--link-static", "--ldflags", "--libs", *COMPONENTS), "-lz", "-l:libzstd.so.1"]
-        command = [COMPILER, *_llvm_config("--cxxflags"), "-DNDEBUG", "-fuse-ld=lld", str(unit), *libraries]
+        back_ends = "-DINITIALIZE_BACK_ENDS=" + ";".join(f"INITIALIZE({name})" for name in COMPONENTS)
+        command = [COMPILER, *_llvm_config("--cxxflags"), "-DNDEBUG", back_ends, "-fuse-ld=lld", str(unit), *libraries]
         subprocess.run([*command, "-o", self._program], check=True)
 
 

@@ -1,13 +1,14 @@
 """Rewrites mirtool/machine/tables from LLVM 22's libraries. Needs clang-22, lld-22 and llvm-22-dev."""
 
 import argparse
+import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import amdgpu
 from allocation_records import add_allocation
-from back_ends import AMDGPU, BACK_ENDS, X86, BackEnd
+from back_ends import AMDGPU, BACK_ENDS, PACKAGE, X86, BackEnd
 from commute_records import add_commutes
 from cpu_records import Survey, add_cpus
 from dumper import Dumper
@@ -18,7 +19,7 @@ from x86_domains import add_domains
 
 from mirtool.machine.store import pack
 
-TABLES = Path(__file__).resolve().parents[2] / "mirtool" / "machine" / "tables"
+TABLES = PACKAGE / "machine" / "tables"
 
 
 def back_end_records(dumper: Dumper, back_end: BackEnd) -> Records:
@@ -82,15 +83,21 @@ def write_table(arch: str, records: Records) -> None:
     print(f"{arch}: {len(records)} records, {len(data)} bytes", flush=True)
 
 
+def write_triple_names() -> None:
+    names = {name: back_end.arch for back_end in BACK_ENDS.values() for name in back_end.triple_names}
+    (TABLES / "triples.json").write_text(json.dumps(names) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=[back_end.arch for back_end in BACK_ENDS], help="skip the other back ends")
+    parser.add_argument("--only", choices=list(BACK_ENDS), help="skip the other back ends")
     parser.add_argument("--cache", type=Path, help="keep the dumper and its answers in this directory")
     arguments = parser.parse_args()
+    write_triple_names()
     with tempfile.TemporaryDirectory() as scratch:
         dumper = Dumper(arguments.cache or Path(scratch))
         write_table("generic", generic_records(dumper))
-        for back_end in BACK_ENDS:
+        for back_end in BACK_ENDS.values():
             if arguments.only in (None, back_end.arch):
                 write_table(back_end.arch, back_end_records(dumper, back_end))
 

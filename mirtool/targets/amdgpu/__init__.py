@@ -2,4 +2,12 @@
 
 from mirtool.target import Target
 
-TARGET = Target("amdgpu", passes={"lower-cf": "lower_cf.LowerCf", "lower-indirect": "lower_indirect.LowerIndirect"})
+TARGET = Target(
+    "amdgpu",
+    passes={"lower-cf": "lower_cf.LowerCf", "lower-indirect": "lower_indirect.LowerIndirect"},
+    llvm_names={
+        "si-fold-operands": "fold",
+        "si-lower-control-flow": "lower-cf",
+        "amdgpu-prelegalizer-combiner": "combine",
+    },
+)

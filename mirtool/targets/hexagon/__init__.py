@@ -2,4 +2,4 @@
 
 from mirtool.target import Target
 
-TARGET = Target("hexagon")
+TARGET = Target("hexagon", llvm_names={"hexagon-bit-simplify": "bit-simplify"})

@@ -2,4 +2,4 @@
 
 from mirtool.target import Target
 
-TARGET = Target("riscv")
+TARGET = Target("riscv", llvm_names={"riscv-prelegalizer-combiner": "combine"})

@@ -2,4 +2,4 @@
 
 from mirtool.target import Target
 
-TARGET = Target("x86")
+TARGET = Target("x86", llvm_names={"x86-execution-domain-fix": "domain-fix"})

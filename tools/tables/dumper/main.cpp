@@ -16,11 +16,7 @@ int main(int Count, char **Arguments) {
     errs() << "usage: dumper PROBE TRIPLE CPU FEATURES\n";
     return 2;
   }
-  INITIALIZE(AMDGPU);
-  INITIALIZE(X86);
-  INITIALIZE(Hexagon);
-  INITIALIZE(AArch64);
-  INITIALIZE(RISCV);
+  INITIALIZE_BACK_ENDS; // dumper.py defines it
   LLVMInitializeAMDGPUDisassembler();
 
   Triple TargetTriple(Arguments[2]);
