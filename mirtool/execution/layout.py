@@ -1,4 +1,7 @@
-"""Where symbols and stack objects lie. An address depends on the name alone, so two versions of a function agree."""
+"""Where symbols and stack objects lie, and which bytes the constants among them hold.
+
+An address depends on the name alone, so two versions of a function agree.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,8 @@ _SYMBOL_SPACING_BITS = 16
 _SYMBOL_CHOICE_BITS = 14
 
 _WITH_OFFSET = (ir.Global, ir.ExternalSymbol, ir.McSymbol, ir.ConstantRef, ir.BlockAddress, ir.TargetIndex)
+
+_PAGE = 1 << 12
 
 
 def address_of(function: Function, symbol: Operand) -> int:
@@ -62,13 +67,8 @@ def _stack_addresses(function: Function) -> dict[int, int]:
     return addresses
 
 
-# The bytes of the constants whose addresses a run has taken: constant globals and the constant pool.
-
-_PAGE = 1 << 12
-
-
 class Constants:
-    """They are the same in every run of a function, so there is one for each function."""
+    """The bytes of the constant globals and pool entries whose addresses a run has taken. All runs share them."""
 
     cfg_only = True
 
@@ -88,7 +88,7 @@ class Constants:
         elif isinstance(symbol, ir.ConstantRef):
             pending.append(ir.ConstantRef(symbol.index))
 
-        def address_of(name: str) -> int:
+        def referenced(name: str) -> int:
             pending.append(ir.Global(name))
             return address_of(self._function, pending[-1])
 
@@ -96,7 +96,7 @@ class Constants:
             if (each := pending.pop()) not in self._seen:
                 self._seen.add(each)
                 with suppress(UnsupportedError):
-                    content, start = self._content(each, address_of), address_of(self._function, each)
+                    content, start = self._content(each, referenced), address_of(self._function, each)
                     self._pages.update(
                         {(start + at) // _PAGE: content[at : at + _PAGE] for at in range(0, len(content), _PAGE)}
                     )

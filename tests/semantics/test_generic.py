@@ -8,8 +8,8 @@ from support import SHARED, function_text, interpret, needs_shared
 
 from mirtool.execution.interpreter import NoSemanticsError, UndefinedBehaviourError
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.generic.elementwise import Context
 from mirtool.semantics.generic.integers import OPERATIONS
+from mirtool.semantics.generic.operands import Context
 from mirtool.semantics.value import ones, signed
 
 POISON = None

@@ -1,6 +1,6 @@
 """Generic MIR, on any target. Importing a module registers its opcodes."""
 
-from . import atomics, control, floating, memory, values, vectors
-from .table import SEMANTICS
+from . import floating, memory, opcodes
+from .operands import SEMANTICS
 
-__all__ = ["SEMANTICS", "atomics", "control", "floating", "memory", "values", "vectors"]
+__all__ = ["SEMANTICS", "floating", "memory", "opcodes"]

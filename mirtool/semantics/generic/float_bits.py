@@ -57,6 +57,12 @@ def is_in_classes(value: Value, mask: int) -> Value:
     return reduce(operator.or_, (test for bit, test in enumerate(classes) if mask >> bit & 1), zero & 0)
 
 
+def rank(value: Value) -> Value:
+    """A signed integer that is ordered as the float is. Both zeros give 0."""
+    size = magnitude(value)
+    return value.sign().select(-size, size)
+
+
 def compare(predicate: str, left: Value, right: Value) -> Value:
     require(isinstance(predicate, str))
     unordered = is_nan(left) | is_nan(right)
@@ -65,8 +71,7 @@ def compare(predicate: str, left: Value, right: Value) -> Value:
         return plain[predicate]
     kind, relation = predicate[0], predicate[1:]
     require(kind in "ou" and relation in _RELATIONS)
-    first, second = (value.sign().select(-magnitude(value), value) for value in (left, right))  # both zeros become 0
-    holds: Value = getattr(first, relation if relation in ("eq", "ne") else f"s{relation}")(second)
+    holds: Value = getattr(rank(left), relation if relation in ("eq", "ne") else f"s{relation}")(rank(right))
     return holds | unordered if kind == "u" else holds & ~unordered
 
 

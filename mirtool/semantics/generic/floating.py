@@ -18,10 +18,8 @@ from mirtool.semantics.registry import Meaning, semantics_of
 from mirtool.semantics.state import State
 from mirtool.semantics.value import Value
 
-from . import elementwise, float_bits, integers
-from .elementwise import Context
-from .operands import require
-from .table import SEMANTICS
+from . import float_bits, integers
+from .operands import SEMANTICS, Context, apply_elementwise, require
 
 
 def _denormal_modes(function: Function) -> dict[tuple[bool, str], str]:
@@ -242,7 +240,7 @@ OPERATIONS: dict[str, FloatOperation] = {
 
 
 def _run(operation: FloatOperation, state: State, inst: Instruction) -> None:
-    elementwise.apply(state, inst, lambda at, *arguments: operation(Floats(state, inst, at), *arguments))
+    apply_elementwise(state, inst, lambda at, *arguments: operation(Floats(state, inst, at), *arguments))
 
 
 @SEMANTICS.opcode("G_SELECT")
@@ -251,7 +249,7 @@ def select(state: State, inst: Instruction) -> None:
     if "nnan" in inst.flags or "ninf" in inst.flags:
         _run(OPERATIONS["G_SELECT"], state, inst)
     else:
-        elementwise.apply(state, inst, integers.select)
+        apply_elementwise(state, inst, integers.select)
 
 
 @SEMANTICS.finder

@@ -11,8 +11,7 @@ from functools import partial
 
 from mirtool.semantics.value import Value, ones
 
-from .elementwise import Context, Operation
-from .operands import any_extend, require
+from .operands import Context, Operation, any_extend, require
 
 Binary = Callable[[Value, Value], Value]
 
@@ -31,6 +30,12 @@ def _lowest(value: Value) -> int:
 
 def fits(value: Value, bits: int, is_signed: bool) -> Value:
     return value.trunc(bits).extend(value.bits, is_signed).eq(value)
+
+
+def clamped(value: Value, bits: int, is_signed: bool) -> Value:
+    """A signed number, limited to the range of fewer bits. It keeps its width."""
+    lowest, highest = (-(1 << (bits - 1)), ones(bits - 1)) if is_signed else (0, ones(bits))
+    return value.smax(lowest).smin(highest)
 
 
 def _at_least(amount: Value, limit: int) -> Value:
@@ -168,8 +173,7 @@ def _truncate(at: Context, value: Value) -> Value:
 
 def _truncate_saturating(from_signed: bool, to_signed: bool, at: Context, value: Value) -> Value:
     require(at.bits < value.bits)
-    lowest, highest = (-(1 << (at.bits - 1)), ones(at.bits - 1)) if to_signed else (0, ones(at.bits))
-    return (value.smax(lowest).smin(highest) if from_signed else value.umin(highest)).trunc(at.bits)
+    return (clamped(value, at.bits, to_signed) if from_signed else value.umin(ones(at.bits))).trunc(at.bits)
 
 
 def _extend(is_signed: bool, at: Context, value: Value) -> Value:

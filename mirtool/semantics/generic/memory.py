@@ -1,20 +1,30 @@
-"""Loads, stores and block moves, little-endian. Alignment and the bounds of objects are not checked."""
+"""Generic loads, stores, block moves, atomics and fences.
+
+Memory is little-endian, and alignment and the bounds of objects are not checked. An access that others may see, a
+volatile or an atomic one, is also announced as an effect.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
 
 from mirtool import ir
 from mirtool.ir import Instruction, MemoryOperand, Operand, element_of
 from mirtool.semantics.data import pool_image
 from mirtool.semantics.ordering import Order
+from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
 
-from . import operands
+from . import floating, operands
 from .integers import fits
-from .operands import read, read_elements, require, shape, write, write_elements
-from .table import SEMANTICS
+from .operands import SEMANTICS, context_of, read, read_elements, require, shape, write, write_elements
 
 _LONGEST_BLOCK = 1 << 14
+
+_FLOAT_STEPS = {"FMAX": "FMAXNUM", "FMIN": "FMINNUM"}
 
 
 def space_of(state: State, pointer: Operand) -> int:
@@ -167,3 +177,81 @@ def fill_block(state: State, inst: Instruction) -> None:
 @SEMANTICS.opcode("G_PREFETCH")
 def prefetch(state: State, inst: Instruction) -> None:
     """Only a hint."""
+
+
+# Atomic updates and fences. Each is an effect; the lanes of a wave take their turns from the lowest up.
+
+UPDATES: dict[str, Callable[[Value, Value], Value]] = {
+    "XCHG": lambda old, given: given,
+    "ADD": lambda old, given: old + given,
+    "SUB": lambda old, given: old - given,
+    "AND": lambda old, given: old & given,
+    "NAND": lambda old, given: ~(old & given),
+    "OR": lambda old, given: old | given,
+    "XOR": lambda old, given: old ^ given,
+    "MAX": lambda old, given: old.smax(given),
+    "MIN": lambda old, given: old.smin(given),
+    "UMAX": lambda old, given: old.umax(given),
+    "UMIN": lambda old, given: old.umin(given),
+    "UINC_WRAP": lambda old, given: old.uge(given).select(0, old + 1),
+    "UDEC_WRAP": lambda old, given: (old.eq(0) | old.ugt(given)).select(given, old - 1),
+    "USUB_COND": lambda old, given: old.uge(given).select(old - given, old),
+    "USUB_SAT": lambda old, given: old.uge(given).select(old - given, 0),
+}
+
+
+def _update(state: State, inst: Instruction, change: Callable[..., Value]) -> tuple[Value, list[Value]]:
+    """Stores `change(old, *given)` and writes the old value to the first result. Gives `old` and `given`."""
+    pointer, *sources = inst.operands[inst.info.def_count : len(inst.info.operands)]
+    (address, space), (access, stored) = place(state, pointer), access_of(inst)
+    bits = state.function.bits(stored)
+    given = [read(state, source) for source in sources]
+    target_bits = state.width(inst.reg(0))
+    require(bits % 8 == 0 and all(bits <= value.bits == target_bits for value in given))
+    given = [value.trunc(bits) for value in given]
+    action = inst.opcode.removeprefix("G_").removesuffix("_WITH_SUCCESS").lower()
+    announce(state, action, access, [address, *given])
+    result = state.constant(0, bits)
+    for lane in range(state.wave_size or 1):
+        turn = state.active() & state.lane_id().eq(lane) if state.wave_size else state.active()
+        old = state.load(address, bits // 8, space, turn)
+        state.store(address, change(old, *given), space, turn)
+        result = turn.select(old, result)
+    write(state, inst.reg(0), for_register(state, inst.reg(0), state.fit(result, target_bits)))
+    return result, given
+
+
+def _integer_update(change: Callable[[Value, Value], Value], state: State, inst: Instruction) -> None:
+    _update(state, inst, change)
+
+
+def _float_update(step: floating.FloatOperation, state: State, inst: Instruction) -> None:
+    count, bits = shape(state, inst.reg(0))
+    require(state.function.bits(access_of(inst)[1]) == count * bits)
+    using = floating.Floats(state, inst, context_of(state, inst, [bits]))
+
+    def change(old: Value, given: Value) -> Value:
+        return join([cast(Value, step(using, *pair)) for pair in zip(old.split(bits), given.split(bits), strict=True)])
+
+    _update(state, inst, change)
+
+
+@SEMANTICS.family(r"G_ATOMICRMW_(\w+)")
+def read_modify_write(name: str) -> Meaning | None:
+    if name in UPDATES:
+        return partial(_integer_update, UPDATES[name])
+    step = floating.OPERATIONS.get(f"G_{_FLOAT_STEPS.get(name, name)}")
+    return None if step is None else partial(_float_update, step)
+
+
+@SEMANTICS.opcode("G_ATOMIC_CMPXCHG", "G_ATOMIC_CMPXCHG_WITH_SUCCESS")
+def compare_and_exchange(state: State, inst: Instruction) -> None:
+    old, (expected, _) = _update(state, inst, lambda old, expected, new: old.eq(expected).select(new, old))
+    if inst.info.def_count > 1:
+        success = context_of(state, inst, [state.width(inst.reg(1))]).boolean(old.eq(expected))
+        write(state, inst.reg(1), for_register(state, inst.reg(1), success))
+
+
+@SEMANTICS.opcode("G_FENCE")
+def fence(state: State, inst: Instruction) -> None:
+    state.effect("fence", [], order=Order.of_fence(immediate(inst, 0), immediate(inst, 1)))

@@ -4,7 +4,7 @@ import pytest
 from support import function_text, interpret, parse_function
 
 from mirtool.execution.interpreter import NoSemanticsError
-from mirtool.targets.amdgpu.semantics import mode_of, writes_mode
+from mirtool.targets.amdgpu.semantics.mode_register import mode_of, writes_mode
 
 POINTER = {"$exec": 1, "$vgpr0_vgpr1": 0x1000, "$vgpr2": 5, "$vgpr3": 6}
 GENERIC_INPUTS = ["%p:_(p1) = COPY $vgpr0_vgpr1", "%a:_(s32) = COPY $vgpr2", "%b:_(s32) = COPY $vgpr3"]

@@ -1,4 +1,4 @@
-"""Branches, the structured control-flow pseudos, and what only orders or delays other instructions.
+"""Branches, the structured control-flow pseudos, kills, exports, and what only orders or delays other instructions.
 
 A pseudo means what its lowering does. So `SI_END_CF` and `SI_ELSE` switch their lanes on at the top of their block,
 wherever in it they stand, and a pseudo branches only after the terminators that follow it and copy masks.
@@ -6,22 +6,21 @@ wherever in it they stand, and a pseudo branches only after the terminators that
 
 from __future__ import annotations
 
-import re
-
 from mirtool.ir import Block, BlockRef, Function, Imm, Instruction, Reg
-from mirtool.machine import Opcode
 from mirtool.semantics.common import leave, nothing
-from mirtool.semantics.generic.atomics import fence
+from mirtool.semantics.generic.float_bits import is_nan, rank
+from mirtool.semantics.generic.memory import fence
 from mirtool.semantics.registry import Meaning
-from mirtool.semantics.state import State, UnsupportedError
+from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
-from mirtool.targets.amdgpu import wave
+from mirtool.targets.amdgpu import kills, wave
 from mirtool.targets.amdgpu.instructions import writes_exec
 from mirtool.targets.amdgpu.wave import vcc_name
 
 from .mode_register import start_mode
 from .scalar import SCC, read_scc, source, write_scc
 from .table import SEMANTICS
+from .vector.operation import float_input
 
 # Registers of our own
 _EXEC_AT_ENTRY = "%exec.before.else"
@@ -31,12 +30,15 @@ _BRANCHING_PSEUDOS = ("SI_IF", "SI_ELSE", "SI_LOOP")
 _MASK_POSITIONS = {"SI_END_CF": 0, "SI_ELSE": 1, wave.END_CF: 1, wave.ELSE: 3}
 _ELSES = ("SI_ELSE", wave.ELSE)
 
-_NO_RESULT = re.compile(
+_NO_RESULT = (
     r"S_WAITCNT\w*|S_WAIT_\w+|S_NOP|DS_NOP|S_SLEEP|S_DELAY_ALU|S_CLAUSE|S_SETPRIO|S_\w*PREFETCH\w*|S_(IN|DE)CPERFLEVEL"
     r"|SCHED_(GROUP_)?BARRIER|IGLP_OPT|WAVE_BARRIER|SI_MASKED_UNREACHABLE|ADJCALLSTACK(UP|DOWN)"
     r"|S_DCACHE_(INV|WB)(_VOL)?|S_GL1_INV|BUFFER_(GL[01]_INV|INV|WB)\w*|GLOBAL_(INV|WB|WBINV)"  # there are no caches
 )
-_SEEN_OUTSIDE = re.compile(r"S_BARRIER(_WAIT|_SIGNAL_IMM)?|S_SENDMSG|S_TRAP|S_ICACHE_INV")
+_SEEN_OUTSIDE = r"S_BARRIER(_WAIT|_SIGNAL_IMM)?|S_SENDMSG|S_TRAP|S_ICACHE_INV"
+
+_NULL_EXPORT = "null export"  # the last export of a wave, with no lane active
+_CHANNELS = 4
 
 
 def read_exec(state: State) -> Value:
@@ -76,17 +78,12 @@ def jump(state: State, inst: Instruction) -> None:
     state.branch(_target(inst))
 
 
-@SEMANTICS.finder
-def conditional_branch(info: Opcode) -> Meaning | None:
-    match = re.fullmatch(r"S_CBRANCH_(SCC|VCC|EXEC)(0|1|Z|NZ)", info.name)
-    if match is None:
-        return None
-    tested, if_zero = match[1], match[2] in ("0", "Z")
-
+@SEMANTICS.family(r"S_CBRANCH_(SCC|VCC|EXEC)(0|1|Z|NZ)")
+def conditional_branch(tested: str, wanted: str) -> Meaning:
     def meaning(state: State, inst: Instruction) -> None:
         mask = vcc_name(state.wave_size) if tested == "VCC" else state.exec_name
         value = read_scc(state) if tested == "SCC" else state.read(mask, state.wave_size)
-        state.branch(_target(inst), value.eq(0) if if_zero else value.ne(0))
+        state.branch(_target(inst), value.eq(0) if wanted in ("0", "Z") else value.ne(0))
 
     return meaning
 
@@ -120,13 +117,10 @@ def _branch_for_pseudo(state: State, inst: Instruction) -> None:
         state.branch(_target(pseudo), lanes.ne(0) if pseudo.opcode == "SI_LOOP" else lanes.eq(0))
 
 
-@SEMANTICS.finder
-def computing_terminator(info: Opcode) -> Meaning | None:
-    if not (info.name.startswith("S_") and info.name.endswith("_term")):
-        return None
-
+@SEMANTICS.family(r"(S_\w+)_term")
+def computing_terminator(name: str) -> Meaning:
     def meaning(state: State, inst: Instruction) -> None:
-        plain = state.machine.opcode(info.name.removesuffix("_term"))
+        plain = state.machine.opcode(name)
         compute = SEMANTICS.find(plain) if plain else None
         if compute is None:
             raise UnsupportedError("mirtool does not know what it computes")
@@ -289,8 +283,90 @@ def _signal(state: State, inst: Instruction) -> None:
     state.effect(inst.opcode, [*values, state.read("$m0", 32)] if inst.opcode == "S_SENDMSG" else values)
 
 
-@SEMANTICS.finder
-def without_result(info: Opcode) -> Meaning | None:
-    if _SEEN_OUTSIDE.fullmatch(info.name):
-        return _signal
-    return nothing if _NO_RESULT.fullmatch(info.name) else None
+SEMANTICS.family(_SEEN_OUTSIDE)(lambda *_: _signal)
+SEMANTICS.family(_NO_RESULT)(lambda *_: nothing)
+
+
+# Kills, the early exit of a wave with no lane left, and exports. Whole-quad mode is not modelled.
+
+
+def _exit_if(state: State, no_lane_left: Value) -> None:
+    if kills.exits_early(state.function):
+        if kills.exports_at_early_exit(state.function):
+            state.effect(_NULL_EXPORT, [], no_lane_left)
+        state.write(state.exec_name, no_lane_left.select(0, read_exec(state)))
+        state.end_wave(no_lane_left)
+
+
+def _kill(state: State, spared: Value) -> Value:
+    """Switch off the other active lanes for good. Lanes that wait at the end of a region keep the wave alive."""
+    if state.function.blocks[0].predecessors:
+        raise UnsupportedError("the entry block is in a loop")
+    active = read_exec(state)
+    living = state.get(LIVING_LANES, state.wave_size) & ~(active & ~spared)
+    state.put(LIVING_LANES, living)
+    state.write(state.exec_name, active & spared)
+    return living.eq(0)
+
+
+def _comparing_lanes(state: State, first: Value, second: Value, outcomes: int) -> Value:
+    first, second = float_input(state, first), float_input(state, second)
+    ordered = rank(first).slt(rank(second)).select(first.constant(kills.LESS), kills.GREATER)
+    ordered = rank(first).eq(rank(second)).select(kills.EQUAL, ordered)
+    outcome = (is_nan(first) | is_nan(second)).select(kills.UNORDERED, ordered)
+    # An inactive lane may hold poison.
+    return state.ballot(state.active().select((outcome & outcomes).ne(0), 0))
+
+
+@SEMANTICS.opcode("SI_KILL_I1_PSEUDO", "SI_KILL_I1_TERMINATOR")
+def kill_by_mask(state: State, inst: Instruction) -> None:
+    """The second operand is the value of the condition that kills."""
+    given = inst.operands[0]
+    mask = state.constant(-bool(given.value), state.wave_size) if isinstance(given, Imm) else read_mask(state, inst, 0)
+    no_lane_left = _kill(state, ~mask if immediate(inst, 1) else mask)
+    write_scc(state, state.arbitrary(1))
+    _exit_if(state, no_lane_left)
+
+
+@SEMANTICS.opcode("SI_KILL_F32_COND_IMM_PSEUDO", "SI_KILL_F32_COND_IMM_TERMINATOR")
+def kill_by_comparison(state: State, inst: Instruction) -> None:
+    outcomes = kills.living_outcomes(immediate(inst, 2))
+    if outcomes is None:
+        raise UnsupportedError("its condition code is no comparison")
+    first, second = (state.read(operand, 32) for operand in inst.operands[:2])
+    no_lane_left = _kill(state, _comparing_lanes(state, first, second, outcomes))
+    state.write(vcc_name(state.wave_size), state.arbitrary(state.wave_size))
+    _exit_if(state, no_lane_left)
+
+
+@SEMANTICS.older_opcode("SI_KILL", "SI_KILL_TERMINATOR")
+def kill_negative(state: State, inst: Instruction) -> None:
+    """A lane lives if its value is at least zero. Of a constant, only the sign bit counts."""
+    if len(inst.explicit_operands) != 1:
+        raise UnsupportedError("it does not have one operand")
+    value = state.read(inst.operands[0], 32)
+    if isinstance(inst.operands[0], Imm):
+        spared = (~value.sign()).sext(state.wave_size)
+    else:
+        spared = _comparing_lanes(state, value, state.constant(0, 32), kills.GREATER | kills.EQUAL)
+    state.write(vcc_name(state.wave_size), state.arbitrary(state.wave_size))
+    _exit_if(state, _kill(state, spared))
+
+
+@SEMANTICS.opcode("SI_EARLY_TERMINATE_SCC0")
+def exit_early(state: State, inst: Instruction) -> None:
+    _exit_if(state, read_scc(state).eq(0))
+
+
+@SEMANTICS.opcode("EXP", "EXP_DONE")
+def export(state: State, inst: Instruction) -> None:
+    """A compressed export holds two channels in each of its first two sources."""
+    target, valid_mask, compressed, enabled = (immediate(inst, position) for position in (0, 5, 6, 7))
+    channels = [channel for channel in range(_CHANNELS) if enabled >> channel & 1]
+    sources = dict.fromkeys(channel // 2 if compressed else channel for channel in channels)
+    is_last = inst.opcode == "EXP_DONE"
+    flags = {"compr": compressed, "done": is_last, "vm": valid_mask}
+    name = " ".join([f"export {target} en={enabled}", *(flag for flag, is_set in flags.items() if is_set)])
+    state.effect(name, [state.read(inst.operands[1 + source], 32) for source in sources], state.active())
+    if is_last:
+        state.effect(_NULL_EXPORT, [], read_exec(state).eq(0))

@@ -12,10 +12,8 @@ from mirtool.semantics.generic.operands import read, read_elements, require, sha
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
 
-from .intrinsics import intrinsic
-from .table import SEMANTICS
-from .vector.mode import evaluate, finish_float, float_input, float_output
-from .vector.operation import OPERATIONS, Operation, Site
+from .table import SEMANTICS, intrinsic
+from .vector.operation import OPERATIONS, Operation, Setting, evaluate, finish_float, float_input, float_output
 
 # `{}` stands for the width of the first source.
 _OPCODES = {
@@ -77,15 +75,15 @@ def _operation(state: State, pattern: str, first: Operand) -> Operation:
 def _compute(state: State, inst: Instruction, operation: Operation, sources: Sequence[Operand]) -> list[Value]:
     """The result, and then the carry if the operation has one."""
     require(len(sources) == len(operation.sources))
-    site, values = Site(state, inst, clamp=False), []
+    at, values = Setting(state, inst, clamp=False), []
     for source, type in zip(sources, operation.sources, strict=True):
         value = read(state, source)
         require(value.bits == type.bits or (value.bits > type.bits and not type.is_float))
         values.append(float_input(state, value) if type.kind == "f" else value.trunc(type.bits))
-    result = evaluate(site, operation, values)
+    result = evaluate(at, operation, values)
     if operation.result.kind == "f":
         result = float_output(state, result)
-    return [result, operation.carry(site, *values)] if operation.carry else [result]
+    return [result, operation.carry(at, *values)] if operation.carry else [result]
 
 
 def _write_results(state: State, inst: Instruction, results: Sequence[Value]) -> None:
@@ -117,8 +115,8 @@ def find_first_bit(state: State, inst: Instruction) -> None:
 
 @SEMANTICS.opcode("G_AMDGPU_CLAMP")
 def clamp(state: State, inst: Instruction) -> None:
-    site, elements = Site(state, inst, clamp=True), read_elements(state, inst.operands[1])
-    write_elements(state, inst.reg(0), [finish_float(site, float_input(state, each)) for each in elements])
+    at, elements = Setting(state, inst, clamp=True), read_elements(state, inst.operands[1])
+    write_elements(state, inst.reg(0), [finish_float(at, float_input(state, each)) for each in elements])
 
 
 @SEMANTICS.opcode("G_AMDGPU_S_MUL_U64_U32", "G_AMDGPU_S_MUL_I64_I32")

@@ -5,11 +5,9 @@ Outside its tuple an access reaches whatever registers lie there, so a read is p
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from mirtool.ir import Instruction, Reg
-from mirtool.machine import Opcode
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
@@ -220,6 +218,4 @@ _PSEUDOS: dict[str, Meaning] = {
 }
 
 
-@SEMANTICS.finder
-def pseudo_of_any_size(info: Opcode) -> Meaning | None:
-    return _PSEUDOS.get(re.sub(r"_V\d+$", "", info.name))
+SEMANTICS.family(r"(\w+?)(?:_V\d+)?")(_PSEUDOS.get)  # they come in every size

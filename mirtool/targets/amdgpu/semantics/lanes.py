@@ -1,19 +1,26 @@
-"""Instructions that move values between lanes, or between a lane and a scalar register."""
+"""Instructions in which a lane's result depends on other lanes: moves between them, and matrix products."""
 
 from __future__ import annotations
 
-from mirtool.ir import Instruction
+from functools import partial
+
+from mirtool.ir import Imm, Instruction
+from mirtool.semantics.generic.operands import require
+from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
-from mirtool.semantics.value import Value
+from mirtool.semantics.value import Value, join
 
 from .scalar import source, write_scc
 from .table import SEMANTICS
+from .vector.operation import in_mode
 
 _ROW = 16  # lanes
 _HALF_WAVE = 32
 _ACROSS_ROWS = (0x130, 0x134, 0x138, 0x13C, 0x142, 0x143)  # DPP controls
 _FIRST_WITHIN_ROWS = 10
 _HALF_WAVE_PERMUTES = (10, 11)  # the generations whose permutes stay within 32 lanes
+
+_DIGEST_BITS = 64
 
 
 @SEMANTICS.opcode("V_READFIRSTLANE_B32")
@@ -132,3 +139,50 @@ def move_across(state: State, inst: Instruction) -> None:
     moved = usable.select(state.read_lane(state.read(inst.operands[2], bits), origin), 0 if zero_fills else old)
     enabled = lane.constant(rows).lshr(lane.extract(4, 2)) & lane.constant(banks).lshr(lane.extract(2, 2))
     state.write(inst.operands[0], enabled.bit(0).select(moved, old))
+
+
+# Matrix instructions, as unknown functions, and the moves that fill their accumulators.
+
+
+@SEMANTICS.opcode("AV_MOV_B32_IMM_PSEUDO", "AV_MOV_B64_IMM_PSEUDO")
+def move_to_either_file(state: State, inst: Instruction) -> None:
+    state.write(inst.reg(0), state.read(inst.operands[1], state.width(inst.reg(0))))
+
+
+@SEMANTICS.family(r"(V_(?:MFMA|SMFMAC)_\w+?)(?:_mac)?(?:_vgprcd)?_e64")
+def matrix_product(name: str) -> Meaning:
+    """The tied form and the choice of register file do not change what is computed."""
+    return partial(_multiply_and_add, name)
+
+
+def _multiply_and_add(name: str, state: State, inst: Instruction) -> None:
+    """A lane's result depends on the factors of every lane and on its own accumulator. Exec plays no part."""
+    info = inst.info
+    require("src2" in info.index, "mirtool does not know what it computes")
+    bits, addend = state.width(inst.reg(0)), info.index["src2"]
+    factors: list[Value] = []
+    for position in range(1, len(info.operands)):
+        if position != addend:
+            operand = inst.operands[position]
+            if isinstance(operand, Imm):
+                factors.append(state.read(operand, 32))
+            else:
+                factors += _each_lane(state, state.read(operand))
+    product = state.unknown(f"{name} product", _DIGEST_BITS, factors)
+    result = state.unknown(
+        in_mode(state, name), bits, [product, state.lane_id(), _accumulator(state, inst, addend, bits)]
+    )
+    state.write(inst.reg(0), result, all_lanes=True)
+
+
+def _each_lane(state: State, value: Value) -> list[Value]:
+    return [state.read_lane(value, state.constant(lane, 32)) for lane in range(state.wave_size)]
+
+
+def _accumulator(state: State, inst: Instruction, position: int, bits: int) -> Value:
+    """A constant stands for every element."""
+    operand = inst.operands[position]
+    if not isinstance(operand, Imm):
+        return state.read(operand, bits)
+    element_bits = 64 if inst.info.operands[position].kind.endswith("64") else 32
+    return join([state.read(operand, element_bits)] * (bits // element_bits))

@@ -1,57 +1,41 @@
-"""Loads, stores, integer atomics and spills. A volatile or atomic access is also an effect."""
+"""Loads, stores, integer atomics and spills. Each finds its `Location`, and all then reach memory in one way.
+
+Flat, global and constant addresses are one space, and a flat address never reaches local or private memory. A
+buffer's descriptor is taken to be raw: a base and a size, with no stride. Alignment is the program's promise. A
+volatile or atomic access is also an effect.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
-from mirtool.ir import Instruction, MemoryOperand, Operand
-from mirtool.machine import Opcode
+from mirtool.ir import Function, Instruction, MemoryOperand, Operand, Reg, StackRef
 from mirtool.semantics.generic import memory as generic
-from mirtool.semantics.generic import operands
+from mirtool.semantics.generic.memory import UPDATES, access_of, for_register
+from mirtool.semantics.generic.operands import read, read_elements, require, width, write
 from mirtool.semantics.registry import Meaning
-from mirtool.semantics.state import State
+from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
 from mirtool.targets.amdgpu.wave import PRIVATE_SPACE
 
-from .addresses import Location, field, locate
-from .table import SEMANTICS
+from .table import SEMANTICS, intrinsic
+
+GLOBAL_SPACE = 0
+LOCAL_SPACE = 3
+
+_DESCRIPTOR = (48, 64, 32)  # the width of a buffer's base, and the place and the width of its size
+_WIDE_DESCRIPTOR = (57, 57, 45)
+_FIRST_WITH_BYTE_OFFSETS = 8  # older scalar loads count words
+_FIRST_WITH_SCALED_OFFSETS = 12
+_SCALE_OFFSET = 1 << 11  # in `cpol`
 
 _WORD = 4
-
 _FORM = r"(?:_VBUFFER)?(?:_(?:SADDR|SVS|ST|OFFSET|OFFEN|ADDR64|IMM|SGPR|SGPR_IMM))?"
 _VARIANT = r"(?:_(?:exact|ec|gfx9|agpr|t16|ci))*"
-_TYPE = r"(?P<type>DWORD(?:X\d+)?|[US]?BYTE|[US]?SHORT|[BUI]\d+)"
-_TRANSFER = re.compile(
-    rf"(?:(?:S|S_BUFFER|FLAT|GLOBAL|SCRATCH|BUFFER)_(?:LOAD|STORE)|DS_(?:READ|WRITE))_{_TYPE}"
-    rf"(?P<half>_D16(?:_HI)?)?{_FORM}{_VARIANT}"
-)
-_PAIR = re.compile(rf"DS_(?:READ|WRITE)2(?P<spread>ST64)?_{_TYPE}{_VARIANT}")
-_ATOMIC = re.compile(rf"(?:FLAT|GLOBAL|BUFFER)_ATOMIC_(?P<name>[A-Z]+)(?P<wide>_X2)?{_FORM}(?:_RTN)?{_VARIANT}")
-_LOCAL_ATOMIC = re.compile(rf"DS_(?P<name>[A-Z]+)(?:_RTN)?_(?P<sign>[BUI])(?P<bits>32|64){_VARIANT}")
-_SPILL = re.compile(r"SI_SPILL_(?P<file>S|V|A|AV|WWM_V|WWM_AV)(?P<bits>\d+)_(?P<way>SAVE|RESTORE)")
-
-_UPDATES: dict[str, Callable[..., Value]] = {  # from the old value and the data
-    "SWAP": lambda old, new: new,
-    "WRXCHG": lambda old, new: new,
-    "ADD": lambda old, data: old + data,
-    "SUB": lambda old, data: old - data,
-    "RSUB": lambda old, data: data - old,
-    "AND": lambda old, data: old & data,
-    "OR": lambda old, data: old | data,
-    "XOR": lambda old, data: old ^ data,
-    "SMIN": Value.smin,
-    "SMAX": Value.smax,
-    "UMIN": Value.umin,
-    "UMAX": Value.umax,
-    "INC": lambda old, limit: old.uge(limit).select(0, old + 1),
-    "DEC": lambda old, limit: (old.eq(0) | old.ugt(limit)).select(limit, old - 1),
-    "MSKOR": lambda old, cleared, added: old & ~cleared | added,
-    "CMPSWAP": lambda old, new, expected: old.eq(expected).select(new, old),
-    "CMPSTORE": lambda old, new, expected: old.eq(expected).select(new, old),
-    "CMPST": lambda old, expected, new: old.eq(expected).select(new, old),
-}
+_TYPE = r"(DWORD(?:X\d+)?|[US]?BYTE|[US]?SHORT|[BUI]\d+)"
+_ACCESS = r"(?:(?:S|S_BUFFER|FLAT|GLOBAL|SCRATCH|BUFFER)_(?:LOAD|STORE)|DS_(?:READ|WRITE))"
 _GENERIC_NAMES = {
     "SWAP": "XCHG",
     "WRXCHG": "XCHG",
@@ -59,6 +43,126 @@ _GENERIC_NAMES = {
     "SMAX": "MAX",
     "INC": "UINC_WRAP",
     "DEC": "UDEC_WRAP",
+}
+_FIRST_WITH_SCOPES = 12  # which moved the swizzle bit of the cache policy
+
+
+@dataclass(frozen=True)
+class Location:
+    space: int
+    address: Value
+    active: Value | None  # None for a scalar access, which ignores the exec mask
+    room: Value | None = None  # in a buffer: the bytes from here to its end, signed
+
+    def plus(self, offset: int) -> Location:
+        return replace(self, address=self.address + offset, room=None if self.room is None else self.room - offset)
+
+    def only(self, condition: Value) -> Location:
+        return replace(self, active=condition if self.active is None else self.active & condition)
+
+
+def field(inst: Instruction, name: str) -> int:
+    """An immediate operand, or zero if this form has none."""
+    return immediate(inst, inst.info.index[name]) if name in inst.info.index else 0
+
+
+def _term(state: State, inst: Instruction, name: str, bits: int) -> Value:
+    """An operand, or zero if this form has none."""
+    operand = inst.named(name)
+    return state.constant(0, bits) if operand is None else state.read(operand, bits)
+
+
+def locate(state: State, inst: Instruction) -> Location:
+    if state.machine.generation >= _FIRST_WITH_SCALED_OFFSETS and field(inst, "cpol") & _SCALE_OFFSET:
+        raise UnsupportedError("its offset is scaled")
+    return _FAMILIES[inst.opcode.partition("_")[0]](state, inst)
+
+
+def _scalar(state: State, inst: Instruction) -> Location:
+    unit = 1 if state.machine.generation >= _FIRST_WITH_BYTE_OFFSETS else 4
+    offset = _term(state, inst, "soffset", 32).zext(64) + field(inst, "offset") * unit
+    if inst.opcode.startswith("S_BUFFER"):
+        base, size = _base_and_size(state, _term(state, inst, "sbase", 128))
+        return Location(GLOBAL_SPACE, base + offset, None, size - offset)
+    return Location(GLOBAL_SPACE, _term(state, inst, "sbase", 64) + offset, None)
+
+
+def _flat(state: State, inst: Instruction) -> Location:
+    if "saddr" in inst.info.index:
+        offset = _term(state, inst, "vaddr", 32).extend(64, is_signed=state.machine.has("gfx1250-insts"))
+        base = _term(state, inst, "saddr", 64) + offset
+    else:
+        base = _term(state, inst, "vaddr", 64)
+    return Location(GLOBAL_SPACE, base + field(inst, "offset"), state.active())
+
+
+def _scratch(state: State, inst: Instruction) -> Location:
+    address = _term(state, inst, "vaddr", 32) + _term(state, inst, "saddr", 32) + field(inst, "offset")
+    return Location(PRIVATE_SPACE, address, state.active())
+
+
+def _local(state: State, inst: Instruction) -> Location:
+    if field(inst, "gds"):
+        raise UnsupportedError("it uses the global data share")
+    return Location(LOCAL_SPACE, _term(state, inst, "addr", 32) + field(inst, "offset"), state.active())
+
+
+def _base_and_size(state: State, descriptor: Value) -> tuple[Value, Value]:
+    is_wide = state.machine.has("45-bit-num-records-buffer-resource")
+    base_bits, size_place, size_bits = _WIDE_DESCRIPTOR if is_wide else _DESCRIPTOR
+    return descriptor.trunc(base_bits).zext(64), descriptor.extract(size_place, size_bits).zext(64)
+
+
+def _buffer(state: State, inst: Instruction) -> Location:
+    wave_offset = _term(state, inst, "soffset", 32)
+    if _is_stack_access(inst):
+        # The scalar offset counts the bytes of all lanes. A stack object's address already includes it.
+        address = _term(state, inst, "vaddr", 32) + field(inst, "offset")
+        if not isinstance(inst.named("vaddr"), StackRef):
+            address += wave_offset.udiv(state.wave_size)
+        return Location(PRIVATE_SPACE, address, state.active())
+    if field(inst, "swz"):
+        raise UnsupportedError("its buffer is swizzled")
+    descriptor = _term(state, inst, "srsrc", 128)
+    if "_ADDR64" in inst.opcode:
+        base = _base_and_size(state, descriptor)[0] + wave_offset.zext(64)
+        return Location(GLOBAL_SPACE, base + _term(state, inst, "vaddr", 64) + field(inst, "offset"), state.active())
+    return in_raw_buffer(state, descriptor, _term(state, inst, "vaddr", 32) + field(inst, "offset"), wave_offset)
+
+
+def in_raw_buffer(state: State, descriptor: Value, offset: Value, wave_offset: Value) -> Location:
+    base, size = _base_and_size(state, descriptor)
+    offset = offset.zext(64)
+    return Location(GLOBAL_SPACE, base + wave_offset.zext(64) + offset, state.active(), size - offset)
+
+
+def _is_stack_access(inst: Instruction) -> bool:
+    if isinstance(inst.named("vaddr"), StackRef):
+        return True
+    if any(access.address_space == PRIVATE_SPACE for access in inst.memory):
+        return True
+    descriptor = inst.named("srsrc")
+    return isinstance(descriptor, Reg) and descriptor.name == inst.block.function.analysis(_stack_descriptor)
+
+
+def _stack_descriptor(function: Function) -> str:
+    return str(function.info.get("scratchRSrcReg", "$private_rsrc_reg"))
+
+
+_FAMILIES = {"S": _scalar, "FLAT": _flat, "GLOBAL": _flat, "SCRATCH": _scratch, "DS": _local, "BUFFER": _buffer}
+
+
+# The accesses
+
+
+_UPDATES: dict[str, Callable[..., Value]] = {  # from the old value and the data
+    **{name: UPDATES[name] for name in ("ADD", "SUB", "AND", "OR", "XOR", "UMIN", "UMAX")},
+    **{name: UPDATES[generic_name] for name, generic_name in _GENERIC_NAMES.items()},
+    "RSUB": lambda old, data: data - old,
+    "MSKOR": lambda old, cleared, added: old & ~cleared | added,
+    "CMPSWAP": lambda old, new, expected: old.eq(expected).select(new, old),
+    "CMPSTORE": lambda old, new, expected: old.eq(expected).select(new, old),
+    "CMPST": lambda old, expected, new: old.eq(expected).select(new, old),
 }
 
 
@@ -176,10 +280,10 @@ def atomic(name: str, bits: int, state: State, inst: Instruction) -> None:
 def compare_and_swap(state: State, inst: Instruction) -> None:
     """The legalizer has packed the new value and the expected one, as the hardware wants them."""
     address, space = generic.place(state, inst.operands[1])
-    data = operands.read_elements(state, inst.operands[2])
-    operands.require(len(data) == 2)
+    data = read_elements(state, inst.operands[2])
+    require(len(data) == 2)
     old = _update(state, inst, "CMPSWAP", Location(space, address, state.active()), data)
-    operands.write(state, inst.reg(0), generic.for_register(state, inst.reg(0), old))
+    write(state, inst.reg(0), generic.for_register(state, inst.reg(0), old))
 
 
 def _update(state: State, inst: Instruction, name: str, place: Location, data: list[Value]) -> Value:
@@ -209,20 +313,71 @@ def spill(file: str, bits: int, saves: bool, state: State, inst: Instruction) ->
         )
 
 
-@SEMANTICS.finder
-def memory_access(info: Opcode) -> Meaning | None:
-    if match := _TRANSFER.fullmatch(info.name):
-        return partial(load if info.def_count else store, match["type"], match["half"])
-    if match := _PAIR.fullmatch(info.name):
-        size = _size(match["type"])
-        return partial(transfer_pair, size, size * (64 if match["spread"] else 1))
-    if (match := _ATOMIC.fullmatch(info.name)) and match["name"] in _UPDATES:
-        return partial(atomic, match["name"], 64 if match["wide"] else 32)
-    if match := _LOCAL_ATOMIC.fullmatch(info.name):
-        name = match["name"]
-        if name in ("MIN", "MAX"):
-            name = ("S" if match["sign"] == "I" else "U") + name
-        return partial(atomic, name, int(match["bits"])) if name in _UPDATES else None
-    if match := _SPILL.fullmatch(info.name):
-        return partial(spill, match["file"], int(match["bits"]), match["way"] == "SAVE")
-    return None
+@SEMANTICS.family(rf"{_ACCESS}_{_TYPE}(_D16(?:_HI)?)?{_FORM}{_VARIANT}")
+def transfers(type: str, half: str | None) -> Meaning:
+    return lambda state, inst: (load if inst.info.def_count else store)(type, half, state, inst)
+
+
+@SEMANTICS.family(rf"DS_(?:READ|WRITE)2(ST64)?_{_TYPE}{_VARIANT}")
+def pairs(spread: str | None, type: str) -> Meaning:
+    return partial(transfer_pair, _size(type), _size(type) * (64 if spread else 1))
+
+
+@SEMANTICS.family(rf"(?:FLAT|GLOBAL|BUFFER)_ATOMIC_([A-Z]+)(_X2)?{_FORM}(?:_RTN)?{_VARIANT}")
+def atomics(name: str, wide: str | None) -> Meaning | None:
+    return partial(atomic, name, 64 if wide else 32) if name in _UPDATES else None
+
+
+@SEMANTICS.family(rf"DS_([A-Z]+)(?:_RTN)?_([BUI])(32|64){_VARIANT}")
+def local_atomics(name: str, sign: str, bits: str) -> Meaning | None:
+    if name in ("MIN", "MAX"):
+        name = ("S" if sign == "I" else "U") + name
+    return partial(atomic, name, int(bits)) if name in _UPDATES else None
+
+
+@SEMANTICS.family(r"SI_SPILL_(S|V|A|AV|WWM_V|WWM_AV)(\d+)_(SAVE|RESTORE)")
+def spills(file: str, bits: str, way: str) -> Meaning:
+    return partial(spill, file, int(bits), way == "SAVE")
+
+
+# Generic loads and stores of raw buffers: the intrinsics, and the opcodes that the legalizer makes of them.
+
+
+def _generic_location(state: State, inst: Instruction) -> Location:
+    if inst.opcode.startswith("G_INTRINSIC"):
+        descriptor, offset, wave_offset = inst.operands[2:5]
+        constant, policy = 0, immediate(inst, 5)
+    else:
+        descriptor, _, offset, wave_offset = inst.operands[1:5]
+        constant, policy = immediate(inst, 5), immediate(inst, 6)
+        require(not immediate(inst, 7), "its buffer has a stride")
+    swizzle = 1 << (6 if state.machine.generation >= _FIRST_WITH_SCOPES else 3)
+    require(not policy & swizzle, "its buffer is swizzled")
+    require([width(state, part) for part in (descriptor, offset, wave_offset)] == [128, 32, 32])
+    return in_raw_buffer(state, read(state, descriptor), read(state, offset) + constant, read(state, wave_offset))
+
+
+def _bits(state: State, inst: Instruction) -> int:
+    bits = state.function.bits(access_of(inst)[1])
+    require(bits in (8, 16) or bits % 32 == 0)
+    return bits
+
+
+@SEMANTICS.opcode("G_AMDGPU_BUFFER_LOAD", *(f"G_AMDGPU_BUFFER_LOAD_{s}{t}" for s in "US" for t in ("BYTE", "SHORT")))
+@intrinsic("raw.buffer.load", "raw.ptr.buffer.load", arguments=4)
+def generic_load(state: State, inst: Instruction) -> None:
+    place, size, target = _generic_location(state, inst), _bits(state, inst) // 8, inst.reg(0)
+    require(8 * size <= width(state, target))
+    announce_load(state, inst, place, size)
+    value = load_from(state, place, size).extend(width(state, target), inst.opcode.endswith(("SBYTE", "SSHORT")))
+    write(state, target, for_register(state, target, value))
+
+
+@SEMANTICS.opcode("G_AMDGPU_BUFFER_STORE", "G_AMDGPU_BUFFER_STORE_BYTE", "G_AMDGPU_BUFFER_STORE_SHORT")
+@intrinsic("raw.buffer.store", "raw.ptr.buffer.store", results=0, arguments=5)
+def generic_store(state: State, inst: Instruction) -> None:
+    place, data = _generic_location(state, inst), read(state, inst.uses[0])
+    require(_bits(state, inst) <= data.bits)
+    value = data.trunc(_bits(state, inst))
+    announce_store(state, inst, place, value)
+    store_to(state, place, value)

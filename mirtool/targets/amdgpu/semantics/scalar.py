@@ -1,21 +1,83 @@
-"""The scalar ALU's integer instructions, and `$scc`."""
+"""The scalar ALU, which computes one value for the whole wave and a condition in `$scc`.
+
+A source may be a symbol, whose address is relative to the program counter. Most integer opcodes are lines in tables
+that are keyed by a pattern of the name.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 
-from mirtool.ir import Instruction, Reg
-from mirtool.machine import Opcode
+from mirtool.ir import ExternalSymbol, Instruction, Operand, Reg, TargetFlagged
 from mirtool.semantics import common
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
 
-from .symbols import read_symbolic
 from .table import SEMANTICS
+from .vector.integers import COMPARISONS, first_set, first_unlike_sign
+from .vector.operation import MASK, OPERATIONS, Operation, Setting, evaluate, float_input, float_output
+
+_RELOCATION = re.compile(r"amdgpu-(rel|gotprel)(?:32-(lo|hi)|64)")
+_GET_PC = ("S_GETPC_B64", "S_GETPC_B64_pseudo")
+_LITERAL_BYTES = 4
+
+# Code has no layout here, so every S_GETPC gives this one address. Relative symbols cancel it out.
+_PROGRAM_COUNTER = ExternalSymbol("program.counter")
 
 SCC = "$scc"
+_HIGH_HALF = "CVT_HI_F32_F16"
+_VECTOR_NAMES = {_HIGH_HALF: "CVT_F32_F16", "CVT_PK_RTZ_F16_F32": "CVT_PKRTZ_F16_F32"}
+
+
+def _relocation(operand: Operand) -> re.Match[str] | None:
+    return _RELOCATION.fullmatch(",".join(operand.flags)) if isinstance(operand, TargetFlagged) else None
+
+
+def _whole_address(state: State, operand: Operand) -> Value:
+    """Of the symbol, or of its entry in the global offset table."""
+    relocation = _relocation(operand)
+    if relocation is None or not isinstance(operand, TargetFlagged):
+        return state.address_of(operand, 64)
+    in_table = relocation[1] == "gotprel"
+    return state.address_of(TargetFlagged(("amdgpu-gotprel",), operand.operand) if in_table else operand.operand, 64)
+
+
+def read_symbolic(state: State, inst: Instruction, operand: Operand, bits: int) -> Value:
+    """Like `State.read`, but a relocation gives the part of the address that the linker would put there."""
+    relocation = _relocation(operand)
+    if relocation is None:
+        return state.read(operand, bits)
+    address = _whole_address(state, operand) - state.address_of(_PROGRAM_COUNTER, 64) - _literal_distance(inst)
+    return (address.lshr(32) if relocation[2] == "hi" else address).trunc(bits)
+
+
+def _literal_distance(inst: Instruction) -> int:
+    """From the address that the preceding S_GETPC gave to the literal of `inst`, in bytes."""
+    distance = inst.info.size
+    earlier = inst.prev
+    while earlier is not None and earlier.opcode not in _GET_PC:
+        distance += earlier.info.size + _LITERAL_BYTES * any(map(_relocation, earlier.operands))
+        earlier = earlier.prev
+    if earlier is None:
+        raise UnsupportedError("its relative address follows no S_GETPC_B64")
+    return distance
+
+
+@SEMANTICS.opcode(*_GET_PC)
+def program_counter(state: State, inst: Instruction) -> None:
+    state.write(inst.operands[0], state.address_of(_PROGRAM_COUNTER, 64))
+
+
+@SEMANTICS.opcode("SI_PC_ADD_REL_OFFSET", "SI_PC_ADD_REL_OFFSET64")
+def symbol_address(state: State, inst: Instruction) -> None:
+    state.write(inst.operands[0], _whole_address(state, inst.operands[1]))
+
+
+# The scalar ALU's integer instructions, and `$scc`.
+
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -72,16 +134,6 @@ def _bit_mask(width: Value, offset: Value, bits: int) -> Value:
     return (one.shl(_amount(one, width)) - 1).shl(_amount(one, offset))
 
 
-def _position(value: Value, count: Value) -> Value:
-    """A search for a set bit gives -1 if there is none."""
-    return value.eq(0).select(-1, count.trunc(32))
-
-
-def _first_unlike_sign(value: Value) -> Value:
-    unlike = value ^ value.ashr(value.bits - 1)
-    return _position(unlike, unlike.clz())
-
-
 def _any_in_quads(value: Value) -> list[Value]:
     return [quad.ne(0) for quad in value.split(4)]
 
@@ -129,10 +181,10 @@ _UNARY: dict[str, Unary] = {
     "SEXT_I32_I16": lambda a: a.trunc(16).sext(32),
     "BCNT0_I32_B(32|64)": lambda a: (~a).popcount().trunc(32),
     "BCNT1_I32_B(32|64)": lambda a: a.popcount().trunc(32),
-    "FF0_I32_B(32|64)": lambda a: _position(~a, (~a).ctz()),
-    "FF1_I32_B(32|64)": lambda a: _position(a, a.ctz()),
-    "FLBIT_I32_B(32|64)": lambda a: _position(a, a.clz()),
-    "FLBIT_I32(_I64)?": _first_unlike_sign,
+    "FF0_I32_B(32|64)": lambda a: first_set(lambda bits: bits.ctz(), ~a),
+    "FF1_I32_B(32|64)": partial(first_set, lambda a: a.ctz()),
+    "FLBIT_I32_B(32|64)": partial(first_set, lambda a: a.clz()),
+    "FLBIT_I32(_I64)?": first_unlike_sign,
     "WQM_B(32|64)": lambda a: join([used.sext(4) for used in _any_in_quads(a)]),
     "QUADMASK_B(32|64)": lambda a: join(_any_in_quads(a)).zext(a.bits),
     "BITREPLICATE_B64_B32": lambda a: join([bit.sext(2) for bit in a.split(1)]),
@@ -177,30 +229,14 @@ _WITH_SCC: dict[str, Callable[[Value, Value], tuple[Value, Value]]] = {
     **{f"LSHL{amount}_ADD_U32": _shift_and_add(amount) for amount in range(1, 5)},
 }
 
-_COMPARISONS: dict[str, Binary] = {
-    "EQ_[IU]": Value.eq,
-    "LG_[IU]": Value.ne,
-    "LT_I": Value.slt,
-    "LE_I": Value.sle,
-    "GT_I": Value.sgt,
-    "GE_I": Value.sge,
-    "LT_U": Value.ult,
-    "LE_U": Value.ule,
-    "GT_U": Value.ugt,
-    "GE_U": Value.uge,
-}
-
 
 def _pair(state: State, inst: Instruction) -> tuple[Value, Value]:
     first = inst.info.def_count
     return source(state, inst, first), source(state, inst, first + 1)
 
 
-@SEMANTICS.finder
-def scalar_operation(info: Opcode) -> Meaning | None:
-    if not info.name.startswith("S_"):
-        return None
-    name = info.name.removeprefix("S_")
+@SEMANTICS.family(r"S_(\w+)")
+def scalar_operation(name: str) -> Meaning | None:
     for pattern, unary in _UNARY.items():
         if re.fullmatch(pattern, name):
             bits = _width(name)
@@ -211,21 +247,21 @@ def scalar_operation(info: Opcode) -> Meaning | None:
     for pattern, flagged in _WITH_SCC.items():
         if re.fullmatch(pattern, name):
             return lambda state, inst: _write_result(state, inst, *flagged(*_pair(state, inst)))
-    for pattern, holds in _COMPARISONS.items():
-        if re.fullmatch(f"CMP_{pattern}(32|64)", name):
-            return lambda state, inst: write_scc(state, holds(*_pair(state, inst)))
-        if re.fullmatch(f"CMPK_{pattern}32", name):
-            return lambda state, inst: write_scc(state, holds(source(state, inst, 0), _short_constant(state, inst)))
     return None
 
 
-@SEMANTICS.finder
-def exec_operation(info: Opcode) -> Meaning | None:
+@SEMANTICS.family(r"S_CMP(K?)_(EQ|LG|LT|LE|GT|GE)_([IU])(?:32|64)")
+def compare(with_constant: str, relation: str, sign: str) -> Meaning:
+    holds = COMPARISONS[sign]["NE" if relation == "LG" else relation]
+    if with_constant:
+        return lambda state, inst: write_scc(state, holds(source(state, inst, 0), _short_constant(state, inst)))
+    return lambda state, inst: write_scc(state, holds(*_pair(state, inst)))
+
+
+@SEMANTICS.family(r"S_(\w+)_(SAVE|WR)EXEC_B(32|64)")
+def exec_operation(logic: str, kind: str, width: str) -> Meaning:
     """SAVEEXEC gives the mask as it was, and WREXEC as it becomes."""
-    match = re.fullmatch(r"S_(\w+)_(SAVE|WR)EXEC_B(32|64)", info.name)
-    if match is None:
-        return None
-    operation, saves, bits = _LOGIC[match[1]], match[2] == "SAVE", int(match[3])
+    operation, saves, bits = _LOGIC[logic], kind == "SAVE", int(width)
     register = "$exec" if bits == 64 else "$exec_lo"
 
     def meaning(state: State, inst: Instruction) -> None:
@@ -319,3 +355,27 @@ def copy(state: State, inst: Instruction) -> None:
         write_scc(state, source(state, inst, 1, state.width(origin)).ne(0))
     else:
         state.write(target, read_scc(state).zext(state.width(target)))
+
+
+# Scalar floating point computes what the vector operation of the same name does.
+
+
+def _compute_float(operation: Operation, lowest_bit: int, state: State, inst: Instruction) -> None:
+    """The operands stand in the order of the operation's sources, a literal or an accumulator included."""
+    values = []
+    for position, type in enumerate(operation.sources, inst.info.def_count):
+        value = source(state, inst, position, 32).extract(lowest_bit, type.bits)
+        values.append(float_input(state, value) if type.kind == "f" else value)
+    result = evaluate(Setting(state, inst, clamp=False), operation, values)
+    if operation.result == MASK:
+        write_scc(state, result)
+    else:
+        state.write(
+            inst.operands[0], (float_output(state, result) if operation.result.kind == "f" else result).zext(32)
+        )
+
+
+@SEMANTICS.family(r"S_(\w*_F(?:16|32)\w*)")
+def scalar_float(name: str) -> Meaning | None:
+    operation = OPERATIONS.get(_VECTOR_NAMES.get(name, name))
+    return None if operation is None else partial(_compute_float, operation, 16 if name == _HIGH_HALF else 0)

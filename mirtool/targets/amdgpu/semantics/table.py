@@ -1,11 +1,14 @@
-"""The table in which AMDGPU's opcodes register, with its address spaces and what its headers say."""
+"""The tables in which AMDGPU's opcodes and intrinsics register, with its address spaces and what its headers say."""
 
 from __future__ import annotations
 
-from mirtool.ir import Function, Pointer, Type
-from mirtool.semantics.registry import Semantics
-from mirtool.semantics.state import UnsupportedError
-from mirtool.targets.amdgpu.wave import PRIVATE_SPACE, WaveLanes
+from collections.abc import Callable
+
+from mirtool import ir
+from mirtool.ir import Function, Instruction, Pointer, Type
+from mirtool.semantics.registry import INTRINSIC_OPCODES, Meaning, Semantics
+from mirtool.semantics.state import State, UnsupportedError
+from mirtool.targets.amdgpu.wave import PRIVATE_SPACE, WaveLanes, intrinsic_name
 
 _SHORT_CONSTANT_POINTER = Pointer(6)  # the function gives its high half
 
@@ -34,3 +37,30 @@ SEMANTICS: Semantics = _GpuSemantics(
     address_spaces={0: 0, 1: 0, 4: 0, 2: 2, 3: 3, PRIVATE_SPACE: PRIVATE_SPACE},
     address_parts={"amdgpu-abs32-lo": 0, "amdgpu-abs32-hi": 32, "amdgpu-abs64": 0},
 )
+
+
+# Finds the meaning of an `llvm.amdgcn` intrinsic by its name.
+
+_INTRINSICS: dict[str, tuple[Meaning, int, int]] = {}
+
+
+def intrinsic(*names: str, results: int = 1, arguments: int) -> Callable[[Meaning], Meaning]:
+    """The meaning finds the results first among the operands, then the name, then the arguments."""
+
+    def register(meaning: Meaning) -> Meaning:
+        _INTRINSICS.update(dict.fromkeys(names, (meaning, results, arguments)))
+        return meaning
+
+    return register
+
+
+@SEMANTICS.opcode(*INTRINSIC_OPCODES)
+def _run(state: State, inst: Instruction) -> None:
+    found = _INTRINSICS.get(intrinsic_name(inst) or "")
+    if found is None:
+        raise UnsupportedError("mirtool does not know what it computes")
+    meaning, results, arguments = found
+    operands = inst.explicit_operands
+    if len(operands) != results + 1 + arguments or not isinstance(operands[results], ir.Intrinsic):
+        raise UnsupportedError("its operands are not those that LLVM gives it")
+    meaning(state, inst)

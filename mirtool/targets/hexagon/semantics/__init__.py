@@ -1,17 +1,6 @@
 """Hexagon's scalar instructions. An instruction's operands come in the order in which its assembly names them."""
 
-from . import arithmetic, bit_fields, control, floating, memory, multiply, packed, predicates, shifts
+from . import arithmetic, bit_fields, control, memory, predicates
 from .table import SEMANTICS
 
-__all__ = [
-    "SEMANTICS",
-    "arithmetic",
-    "bit_fields",
-    "control",
-    "floating",
-    "memory",
-    "multiply",
-    "packed",
-    "predicates",
-    "shifts",
-]
+__all__ = ["SEMANTICS", "arithmetic", "bit_fields", "control", "memory", "predicates"]

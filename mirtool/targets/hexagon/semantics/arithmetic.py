@@ -1,13 +1,20 @@
-"""Transfers, combines, addition, logic and saturation."""
+"""Arithmetic on words and pairs, on the elements packed in them, and on floats.
+
+The name of an opcode spells its variant, so a family reads the variant from the name and gives one formula.
+"""
 
 from __future__ import annotations
 
 from mirtool.ir import Instruction
-from mirtool.semantics import common
+from mirtool.semantics import common, floats
+from mirtool.semantics.floats import DOUBLE, SINGLE
+from mirtool.semantics.generic.float_bits import compare, is_nan
 from mirtool.semantics.state import State, UnsupportedError
-from mirtool.semantics.value import Value
+from mirtool.semantics.value import Value, join
 
+from .bit_fields import BY_CONSTANT
 from .operands import BYTE, HALF, PAIR, WORD, half, is_predicate, read, write
+from .predicates import predicate
 from .table import OPERATIONS, SEMANTICS, Compute, Formula, Saturated, define, saturate
 
 _PLAIN_CONTROL_REGISTERS = ("$m0", "$m1", "$lc0", "$lc1")
@@ -25,6 +32,11 @@ _PREDICABLE: dict[str, Compute] = {
     "zxth": lambda value: value.trunc(HALF).zext(WORD),
     "combinew": lambda high, low: low.concat(high),
 }
+
+_BITS = {"b": BYTE, "h": HALF, "w": WORD}
+_FORMATS = {"sf": SINGLE, "df": DOUBLE}
+_INTEGER_BITS = {"w": WORD, "d": PAIR}
+_FLOAT_ARITHMETIC = {"add": floats.add, "sub": floats.subtract, "mpy": floats.multiply}
 
 
 @SEMANTICS.family(rf"A2_({'|'.join(_PREDICABLE)})()p?")
@@ -150,3 +162,148 @@ def transfer_control_register(state: State, inst: Instruction) -> None:
     if not (control.is_virtual or control.name in _PLAIN_CONTROL_REGISTERS or (reads and control.name == "$usr")):
         raise UnsupportedError(f"{control.name} is no plain register")
     write(state, inst, 0, read(state, inst, 1))
+
+
+# Multiplication of words and of half-words, with accumulation.
+
+define("M2_mpyi M2_mpysip M2_mpysmi", lambda left, right: left * right)
+define("M2_mpysin", lambda left, right: left * -right)
+define("M2_mnaci M2_macsin", lambda total, left, right: total - left * right)
+define(
+    "M2_maci M2_macsip M4_mpyrr_addi M4_mpyrr_addr M4_mpyri_addi M4_mpyri_addr M4_mpyri_addr_u2",
+    lambda total, left, right: total + left * right,
+)
+define("M2_mpy_up", lambda left, right: left.mul_high(right, is_signed=True))
+define("M2_mpyu_up", lambda left, right: left.mul_high(right, is_signed=False))
+define("M2_mpysu_up", lambda left, right: (left.sext(PAIR) * right.zext(PAIR)).extract(WORD, WORD))
+define("M2_mpy_up_s1", lambda left, right: (left.sext(PAIR) * right.sext(PAIR)).extract(WORD - 1, WORD))
+define(
+    "M2_dpmpyss_rnd_s0",
+    lambda left, right: (left.sext(PAIR) * right.sext(PAIR) + (1 << WORD - 1)).extract(WORD, WORD),
+)
+
+
+@SEMANTICS.family(r"M2_dpmpy(ss|uu)(?:_(acc|nac))?_s0")
+def full_product(signs: str, accumulation: str | None) -> Formula:
+    def compute(*sources: Value) -> Value:
+        left, right = (source.extend(PAIR, signs == "ss") for source in sources[-2:])
+        return OPERATIONS[accumulation](sources[0], left * right) if accumulation else left * right
+
+    return Formula(compute)
+
+
+@SEMANTICS.family(r"M2_mpy(u?)(d?)(?:_(acc|nac))?(_sat)?(_rnd)?_([hl])([hl])_s([01])")
+def half_product(
+    unsigned: str,
+    to_pair: str,
+    accumulation: str | None,
+    saturates: str | None,
+    rounds: str | None,
+    first: str,
+    second: str,
+    shift: str,
+) -> Formula:
+    bits = PAIR if to_pair or saturates else WORD
+
+    def compute(*sources: Value) -> Value | Saturated:
+        left, right = half(sources[-2], first), half(sources[-1], second)
+        result = (left.extend(bits, not unsigned) * right.extend(bits, not unsigned)).shl(int(shift))
+        if accumulation:
+            result = OPERATIONS[accumulation](sources[0].sext(bits), result)
+        if rounds:
+            result += 1 << HALF - 1
+        return saturate(result, WORD, WORD) if saturates else result
+
+    return Formula(compute)
+
+
+# The simple operations on bytes, half-words and words that share a general register or a pair.
+
+
+def _alternate(even: list[Value], odd: list[Value]) -> Value:
+    return join([part for pair in zip(even, odd, strict=True) for part in pair])
+
+
+@SEMANTICS.family(r"A2_s?v(add|sub)(?:u(?=b))?((?<=u)b|h|w)")
+def add_elements(operation: str, size: str) -> Formula:
+    bits = _BITS[size]
+    return Formula(lambda left, right: join(list(map(OPERATIONS[operation], left.split(bits), right.split(bits)))))
+
+
+@SEMANTICS.family(r"S2_(asl|asr|lsr)_i_v([hw])")
+def shift_elements(kind: str, size: str) -> Formula:
+    return Formula(
+        lambda value, amount: join([BY_CONSTANT[kind](part, amount) for part in value.split(_BITS[size])]), 1
+    )
+
+
+@SEMANTICS.family(r"S2_v([sz])xt([bh])[hw]")
+def extend_elements(kind: str, size: str) -> Formula:
+    bits = _BITS[size]
+    return Formula(lambda value: join([part.extend(2 * bits, kind == "s") for part in value.split(bits)]))
+
+
+@SEMANTICS.family(r"S2_vtrun([eo])(hb|wh)")
+def truncate_elements(parity: str, sizes: str) -> Formula:
+    """Of two sources, the first gives the high part."""
+    return Formula(lambda *sources: join(join(sources[::-1]).split(_BITS[sizes[1]])[parity == "o" :: 2]))
+
+
+define("S2_vsplatrb", lambda value: join([value.trunc(BYTE)] * (WORD // BYTE)))
+define("S2_vsplatrh", lambda value: join([value.trunc(HALF)] * (PAIR // HALF)))
+define("S2_packhl", lambda odd, even: _alternate(even.split(HALF), odd.split(HALF)))
+
+
+@SEMANTICS.family(r"S2_shuff([eo])([bh])")
+def shuffle(parity: str, size: str) -> Formula:
+    def chosen(value: Value) -> list[Value]:
+        return value.split(_BITS[size])[parity == "o" :: 2]
+
+    return Formula(lambda odd, even: _alternate(chosen(even), chosen(odd)))
+
+
+# The basic floating-point instructions, in the default rounding mode. The exception flags are not modelled.
+
+
+def _default_nan(result: Value) -> Value:
+    """Every NaN that Hexagon makes is all ones."""
+    return is_nan(result).select(-1, result)
+
+
+@SEMANTICS.family(r"F2_(sf|df)(add|sub|mpy)")
+def float_arithmetic(kind: str, operation: str) -> Formula:
+    function = _FLOAT_ARITHMETIC[operation](_FORMATS[kind])
+    return Formula(lambda left, right: _default_nan(left.call(function, left.bits, right)))
+
+
+def _fused(total: Value, left: Value, right: Value) -> Value:
+    return _default_nan(left.call(floats.fused_multiply_add(SINGLE), WORD, right, total))
+
+
+define("F2_sffma", _fused)
+define("F2_sffms", lambda total, left, right: _fused(total, left ^ SINGLE.sign_bit, right))
+
+
+@SEMANTICS.family(r"F2_[sd]fcmp(eq|gt|ge|uo)")
+def compare_floats(relation: str) -> Formula:
+    name = "uno" if relation == "uo" else f"o{relation}"
+    return Formula(lambda left, right: predicate(compare(name, left, right)))
+
+
+@SEMANTICS.family(r"F2_conv_(sf|df)2(sf|df)")
+def convert(source: str, target: str) -> Formula:
+    function = floats.convert(_FORMATS[source], _FORMATS[target])
+    return Formula(lambda value: _default_nan(value.call(function, _FORMATS[target].bits)))
+
+
+@SEMANTICS.family(r"F2_conv_(u?)([wd])2(sf|df)")
+def from_integer(unsigned: str, size: str, target: str) -> Formula:
+    function = floats.from_integer(_FORMATS[target], _INTEGER_BITS[size], not unsigned)
+    return Formula(lambda value: value.call(function, _FORMATS[target].bits))
+
+
+@SEMANTICS.family(r"F2_conv_(sf|df)2(u?)([wd])_chop")
+def to_integer(source: str, unsigned: str, size: str) -> Formula:
+    bits = _INTEGER_BITS[size]
+    function = floats.to_integer(_FORMATS[source], bits, not unsigned)
+    return Formula(lambda value: is_nan(value).select(-1, value.call(function, bits)))

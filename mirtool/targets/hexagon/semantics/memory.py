@@ -10,7 +10,7 @@ from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, immediate
 from mirtool.semantics.value import Value
 
-from .jump_tables import jump_table_entry, reads_jump_table
+from .control import jump_table_entry, reads_jump_table
 from .operands import BYTE, HALF, PAIR, WORD, first_source, guard, half, operand_bits, read, write
 from .table import OPERATIONS, SEMANTICS, bit_position
 

@@ -17,7 +17,6 @@ RELATIONS: dict[str, Operation] = {
     "gtu": lambda left, right: left.ugt(right),
     "lte": lambda left, right: left.sle(right),
     "lteu": lambda left, right: left.ule(right),
-    "ge": lambda left, right: left.sge(right),
 }
 
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from mirtool.ir import Instruction
 from mirtool.machine import Opcode
+from mirtool.semantics.generic.integers import clamped
 from mirtool.semantics.registry import Meaning, Semantics
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
 
-from .operands import first_source, guard, operand_bits, read, write
-from .packets import require_sequential
+from .operands import first_source, guard, operand_bits, read, require_sequential, write
 
 OVERFLOW = "$usr_ovf"
 
@@ -58,9 +58,8 @@ class Saturated(NamedTuple):
 
 def saturate(exact: Value, bits: int, result_bits: int, is_signed: bool = True) -> Saturated:
     """Clamps a signed value to the range of `bits` bits."""
-    lowest, highest = (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed else (0, (1 << bits) - 1)
-    clamped = exact.smax(lowest).smin(highest)
-    return Saturated(clamped.trunc(bits).extend(result_bits, is_signed), clamped.ne(exact))
+    limited = clamped(exact, bits, is_signed)
+    return Saturated(limited.trunc(bits).extend(result_bits, is_signed), limited.ne(exact))
 
 
 Compute = Callable[..., Value | Saturated]

@@ -1,4 +1,4 @@
-"""Floating-point operations and conversions. Every NaN that arithmetic makes is the one quiet NaN."""
+"""Floating-point operations, comparisons and conversions. Every NaN that arithmetic makes is the one quiet NaN."""
 
 from __future__ import annotations
 
@@ -8,13 +8,26 @@ from functools import cache, partial
 
 from mirtool.semantics import floats
 from mirtool.semantics.floats import Format, format_of
-from mirtool.semantics.generic.float_bits import is_nan, is_signalling, magnitude, negate
+from mirtool.semantics.generic import float_bits
+from mirtool.semantics.generic.float_bits import is_nan, magnitude, negate
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 from mirtool.targets.amdgpu.float_mode import FIRST_TO_FLUSH_MIN_AND_MAX
 
-from .mode import current_mode, float_input, float_output, flush, in_mode, in_order, multiply, sign_bit
-from .operation import Compute, Site, define, define_at, uniform
+from .operation import (
+    Compute,
+    Setting,
+    current_mode,
+    define,
+    define_at,
+    float_input,
+    float_output,
+    flush,
+    in_mode,
+    in_order,
+    multiply,
+    uniform,
+)
 
 HALF, WORD = 16, 32
 FIRST_WITH_SOUND_FRACTIONS = 7  # before it, fract and frexp mishandle some inputs
@@ -28,6 +41,20 @@ APPROXIMATE = (
     "RCP RCP_IFLAG RCP_LEGACY RCP_CLAMP RSQ RSQ_LEGACY RSQ_CLAMP SQRT "
     "LOG LOG_CLAMP LOG_LEGACY EXP EXP_LEGACY SIN COS TANH"
 )
+
+# Each has its predicate and the name of its opposite.
+COMPARISONS = {
+    "F": ("false", "TRU"),
+    "LT": ("olt", "NLT"),
+    "EQ": ("oeq", "NEQ"),
+    "LE": ("ole", "NLE"),
+    "GT": ("ogt", "NGT"),
+    "LG": ("one", "NLG"),
+    "GE": ("oge", "NGE"),
+    "O": ("ord", "U"),
+}
+# The bits of a class mask. The negative classes mirror the positive ones, which start at zero.
+SIGNALLING_NAN, QUIET_NAN, NEGATIVE_ZERO, POSITIVE_ZERO = 0, 1, 5, 6
 
 # Arithmetic
 
@@ -79,19 +106,13 @@ def mantissa(format: Format) -> Callable[..., int]:
     return lambda pattern: format.encode(math.frexp(format.decode(pattern))[0])
 
 
-def take_apart(part: Callable[[Format], Callable[..., int]], bits: int, site: Site, value: Value) -> Value:
-    if site.state.machine.generation < FIRST_WITH_SOUND_FRACTIONS:
+def take_apart(part: Callable[[Format], Callable[..., int]], bits: int, at: Setting, value: Value) -> Value:
+    if at.state.machine.generation < FIRST_WITH_SOUND_FRACTIONS:
         raise UnsupportedError("this generation's faults in it are not modelled")
     return value.call(part(format_of(value.bits)), bits)
 
 
 # Minimum and maximum
-
-
-def extreme(is_greatest: bool, first: Value, second: Value) -> Value:
-    """Of two numbers, with -0 below +0."""
-    left, right = (value.sign().select(~value, value | sign_bit(value)) for value in (first, second))
-    return (left.ugt(right) if is_greatest else left.ult(right)).select(first, second)
 
 
 def flushed_for_ordering(state: State, value: Value) -> Value:
@@ -100,33 +121,48 @@ def flushed_for_ordering(state: State, value: Value) -> Value:
     return float_output(state, float_input(state, value))
 
 
-def extreme_or_nan(is_greatest: bool, site: Site, first: Value, second: Value) -> Value:
-    first, second = (flushed_for_ordering(site.state, value) for value in (first, second))
-    return (is_nan(first) | is_nan(second)).select(format_of(first.bits).nan, extreme(is_greatest, first, second))
+def extreme_or_nan(is_greatest: bool, at: Setting, first: Value, second: Value) -> Value:
+    first, second = (flushed_for_ordering(at.state, value) for value in (first, second))
+    return float_bits.extreme(is_greatest, first, second)
 
 
-def extreme_number(is_greatest: bool, site: Site, first: Value, second: Value) -> Value:
+def extreme_number(is_greatest: bool, at: Setting, first: Value, second: Value) -> Value:
     """A NaN loses to a number, unless it signals in IEEE mode."""
-    first, second = (flushed_for_ordering(site.state, value) for value in (first, second))
-    gives_nan = is_nan(first) & is_nan(second)
-    if current_mode(site.state).ieee:
-        gives_nan |= is_signalling(first) | is_signalling(second)
-    number = is_nan(first).select(second, is_nan(second).select(first, extreme(is_greatest, first, second)))
-    return gives_nan.select(format_of(first.bits).nan, number)
+    first, second = (flushed_for_ordering(at.state, value) for value in (first, second))
+    choose = float_bits.extreme_quiet_number if current_mode(at.state).ieee else float_bits.extreme_number
+    return choose(is_greatest, first, second)
 
 
 least, greatest = partial(extreme_number, False), partial(extreme_number, True)
 minimum, maximum = partial(extreme_or_nan, False), partial(extreme_or_nan, True)
 
 
-def chain(inner: Compute, outer: Compute, site: Site, first: Value, second: Value, third: Value) -> Value:
-    return outer(site, inner(site, first, second), third)
+def chain(inner: Compute, outer: Compute, at: Setting, first: Value, second: Value, third: Value) -> Value:
+    return outer(at, inner(at, first, second), third)
 
 
-def median(site: Site, first: Value, second: Value, third: Value) -> Value:
-    lower, upper = least(site, first, second), greatest(site, first, second)
-    middle = greatest(site, lower, least(site, upper, third))
-    return (is_nan(first) | is_nan(second) | is_nan(third)).select(least(site, lower, third), middle)
+def median(at: Setting, first: Value, second: Value, third: Value) -> Value:
+    lower, upper = least(at, first, second), greatest(at, first, second)
+    middle = greatest(at, lower, least(at, upper, third))
+    return (is_nan(first) | is_nan(second) | is_nan(third)).select(least(at, lower, third), middle)
+
+
+# Comparisons, which give a bit for each lane. They are said in the algebra, so that they can be proved.
+
+
+def fails(predicate: str, first: Value, second: Value) -> Value:
+    return ~float_bits.compare(predicate, first, second)
+
+
+def is_in_class(value: Value, mask: Value) -> Value:
+    format, size = format_of(value.bits), magnitude(value)
+    least_denormal, least_normal = 1, 1 << format.fraction_bits
+    steps = mask.constant(0)
+    for bound in (least_denormal, least_normal, format.infinity):
+        steps += size.uge(bound).zext(mask.bits)
+    number = value.sign().select(NEGATIVE_ZERO - steps, steps + POSITIVE_ZERO)
+    nan = size.uge(format.nan).select(mask.constant(QUIET_NAN), SIGNALLING_NAN)
+    return mask.lshr(is_nan(value).select(nan, number)).bit(0)
 
 
 # Conversions
@@ -172,8 +208,8 @@ def half_toward_zero(pattern: int) -> int:
     return nearest - (abs(floats.HALF.decode(nearest)) > abs(value))
 
 
-def pack_halves(narrow: Callable[..., int], site: Site, *values: Value) -> Value:
-    return join([float_output(site.state, value.call(narrow, HALF)) for value in values])
+def pack_halves(narrow: Callable[..., int], at: Setting, *values: Value) -> Value:
+    return join([float_output(at.state, value.call(narrow, HALF)) for value in values])
 
 
 def pack_bfloats(*values: Value) -> Value:
@@ -183,24 +219,24 @@ def pack_bfloats(*values: Value) -> Value:
 # What the manuals do not give bit for bit
 
 
-def unknown(name: str, bits: int, site: Site, *sources: Value) -> Value:
-    return site.state.unknown(in_mode(site.state, f"V_{name}"), bits, sources)
+def unknown(name: str, bits: int, at: Setting, *sources: Value) -> Value:
+    return at.state.unknown(in_mode(at.state, f"V_{name}"), bits, sources)
 
 
-def unknown_pair(name: str, site: Site, first: Value, second: Value, *others: Value) -> Value:
+def unknown_pair(name: str, at: Setting, first: Value, second: Value, *others: Value) -> Value:
     """The first two sources commute."""
-    return unknown(name, first.bits, site, *in_order(first, second), *others)
+    return unknown(name, first.bits, at, *in_order(first, second), *others)
 
 
-def scaled_fused(site: Site, first: Value, second: Value, addend: Value, is_scaled: Value) -> Value:
-    scaled = unknown_pair(f"DIV_FMAS_F{first.bits}", site, first, second, addend)
+def scaled_fused(at: Setting, first: Value, second: Value, addend: Value, is_scaled: Value) -> Value:
+    scaled = unknown_pair(f"DIV_FMAS_F{first.bits}", at, first, second, addend)
     return is_scaled.select(scaled, fused(first, second, addend))
 
 
-def reciprocal(name: str, site: Site, value: Value) -> Value:
+def reciprocal(name: str, at: Setting, value: Value) -> Value:
     """Integer division starts from this estimate, and comes out exact with any that the hardware may give."""
     ideal = value.constant(floats.SINGLE.one).call(floats.divide(floats.SINGLE), WORD, value)
-    return site.state.approximate(in_mode(site.state, f"V_{name}"), ideal, [value])
+    return at.state.approximate(in_mode(at.state, f"V_{name}"), ideal, [value])
 
 
 def define_unknown(name: str, signature: str, bits: int, aliases: str = "") -> None:
@@ -219,6 +255,15 @@ def define_orderings(bits: int) -> None:
             define_at(named(f"{name}3"), ternary, partial(chain, compute, compute))
             define_at(named(name + other), ternary, partial(chain, compute, opposite))
     define_at(named("MED3"), ternary, median)
+
+
+def define_comparisons(bits: int) -> None:
+    signature = f"f{bits} f{bits} -> m1"
+    for name, (predicate, opposite) in COMPARISONS.items():
+        define(f"CMP_{name}_F{bits}", signature, partial(float_bits.compare, predicate))
+        define(f"CMP_{opposite}_F{bits}", signature, partial(fails, predicate))
+    define(f"CMP_T_F{bits}", signature, lambda first, _: first.constant(1, 1))
+    define(f"CMP_CLASS_F{bits}", f"r{bits} u16 -> m1", is_in_class)
 
 
 def define_width(bits: int) -> None:
@@ -255,6 +300,7 @@ def define_width(bits: int) -> None:
 for _bits in (16, 32, 64):
     define_width(_bits)
     define_orderings(_bits)
+    define_comparisons(_bits)
 for _to, _from in ((16, 32), (32, 16), (32, 64), (64, 32)):
     define(f"CVT_F{_to}_F{_from}", f"f{_from} -> f{_to}", partial(convert, bits=_to))
 for _index in range(4):

@@ -1,24 +1,34 @@
-"""Moves and integer operations."""
+"""Moves, and integer operations and comparisons."""
 
 from __future__ import annotations
 
 from functools import partial, reduce
 from operator import add, and_, invert, mul, or_, sub, xor
 
-from mirtool.semantics.value import Value, join, ones
+from mirtool.semantics.generic.integers import clamped
+from mirtool.semantics.value import Value, join
 
-from .operation import OPERATIONS, Compute, Site, define, define_at, uniform
+from .operation import OPERATIONS, Compute, Setting, define, define_at, uniform
 
 BYTE, WORD = 8, 32
 ROOM_FOR_CARRIES = 2  # bits beyond a product's, so that no sum overflows and its sign shows
 LARGEST_WIDE_ADD_SHIFT = 4
 UNARY, BINARY, TERNARY = (uniform("u32", count) for count in (1, 2, 3))
 
+_ANY_SIGN: dict[str, Compute] = {
+    "F": lambda first, _: first.constant(0, 1),
+    "T": lambda first, _: first.constant(1, 1),
+    "EQ": Value.eq,
+    "NE": Value.ne,
+}
+COMPARISONS: dict[str, dict[str, Compute]] = {
+    "I": {**_ANY_SIGN, "LT": Value.slt, "LE": Value.sle, "GT": Value.sgt, "GE": Value.sge},
+    "U": {**_ANY_SIGN, "LT": Value.ult, "LE": Value.ule, "GT": Value.ugt, "GE": Value.uge},
+}
+
 
 def saturate(exact: Value, bits: int, is_signed: bool) -> Value:
-    """A wider signed number, limited to the range of `bits` bits."""
-    lowest, highest = (-(1 << (bits - 1)), ones(bits - 1)) if is_signed else (0, ones(bits))
-    return exact.smax(lowest).smin(highest).trunc(bits)
+    return clamped(exact, bits, is_signed).trunc(bits)
 
 
 def arithmetic(names: str, signature: str, formula: Compute, carries: bool = False) -> None:
@@ -28,13 +38,13 @@ def arithmetic(names: str, signature: str, formula: Compute, carries: bool = Fal
         types = operation.sources
         return formula(*(value.extend(bits, type.is_signed) for value, type in zip(sources, types, strict=True)))
 
-    def compute(site: Site, *sources: Value) -> Value:
+    def compute(at: Setting, *sources: Value) -> Value:
         bits = operation.result.bits
-        if site.clamp:
+        if at.clamp:
             return saturate(in_width(2 * bits + ROOM_FOR_CARRIES, sources), bits, operation.result.is_signed)
         return in_width(bits, sources)
 
-    def carry(_: Site, *sources: Value) -> Value:
+    def carry(_: Setting, *sources: Value) -> Value:
         return in_width(operation.result.bits + 1, sources).sign()
 
     define_at(names, signature, compute, carry if carries else None, saturates=True)
@@ -87,22 +97,23 @@ def insert_bits(mask: Value, if_set: Value, if_clear: Value) -> Value:
     return mask & if_set | ~mask & if_clear
 
 
-def first_difference_from_sign(value: Value) -> Value:
-    return first_set(lambda bits: bits.clz(), value ^ value.ashr(WORD - 1))
-
-
 def first_set(count: Compute, value: Value) -> Value:
-    return value.eq(0).select(-1, count(value))
+    """A search for a set bit gives a word, which is -1 if there is none."""
+    return value.eq(0).select(-1, count(value).trunc(WORD))
 
 
-def count_below_lane(first_lane: int, site: Site, mask: Value, addend: Value) -> Value:
-    below = mask.constant(1, 2 * WORD).shl(site.state.lane_id()) - 1
+def first_unlike_sign(value: Value) -> Value:
+    return first_set(lambda bits: bits.clz(), value ^ value.ashr(value.bits - 1))
+
+
+def count_below_lane(first_lane: int, at: Setting, mask: Value, addend: Value) -> Value:
+    below = mask.constant(1, 2 * WORD).shl(at.state.lane_id()) - 1
     return (mask & below.extract(first_lane, WORD)).popcount() + addend
 
 
-def wide_shift_add(site: Site, value: Value, amount: Value, addend: Value) -> Value:
+def wide_shift_add(at: Setting, value: Value, amount: Value, addend: Value) -> Value:
     steps = amount.trunc(3)
-    return steps.ugt(LARGEST_WIDE_ADD_SHIFT).select(site.state.arbitrary(value.bits), value.shl(steps) + addend)
+    return steps.ugt(LARGEST_WIDE_ADD_SHIFT).select(at.state.arbitrary(value.bits), value.shl(steps) + addend)
 
 
 def sum_of_distances(bits: int, first: Value, second: Value, addend: Value) -> Value:
@@ -110,11 +121,11 @@ def sum_of_distances(bits: int, first: Value, second: Value, addend: Value) -> V
     return reduce(Value.__add__, ((left.umax(right) - left.umin(right)).zext(WORD) for left, right in pairs), addend)
 
 
-def dot_product(bits: int, is_signed: bool, site: Site, first: Value, second: Value, addend: Value) -> Value:
+def dot_product(bits: int, is_signed: bool, at: Setting, first: Value, second: Value, addend: Value) -> Value:
     total = addend.extend(2 * WORD, is_signed)
     for left, right in zip(first.split(bits), second.split(bits), strict=True):
         total += left.extend(total.bits, is_signed) * right.extend(total.bits, is_signed)
-    return saturate(total, WORD, is_signed) if site.clamp else total.trunc(WORD)
+    return saturate(total, WORD, is_signed) if at.clamp else total.trunc(WORD)
 
 
 def define_orderings(type: str, suffix: str, least: Compute, greatest: Compute) -> None:
@@ -152,6 +163,8 @@ def define_width(bits: int) -> None:
             arithmetic(f"{name}_{suffix} {name}_NC_{suffix}", uniform(type, 2), formula)
         arithmetic(f"MAD_{suffix}", uniform(type, 3), multiply_add)
         define(f"MUL_LO_{suffix} MUL_{suffix}", uniform(type, 2), mul)
+        for name, relation in COMPARISONS[suffix[0]].items():
+            define(f"CMP_{name}_{suffix}", f"{type} {type} -> m1", relation)
 
 
 def define_signedness(kind: str) -> None:
@@ -217,7 +230,7 @@ define("SAT_PK_U8_I16", "u32 -> u16", lambda pair: join([saturate(half, BYTE, Fa
 define("BCNT_U32_B32", BINARY, lambda value, addend: value.popcount() + addend)
 define("FFBH_U32", UNARY, partial(first_set, lambda value: value.clz()))
 define("FFBL_B32", UNARY, partial(first_set, lambda value: value.ctz()))
-define("FFBH_I32", UNARY, first_difference_from_sign)
+define("FFBH_I32", UNARY, first_unlike_sign)
 define_at("MBCNT_LO_U32_B32", BINARY, partial(count_below_lane, 0))
 define_at("MBCNT_HI_U32_B32", BINARY, partial(count_below_lane, WORD))
 for _bits in (8, 16, 32):

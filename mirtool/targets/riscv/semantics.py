@@ -1,4 +1,4 @@
-"""RISC-V: what the library routines compute that stand for generic opcodes once a function is legalized.
+"""What RISC-V's legalized code means: calls of the routines that stand for generic opcodes, and its own opcodes.
 
 Any other call has no semantics, and neither has a call in selected code, where its clobbers matter too.
 """
@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from mirtool.ir import ExternalSymbol, Instruction, Property, without_target_flags
-from mirtool.semantics.generic import elementwise, float_bits, floating, integers, memory
-from mirtool.semantics.generic.operands import require
+from mirtool.semantics import floats
+from mirtool.semantics.generic import float_bits, floating, integers, memory
+from mirtool.semantics.generic.operands import Context, Operation, context_of, elementwise, require
 from mirtool.semantics.registry import Semantics
 from mirtool.semantics.state import State
 from mirtool.semantics.value import Value
@@ -46,6 +48,8 @@ _LIBM = {
     "modf": ("G_FMODF", "fff"),
 }
 _STORE_SECOND_RESULT = ("G_FFREXP", "G_FMODF")
+
+_TOWARDS_ZERO = 1
 
 
 class _Routine(NamedTuple):
@@ -118,7 +122,7 @@ def _repeated(byte: Value, length: int) -> Value:
 def _compute(state: State, inst: Instruction, name: str, routine: _Routine) -> None:
     opcode, widths = routine
     stores = opcode in _STORE_SECOND_RESULT
-    context = elementwise.context_of(state, inst, widths[1:] if stores else widths[-1:])
+    context = context_of(state, inst, widths[1:] if stores else widths[-1:])
     arguments = _arguments(state, inst, [widths[0], 64] if stores else widths[:-1])
     address = arguments.pop() if stores else None
     result: Value | tuple[Value, ...]
@@ -157,3 +161,51 @@ def library_call(state: State, inst: Instruction) -> None:
 def mark_call_frame(state: State, inst: Instruction) -> None:
     """With no arguments on the stack, the stack pointer stays."""
     require(all(str(size) == "0" for size in inst.explicit_operands), "mirtool does not know what it computes")
+
+
+# The generic opcodes that only RISC-V has. Those on words read 32 bits of each source, and sign-extend the result.
+
+
+def _on_words(opcode: str, at: Context, *sources: Value) -> Value:
+    require(all(source.bits >= 32 for source in sources) and at.bits >= 32)
+    words = [source.trunc(32) for source in sources]
+    if opcode in ("G_SHL", "G_LSHR", "G_ASHR"):
+        words[1] &= 31
+    result = integers.OPERATIONS[opcode](Context([32], at.flags, at.true, at.undefined_if, at.arbitrary), *words)
+    assert isinstance(result, Value)
+    return result.extend(at.bits, True)
+
+
+def _convert_to_word(is_signed: bool, at: Context, value: Value, rounding: int) -> Value:
+    """It saturates, and takes a NaN for the largest number."""
+    require(rounding == _TOWARDS_ZERO and at.bits >= 32)
+    word = value.call(floats.to_integer(floats.format_of(value.bits), 32, is_signed), 32)
+    return float_bits.is_nan(value).select(0x7FFFFFFF if is_signed else -1, word).extend(at.bits, True)
+
+
+def _classify(at: Context, value: Value) -> Value:
+    """One bit for each class from minus infinity up to plus infinity, then the signalling and the quiet NaN."""
+    require(at.bits >= 10)
+    result = float_bits.is_in_classes(value, 1 << 2).zext(at.bits)
+    for bit in range(1, 10):
+        result = float_bits.is_in_classes(value, 1 << (bit + 2) % 10).select(1 << bit, result)
+    return result
+
+
+_OPERATIONS: dict[str, Operation] = {
+    "G_SLLW": partial(_on_words, "G_SHL"),
+    "G_SRLW": partial(_on_words, "G_LSHR"),
+    "G_SRAW": partial(_on_words, "G_ASHR"),
+    "G_ROLW": partial(_on_words, "G_ROTL"),
+    "G_RORW": partial(_on_words, "G_ROTR"),
+    "G_DIVW": partial(_on_words, "G_SDIV"),
+    "G_DIVUW": partial(_on_words, "G_UDIV"),
+    "G_REMUW": partial(_on_words, "G_UREM"),
+    "G_CLZW": partial(_on_words, "G_CTLZ"),
+    "G_CTZW": partial(_on_words, "G_CTTZ"),
+    "G_FCVT_W_RV64": partial(_convert_to_word, True),
+    "G_FCVT_WU_RV64": partial(_convert_to_word, False),
+    "G_FCLASS": _classify,
+}
+for _opcode, _operation in _OPERATIONS.items():
+    SEMANTICS.opcode(_opcode)(elementwise(_operation))
