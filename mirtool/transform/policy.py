@@ -18,11 +18,9 @@ from mirtool.machine import Machine
 from mirtool.target import target_of
 
 from .accesses import alignment_of
-from .rewrite import Replacement
+from .rewrite import Rewrite
 
 S1, S8, S16, S32, S64, S128 = map(Scalar, (1, 8, 16, 32, 64, 128))
-
-Expansion = Callable[..., Replacement]
 
 
 class Action(Enum):
@@ -41,7 +39,7 @@ class Step(NamedTuple):
     action: Action
     type_index: int = 0
     type: Type | None = None
-    expansion: Expansion | None = None
+    expansion: Rewrite | None = None
 
 
 class Access(NamedTuple):
@@ -91,7 +89,7 @@ Clause = Callable[[Query], Step | None]
 class Policy:
     def __init__(self) -> None:
         self.clauses: defaultdict[str, list[Clause]] = defaultdict(list)
-        self.emit_call: Expansion | None = None  # `emit_call(at, call)`: the calling convention, for library calls
+        self.emit_call: Rewrite | None = None  # `emit_call(at, call)`: the calling convention, for library calls
         self.finally_run: list[Callable[[Function], None]] = []  # once every instruction is legal
         self._decisions: dict[Query, Step | None] = {}
 
@@ -142,7 +140,7 @@ def legal(*forms: Type | tuple[Type, ...]) -> Clause:
     return only(accept, *forms)
 
 
-def custom(expansion: Expansion) -> Clause:
+def custom(expansion: Rewrite) -> Clause:
     """The target's own `expansion(at, *sources)`."""
     return lambda query: Step(Action.CUSTOM, expansion=expansion)
 

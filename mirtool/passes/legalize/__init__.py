@@ -11,7 +11,6 @@ from mirtool.transform.base import DeclinedError, Log, Pass
 from mirtool.transform.policy import policy_for
 from mirtool.transform.soundness import early_reader, require_fitting_types
 
-from . import bit_ranges, library, lower_floats, lower_integers, memory, narrow, shifts, vectors, widen  # noqa: F401
 from .driver import Driver
 
 _PAST_LEGALIZING = (Property.LEGALIZED, Property.BANKS_SELECTED, Property.SELECTED, Property.FAILED_SELECTION)

@@ -7,16 +7,16 @@ artifacts meet another that undoes them, and the illegal type between the two is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import gcd
 
 from mirtool.ir import Imm, Instruction, Pointer, Scalar, Type, Vector, element_of
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.opcodes import EXTENSIONS, JOINS
-from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import rule
 from mirtool.transform.values import results, sources, with_width
 
-from .site import CASTS, Site, holders, is_scalable, size
+from .site import CASTS, StepSite, holders, is_scalable, size
 
 # Extensions, truncations and bitcasts of what another artifact made
 
@@ -26,11 +26,11 @@ def can_reinterpret(first: Type, second: Type) -> bool:
     return first == second or not any(isinstance(element_of(type), Pointer) for type in (first, second))
 
 
-def reinterpret(at: Site, register: str, type: Type) -> str:
+def reinterpret(at: StepSite, register: str, type: Type) -> str:
     return register if at.type_of(register) == type else at.emit("G_BITCAST", register, type=type)
 
 
-def _of_constant(at: Site, source: str) -> str | int | None:
+def _of_constant(at: StepSite, source: str) -> str | int | None:
     """Only to a legal type, since an illegal constant is legalized by making a cast of it."""
     if at.is_undefined(source):
         if at.opcode in ("G_ZEXT", "G_SEXT"):
@@ -44,7 +44,8 @@ def _of_constant(at: Site, source: str) -> str | int | None:
     return value if at.opcode == "G_ZEXT" else signed(value, at.width_of(source))
 
 
-def extension(at: Site, source: str) -> str | int | None:
+@rule(*EXTENSIONS)
+def extension(at: StepSite, source: str) -> str | int | None:
     if (found := _of_constant(at, source)) is not None:
         return found
     inner = at.definition(source, *CASTS)
@@ -73,13 +74,14 @@ def extension(at: Site, source: str) -> str | int | None:
     return at.emit("G_SEXT_INREG", at.resize(value, at.width), Imm(kept))
 
 
-def _masked(at: Site, value: str, kept: int, extend: str) -> str | None:
+def _masked(at: StepSite, value: str, kept: int, extend: str) -> str | None:
     if not at.is_supported("G_AND", at.type):
         return None
     return at.emit("G_AND", at.resize(value, at.width, extend), ones(kept))
 
 
-def truncation(at: Site, source: str) -> str | int | None:
+@rule("G_TRUNC")
+def truncation(at: StepSite, source: str) -> str | int | None:
     if (found := _of_constant(at, source)) is not None:
         return found
     if inner := at.definition(source, *CASTS):
@@ -97,7 +99,8 @@ def truncation(at: Site, source: str) -> str | int | None:
     return at.resize(at.merge(parts[:count], Scalar(count * width)), at.width)
 
 
-def bitcast(at: Site, source: str) -> str | int | None:
+@rule("G_BITCAST")
+def bitcast(at: StepSite, source: str) -> str | int | None:
     if at.is_undefined(source):
         return _of_constant(at, source)
     if (same := earlier_register(at, source, 0, at.type)) is not None:
@@ -111,13 +114,14 @@ def bitcast(at: Site, source: str) -> str | int | None:
     return reinterpret(at, inner[0], at.type)
 
 
-def earlier_register(at: Site, whole: str, start: int, type: Type) -> str | None:
+def earlier_register(at: StepSite, whole: str, start: int, type: Type) -> str | None:
     """A register of the type that already holds just those bits of `whole`."""
     found = [name for name, _ in holders(at, whole, start, at.function.bits(type)) if at.type_of(name) == type]
     return found[-1] if found else None
 
 
-def extract(at: Site, whole: str, offset: Imm) -> str | None:
+@rule("G_EXTRACT")
+def extract(at: StepSite, whole: str, offset: Imm) -> str | None:
     if (same := earlier_register(at, whole, offset.value, at.type)) is not None:
         return same
     found = holders(at, whole, offset.value, at.function.bits(at.type))
@@ -134,7 +138,8 @@ def extract(at: Site, whole: str, offset: Imm) -> str | None:
 # Unmerges of what was joined, and joins of what was unmerged
 
 
-def unmerge(at: Site, whole: str) -> Sequence[str | int] | None:
+@rule("G_UNMERGE_VALUES")
+def unmerge(at: StepSite, whole: str) -> Sequence[str | int] | None:
     inner = at.definition(whole)
     if inner is None or is_scalable(at, whole):
         return None
@@ -160,7 +165,7 @@ def unmerge(at: Site, whole: str) -> Sequence[str | int] | None:
     return None
 
 
-def _of_bitcast(at: Site, source: str) -> Sequence[str] | None:
+def _of_bitcast(at: StepSite, source: str) -> Sequence[str] | None:
     parts = at.match(source, *JOINS)
     # Smaller parts would have to be joined anew, by shifts where the target has the first join at no cost.
     if parts is None or (size(at, parts[0]) < size(at, at.results[0]) and at.is_legal_definition(source)):
@@ -168,7 +173,7 @@ def _of_bitcast(at: Site, source: str) -> Sequence[str] | None:
     return _regroup(at, parts)
 
 
-def _regroup(at: Site, parts: list[str]) -> Sequence[str] | None:
+def _regroup(at: StepSite, parts: list[str]) -> Sequence[str] | None:
     """Cuts the parts into the largest pieces that they share with the results, and joins those."""
     part, wanted = at.type_of(parts[0]), at.type
     if part == wanted:
@@ -182,7 +187,7 @@ def _regroup(at: Site, parts: list[str]) -> Sequence[str] | None:
     return [at.merge(pieces[start : start + count], wanted) for start in range(0, len(pieces), count)]
 
 
-def _piece_of(at: Site, type: Type, bits: int) -> Type | None:
+def _piece_of(at: StepSite, type: Type, bits: int) -> Type | None:
     """The type of so many bits of a value, if they are whole elements or a part of a scalar."""
     if at.function.bits(type) == bits:
         return type
@@ -192,7 +197,7 @@ def _piece_of(at: Site, type: Type, bits: int) -> Type | None:
     return None if rest else Vector(count, type.element) if count > 1 else type.element
 
 
-def _of_vector_cast(at: Site, cast: Instruction) -> Sequence[str] | None:
+def _of_vector_cast(at: StepSite, cast: Instruction) -> Sequence[str] | None:
     source = cast.reg(1).name
     if element_of(at.type) != element_of(at.type_of(cast.reg(0).name)):
         return None
@@ -200,7 +205,7 @@ def _of_vector_cast(at: Site, cast: Instruction) -> Sequence[str] | None:
     return [at.emit(cast.opcode, part, type=at.type) for part in parts]
 
 
-def _of_scalar_cast(at: Site, cast: Instruction) -> Sequence[str | int] | None:
+def _of_scalar_cast(at: StepSite, cast: Instruction) -> Sequence[str | int] | None:
     source, count = cast.reg(1).name, len(at.results)
     if not (isinstance(at.type, Scalar) and isinstance(at.type_of(source), Scalar)):
         return None
@@ -219,7 +224,8 @@ def _of_scalar_cast(at: Site, cast: Instruction) -> Sequence[str | int] | None:
     return [*low, *[high] * (count - len(low))]
 
 
-def join(at: Site, *parts: str) -> str | None:
+@rule(*JOINS)
+def join(at: StepSite, *parts: str) -> str | None:
     if all(map(at.is_undefined, parts)) and at.is_legal("G_IMPLICIT_DEF", at.type):
         return at.emit("G_IMPLICIT_DEF", type=at.type)
     found = _join_of_unmerge(at, parts)
@@ -228,12 +234,12 @@ def join(at: Site, *parts: str) -> str | None:
     return found
 
 
-def _by_elements(at: Site, parts: Sequence[str]) -> str:
+def _by_elements(at: StepSite, parts: Sequence[str]) -> str:
     """Lets the vectors of an odd length that were only made to be concatenated vanish."""
     return at.merge([element for part in parts for element in at.unmerge(part, element_of(at.type))], at.type)
 
 
-def _join_of_unmerge(at: Site, parts: Sequence[str]) -> str | None:
+def _join_of_unmerge(at: StepSite, parts: Sequence[str]) -> str | None:
     first = at.definition(parts[0], "G_UNMERGE_VALUES")
     if first is None:
         return None
@@ -253,7 +259,7 @@ def _join_of_unmerge(at: Site, parts: Sequence[str]) -> str | None:
     return _join_of_wholes(at, origins, type, len(pieces))
 
 
-def _join_of_wholes(at: Site, parts: list[str], type: Type, count: int) -> str | None:
+def _join_of_wholes(at: StepSite, parts: list[str], type: Type, count: int) -> str | None:
     """join(unmerge a, unmerge b) = join(a, b)"""
     wholes = []
     for start in range(0, len(parts), count):
@@ -272,13 +278,3 @@ def _join_of_wholes(at: Site, parts: list[str], type: Type, count: int) -> str |
 
 def _is_made_of(whole: Type, part: Type) -> bool:
     return whole.element == element_of(part) if isinstance(whole, Vector) else isinstance(part, Scalar)
-
-
-COMBINES: dict[str, Callable[..., Replacement]] = {
-    **dict.fromkeys(EXTENSIONS, extension),
-    **dict.fromkeys(JOINS, join),
-    "G_TRUNC": truncation,
-    "G_BITCAST": bitcast,
-    "G_EXTRACT": extract,
-    "G_UNMERGE_VALUES": unmerge,
-}

@@ -33,29 +33,28 @@ from .parts import (
     with_count,
     words_of,
 )
-from .registry import expands
-from .site import Site
+from .site import RESIZE, StepSite, expands
 
 # Widening and narrowing, which both work in words of the wanted width
 
 
-def _frozen(at: Site, word: str) -> str:
+def _frozen(at: StepSite, word: str) -> str:
     """Pieces are poison one by one, but arithmetic on a word that holds several would spread it."""
     return word if at.constant(word) is not None else at.emit("G_FREEZE", word)
 
 
-def _fit_for_padding(at: Site, whole: str) -> str:
+def _fit_for_padding(at: StepSite, whole: str) -> str:
     """The extension to whole words spreads poison too."""
     return at.as_one_word(whole) if at.function.bits(at.type_of(whole)) % wanted_width(at) else whole
 
 
-def _words_for_fields(at: Site, whole: str, *bounds: int) -> list[str]:
+def _words_for_fields(at: StepSite, whole: str, *bounds: int) -> list[str]:
     words = words_of(at, _fit_for_padding(at, whole))
     is_aligned = all(bound % wanted_width(at) == 0 for bound in bounds)
     return words if is_aligned else [_frozen(at, word) for word in words]
 
 
-def _deposit(at: Site, words: dict[int, str], value: str, offset: int, extension: str = ZERO) -> None:
+def _deposit(at: StepSite, words: dict[int, str], value: str, offset: int, extension: str = ZERO) -> None:
     """Sets the value's bits in the words, which are clear there. A missing word is all clear."""
     bits, size = wanted_width(at), at.function.bits(at.type_of(value))
     first, within = divmod(offset, bits)
@@ -74,9 +73,8 @@ def _groups(parts: Sequence[str], size: int) -> list[Sequence[str]]:
     return [parts[start : start + size] for start in range(0, len(parts), size)]
 
 
-@expands(Action.WIDEN, "G_MERGE_VALUES")
-@expands(Action.NARROW, "G_MERGE_VALUES")
-def merge(at: Site, *parts: str) -> Replacement:
+@expands(RESIZE, "G_MERGE_VALUES")
+def merge(at: StepSite, *parts: str) -> Replacement:
     bits, size = wanted_width(at), at.width_of(parts[0])
     narrows = at.step.action is Action.NARROW
     if not at.step.type_index and bits % size == 0 and bits < at.width:
@@ -91,9 +89,8 @@ def merge(at: Site, *parts: str) -> Replacement:
     return joined(at, list(words.values()))
 
 
-@expands(Action.WIDEN, "G_UNMERGE_VALUES")
-@expands(Action.NARROW, "G_UNMERGE_VALUES")
-def unmerge(at: Site, whole: str) -> Replacement:
+@expands(RESIZE, "G_UNMERGE_VALUES")
+def unmerge(at: StepSite, whole: str) -> Replacement:
     bits, size, count = wanted_width(at), at.function.bits(at.type), len(at.results)
     narrows = at.step.action is Action.NARROW
     if isinstance(at.type_of(whole), Vector) and not narrows and size % at.width_of(whole) == 0 and at.step.type_index:
@@ -109,15 +106,13 @@ def unmerge(at: Site, whole: str) -> Replacement:
     return [field_of(at, words, index * size, at.type) for index in range(count)]
 
 
-@expands(Action.WIDEN, "G_EXTRACT")
-@expands(Action.NARROW, "G_EXTRACT")
-def extract(at: Site, whole: str, offset: Imm) -> Replacement:
+@expands(RESIZE, "G_EXTRACT")
+def extract(at: StepSite, whole: str, offset: Imm) -> Replacement:
     return field_of(at, _words_for_fields(at, whole, offset.value), offset.value, at.type)
 
 
-@expands(Action.WIDEN, "G_INSERT")
-@expands(Action.NARROW, "G_INSERT")
-def insert(at: Site, whole: str, part: str, offset: Imm) -> Replacement:
+@expands(RESIZE, "G_INSERT")
+def insert(at: StepSite, whole: str, part: str, offset: Imm) -> Replacement:
     bits = wanted_width(at)
     field = ones(at.function.bits(at.type_of(part))) << offset.value
     words = {}
@@ -132,7 +127,7 @@ def insert(at: Site, whole: str, part: str, offset: Imm) -> Replacement:
 # Lowering, and steps on vectors
 
 
-def _regroup(at: Site, pieces: list[str], type: Type) -> list[str]:
+def _regroup(at: StepSite, pieces: list[str], type: Type) -> list[str]:
     """The bits of equal pieces as values of a scalar or pointer type, through their greatest common part."""
     size, given = at.function.bits(type), at.function.bits(at.type_of(pieces[0]))
     if size == given:
@@ -144,14 +139,14 @@ def _regroup(at: Site, pieces: list[str], type: Type) -> list[str]:
 
 
 @expands(Action.LOWER, "G_BITCAST")
-def lower_bitcast(at: Site, value: str) -> Replacement:
+def lower_bitcast(at: StepSite, value: str) -> Replacement:
     if is_scalable(at.type) or not (isinstance(at.type, Vector) or isinstance(at.type_of(value), Vector)):
         return None
     return at.merge(_regroup(at, elements_of(at, value), element_of(at.type)), at.type)
 
 
 @expands(Action.SPLIT, "G_BITCAST")
-def split_bitcast(at: Site, value: str) -> Replacement:
+def split_bitcast(at: StepSite, value: str) -> Replacement:
     size, source = at.function.bits(at.wanted), at.type_of(value)
     if is_scalable(at.type) or size % at.width or size % at.width_of(value) or at.function.bits(source) % size:
         return lower_bitcast(at, value)
@@ -160,12 +155,12 @@ def split_bitcast(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_MERGE_VALUES", "G_BUILD_VECTOR")
-def lower_merge(at: Site, *parts: str) -> Replacement:
+def lower_merge(at: StepSite, *parts: str) -> Replacement:
     return reinterpret(at, pack(at, parts), at.type)
 
 
 @expands(Action.LOWER, "G_UNMERGE_VALUES")
-def lower_unmerge(at: Site, whole: str) -> Replacement:
+def lower_unmerge(at: StepSite, whole: str) -> Replacement:
     if is_scalable(at.type_of(whole)):
         return None
     integer, size = as_word(at, whole), at.function.bits(at.type)
@@ -173,20 +168,20 @@ def lower_unmerge(at: Site, whole: str) -> Replacement:
 
 
 @expands(Action.BITCAST, "G_UNMERGE_VALUES")
-def bitcast_unmerge(at: Site, whole: str) -> Replacement:
+def bitcast_unmerge(at: StepSite, whole: str) -> Replacement:
     if not at.step.type_index:
         return [reinterpret(at, part, at.type) for part in at.unmerge(whole, at.wanted)]
     words = elements_of(at, reinterpret(at, whole, at.wanted))
     return [reinterpret(at, part, at.type) for part in _regroup(at, words, Scalar(at.function.bits(at.type)))]
 
 
-def _covers_elements(at: Site, whole: Type, part: Type, offset: int) -> bool:
+def _covers_elements(at: StepSite, whole: Type, part: Type, offset: int) -> bool:
     width = at.function.bits(element_of(whole))
     return isinstance(whole, Vector) and offset % width == 0 and at.function.bits(part) % width == 0
 
 
 @expands(Action.LOWER, "G_EXTRACT")
-def lower_extract(at: Site, whole: str, offset: Imm) -> Replacement:
+def lower_extract(at: StepSite, whole: str, offset: Imm) -> Replacement:
     type, width = at.type_of(whole), at.width_of(whole)
     if not _covers_elements(at, type, at.type, offset.value):
         return field(at, as_word(at, whole), offset.value, at.type)
@@ -195,7 +190,7 @@ def lower_extract(at: Site, whole: str, offset: Imm) -> Replacement:
 
 
 @expands(Action.LOWER, "G_INSERT")
-def lower_insert(at: Site, whole: str, part: str, offset: Imm) -> Replacement:
+def lower_insert(at: StepSite, whole: str, part: str, offset: Imm) -> Replacement:
     if _covers_elements(at, at.type, at.type_of(part), offset.value):
         elements, new = elements_of(at, whole), _regroup(at, elements_of(at, part), element_of(at.type))
         start = offset.value // at.width

@@ -8,7 +8,7 @@ the same after each step.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 from enum import IntEnum
 
 from mirtool.analysis.control_flow import BlockOrder
@@ -20,12 +20,15 @@ from mirtool.transform.base import Log
 from mirtool.transform.dead_code import erase_if_dead
 from mirtool.transform.opcodes import JOINS, SHIFTS
 from mirtool.transform.policy import Action, Policy, Step, query_of
-from mirtool.transform.rewrite import NewResults
+from mirtool.transform.rewrite import Replacement, Rule, Rules, rule
 from mirtool.transform.values import Values, results, sources
 
-from .artifacts import COMBINES
-from .registry import EXPANSIONS
-from .site import CASTS, KEEP, Site
+from . import artifacts, bit_ranges, library, lower_floats, lower_integers, memory, narrow, shifts, vectors, widen
+from .site import CASTS, Expansion, StepSite
+
+EXPANSIONS = Rules(widen, narrow, shifts, bit_ranges, vectors, memory, lower_integers, lower_floats, library)
+_COMBINES = Rules(artifacts)
+_ARTIFACTS = frozenset({*CASTS, *JOINS, "G_BITCAST", "G_EXTRACT", "G_UNMERGE_VALUES"})
 
 # Both are far above what real code needs. They stop rules that undo each other.
 _MAX_GENERATIONS = 200
@@ -37,7 +40,7 @@ _ZERO_IS_NEUTRAL = ("G_ADD", "G_OR", "G_XOR")
 _ARITHMETIC = (*SHIFTS, *_ZERO_IS_NEUTRAL, "G_SUB", "G_AND", "G_MUL", "G_UMULH", "G_PTR_ADD")
 # Their results depend on no floating-point mode, and on no other lane.
 _SHAREABLE = frozenset(
-    {*COMBINES, *_ARITHMETIC, "G_CONSTANT", "G_FCONSTANT", "G_IMPLICIT_DEF", "G_SEXT_INREG", "G_ICMP", "G_SELECT"}
+    {*_ARTIFACTS, *_ARITHMETIC, "G_CONSTANT", "G_FCONSTANT", "G_IMPLICIT_DEF", "G_SEXT_INREG", "G_ICMP", "G_SELECT"}
 )
 
 
@@ -53,12 +56,23 @@ class _Turn(IntEnum):
     LEAF = 6
 
 
-class Driver:
+@rule()
+def _of_target(at: StepSite, *sources: object) -> Replacement:
+    """The expansion that a `custom` clause names."""
+    return at.step.expansion(at, *sources) if at.step.expansion else None
+
+
+def _expansions(inst: Instruction, step: Step) -> list[Rule]:
+    if step.expansion:
+        return [_of_target]
+    return [found for found in EXPANSIONS[inst.info] if isinstance(found, Expansion) and step.action in found.actions]
+
+
+class Driver(StepSite):
     def __init__(self, function: Function, policy: Policy, log: Log) -> None:
-        self._function = function
-        self._registers = function.registers
-        self._at = Site(function, policy)
-        self._log = log
+        super().__init__(function, policy)
+        self._stats = log  # by kind of step, where the engine counts by rule
+        self._readers: list[Instruction] = []  # the artifacts that read what was just replaced
         self._lists: list[deque[Instruction]] = [deque() for _ in _Turn]
         self._to_combine: set[Instruction] = set()
         self._seen: set[Instruction] = set()
@@ -67,26 +81,25 @@ class Driver:
         self._budget = 0
 
     def run(self) -> None:
-        erase_dead(self._function)
-        reachable = self._function.analysis(BlockOrder).blocks
-        pending = [inst for block in dict.fromkeys([*reachable, *self._function.blocks]) for inst in block]
+        erase_dead(self.function)
+        reachable = self.function.analysis(BlockOrder).blocks
+        pending = [inst for block in dict.fromkeys([*reachable, *self.function.blocks]) for inst in block]
         self._shorten_copies(pending)
         self._budget = _STEPS_PER_INSTRUCTION * len(pending)
         while pending:
             self._schedule(pending)
             self._drain()
             # An expansion may also build in other blocks, and by other means than the site.
-            pending = [inst for inst in self._function.instructions() if inst not in self._seen]
-        tidy(self._function, self._generation)
+            pending = [inst for inst in self.function.instructions() if inst not in self._seen]
+        tidy(self.function, self._generation)
         if stuck := [inst for inst in self._stuck if inst.placed]:
-            raise self._failure(min(stuck, key=lambda inst: (inst.opcode in COMBINES, inst.line)))
+            raise self._failure(min(stuck, key=lambda inst: (inst.opcode in _ARTIFACTS, inst.line)))
 
     def _shorten_copies(self, instructions: list[Instruction]) -> None:
         """An artifact must see its partner behind any number of copies."""
-        at = self._at
         for inst in instructions:
-            if inst.opcode == "COPY" and at.is_plain(inst) and self._registers.classes[inst.reg(1).name] == NO_BANK:
-                origin = at.origin(inst.reg(1).name)
+            if inst.opcode == "COPY" and self.is_plain(inst) and self.registers.classes[inst.reg(1).name] == NO_BANK:
+                origin = self.origin(inst.reg(1).name)
                 if origin != inst.reg(1).name:
                     inst.set_operand(1, Reg(origin))
 
@@ -94,7 +107,7 @@ class Driver:
         """They come before all else of their turn, and in the given order."""
         self._seen.update(instructions)
         for inst in reversed(instructions):
-            if inst.opcode in COMBINES:
+            if inst.opcode in _ARTIFACTS:
                 if inst not in self._to_combine:
                     self._to_combine.add(inst)
                     self._lists[_Turn.COMBINE].appendleft(inst)
@@ -115,79 +128,67 @@ class Driver:
                 self._lists[self._turn_of(inst)].append(inst)
 
     def _is_well_formed(self, inst: Instruction) -> bool:
-        types = self._registers.types
+        types = self.registers.types
         return not inst.info.is_opaque and all(
             spec.type_index is None or (isinstance(operand, Reg) and operand.name in types)
             for spec, operand in zip(inst.info.operands, inst.operands, strict=False)
         )
 
     def _turn_of(self, artifact: Instruction) -> _Turn:
-        if artifact.opcode in CASTS and not isinstance(self._at.type_of(artifact.reg(0).name), Vector):
+        if artifact.opcode in CASTS and not isinstance(self.type_of(artifact.reg(0).name), Vector):
             return _Turn.SCALAR_CAST
         if artifact.opcode == "G_UNMERGE_VALUES":
             return _Turn.UNMERGE
         return _Turn.JOIN if artifact.opcode in JOINS else _Turn.RESHAPE
 
     def _combine(self, inst: Instruction) -> bool:
-        at = self._at
-        if inst.opcode not in COMBINES or not at.is_plain(inst):
-            return False
-        at.move_to(inst, _COMBINING)
-        found = COMBINES[inst.opcode](at, *sources(inst))
-        if found is None:
-            return False
-        if (maker := at.maker.get(inst)) is not None:
-            if query_of(at.function, maker) in (query_of(at.function, new) for new in at.emitted):
-                # This is back where its legalization began.
-                at.take_back()
-                return False
-            at.maker.update(dict.fromkeys(at.emitted, maker))
-        self._log.count("artifact")
-        self._finish(inst, found)
-        return True
+        return self.is_plain(inst) and self._rewrite(inst, _COMBINING, _COMBINES[inst.info])
 
     def _take_step(self, inst: Instruction) -> None:
-        at = self._at
         self._stuck.pop(inst, None)
-        step = at.policy.decide(query_of(at.function, inst))
+        step = self.policy.decide(query_of(self.function, inst))
         if step is not None and step.action is Action.LEGAL:
             return
-        expansion = step and (step.expansion or EXPANSIONS.get((step.action, inst.opcode)))
-        if step is None or expansion is None or inst.in_bundle:
+        if step is None or inst.in_bundle or not self._rewrite(inst, step, _expansions(inst, step)):
             self._stuck[inst] = None
-            return
-        at.move_to(inst, step)
-        found = expansion(at, *sources(inst))
-        if found is None:
-            at.take_back()
-            self._stuck[inst] = None
-            return
-        self._log.count(step.action.value)
-        if inst.opcode in COMBINES:
-            at.maker.update(dict.fromkeys(at.emitted, inst))
-        self._finish(inst, found)
 
-    def _finish(self, inst: Instruction, found: NewResults) -> None:
-        """Puts what the site has built in the place of `inst`, and schedules all that this may affect."""
-        at, generation = self._at, self._generation.get(inst, 0) + 1
-        self._budget -= 1
-        if generation > _MAX_GENERATIONS or self._budget < 0:
+    def _rewrite(self, inst: Instruction, step: Step, rules: Iterable[Rule]) -> bool:
+        """If a rule fires, schedules all that this may affect."""
+        generation = self._generation.get(inst, 0) + 1
+        if generation > _MAX_GENERATIONS or self._budget <= 0:
             raise self._failure(inst, ": the target's rules never come to an end")
-        readers = []
-        if found != KEEP:
-            readers = self._artifact_readers(at.results)
-            inputs = [source for use in inst.uses for source in self._registers.defs(use.name)]
-            at.replace(inst, at.registers_for(found, inst))
-            for source in dict.fromkeys(inputs):
-                erase_if_dead(source)
-        self._generation.update(dict.fromkeys(at.emitted, generation))
-        self._schedule([*at.emitted, *readers])
+        self.move_to(inst)
+        self.step, self._readers = step, []
+        if not self.apply(rules):
+            return False
+        self._budget -= 1
+        self._stats.count("artifact" if step is _COMBINING else step.action.value)
+        self._generation.update(dict.fromkeys(self.emitted, generation))
+        self._schedule([*self.emitted, *self._readers])
+        return True
+
+    def accepts(self, values: Sequence[str]) -> bool:
+        """A combine may not lead back to the artifact whose step made the instruction."""
+        if self.step is not _COMBINING or self.inst not in self.maker:
+            return True
+        undone = query_of(self.function, self.maker[self.inst])
+        return all(query_of(self.function, new) != undone for new in self.emitted)
+
+    def replace(self, inst: Instruction, values: Sequence[str]) -> None:
+        maker = self.maker.get(inst) if self.step is _COMBINING else inst
+        if maker is not None and maker.opcode in _ARTIFACTS:
+            self.maker.update(dict.fromkeys(self.emitted, maker))
+        self._readers = self._artifact_readers(self.results)
+        inputs = [source for use in inst.uses for source in self.registers.defs(use.name)]
+        super().replace(inst, values)
+        for source in dict.fromkeys(inputs):
+            erase_if_dead(source)
 
     def _artifact_readers(self, registers: Iterable[str]) -> list[Instruction]:
         found, pending = [], list(registers)
         while pending:
-            for reader in self._registers.uses(pending.pop()):
-                if reader.opcode in COMBINES:
+            for reader in self.registers.uses(pending.pop()):
+                if reader.opcode in _ARTIFACTS:
                     found.append(reader)
                 elif reader.opcode == "COPY":
                     pending += results(reader)
@@ -196,10 +197,10 @@ class Driver:
     def _failure(self, inst: Instruction, reason: str = "") -> MirError:
         if not self._is_well_formed(inst):
             return inst.error(f"cannot legalize {inst.opcode}: its opcode is unknown, or its operands do not fit it")
-        query = query_of(self._function, inst)
+        query = query_of(self.function, inst)
         name = f"{inst.opcode} {query.intrinsic}".rstrip()
         types = f" with the type{'s' * (len(query.types) > 1)} {', '.join(map(str, query.types))}" * bool(query.types)
-        return inst.error(f"cannot legalize {name}{types} in '{self._function.name}'{reason}")
+        return inst.error(f"cannot legalize {name}{types} in '{self.function.name}'{reason}")
 
 
 # Removing what the expansions, each made without regard to the others, left in excess

@@ -7,8 +7,7 @@ from mirtool.transform.accesses import size_of
 from mirtool.transform.policy import S32, Action
 from mirtool.transform.rewrite import Replacement
 
-from .registry import expands
-from .site import Argument, Call, Kind, Returned, Site
+from .site import Argument, Call, Kind, Returned, StepSite, expands
 
 # The runtime library names a type by its GCC machine mode.
 _INTEGER_MODES = {32: "si", 64: "di", 128: "ti"}
@@ -58,18 +57,18 @@ def _floats(*registers: str) -> list[Argument]:
     return [Argument(register, Kind.FLOAT) for register in registers]
 
 
-def _call(at: Site, name: str, arguments: list[Argument], kind: Kind = Kind.FLOAT) -> Replacement:
+def _call(at: StepSite, name: str, arguments: list[Argument], kind: Kind = Kind.FLOAT) -> Replacement:
     """A call that gives the instruction's result."""
     return at.call(Call(name, arguments, Returned(at.type, kind)))
 
 
-def _libm(at: Site, name: str, first: str, *others: Argument, kind: Kind = Kind.FLOAT) -> Replacement:
+def _libm(at: StepSite, name: str, first: str, *others: Argument, kind: Kind = Kind.FLOAT) -> Replacement:
     suffix = _LIBM_SUFFIXES.get(at.width_of(first))
     return None if suffix is None else _call(at, name + suffix, [*_floats(first), *others], kind)
 
 
 @expands(Action.LIBCALL, *_INTEGER_ROUTINES)
-def integer_arithmetic(at: Site, *sources: str) -> Replacement:
+def integer_arithmetic(at: StepSite, *sources: str) -> Replacement:
     if at.width not in _INTEGER_MODES:
         return None
     kind = Kind.UNSIGNED if at.opcode in ("G_UDIV", "G_UREM") else Kind.SIGNED
@@ -78,24 +77,24 @@ def integer_arithmetic(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.LIBCALL, *_FLOAT_ROUTINES)
-def float_arithmetic(at: Site, *sources: str) -> Replacement:
+def float_arithmetic(at: StepSite, *sources: str) -> Replacement:
     if at.width not in _LIBM_SUFFIXES:
         return None
     return _call(at, f"__{_FLOAT_ROUTINES[at.opcode]}{_FLOAT_MODES[at.width]}3", _floats(*sources))
 
 
 @expands(Action.LIBCALL, *LIBM)
-def mathematics(at: Site, first: str, *others: str) -> Replacement:
+def mathematics(at: StepSite, first: str, *others: str) -> Replacement:
     return _libm(at, LIBM[at.opcode], first, *_floats(*others))
 
 
 @expands(Action.LIBCALL, *ROUNDING_TO_INTEGERS)
-def round_to_integer(at: Site, source: str) -> Replacement:
+def round_to_integer(at: StepSite, source: str) -> Replacement:
     return _libm(at, ROUNDING_TO_INTEGERS[at.opcode], source, kind=Kind.SIGNED)
 
 
 @expands(Action.LIBCALL, "G_FPOWI", "G_FLDEXP")
-def with_exponent(at: Site, base: str, exponent: str) -> Replacement:
+def with_exponent(at: StepSite, base: str, exponent: str) -> Replacement:
     if at.width not in _LIBM_SUFFIXES or at.width_of(exponent) > 32:
         return None
     as_int = Argument(at.resize(exponent, 32, "G_SEXT"), Kind.SIGNED)
@@ -105,7 +104,7 @@ def with_exponent(at: Site, base: str, exponent: str) -> Replacement:
 
 
 @expands(Action.LIBCALL, "G_FFREXP", "G_FMODF")
-def with_second_result(at: Site, source: str) -> Replacement:
+def with_second_result(at: StepSite, source: str) -> Replacement:
     """The routine stores the exponent, an `int`, or the integral part through a pointer."""
     type: Type = S32 if at.opcode == "G_FFREXP" else at.type
     size = size_of(at.function, type)
@@ -119,7 +118,7 @@ def with_second_result(at: Site, source: str) -> Replacement:
 
 
 @expands(Action.LIBCALL, "G_FPEXT", "G_FPTRUNC")
-def change_precision(at: Site, source: str) -> Replacement:
+def change_precision(at: StepSite, source: str) -> Replacement:
     old, new = _FLOAT_MODES.get(at.width_of(source)), _FLOAT_MODES.get(at.width)
     if old is None or new is None:
         return None
@@ -127,7 +126,7 @@ def change_precision(at: Site, source: str) -> Replacement:
 
 
 @expands(Action.LIBCALL, "G_FPTOSI", "G_FPTOUI")
-def float_to_integer(at: Site, source: str) -> Replacement:
+def float_to_integer(at: StepSite, source: str) -> Replacement:
     if at.width_of(source) not in _LIBM_SUFFIXES or at.width not in _INTEGER_MODES:
         return None
     stem, kind = ("fix", Kind.SIGNED) if at.opcode == "G_FPTOSI" else ("fixuns", Kind.UNSIGNED)
@@ -135,7 +134,7 @@ def float_to_integer(at: Site, source: str) -> Replacement:
 
 
 @expands(Action.LIBCALL, "G_SITOFP", "G_UITOFP")
-def integer_to_float(at: Site, source: str) -> Replacement:
+def integer_to_float(at: StepSite, source: str) -> Replacement:
     if at.width_of(source) not in _INTEGER_MODES or at.width not in _LIBM_SUFFIXES:
         return None
     stem, kind = ("float", Kind.SIGNED) if at.opcode == "G_SITOFP" else ("floatun", Kind.UNSIGNED)
@@ -144,7 +143,7 @@ def integer_to_float(at: Site, source: str) -> Replacement:
 
 
 @expands(Action.LIBCALL, "G_FCMP")
-def compare_floats(at: Site, predicate: Predicate, left: str, right: str) -> Replacement:
+def compare_floats(at: StepSite, predicate: Predicate, left: str, right: str) -> Replacement:
     if predicate.name in ("true", "false"):
         return int(predicate.name == "true")
     if at.width_of(left) not in _LIBM_SUFFIXES:
@@ -159,7 +158,7 @@ def compare_floats(at: Site, predicate: Predicate, left: str, right: str) -> Rep
 
 
 @expands(Action.LIBCALL, "G_MEMCPY", "G_MEMMOVE", "G_MEMSET")
-def block_operation(at: Site, target: str, source: str, length: str, _tail_call: object) -> Replacement:
+def block_operation(at: StepSite, target: str, source: str, length: str, _tail_call: object) -> Replacement:
     if isinstance(at.type_of(source), Scalar):
         source = at.resize(source, 32)  # `memset` takes an `int`, and reads its low byte
     length = at.resize(length, at.width_of(target), "G_ZEXT")

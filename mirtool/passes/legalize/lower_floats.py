@@ -18,8 +18,7 @@ from mirtool.transform.rewrite import Replacement
 from mirtool.transform.values import with_width
 
 from .lower_integers import negated_if, sign_mask
-from .registry import expands
-from .site import Site
+from .site import StepSite, expands
 
 _QUAD = Format("fp128", 128, 112, None)
 _FORMATS = {format.bits: format for format in (floats.HALF, floats.SINGLE, floats.DOUBLE, _QUAD)}
@@ -34,12 +33,12 @@ _WORD, _DOUBLE_WORD = 32, 64
 # Operations
 
 
-def format_in(at: Site, register: str) -> Format | None:
+def format_in(at: StepSite, register: str) -> Format | None:
     """The IEEE format of a register's elements, if they have one."""
     return None if str(element_of(at.type_of(register))).startswith("bf") else _FORMATS.get(at.width_of(register))
 
 
-def compare_floats(at: Site, predicate: str, left: str, right: str | int) -> str:
+def compare_floats(at: StepSite, predicate: str, left: str, right: str | int) -> str:
     """An integer is a bit pattern."""
     if isinstance(right, int):
         right = at.make_constant(right, at.type_of(left))
@@ -47,7 +46,7 @@ def compare_floats(at: Site, predicate: str, left: str, right: str | int) -> str
 
 
 @expands(Action.LOWER, "G_FCONSTANT")
-def constant_bits(at: Site, literal: TypedFloat) -> Replacement:
+def constant_bits(at: StepSite, literal: TypedFloat) -> Replacement:
     try:
         return float_literal(literal)[0]
     except UnsupportedError:
@@ -58,17 +57,17 @@ def constant_bits(at: Site, literal: TypedFloat) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FNEG")
-def negate(at: Site, value: str) -> Replacement:
+def negate(at: StepSite, value: str) -> Replacement:
     return at.emit("G_XOR", value, 1 << (at.width - 1))
 
 
 @expands(Action.LOWER, "G_FABS")
-def magnitude(at: Site, value: str) -> Replacement:
+def magnitude(at: StepSite, value: str) -> Replacement:
     return at.emit("G_AND", value, ones(at.width - 1))
 
 
 @expands(Action.LOWER, "G_FCOPYSIGN")
-def copy_sign(at: Site, value: str, model: str) -> Replacement:
+def copy_sign(at: StepSite, value: str, model: str) -> Replacement:
     if with_width(at.type_of(model), at.width) != with_width(at.type, at.width):
         return None
     excess = at.width_of(model) - at.width
@@ -83,24 +82,24 @@ def copy_sign(at: Site, value: str, model: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FSUB")
-def subtract(at: Site, left: str, right: str) -> Replacement:
+def subtract(at: StepSite, left: str, right: str) -> Replacement:
     return at.emit("G_FADD", left, at.emit("G_FNEG", right), flags=at.flags)
 
 
 @expands(Action.LOWER, "G_FMAD")
-def multiply_add(at: Site, left: str, right: str, addend: str) -> Replacement:
+def multiply_add(at: StepSite, left: str, right: str, addend: str) -> Replacement:
     return at.emit("G_FADD", at.emit("G_FMUL", left, right), addend)
 
 
 @expands(Action.LOWER, "G_FSINCOS")
-def sine_and_cosine(at: Site, angle: str) -> Replacement:
+def sine_and_cosine(at: StepSite, angle: str) -> Replacement:
     return [at.emit(opcode, angle, flags=at.flags) for opcode in ("G_FSIN", "G_FCOS")]
 
 
 # Minimum and maximum
 
 
-def _quieted(at: Site, value: str) -> str:
+def _quieted(at: StepSite, value: str) -> str:
     if "nnan" in at.flags or at.definition(value, *_QUIETING):
         return value
     literal, format = at.match(value, "G_FCONSTANT"), format_in(at, value)
@@ -110,16 +109,16 @@ def _quieted(at: Site, value: str) -> str:
     return at.emit("G_FCANONICALIZE", value)
 
 
-def _is_maximum(at: Site) -> bool:
+def _is_maximum(at: StepSite) -> bool:
     return at.opcode.startswith("G_FMAX")
 
 
-def _has_rule(at: Site, opcode: str) -> bool:
+def _has_rule(at: StepSite, opcode: str) -> bool:
     step = at.decide(Query(at.machine, opcode, (at.type,)))
     return step is not None and step.action not in (Action.LOWER, Action.LIBCALL)
 
 
-def _extreme_by_comparing(at: Site, left: str, right: str) -> str:
+def _extreme_by_comparing(at: StepSite, left: str, right: str) -> str:
     """`right` if either is a NaN. Equal values can differ only in the sign of a zero, which their bits settle."""
     winner = at.select(compare_floats(at, "ogt" if _is_maximum(at) else "olt", left, right), left, right)
     if "nsz" in at.flags:
@@ -129,7 +128,7 @@ def _extreme_by_comparing(at: Site, left: str, right: str) -> str:
 
 
 @expands(Action.LOWER, "G_FMINNUM", "G_FMAXNUM", "G_FMINIMUMNUM", "G_FMAXIMUMNUM")
-def extreme_number(at: Site, left: str, right: str) -> Replacement:
+def extreme_number(at: StepSite, left: str, right: str) -> Replacement:
     """A NaN loses; but to the IEEE opcodes only a quiet one does."""
     ieee = "G_FMAXNUM_IEEE" if _is_maximum(at) else "G_FMINNUM_IEEE"
     if _has_rule(at, ieee):
@@ -141,7 +140,7 @@ def extreme_number(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FMINIMUM", "G_FMAXIMUM")
-def extreme(at: Site, left: str, right: str) -> Replacement:
+def extreme(at: StepSite, left: str, right: str) -> Replacement:
     """Any NaN wins."""
     if (format := format_in(at, left)) is None:
         return None
@@ -155,7 +154,7 @@ def extreme(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FFLOOR", "G_FCEIL")
-def floor_or_ceiling(at: Site, value: str) -> Replacement:
+def floor_or_ceiling(at: StepSite, value: str) -> Replacement:
     if (format := format_in(at, value)) is None:
         return None
     whole = at.emit("G_INTRINSIC_TRUNC", value)
@@ -164,7 +163,7 @@ def floor_or_ceiling(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_INTRINSIC_ROUND")
-def round_away(at: Site, value: str) -> Replacement:
+def round_away(at: StepSite, value: str) -> Replacement:
     if (format := format_in(at, value)) is None:
         return None
     whole = at.emit("G_INTRINSIC_TRUNC", value)
@@ -174,12 +173,12 @@ def round_away(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FRINT", "G_FNEARBYINT")
-def round_in_current_mode(at: Site, value: str) -> Replacement:
+def round_in_current_mode(at: StepSite, value: str) -> Replacement:
     return at.emit("G_INTRINSIC_ROUNDEVEN", value, flags=at.flags)
 
 
 @expands(Action.LOWER, "G_INTRINSIC_ROUNDEVEN")
-def round_to_even(at: Site, value: str) -> Replacement:
+def round_to_even(at: StepSite, value: str) -> Replacement:
     """A sum with the first number that has no fraction bits is rounded to a whole number."""
     if at.is_legal("G_FRINT", at.type):
         return at.emit("G_FRINT", value, flags=at.flags)
@@ -192,7 +191,7 @@ def round_to_even(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FMODF")
-def split_at_point(at: Site, value: str) -> Replacement:
+def split_at_point(at: StepSite, value: str) -> Replacement:
     if (format := format_in(at, value)) is None:
         return None
     whole = at.emit("G_INTRINSIC_TRUNC", value)
@@ -212,7 +211,7 @@ _NEGATIVE_CLASSES = (5, 4, 3, 2, 0, 1)
 
 
 @expands(Action.LOWER, "G_IS_FPCLASS")
-def is_in_classes(at: Site, value: str, mask: Imm) -> Replacement:
+def is_in_classes(at: StepSite, value: str, mask: Imm) -> Replacement:
     """Each class is a range of bit patterns, so the test is a few range checks."""
     if (format := format_in(at, value)) is None:
         return None
@@ -236,7 +235,7 @@ def is_in_classes(at: Site, value: str, mask: Imm) -> Replacement:
     return reduce(lambda first, second: at.emit("G_AND" if inverted else "G_OR", first, second), tests)
 
 
-def _range_check(at: Site, value: str, span: range, end: int, inverted: bool) -> str:
+def _range_check(at: StepSite, value: str, span: range, end: int, inverted: bool) -> str:
     size = span.stop - span.start
     if size == 1:
         return at.compare("ne" if inverted else "eq", value, span.start, at.type)
@@ -249,25 +248,25 @@ def _range_check(at: Site, value: str, span: range, end: int, inverted: bool) ->
 # Conversions between integers and floats, and between formats
 
 
-def _words(at: Site, value: str) -> list[str]:
+def _words(at: StepSite, value: str) -> list[str]:
     """Low, then high."""
     if isinstance(at.type_of(value), Scalar):
         return at.unmerge(value, Scalar(_WORD))
     return [at.resize(value, _WORD), at.resize(at.emit("G_LSHR", value, _WORD), _WORD)]
 
 
-def _joined(at: Site, low: str, high: str) -> str:
+def _joined(at: StepSite, low: str, high: str) -> str:
     if isinstance(at.type_of(low), Scalar):
         return at.merge([low, high], Scalar(_DOUBLE_WORD))
     raised = at.emit("G_SHL", at.resize(high, _DOUBLE_WORD), _WORD)
     return at.emit("G_OR", raised, at.resize(low, _DOUBLE_WORD, "G_ZEXT"))
 
 
-def _convert(at: Site, opcode: str, value: str, bits: int) -> str:
+def _convert(at: StepSite, opcode: str, value: str, bits: int) -> str:
     return at.emit(opcode, value, type=with_width(at.type, bits))
 
 
-def _sticky_high_word(at: Site, value: str) -> str:
+def _sticky_high_word(at: StepSite, value: str) -> str:
     """The high word, made odd if the low one is not zero: enough to round correctly to fewer bits."""
     low, high = _words(at, value)
     return at.emit("G_OR", high, at.emit("G_UMIN", low, 1))
@@ -277,7 +276,7 @@ def _sticky_high_word(at: Site, value: str) -> str:
 
 
 @expands(Action.LOWER, "G_SITOFP", "G_UITOFP")
-def from_integer(at: Site, value: str) -> Replacement:
+def from_integer(at: StepSite, value: str) -> Replacement:
     format, bits, is_signed = format_in(at, at.results[0]), at.width_of(value), at.opcode == "G_SITOFP"
     if format is None:
         return None
@@ -308,14 +307,14 @@ def from_integer(at: Site, value: str) -> Replacement:
     return at.emit("G_OR", size, at.emit("G_AND", sign, SINGLE.sign_bit))
 
 
-def _from_unsigned_by_halving(at: Site, value: str) -> str:
+def _from_unsigned_by_halving(at: StepSite, value: str) -> str:
     is_large = at.compare("slt", value, 0)
     half = at.emit("G_OR", at.emit("G_LSHR", value, 1), at.emit("G_AND", value, 1))
     converted = at.emit("G_SITOFP", at.select(is_large, half, value), type=at.type)
     return at.select(is_large, at.emit("G_FADD", converted, converted), converted)
 
 
-def _word_to_double(at: Site, value: str, is_signed: bool) -> str:
+def _word_to_double(at: StepSite, value: str, is_signed: bool) -> str:
     """As the low bits of 2**52, the word is added to that number."""
     bias = is_signed << (_WORD - 1)
     large = power_of_two(DOUBLE, DOUBLE.fraction_bits)
@@ -324,7 +323,7 @@ def _word_to_double(at: Site, value: str, is_signed: bool) -> str:
     return at.emit("G_FADD", raised, DOUBLE.sign_bit | large | bias)
 
 
-def _double_word_to_single(at: Site, value: str) -> str:
+def _double_word_to_single(at: StepSite, value: str) -> str:
     """Moves the leading one into the top bit, or the low word into the high one; converts that; and scales back."""
     zeros = at.emit("G_CTLZ", _words(at, value)[1])
     converted = at.emit("G_UITOFP", _sticky_high_word(at, at.emit("G_SHL", value, zeros)), type=at.type)
@@ -334,7 +333,7 @@ def _double_word_to_single(at: Site, value: str) -> str:
     return at.emit("G_FMUL", converted, scale)
 
 
-def _scaled(at: Site, double: str, exponent: int) -> str:
+def _scaled(at: StepSite, double: str, exponent: int) -> str:
     word = with_width(at.type, _WORD)
     if at.is_legal("G_FLDEXP", at.type_of(double), word):
         return at.emit("G_FLDEXP", double, at.make_constant(exponent, word))
@@ -345,7 +344,7 @@ def _scaled(at: Site, double: str, exponent: int) -> str:
 
 
 @expands(Action.LOWER, "G_FPTOSI", "G_FPTOUI")
-def to_integer(at: Site, value: str) -> Replacement:
+def to_integer(at: StepSite, value: str) -> Replacement:
     format, bits, is_signed = format_in(at, value), at.width, at.opcode == "G_FPTOSI"
     if format is None or bits > _DOUBLE_WORD:
         return None
@@ -366,7 +365,7 @@ def to_integer(at: Site, value: str) -> Replacement:
     return negated_if(at, _joined(at, sign, sign), _to_double_word(at, at.emit("G_FABS", whole), format, "G_FPTOUI"))
 
 
-def _to_unsigned_by_signed(at: Site, value: str, format: Format) -> str:
+def _to_unsigned_by_signed(at: StepSite, value: str, format: Format) -> str:
     middle = power_of_two(format, at.width - 1)
     is_small = compare_floats(at, "olt", value, middle)
     reduced = at.select(is_small, value, at.emit("G_FADD", value, format.sign_bit | middle))
@@ -374,7 +373,7 @@ def _to_unsigned_by_signed(at: Site, value: str, format: Format) -> str:
     return at.emit("G_XOR", at.emit("G_FPTOSI", reduced, type=at.type), top_bit)
 
 
-def _to_double_word(at: Site, whole: str, format: Format, high_opcode: str) -> str:
+def _to_double_word(at: StepSite, whole: str, format: Format, high_opcode: str) -> str:
     """Divides a whole number by 2**32. Every step is exact."""
     high = at.emit("G_FFLOOR", at.emit("G_FMUL", whole, power_of_two(format, -_WORD)))
     factor = format.sign_bit | power_of_two(format, _WORD)
@@ -383,7 +382,7 @@ def _to_double_word(at: Site, whole: str, format: Format, high_opcode: str) -> s
 
 
 @expands(Action.LOWER, "G_FPTOSI_SAT", "G_FPTOUI_SAT")
-def to_integer_saturating(at: Site, value: str) -> Replacement:
+def to_integer_saturating(at: StepSite, value: str) -> Replacement:
     """The plain conversion is poison only where a select does not take it."""
     if (format := format_in(at, value)) is None:
         return None
@@ -399,7 +398,7 @@ def to_integer_saturating(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_LROUND", "G_LLROUND", "G_INTRINSIC_LRINT", "G_INTRINSIC_LLRINT")
-def round_to_integer(at: Site, value: str) -> Replacement:
+def round_to_integer(at: StepSite, value: str) -> Replacement:
     """Out of range, these give any number, but not poison."""
     whole = at.emit("G_INTRINSIC_ROUND" if at.opcode.endswith("ROUND") else "G_INTRINSIC_ROUNDEVEN", value)
     return at.emit("G_FREEZE", at.emit("G_FPTOSI", whole, type=at.type))
@@ -409,7 +408,7 @@ def round_to_integer(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FPTRUNC")
-def double_to_half(at: Site, value: str) -> Replacement:
+def double_to_half(at: StepSite, value: str) -> Replacement:
     """With its low word folded into one bit, a double in the range of halves fits a single exactly."""
     if format_in(at, value) is not DOUBLE or format_in(at, at.results[0]) is not HALF:
         return None
@@ -419,7 +418,7 @@ def double_to_half(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_FPEXT")
-def extend_half(at: Site, value: str) -> Replacement:
+def extend_half(at: StepSite, value: str) -> Replacement:
     if format_in(at, value) is not HALF or at.width <= SINGLE.bits:
         return None
     return at.emit("G_FPEXT", _convert(at, "G_FPEXT", value, SINGLE.bits), type=at.type)

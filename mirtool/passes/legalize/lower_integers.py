@@ -15,8 +15,7 @@ from mirtool.transform.rewrite import Replacement
 from mirtool.transform.values import with_width
 
 from .parts import modulo, overflow_flag
-from .registry import expands
-from .site import Site
+from .site import StepSite, expands
 
 _WIDEST_PLAIN_POINTER = 64  # a wider one has a descriptor above its address
 _BYTE = 8
@@ -26,23 +25,23 @@ _WIDEST_BYTE_COUNT = 128  # the count of a wider value could overflow a byte
 # Overflow, saturation, high products, remainders and orderings
 
 
-def _is_signed(at: Site) -> bool:
+def _is_signed(at: StepSite) -> bool:
     return at.opcode.startswith("G_S")
 
 
-def _adds(at: Site) -> bool:
+def _adds(at: StepSite) -> bool:
     return "ADD" in at.opcode
 
 
-def _add_or_subtract(at: Site, left: str, right: str) -> str:
+def _add_or_subtract(at: StepSite, left: str, right: str) -> str:
     return at.emit("G_ADD" if _adds(at) else "G_SUB", left, right)
 
 
-def _lowest(at: Site) -> int:
+def _lowest(at: StepSite) -> int:
     return 1 << (at.width - 1)
 
 
-def sign_mask(at: Site, value: str) -> str:
+def sign_mask(at: StepSite, value: str) -> str:
     """All ones if the value is negative, else zero."""
     return at.emit("G_ASHR", value, at.width_of(value) - 1)
 
@@ -51,7 +50,7 @@ def sign_mask(at: Site, value: str) -> str:
 
 
 @expands(Action.LOWER, "G_UADDO", "G_USUBO")
-def unsigned_overflow(at: Site, left: str, right: str) -> Replacement:
+def unsigned_overflow(at: StepSite, left: str, right: str) -> Replacement:
     result = _add_or_subtract(at, left, right)
     if at.constant(right) == 1:
         return result, overflow_flag(at, "eq", result if _adds(at) else left, 0)
@@ -59,7 +58,7 @@ def unsigned_overflow(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_SADDO", "G_SSUBO")
-def signed_overflow(at: Site, left: str, right: str) -> Replacement:
+def signed_overflow(at: StepSite, left: str, right: str) -> Replacement:
     """It overflows if the result moves the other way than it should."""
     result = _add_or_subtract(at, left, right)
     if (known := at.constant(right)) is not None:
@@ -70,7 +69,7 @@ def signed_overflow(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_UADDE", "G_USUBE", "G_SADDE", "G_SSUBE")
-def with_carry(at: Site, left: str, right: str, carry: str) -> Replacement:
+def with_carry(at: StepSite, left: str, right: str, carry: str) -> Replacement:
     carry = at.resize(at.resize(carry, 1), at.width, "G_ZEXT")
     partial = _add_or_subtract(at, left, right)
     result = _add_or_subtract(at, partial, carry)
@@ -83,7 +82,7 @@ def with_carry(at: Site, left: str, right: str, carry: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_UMULO", "G_SMULO")
-def product_overflow(at: Site, left: str, right: str) -> Replacement:
+def product_overflow(at: StepSite, left: str, right: str) -> Replacement:
     low = at.emit("G_MUL", left, right)
     high = at.emit("G_SMULH" if _is_signed(at) else "G_UMULH", left, right)
     return low, overflow_flag(at, "ne", high, sign_mask(at, low) if _is_signed(at) else 0)
@@ -93,7 +92,7 @@ def product_overflow(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_UADDSAT", "G_USUBSAT")
-def unsigned_saturating(at: Site, left: str, right: str) -> Replacement:
+def unsigned_saturating(at: StepSite, left: str, right: str) -> Replacement:
     if _adds(at) and at.is_legal("G_UMIN", at.type):
         return at.emit("G_ADD", at.emit("G_UMIN", left, at.emit("G_XOR", right, -1)), right)
     if not _adds(at) and at.is_legal("G_UMAX", at.type):
@@ -110,7 +109,7 @@ def unsigned_saturating(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_SADDSAT", "G_SSUBSAT")
-def signed_saturating(at: Site, left: str, right: str) -> Replacement:
+def signed_saturating(at: StepSite, left: str, right: str) -> Replacement:
     lowest, highest = _lowest(at), _lowest(at) - 1
     if not (at.is_legal("G_SMIN", at.type) and at.is_legal("G_SMAX", at.type)):
         result, wrapped = at.emit_many(at.opcode.replace("SAT", "O"), [at.type, with_width(at.type, 1)], left, right)
@@ -126,7 +125,7 @@ def signed_saturating(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_USHLSAT", "G_SSHLSAT")
-def saturating_shift(at: Site, value: str, amount: str) -> Replacement:
+def saturating_shift(at: StepSite, value: str, amount: str) -> Replacement:
     shifted = at.emit("G_SHL", value, amount)
     restored = at.emit("G_ASHR" if _is_signed(at) else "G_LSHR", shifted, amount)
     limit = at.emit("G_XOR", sign_mask(at, value), _lowest(at) - 1) if _is_signed(at) else -1
@@ -137,7 +136,7 @@ def saturating_shift(at: Site, value: str, amount: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_UMULH", "G_SMULH")
-def high_product(at: Site, left: str, right: str) -> Replacement:
+def high_product(at: StepSite, left: str, right: str) -> Replacement:
     width = at.width
     if _is_signed(at) and at.is_legal("G_UMULH", at.type):
         # Read as unsigned, a negative factor adds the other one to the high half.
@@ -150,7 +149,7 @@ def high_product(at: Site, left: str, right: str) -> Replacement:
     return at.resize(at.emit("G_LSHR", at.emit("G_MUL", *wide), width), width)
 
 
-def _high_product_by_halves(at: Site, left: str, right: str) -> str:
+def _high_product_by_halves(at: StepSite, left: str, right: str) -> str:
     """Narrowing a double-width product would ask for this very instruction again."""
     half = at.width // 2
 
@@ -170,7 +169,7 @@ def _high_product_by_halves(at: Site, left: str, right: str) -> str:
 
 
 @expands(Action.LOWER, "G_UREM", "G_SREM", "G_UDIVREM", "G_SDIVREM")
-def remainder(at: Site, dividend: str, divisor: str) -> Replacement:
+def remainder(at: StepSite, dividend: str, divisor: str) -> Replacement:
     divide, take_remainder = ("G_SDIV", "G_SREM") if _is_signed(at) else ("G_UDIV", "G_UREM")
     quotient = at.emit(divide, dividend, divisor)
     if at.is_legal(take_remainder, at.type):
@@ -184,25 +183,25 @@ def remainder(at: Site, dividend: str, divisor: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_SMIN", "G_SMAX", "G_UMIN", "G_UMAX")
-def extreme(at: Site, left: str, right: str) -> Replacement:
+def extreme(at: StepSite, left: str, right: str) -> Replacement:
     predicate = ("s" if _is_signed(at) else "u") + ("lt" if at.opcode.endswith("MIN") else "gt")
     return at.select(at.compare(predicate, left, right), left, right)
 
 
 @expands(Action.LOWER, "G_ABS")
-def absolute(at: Site, value: str) -> Replacement:
+def absolute(at: StepSite, value: str) -> Replacement:
     if at.is_legal("G_SMAX", at.type):
         return at.emit("G_SMAX", value, at.emit("G_SUB", 0, value))
     return negated_if(at, sign_mask(at, value), value)
 
 
-def negated_if(at: Site, mask: str, value: str) -> str:
+def negated_if(at: StepSite, mask: str, value: str) -> str:
     """The mask is all ones or zero."""
     return at.emit("G_SUB", at.emit("G_XOR", value, mask), mask)
 
 
 @expands(Action.LOWER, "G_ABDS", "G_ABDU")
-def absolute_difference(at: Site, left: str, right: str) -> Replacement:
+def absolute_difference(at: StepSite, left: str, right: str) -> Replacement:
     letter = at.opcode[-1]
     larger, smaller = f"G_{letter}MAX", f"G_{letter}MIN"
     if at.is_legal(larger, at.type) and at.is_legal(smaller, at.type):
@@ -212,7 +211,7 @@ def absolute_difference(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_SCMP", "G_UCMP")
-def three_way(at: Site, left: str, right: str) -> Replacement:
+def three_way(at: StepSite, left: str, right: str) -> Replacement:
     above, below = (at.compare(name, left, right) for name in (("sgt", "slt") if _is_signed(at) else ("ugt", "ult")))
     if at.is_legal("G_SELECT", at.type, at.type_of(below)):
         return at.select(below, -1, at.resize(above, at.width, "G_ZEXT"))
@@ -222,7 +221,7 @@ def three_way(at: Site, left: str, right: str) -> Replacement:
 # Pointers
 
 
-def _on_address(at: Site, pointer: str, operand: str, change: Callable[[str], str]) -> str:
+def _on_address(at: StepSite, pointer: str, operand: str, change: Callable[[str], str]) -> str:
     """Changes a pointer as an integer, and keeps a descriptor above the operand's width."""
     whole = at.emit("G_PTRTOINT", pointer, type=with_width(at.type, at.width))
     bits = at.width_of(operand)
@@ -235,7 +234,7 @@ def _on_address(at: Site, pointer: str, operand: str, change: Callable[[str], st
 
 
 @expands(Action.LOWER, "G_PTR_ADD", "G_PTRMASK")
-def pointer_arithmetic(at: Site, pointer: str, operand: str) -> Replacement:
+def pointer_arithmetic(at: StepSite, pointer: str, operand: str) -> Replacement:
     opcode, extension = ("G_ADD", "G_SEXT") if at.opcode == "G_PTR_ADD" else ("G_AND", "G_ZEXT")
 
     def change(address: str) -> str:
@@ -256,7 +255,7 @@ def _even_groups(size: int, width: int) -> int:
     return _repeated(ones(size), 2 * size, width)
 
 
-def _holding_width(at: Site, amount: str, width: int) -> str:
+def _holding_width(at: StepSite, amount: str, width: int) -> str:
     """The amount, in a type that can also hold the number `width`."""
     return amount if at.width_of(amount) >= width.bit_length() else at.resize(amount, width, "G_ZEXT")
 
@@ -265,12 +264,12 @@ def _holding_width(at: Site, amount: str, width: int) -> str:
 
 
 @expands(Action.LOWER, "G_ROTL", "G_ROTR")
-def rotate(at: Site, value: str, amount: str) -> Replacement:
+def rotate(at: StepSite, value: str, amount: str) -> Replacement:
     return funnel_shift(at, value, value, amount)
 
 
 @expands(Action.LOWER, "G_FSHL", "G_FSHR")
-def funnel_shift(at: Site, high: str, low: str, amount: str) -> Replacement:
+def funnel_shift(at: StepSite, high: str, low: str, amount: str) -> Replacement:
     width, is_left = at.width, at.opcode.endswith("L")
     known = 0 if width == 1 else at.constant(amount)
     if known is not None and known % width == 0:
@@ -300,17 +299,17 @@ def funnel_shift(at: Site, high: str, low: str, amount: str) -> Replacement:
     return _funnel_by_shifts(at, high, low, at.emit("G_AND", amount, width - 1), at.emit("G_AND", rest, width - 1))
 
 
-def _legal_funnel(at: Site, is_left: bool, rotates: bool, amount: str) -> str | None:
+def _legal_funnel(at: StepSite, is_left: bool, rotates: bool, amount: str) -> str | None:
     side = "L" if is_left else "R"
     opcodes = [f"G_ROT{side}", f"G_FSH{side}"] if rotates else [f"G_FSH{side}"]
     return next((opcode for opcode in opcodes if at.is_legal(opcode, at.type, at.type_of(amount))), None)
 
 
-def _emit_funnel(at: Site, opcode: str, high: str, low: str, amount: str) -> str:
+def _emit_funnel(at: StepSite, opcode: str, high: str, low: str, amount: str) -> str:
     return at.emit(opcode, high, amount) if opcode.startswith("G_ROT") else at.emit(opcode, high, low, amount)
 
 
-def _funnel_by_constant(at: Site, high: str, low: str, amount: str, up: int) -> str:
+def _funnel_by_constant(at: StepSite, high: str, low: str, amount: str, up: int) -> str:
     down, amount_type = at.width - up, at.type_of(amount)
     for is_left, distance in ((True, up), (False, down)):
         if found := _legal_funnel(at, is_left, at.is_same(high, low), amount):
@@ -318,7 +317,7 @@ def _funnel_by_constant(at: Site, high: str, low: str, amount: str, up: int) -> 
     return at.emit("G_OR", at.emit("G_SHL", high, up), at.emit("G_LSHR", low, down))
 
 
-def _funnel_by_shifts(at: Site, high: str, low: str, amount: str, rest: str) -> str:
+def _funnel_by_shifts(at: StepSite, high: str, low: str, amount: str, rest: str) -> str:
     """`amount + rest` is one less than the width, so that no shift is by the whole width."""
     if at.opcode.endswith("L"):
         return at.emit("G_OR", at.emit("G_SHL", high, amount), at.emit("G_LSHR", at.emit("G_LSHR", low, 1), rest))
@@ -329,12 +328,12 @@ def _funnel_by_shifts(at: Site, high: str, low: str, amount: str, rest: str) -> 
 
 
 @expands(Action.LOWER, "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF")
-def count_of_nonzero(at: Site, value: str) -> Replacement:
+def count_of_nonzero(at: StepSite, value: str) -> Replacement:
     return at.emit(at.opcode.removesuffix("_ZERO_UNDEF"), value, type=at.type)
 
 
 @expands(Action.LOWER, "G_CTLZ", "G_CTTZ")
-def count_zeros(at: Site, value: str) -> Replacement:
+def count_zeros(at: StepSite, value: str) -> Replacement:
     width, types = at.width_of(value), (at.type, at.type_of(value))
     if at.is_legal(partial := f"{at.opcode}_ZERO_UNDEF", *types):
         return at.select(at.compare("eq", value, 0), width, at.emit(partial, value, type=at.type))
@@ -349,7 +348,7 @@ def count_zeros(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_CTPOP")
-def count_ones(at: Site, value: str) -> Replacement:
+def count_ones(at: StepSite, value: str) -> Replacement:
     width = max(next_power_of_two(at.width_of(value)), _BYTE)
     value = at.resize(value, width, "G_ZEXT")
     if width > _WIDEST_BYTE_COUNT:
@@ -362,7 +361,7 @@ def count_ones(at: Site, value: str) -> Replacement:
     return at.resize(_sum_of_bytes(at, counts), at.width, "G_ZEXT")
 
 
-def _sum_of_bytes(at: Site, value: str) -> str:
+def _sum_of_bytes(at: StepSite, value: str) -> str:
     width = at.width_of(value)
     if width == _BYTE:
         return value
@@ -377,7 +376,7 @@ def _sum_of_bytes(at: Site, value: str) -> str:
 
 
 @expands(Action.LOWER, "G_BSWAP", "G_BITREVERSE")
-def reverse(at: Site, value: str) -> Replacement:
+def reverse(at: StepSite, value: str) -> Replacement:
     width = next_power_of_two(at.width)
     if width != at.width:
         wide = at.emit(at.opcode, at.resize(value, width))
@@ -391,7 +390,7 @@ def reverse(at: Site, value: str) -> Replacement:
     return value
 
 
-def _swap_neighbours(at: Site, value: str, size: int) -> str:
+def _swap_neighbours(at: StepSite, value: str, size: int) -> str:
     """Exchanges the groups of `size` bits in pairs."""
     if 2 * size == at.width:
         return _funnel_by_constant(at, value, value, value, size)
@@ -404,7 +403,7 @@ def _swap_neighbours(at: Site, value: str, size: int) -> str:
 
 
 @expands(Action.LOWER, "G_UBFX", "G_SBFX")
-def bit_field(at: Site, value: str, start: str, size: str) -> Replacement:
+def bit_field(at: StepSite, value: str, start: str, size: str) -> Replacement:
     shift = "G_ASHR" if at.opcode == "G_SBFX" else "G_LSHR"
     known_start, known_size = at.constant(start), at.constant(size)
     if known_size is not None and known_size <= at.width:
@@ -418,11 +417,11 @@ def bit_field(at: Site, value: str, start: str, size: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_SEXT_INREG")
-def sign_extend_in_register(at: Site, value: str, size: Imm) -> Replacement:
+def sign_extend_in_register(at: StepSite, value: str, size: Imm) -> Replacement:
     return _through_the_top(at, value, 0, size.value)
 
 
-def _through_the_top(at: Site, value: str, start: int, size: int) -> str:
+def _through_the_top(at: StepSite, value: str, start: int, size: int) -> str:
     """A signed field."""
     if above := at.width - start - size:
         value = at.emit("G_SHL", value, above)

@@ -6,19 +6,19 @@ A register may be wider than its access, so either can change without the other.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from itertools import accumulate
 from math import gcd
 
 from mirtool.ir import Imm, MemoryOperand, Scalar, Type, Vector, element_of
 from mirtool.transform.accesses import alignment_of, is_simple, part_of
 from mirtool.transform.opcodes import LOADS
-from mirtool.transform.policy import Action, Expansion
+from mirtool.transform.policy import Action
 from mirtool.transform.powers_of_two import is_power_of_two, next_power_of_two
-from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import Replacement, Rewrite
 
 from .parts import as_scalar, count_of, cut, is_scalable, join, portions, reinterpret, unpad, with_count
-from .registry import expands
-from .site import Site
+from .site import Expansion, StepSite, expands
 
 _WORD = 32
 _LOAD_EXTENSIONS = {"G_LOAD": "G_ANYEXT", "G_SEXTLOAD": "G_SEXT", "G_ZEXTLOAD": "G_ZEXT"}
@@ -27,12 +27,12 @@ _LOAD_EXTENSIONS = {"G_LOAD": "G_ANYEXT", "G_SEXTLOAD": "G_SEXT", "G_ZEXTLOAD": 
 # Loads and stores
 
 
-def _expands_access(action: Action, *opcodes: str) -> Callable[[Expansion], Expansion]:
-    """Gives the expansion an `_Access` in the place of the site and the pointer, if the access has a known size."""
+def _expands_access(action: Action, *opcodes: str) -> Callable[[Rewrite], Expansion]:
+    """Gives the expansion an `_Access` in the place of the pointer, if the access has a known size."""
 
-    def register(expansion: Expansion) -> Expansion:
-        @expands(action, *opcodes)
-        def with_access(at: Site, *sources: str) -> Replacement:
+    def make(expansion: Rewrite) -> Expansion:
+        @wraps(expansion)
+        def with_access(at: StepSite, *sources: str) -> Replacement:
             if len(at.inst.memory) != 1 or at.step.type_index:
                 return None
             type = at.inst.memory[0].type
@@ -40,17 +40,17 @@ def _expands_access(action: Action, *opcodes: str) -> Callable[[Expansion], Expa
                 return None
             return expansion(at, _Access(at, sources[-1], type), *sources[:-1])
 
-        return expansion
+        return Expansion(with_access, [action], opcodes)
 
-    return register
+    return make
 
 
 class _Access:
     """The memory of the instruction in hand. Offsets and sizes are in bits."""
 
-    def __init__(self, at: Site, pointer: str, type: Type) -> None:
+    def __init__(self, at: StepSite, pointer: str, type: Type) -> None:
         self._at = at
-        self._pointer = pointer
+        self.pointer = pointer
         self.operand = at.inst.memory[0]
         self.type = type
         self.bits = at.function.bits(type)
@@ -66,11 +66,11 @@ class _Access:
         at = self._at
         if at.function.bits(type) == at.function.bits(stored):
             opcode = "G_LOAD"
-        pointer = at.offset_pointer(self._pointer, offset // 8)
+        pointer = at.offset_pointer(self.pointer, offset // 8)
         return at.emit(opcode, pointer, type=type, memory=[self._part(offset, stored)])
 
     def store(self, value: str, stored: Type, offset: int = 0) -> tuple[()]:
-        pointer = self._at.offset_pointer(self._pointer, offset // 8)
+        pointer = self._at.offset_pointer(self.pointer, offset // 8)
         self._at.emit_into("G_STORE", [], value, pointer, memory=[self._part(offset, stored)])
         return ()
 
@@ -101,65 +101,65 @@ class _Access:
         return 1 << (self.bits - 1).bit_length() - 1
 
 
-def _extended(at: Site, loaded: str) -> str:
+def _extended(at: StepSite, loaded: str) -> str:
     return at.resize(loaded, at.width, _LOAD_EXTENSIONS[at.opcode])
 
 
-def _fit_to_store(at: Site, value: str) -> str:
+def _fit_to_store(at: StepSite, value: str) -> str:
     """For a value that is extended or shifted on its way to memory."""
     return at.as_one_word(value, at.width_of(value))
 
 
 @_expands_access(Action.WIDEN, *LOADS)
-def widen_load(at: Site, access: _Access) -> Replacement:
+def widen_load(at: StepSite, access: _Access) -> Replacement:
     if not isinstance(element_of(at.type), Scalar):
         return None
     return at.resize(access.load(at.opcode, at.wanted, access.type), at.width)
 
 
 @_expands_access(Action.WIDEN, "G_STORE")
-def widen_store(at: Site, access: _Access, value: str) -> Replacement:
+def widen_store(at: StepSite, access: _Access, value: str) -> Replacement:
     if not isinstance(element_of(at.type_of(value)), Scalar):
         return None
     return access.store(at.resize(_fit_to_store(at, value), at.function.bits(element_of(at.wanted))), access.type)
 
 
 @_expands_access(Action.BITCAST, "G_LOAD")
-def bitcast_load(at: Site, access: _Access) -> Replacement:
+def bitcast_load(at: StepSite, access: _Access) -> Replacement:
     if access.bits != at.function.bits(at.type):
-        return lower_load(at, access)
+        return lower_load(at, access.pointer)
     word = at.function.bits(element_of(at.wanted))
     is_shared = isinstance(at.type, Vector) and at.width < word and at.poison.may_be_loaded_by(at.inst)
     if is_shared and at.width % 8 == 0 and (word < _WORD or access.alignment < word) and is_simple(access.operand):
-        return lower_load(at, access)  # such a word is extended or pieced together before it could be frozen
+        return lower_load(at, access.pointer)  # such a word is extended or pieced together before it could be frozen
     loaded = access.load("G_LOAD", at.wanted, at.wanted)
     return reinterpret(at, at.emit("G_FREEZE", loaded) if is_shared else loaded, at.type)
 
 
 @_expands_access(Action.BITCAST, "G_STORE")
-def bitcast_store(at: Site, access: _Access, value: str) -> Replacement:
+def bitcast_store(at: StepSite, access: _Access, value: str) -> Replacement:
     if access.bits != at.function.bits(at.wanted):
-        return lower_store(at, access, value)
+        return lower_store(at, value, access.pointer)
     return access.store(reinterpret(at, value, at.wanted), at.wanted)
 
 
 @_expands_access(Action.PAD, "G_LOAD")
-def pad_load(at: Site, access: _Access) -> Replacement:
+def pad_load(at: StepSite, access: _Access) -> Replacement:
     """Reading more cannot fault within the alignment."""
     fits = access.alignment >= at.function.bits(at.wanted) and access.bits == at.function.bits(at.type)
     if not (fits and is_simple(access.operand)):
-        return lower_load(at, access)
+        return lower_load(at, access.pointer)
     return unpad(at, access.load("G_LOAD", at.wanted, at.wanted), count_of(at.type))
 
 
-def _common_piece(at: Site, bits: int, size: int) -> Scalar | None:
+def _common_piece(at: StepSite, bits: int, size: int) -> Scalar | None:
     """What the parts and their leftover are all made of, if the target can join such pieces."""
     piece = Scalar(gcd(bits, size))
     return piece if bits % size and at.is_legal("G_MERGE_VALUES", Scalar(bits), piece) else None
 
 
 @_expands_access(Action.NARROW, *LOADS)
-def narrow_load(at: Site, access: _Access) -> Replacement:
+def narrow_load(at: StepSite, access: _Access) -> Replacement:
     size = at.function.bits(at.wanted)
     if not isinstance(at.type, Scalar):
         return _load_as_integer(at, access)
@@ -178,7 +178,7 @@ def narrow_load(at: Site, access: _Access) -> Replacement:
 
 
 @_expands_access(Action.NARROW, "G_STORE")
-def narrow_store(at: Site, access: _Access, value: str) -> Replacement:
+def narrow_store(at: StepSite, access: _Access, value: str) -> Replacement:
     size = at.function.bits(at.wanted)
     if not isinstance(at.type_of(value), Scalar):
         return _store_as_integer(at, access, value)
@@ -202,16 +202,16 @@ def narrow_store(at: Site, access: _Access, value: str) -> Replacement:
 
 
 @_expands_access(Action.SPLIT, *LOADS)
-def split_load(at: Site, access: _Access) -> Replacement:
+def split_load(at: StepSite, access: _Access) -> Replacement:
     return _load_vector(at, access, count_of(at.wanted))
 
 
 @_expands_access(Action.SPLIT, "G_STORE")
-def split_store(at: Site, access: _Access, value: str) -> Replacement:
+def split_store(at: StepSite, access: _Access, value: str) -> Replacement:
     return _store_vector(at, access, value, count_of(at.wanted))
 
 
-def _load_vector(at: Site, access: _Access, part_count: int) -> Replacement:
+def _load_vector(at: StepSite, access: _Access, part_count: int) -> Replacement:
     counts = portions(count_of(at.type), part_count)
     places = access.vector_parts(counts)
     if places is None or access.is_atomic:
@@ -220,7 +220,7 @@ def _load_vector(at: Site, access: _Access, part_count: int) -> Replacement:
     return join(at, parts)
 
 
-def _store_vector(at: Site, access: _Access, value: str, part_count: int) -> Replacement:
+def _store_vector(at: StepSite, access: _Access, value: str, part_count: int) -> Replacement:
     counts = portions(count_of(at.type_of(value)), part_count)
     places = access.vector_parts(counts)
     if places is None or access.is_atomic:
@@ -230,7 +230,7 @@ def _store_vector(at: Site, access: _Access, value: str, part_count: int) -> Rep
     return ()
 
 
-def _load_as_integer(at: Site, access: _Access) -> Replacement:
+def _load_as_integer(at: StepSite, access: _Access) -> Replacement:
     integer = Scalar(access.bits)
     if access.bits == at.function.bits(at.type):
         return reinterpret(at, access.load("G_LOAD", integer, integer), at.type)
@@ -239,7 +239,7 @@ def _load_as_integer(at: Site, access: _Access) -> Replacement:
     return _extended(at, reinterpret(at, access.load("G_LOAD", integer, integer), access.type))
 
 
-def _store_as_integer(at: Site, access: _Access, value: str) -> Replacement:
+def _store_as_integer(at: StepSite, access: _Access, value: str) -> Replacement:
     type = at.type_of(value)
     if access.bits != at.function.bits(type):
         if not isinstance(type, Vector) or count_of(access.type) != type.count:
@@ -248,19 +248,19 @@ def _store_as_integer(at: Site, access: _Access, value: str) -> Replacement:
     return access.store(as_scalar(at, value), Scalar(access.bits))
 
 
-def _extend_in_place(at: Site, loaded: str, bits: int) -> str:
+def _extend_in_place(at: StepSite, loaded: str, bits: int) -> str:
     if at.opcode == "G_SEXTLOAD":
         return at.emit("G_SEXT_INREG", loaded, Imm(bits))
     return at.emit("G_AND", loaded, (1 << bits) - 1) if at.opcode == "G_ZEXTLOAD" else loaded
 
 
-def _load_whole_bytes(at: Site, access: _Access) -> Replacement:
+def _load_whole_bytes(at: StepSite, access: _Access) -> Replacement:
     stored = access.whole_bytes
     loaded = access.load("G_LOAD", Scalar(max(at.width, stored.bits)), stored)
     return at.resize(_extend_in_place(at, loaded, access.bits), at.width)
 
 
-def _store_whole_bytes(at: Site, access: _Access, value: str) -> Replacement:
+def _store_whole_bytes(at: StepSite, access: _Access, value: str) -> Replacement:
     """The spare bits are zeros, which other code may rely on."""
     stored = access.whole_bytes
     value = at.resize(_fit_to_store(at, value), max(at.width_of(value), stored.bits))
@@ -268,7 +268,7 @@ def _store_whole_bytes(at: Site, access: _Access, value: str) -> Replacement:
 
 
 @_expands_access(Action.LOWER, *LOADS)
-def lower_load(at: Site, access: _Access) -> Replacement:
+def lower_load(at: StepSite, access: _Access) -> Replacement:
     if isinstance(at.type, Vector):
         return _load_vector(at, access, 1)
     if not isinstance(at.type, Scalar):
@@ -288,7 +288,7 @@ def lower_load(at: Site, access: _Access) -> Replacement:
 
 
 @_expands_access(Action.LOWER, "G_STORE")
-def lower_store(at: Site, access: _Access, value: str) -> Replacement:
+def lower_store(at: StepSite, access: _Access, value: str) -> Replacement:
     type = at.type_of(value)
     if isinstance(type, Vector):
         return _store_vector(at, access, value, 1)
@@ -309,7 +309,7 @@ def lower_store(at: Site, access: _Access, value: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_ATOMIC_CMPXCHG_WITH_SUCCESS")
-def exchange_and_compare(at: Site, pointer: str, expected: str, new: str) -> Replacement:
+def exchange_and_compare(at: StepSite, pointer: str, expected: str, new: str) -> Replacement:
     if len(at.inst.memory) != 1 or (stored := at.inst.memory[0].type) is None:
         return None
     old = at.emit("G_ATOMIC_CMPXCHG", pointer, expected, new, type=at.type, memory=at.inst.memory)
@@ -318,13 +318,13 @@ def exchange_and_compare(at: Site, pointer: str, expected: str, new: str) -> Rep
 
 
 @expands(Action.LOWER, "G_STACKSAVE")
-def save_stack(at: Site) -> Replacement:
+def save_stack(at: StepSite) -> Replacement:
     stack_pointer = at.machine.registers.stack_pointer
     return at.emit("COPY", stack_pointer, type=at.type) if stack_pointer else None
 
 
 @expands(Action.LOWER, "G_STACKRESTORE")
-def restore_stack(at: Site, saved: str) -> Replacement:
+def restore_stack(at: StepSite, saved: str) -> Replacement:
     stack_pointer = at.machine.registers.stack_pointer
     if not stack_pointer:
         return None
@@ -333,7 +333,7 @@ def restore_stack(at: Site, saved: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_DYN_STACKALLOC")
-def allocate_on_stack(at: Site, size: str, alignment: Imm) -> Replacement:
+def allocate_on_stack(at: StepSite, size: str, alignment: Imm) -> Replacement:
     """For a stack that grows down. The IR translator has rounded the size to the stack's own alignment."""
     stack_pointer = at.machine.registers.stack_pointer
     if not stack_pointer:

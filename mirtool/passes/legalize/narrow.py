@@ -29,9 +29,9 @@ from .parts import (
     widened,
     words_of,
 )
-from .registry import expands
-from .site import Site
+from .site import StepSite, expands
 
+_WITH_CARRY = ("G_UADDO", "G_USUBO", "G_UADDE", "G_USUBE", "G_SADDO", "G_SSUBO", "G_SADDE", "G_SSUBE")
 _MADE_OF_PIECES = (ANY, ZERO, SIGN, "G_TRUNC", "G_MERGE_VALUES", "G_UNMERGE_VALUES", "G_BITCAST")
 _EXTREMES = {"G_SMIN": "slt", "G_SMAX": "sgt", "G_UMIN": "ult", "G_UMAX": "ugt"}
 
@@ -39,12 +39,12 @@ _EXTREMES = {"G_SMIN": "slt", "G_SMAX": "sgt", "G_UMIN": "ult", "G_UMAX": "ugt"}
 # What moves values without computing: constants, PHIs, selects, extensions and truncations
 
 
-def _offsets(at: Site) -> range:
+def _offsets(at: StepSite) -> range:
     """Of the result's words."""
     return range(0, at.function.bits(at.type), wanted_width(at))
 
 
-def _filled(at: Site, words: list[str], extension: str) -> str:
+def _filled(at: StepSite, words: list[str], extension: str) -> str:
     """The result whose low words these are."""
     bits, missing = wanted_width(at), len(_offsets(at)) - len(words)
     if extension == SIGN:
@@ -55,28 +55,28 @@ def _filled(at: Site, words: list[str], extension: str) -> str:
 
 
 @expands(Action.NARROW, "G_CONSTANT", "G_FCONSTANT")
-def constant(at: Site, literal: TypedInt | TypedFloat) -> Replacement:
+def constant(at: StepSite, literal: TypedInt | TypedFloat) -> Replacement:
     value = literal.value if isinstance(literal, TypedInt) else float_literal(literal)[0]
     return joined(at, [at.make_constant(value >> offset, at.wanted) for offset in _offsets(at)])
 
 
 @expands(Action.NARROW, "G_IMPLICIT_DEF")
-def undefined(at: Site) -> Replacement:
+def undefined(at: StepSite) -> Replacement:
     return joined(at, [at.emit(at.opcode, type=at.wanted)] * len(_offsets(at)))
 
 
 @expands(Action.NARROW, "G_FREEZE", "G_CONSTANT_FOLD_BARRIER")
-def freeze(at: Site, value: str) -> Replacement:
+def freeze(at: StepSite, value: str) -> Replacement:
     return joined(at, [at.emit(at.opcode, word) for word in words_of(at, value)])
 
 
 @expands(Action.NARROW, "G_PHI")
-def phi(at: Site, *incoming: str | Operand) -> Replacement:
+def phi(at: StepSite, *incoming: str | Operand) -> Replacement:
     return joined(at, rebuild_phi(at, [at.wanted] * len(_offsets(at)), lambda value: words_of(at, value)))
 
 
 @expands(Action.NARROW, "G_SELECT")
-def select(at: Site, condition: str, if_set: str, if_clear: str) -> Replacement:
+def select(at: StepSite, condition: str, if_set: str, if_clear: str) -> Replacement:
     if at.step.type_index or isinstance(at.type_of(condition), Vector):
         return None
     pairs = zip(words_of(at, if_set), words_of(at, if_clear), strict=True)
@@ -84,7 +84,7 @@ def select(at: Site, condition: str, if_set: str, if_clear: str) -> Replacement:
 
 
 @expands(Action.NARROW, ANY, ZERO, SIGN)
-def extension(at: Site, value: str) -> Replacement:
+def extension(at: StepSite, value: str) -> Replacement:
     bits, width = wanted_width(at), at.width_of(value)
     if isinstance(at.type, Vector):
         return None
@@ -102,7 +102,7 @@ def extension(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.NARROW, "G_TRUNC")
-def truncation(at: Site, value: str) -> Replacement:
+def truncation(at: StepSite, value: str) -> Replacement:
     if isinstance(at.type, Vector):
         return None
     bits, width = wanted_width(at), at.width_of(value)
@@ -114,7 +114,7 @@ def truncation(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.NARROW, "G_SEXT_INREG")
-def sign_extension(at: Site, value: str, kept: Imm) -> Replacement:
+def sign_extension(at: StepSite, value: str, kept: Imm) -> Replacement:
     index, sign_position = divmod(kept.value - 1, wanted_width(at))
     words = words_of(at, value)[: index + 1]
     if sign_position + 1 < wanted_width(at):
@@ -125,11 +125,11 @@ def sign_extension(at: Site, value: str, kept: Imm) -> Replacement:
 # Integer operations
 
 
-def _fold(at: Site, opcode: str, words: list[str]) -> str:
+def _fold(at: StepSite, opcode: str, words: list[str]) -> str:
     return reduce(lambda left, right: at.emit(opcode, left, right), words)
 
 
-def _bitwise(at: Site, opcode: str, left: str, right: str) -> str:
+def _bitwise(at: StepSite, opcode: str, left: str, right: str) -> str:
     """A wide mask often has whole words of zeros or ones."""
     for value, mask in (left, right), (right, left):
         known = at.constant(mask)
@@ -141,14 +141,13 @@ def _bitwise(at: Site, opcode: str, left: str, right: str) -> str:
 
 
 @expands(Action.NARROW, "G_AND", "G_OR", "G_XOR")
-def bitwise(at: Site, left: str, right: str) -> Replacement:
+def bitwise(at: StepSite, left: str, right: str) -> Replacement:
     pairs = zip(words_of(at, left), words_of(at, right), strict=True)
     return joined(at, [_bitwise(at, at.opcode, *pair) for pair in pairs])
 
 
-@expands(Action.NARROW, "G_ADD", "G_SUB", "G_UADDO", "G_USUBO", "G_UADDE", "G_USUBE")
-@expands(Action.NARROW, "G_SADDO", "G_SSUBO", "G_SADDE", "G_SSUBE")
-def with_carry(at: Site, left: str, right: str, *carry_in: str) -> Replacement:
+@expands(Action.NARROW, "G_ADD", "G_SUB", *_WITH_CARRY)
+def with_carry(at: StepSite, left: str, right: str, *carry_in: str) -> Replacement:
     if at.step.type_index:
         return None
     has_flag, adds = len(at.results) > 1, "ADD" in at.opcode
@@ -172,7 +171,7 @@ def with_carry(at: Site, left: str, right: str, *carry_in: str) -> Replacement:
     return value, at.compare("slt", at.emit("G_AND", at.emit("G_XOR", lefts[-1], top), other_sign), 0, flag_type)
 
 
-def _product(at: Site, lefts: list[str], rights: list[str], count: int) -> list[str]:
+def _product(at: StepSite, lefts: list[str], rights: list[str], count: int) -> list[str]:
     """The low `count` words of the unsigned product, column by column."""
     columns: list[list[str]] = [[] for _ in range(count)]
     for row, left in enumerate(lefts):
@@ -197,7 +196,7 @@ def _product(at: Site, lefts: list[str], rights: list[str], count: int) -> list[
     return words
 
 
-def _factor(at: Site, value: str, extension: str) -> list[str]:
+def _factor(at: StepSite, value: str, extension: str) -> list[str]:
     """Its words, with visible zeros above a zero extension, since they spare whole products."""
     words, bits = words_of(at, value, extension), wanted_width(at)
     if narrow := at.match(value, ZERO):
@@ -207,13 +206,13 @@ def _factor(at: Site, value: str, extension: str) -> list[str]:
 
 
 @expands(Action.NARROW, "G_MUL")
-def product(at: Site, left: str, right: str) -> Replacement:
+def product(at: StepSite, left: str, right: str) -> Replacement:
     lefts = _factor(at, left, ANY)
     return joined(at, _product(at, lefts, _factor(at, right, ANY), len(lefts)))
 
 
 @expands(Action.NARROW, "G_UMULH", "G_SMULH", "G_UMULO", "G_SMULO")
-def whole_product(at: Site, left: str, right: str) -> Replacement:
+def whole_product(at: StepSite, left: str, right: str) -> Replacement:
     if at.step.type_index:
         return None
     lefts = _factor(at, left, ZERO)
@@ -231,7 +230,7 @@ def whole_product(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.NARROW, "G_ICMP")
-def comparison(at: Site, predicate: Predicate, left: str, right: str) -> Replacement:
+def comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> Replacement:
     if not at.step.type_index:
         return None
     name = predicate.name
@@ -251,18 +250,18 @@ def comparison(at: Site, predicate: Predicate, left: str, right: str) -> Replace
 
 
 @expands(Action.NARROW, *_EXTREMES)
-def extreme(at: Site, left: str, right: str) -> Replacement:
+def extreme(at: StepSite, left: str, right: str) -> Replacement:
     return at.select(at.compare(_EXTREMES[at.opcode], left, right), left, right)
 
 
 @expands(Action.NARROW, "G_ABS")
-def absolute(at: Site, value: str) -> Replacement:
+def absolute(at: StepSite, value: str) -> Replacement:
     sign = at.emit("G_ASHR", value, at.width - 1)
     return at.emit("G_SUB", at.emit("G_XOR", value, sign), sign)
 
 
 @expands(Action.NARROW, "G_UADDSAT", "G_USUBSAT", "G_SADDSAT", "G_SSUBSAT")
-def saturating(at: Site, left: str, right: str) -> Replacement:
+def saturating(at: StepSite, left: str, right: str) -> Replacement:
     value, overflow = at.emit_many(at.opcode.replace("SAT", "O"), [at.type, S1], left, right)
     if at.opcode.startswith("G_U"):
         return at.select(overflow, -1 if at.opcode == "G_UADDSAT" else 0, value)
@@ -271,7 +270,7 @@ def saturating(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.NARROW, "G_CTPOP", "G_CTLZ", "G_CTTZ", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF")
-def bit_count(at: Site, value: str) -> Replacement:
+def bit_count(at: StepSite, value: str) -> Replacement:
     bits, width = wanted_width(at), at.width_of(value)
     if width >> bits:  # a word cannot hold the count
         return None
@@ -295,13 +294,13 @@ def bit_count(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.NARROW, "G_BSWAP", "G_BITREVERSE")
-def reversal(at: Site, value: str) -> Replacement:
+def reversal(at: StepSite, value: str) -> Replacement:
     words = [at.emit(at.opcode, word) for word in reversed(words_of(at, value))]
     return field_of(at, words, -at.width % wanted_width(at), at.type)
 
 
 @expands(Action.NARROW, "G_UBFX", "G_SBFX")
-def bit_field(at: Site, value: str, offset: str, size: str) -> Replacement:
+def bit_field(at: StepSite, value: str, offset: str, size: str) -> Replacement:
     """Only the bounds."""
     if not at.step.type_index or at.width >> wanted_width(at):
         return None

@@ -14,7 +14,7 @@ from mirtool.transform.emitter import Emitter
 from mirtool.transform.powers_of_two import is_power_of_two
 from mirtool.transform.values import with_width
 
-from .site import Site
+from .site import StepSite
 
 ANY, ZERO, SIGN = "G_ANYEXT", "G_ZEXT", "G_SEXT"
 _WORD = 32
@@ -23,18 +23,18 @@ _WORD = 32
 # Scalars
 
 
-def wanted_width(at: Site) -> int:
+def wanted_width(at: StepSite) -> int:
     return at.function.bits(element_of(at.wanted))
 
 
-def as_integer(at: Site, value: str) -> str:
+def as_integer(at: StepSite, value: str) -> str:
     type = at.type_of(value)
     if isinstance(element_of(type), Pointer):
         return at.emit("G_PTRTOINT", value, type=with_width(type, at.width_of(value)))
     return value
 
 
-def resized(at: Site, value: str, bits: int, extension: str = ANY) -> str:
+def resized(at: StepSite, value: str, bits: int, extension: str = ANY) -> str:
     """An integer with elements of `bits`. A constant stays one, so that later steps can see it."""
     value = as_integer(at, value)
     width = at.width_of(value)
@@ -44,27 +44,27 @@ def resized(at: Site, value: str, bits: int, extension: str = ANY) -> str:
     return at.resize(value, bits, extension)
 
 
-def widened(at: Site, value: str, extension: str = ANY) -> str:
+def widened(at: StepSite, value: str, extension: str = ANY) -> str:
     return resized(at, value, wanted_width(at), extension)
 
 
-def as_result(at: Site, value: str, extension: str = ANY) -> str:
+def as_result(at: StepSite, value: str, extension: str = ANY) -> str:
     """The integer in the type of the first result."""
     value = at.resize(value, at.width, extension)
     return at.emit("G_INTTOPTR", value, type=at.type) if isinstance(element_of(at.type), Pointer) else value
 
 
-def rebuild(at: Site, *sources: str | Operand, type: Type | None = None) -> str:
+def rebuild(at: StepSite, *sources: str | Operand, type: Type | None = None) -> str:
     """The same operation with the same flags, for sources that mean what the old ones did."""
     return at.emit(at.opcode, *sources, type=type or at.type, flags=at.flags)
 
 
-def overflow_flag(at: Site, predicate: str, left: str, right: str | int) -> str:
+def overflow_flag(at: StepSite, predicate: str, left: str, right: str | int) -> str:
     """A comparison in the type of the instruction's second result."""
     return at.compare(predicate, left, right, at.type_of(at.results[1]))
 
 
-def words_of(at: Site, value: str, extension: str = ANY, bits: int | None = None) -> list[str]:
+def words_of(at: StepSite, value: str, extension: str = ANY, bits: int | None = None) -> list[str]:
     """Words of `bits`, by default of the wanted width, lowest first. The extension fills up the last."""
     word = Scalar(bits or wanted_width(at))
     value = flattened(at, value)
@@ -76,14 +76,14 @@ def words_of(at: Site, value: str, extension: str = ANY, bits: int | None = None
     return at.unmerge(at.resize(value, padded, extension), word)
 
 
-def flattened(at: Site, value: str) -> str:
+def flattened(at: StepSite, value: str) -> str:
     """All the bits of any value, as one scalar."""
     value = as_integer(at, value)
     type = at.type_of(value)
     return at.emit("G_BITCAST", value, type=Scalar(at.function.bits(type))) if isinstance(type, Vector) else value
 
 
-def joined(at: Site, words: Sequence[str], type: Type | None = None) -> str:
+def joined(at: StepSite, words: Sequence[str], type: Type | None = None) -> str:
     """The low bits of the words as a value of `type`, by default the first result's."""
     type = type or at.type
     bits, word_bits = at.function.bits(type), at.width_of(words[0])
@@ -94,11 +94,11 @@ def joined(at: Site, words: Sequence[str], type: Type | None = None) -> str:
     return at.emit("G_INTTOPTR", value, type=type) if isinstance(element_of(type), Pointer) else value
 
 
-def shifted(at: Site, opcode: str, value: str, amount: int) -> str:
+def shifted(at: StepSite, opcode: str, value: str, amount: int) -> str:
     return at.emit(opcode, value, amount) if amount else value
 
 
-def word_at(at: Site, words: Sequence[str], offset: int, needed: int) -> str:
+def word_at(at: StepSite, words: Sequence[str], offset: int, needed: int) -> str:
     """A word whose low `needed` bits are those from `offset` on."""
     bits = at.width_of(words[0])
     index, within = divmod(offset, bits)
@@ -108,14 +108,14 @@ def word_at(at: Site, words: Sequence[str], offset: int, needed: int) -> str:
     return at.emit("G_OR", low, at.emit("G_SHL", words[index + 1], bits - within))
 
 
-def field_of(at: Site, words: Sequence[str], offset: int, type: Type) -> str:
+def field_of(at: StepSite, words: Sequence[str], offset: int, type: Type) -> str:
     bits, size = at.width_of(words[0]), at.function.bits(type)
     return joined(
         at, [word_at(at, words, offset + done, min(bits, size - done)) for done in range(0, size, bits)], type
     )
 
 
-def modulo(at: Site, amount: str, width: int) -> str:
+def modulo(at: StepSite, amount: str, width: int) -> str:
     """A shift amount reduced by a width, perhaps in a narrower type."""
     if width >> at.width_of(amount):
         return amount
@@ -132,7 +132,7 @@ def modulo(at: Site, amount: str, width: int) -> str:
     return rest
 
 
-def rebuild_phi(at: Site, types: Sequence[Type], convert: Callable[[str], Sequence[str]]) -> list[str]:
+def rebuild_phi(at: StepSite, types: Sequence[Type], convert: Callable[[str], Sequence[str]]) -> list[str]:
     """A PHI of each type, for the values that `convert` builds in each predecessor. Building goes on after the PHIs."""
     inst = at.inst
     converted: dict[int, Sequence[str]] = {}

@@ -22,14 +22,13 @@ from .parts import (
     widened,
     words_of,
 )
-from .registry import expands
-from .site import Site
+from .site import StepSite, expands
 
 _EXTENSIONS = {"G_SHL": ANY, "G_LSHR": ZERO, "G_ASHR": SIGN}
 _FUNNELS = ("G_ROTL", "G_ROTR", "G_FSHL", "G_FSHR")
 
 
-def _with_new_amount(at: Site, *sources: str) -> Replacement:
+def _with_new_amount(at: StepSite, *sources: str) -> Replacement:
     *values, amount = sources
     if at.step.action is Action.NARROW:
         if at.width > 1 << wanted_width(at):
@@ -40,14 +39,14 @@ def _with_new_amount(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.WIDEN, *_EXTENSIONS)
-def widen_shift(at: Site, value: str, amount: str) -> Replacement:
+def widen_shift(at: StepSite, value: str, amount: str) -> Replacement:
     if at.step.type_index:
         return _with_new_amount(at, value, amount)
     return as_result(at, at.emit(at.opcode, widened(at, value, _EXTENSIONS[at.opcode]), amount))
 
 
 @expands(Action.WIDEN, "G_USHLSAT", "G_SSHLSAT")
-def widen_saturating_shift(at: Site, value: str, amount: str) -> Replacement:
+def widen_saturating_shift(at: StepSite, value: str, amount: str) -> Replacement:
     if at.step.type_index:
         return _with_new_amount(at, value, amount)
     spare = wanted_width(at) - at.width
@@ -56,7 +55,7 @@ def widen_saturating_shift(at: Site, value: str, amount: str) -> Replacement:
 
 
 @expands(Action.WIDEN, *_FUNNELS)
-def widen_funnel(at: Site, *sources: str) -> Replacement:
+def widen_funnel(at: StepSite, *sources: str) -> Replacement:
     if at.step.type_index:
         return _with_new_amount(at, *sources)
     high, low, amount = sources[0], sources[-2], sources[-1]
@@ -75,12 +74,12 @@ def widen_funnel(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.NARROW, "G_USHLSAT", "G_SSHLSAT")
-def narrow_saturating_shift(at: Site, value: str, amount: str) -> Replacement:
+def narrow_saturating_shift(at: StepSite, value: str, amount: str) -> Replacement:
     return _with_new_amount(at, value, amount) if at.step.type_index else None
 
 
 @expands(Action.NARROW, *_FUNNELS)
-def narrow_funnel(at: Site, *sources: str) -> Replacement:
+def narrow_funnel(at: StepSite, *sources: str) -> Replacement:
     """Two shifts of the whole value, which are narrowed in their turn."""
     if at.step.type_index:
         return _with_new_amount(at, *sources)
@@ -100,7 +99,7 @@ def narrow_funnel(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.NARROW, *_EXTENSIONS)
-def narrow_shift(at: Site, value: str, amount: str) -> Replacement:
+def narrow_shift(at: StepSite, value: str, amount: str) -> Replacement:
     """The words are listed in the order in which they leave, so that both directions read alike."""
     if at.step.type_index:
         return _with_new_amount(at, value, amount)
@@ -113,12 +112,12 @@ def narrow_shift(at: Site, value: str, amount: str) -> Replacement:
     return joined(at, moved[::order])
 
 
-def _directions(at: Site) -> tuple[str, str]:
+def _directions(at: StepSite) -> tuple[str, str]:
     """How a word's own bits move, and how those from its neighbour do."""
     return ("G_SHL", "G_LSHR") if at.opcode == "G_SHL" else ("G_LSHR", "G_SHL")
 
 
-def _by_constant(at: Site, words: list[str], fill: str, amount: int) -> list[str]:
+def _by_constant(at: StepSite, words: list[str], fill: str, amount: int) -> list[str]:
     bits, (along, against) = wanted_width(at), _directions(at)
     gone, within = divmod(amount, bits)
     kept = words[gone:]
@@ -131,7 +130,7 @@ def _by_constant(at: Site, words: list[str], fill: str, amount: int) -> list[str
     return kept + [fill] * (len(words) - len(kept))
 
 
-def _by_variable(at: Site, words: list[str], fill: str, amount: str) -> list[str]:
+def _by_variable(at: StepSite, words: list[str], fill: str, amount: str) -> list[str]:
     """Shifts by less than a word, then by whole words with a row of selects for each bit of their number."""
     bits, (along, against) = wanted_width(at), _directions(at)
     amount = resized(at, amount, max(bits, at.width.bit_length()), ZERO)

@@ -5,20 +5,18 @@ Earlier steps put artifacts around values, so a constant or a range of bits is f
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from mirtool.ir import Function, Imm, Instruction, Scalar, Type, TypedInt, Vector
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.opcodes import EXTENSIONS, JOINS
-from mirtool.transform.policy import Policy, Query, Step, query_of
-from mirtool.transform.rewrite import Replacement
-from mirtool.transform.rewrite import Site as InstructionSite
+from mirtool.transform.policy import Action, Policy, Query, Step, query_of
+from mirtool.transform.rewrite import Replacement, Rewrite, Rule, Site
 from mirtool.transform.values import Values, results, sources
 
-KEEP = "keep"
-"""What an expansion returns to leave its instruction in place, perhaps rewritten, as a legal one."""
+RESIZE = (Action.WIDEN, Action.NARROW)
 CASTS = ("G_TRUNC", *EXTENSIONS)
 _MAX_STEPS = 32
 _MAX_CONSTANT_DEPTH = 4
@@ -51,15 +49,26 @@ class Call(NamedTuple):
     result: Returned | None = None
 
 
-class Site(InstructionSite):
+class Expansion(Rule):
+    """A rule that carries out a step, and is tried only when the policy asks for that."""
+
+    def __init__(self, rewrite: Rewrite, actions: Sequence[Action], opcodes: Sequence[str]) -> None:
+        super().__init__(rewrite, opcodes)
+        self.actions = actions
+
+
+def expands(action: Action | tuple[Action, ...], *opcodes: str) -> Callable[[Rewrite], Expansion]:
+    """`@rule` for a step. What it builds need not be legal. `IN_PLACE` says that the instruction is, as it stands."""
+    return lambda rewrite: Expansion(rewrite, action if isinstance(action, tuple) else [action], opcodes)
+
+
+class StepSite(Site):
+    step: Step
+
     def __init__(self, function: Function, policy: Policy) -> None:
         super().__init__(function)
         self.policy = policy
         self.maker: dict[Instruction, Instruction] = {}  # the artifact whose legalization made an instruction
-
-    def move_to(self, inst: Instruction, step: Step) -> None:
-        super().move_to(inst)
-        self.step = step
 
     @property
     def wanted(self) -> Type:

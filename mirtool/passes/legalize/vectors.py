@@ -30,8 +30,7 @@ from .parts import (
     unpad,
     with_count,
 )
-from .registry import expands
-from .site import Site
+from .site import StepSite, expands
 
 _IN_ANY_ORDER = (
     "ADD",
@@ -91,7 +90,7 @@ _ELEMENTWISE = (*_TRAPPING, *_BITWISE, *_INTEGER, *_FLOAT, *_CASTS)
 
 
 def _map_vectors(
-    at: Site, sources: Sequence[str | Operand], change: Callable[[str], list[str]], copies: int
+    at: StepSite, sources: Sequence[str | Operand], change: Callable[[str], list[str]], copies: int
 ) -> list[list[str | Operand]]:
     """The sources of each new instruction. What is no vector, such as a predicate, goes to them all."""
     vectors = (each for each in sources if isinstance(each, str) and isinstance(at.type_of(each), Vector))
@@ -99,17 +98,17 @@ def _map_vectors(
     return [[changed[each][number] if each in changed else each for each in sources] for number in range(copies)]
 
 
-def _emit_with_count(at: Site, count: int, sources: Sequence[str | Operand]) -> list[str]:
+def _emit_with_count(at: StepSite, count: int, sources: Sequence[str | Operand]) -> list[str]:
     types = [with_count(at.type_of(result), count) for result in at.results]
     return at.emit_many(at.opcode, types, *sources, flags=at.flags)
 
 
 @expands(Action.SPLIT, *_ELEMENTWISE)
-def split(at: Site, *sources: str | Operand) -> Replacement:
+def split(at: StepSite, *sources: str | Operand) -> Replacement:
     return None if is_scalable(at.type) else in_parts(at, count_of(at.wanted), sources)
 
 
-def in_parts(at: Site, part_count: int, sources: Sequence[str | Operand]) -> list[str]:
+def in_parts(at: StepSite, part_count: int, sources: Sequence[str | Operand]) -> list[str]:
     counts = portions(count_of(at.type), part_count)
     rows = _map_vectors(at, sources, lambda vector: cut(at, vector, counts), len(counts))
     parts = [_emit_with_count(at, count, row) for count, row in zip(counts, rows, strict=True)]
@@ -117,7 +116,7 @@ def in_parts(at: Site, part_count: int, sources: Sequence[str | Operand]) -> lis
 
 
 @expands(Action.PAD, *_ELEMENTWISE)
-def pad_elements(at: Site, *sources: str | Operand) -> Replacement:
+def pad_elements(at: StepSite, *sources: str | Operand) -> Replacement:
     if not isinstance(at.type, Vector) or at.type.scalable:
         return None
     count = count_of(at.wanted)
@@ -126,7 +125,7 @@ def pad_elements(at: Site, *sources: str | Operand) -> Replacement:
 
 
 @expands(Action.BITCAST, *_BITWISE)
-def bitcast_bitwise(at: Site, *sources: str) -> Replacement:
+def bitcast_bitwise(at: StepSite, *sources: str) -> Replacement:
     if at.opcode in _LOGIC:
         sources = tuple(at.as_one_word(source, at.function.bits(element_of(at.wanted))) for source in sources)
     cast = [reinterpret(at, source, at.wanted) for source in sources]
@@ -134,7 +133,7 @@ def bitcast_bitwise(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.BITCAST, "G_SELECT")
-def bitcast_select(at: Site, condition: str, *values: str) -> Replacement:
+def bitcast_select(at: StepSite, condition: str, *values: str) -> Replacement:
     if at.step.type_index or isinstance(at.type_of(condition), Vector):
         return None
     if_set, if_clear = (reinterpret(at, value, at.wanted) for value in values)
@@ -142,26 +141,26 @@ def bitcast_select(at: Site, condition: str, *values: str) -> Replacement:
 
 
 @expands(Action.SPLIT, "G_PHI")
-def split_phi(at: Site, *incoming: str | Operand) -> Replacement:
+def split_phi(at: StepSite, *incoming: str | Operand) -> Replacement:
     counts = portions(count_of(at.type), count_of(at.wanted))
     types = [with_count(at.type, count) for count in counts]
     return join(at, rebuild_phi(at, types, lambda value: cut(at, value, counts)))
 
 
 @expands(Action.PAD, "G_PHI")
-def pad_phi(at: Site, *incoming: str | Operand) -> Replacement:
+def pad_phi(at: StepSite, *incoming: str | Operand) -> Replacement:
     (phi,) = rebuild_phi(at, [at.wanted], lambda value: [pad(at, value, count_of(at.wanted))])
     return unpad(at, phi, count_of(at.type))
 
 
 @expands(Action.BITCAST, "G_PHI")
-def bitcast_phi(at: Site, *incoming: str | Operand) -> Replacement:
+def bitcast_phi(at: StepSite, *incoming: str | Operand) -> Replacement:
     (phi,) = rebuild_phi(at, [at.wanted], lambda value: [reinterpret(at, value, at.wanted)])
     return reinterpret(at, phi, at.type)
 
 
 @expands(Action.LOWER, "G_SELECT")
-def lower_select(at: Site, *sources: str) -> Replacement:
+def lower_select(at: StepSite, *sources: str) -> Replacement:
     """Masking would let poison through from the side that is not chosen, so each element gets its own select."""
     return in_parts(at, 1, sources) if isinstance(at.type, Vector) and not at.type.scalable else None
 
@@ -170,7 +169,7 @@ def lower_select(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.SPLIT, *BUILDS, "G_CONCAT_VECTORS")
-def split_build(at: Site, *parts: str) -> Replacement:
+def split_build(at: StepSite, *parts: str) -> Replacement:
     size, given = count_of(at.wanted), count_of(at.type_of(parts[0]))
     if at.opcode == "G_CONCAT_VECTORS" and (at.step.type_index or size % given or count_of(at.type) % size):
         size = size if given % size == 0 and size < given else 1
@@ -183,7 +182,7 @@ def split_build(at: Site, *parts: str) -> Replacement:
 
 
 @expands(Action.PAD, *BUILDS, "G_CONCAT_VECTORS")
-def pad_build(at: Site, *parts: str) -> Replacement:
+def pad_build(at: StepSite, *parts: str) -> Replacement:
     part = at.type_of(parts[0])
     missing, rest = divmod(count_of(at.wanted) - count_of(at.type), count_of(part))
     if rest or at.step.type_index:
@@ -195,7 +194,7 @@ def pad_build(at: Site, *parts: str) -> Replacement:
 
 
 @expands(Action.BITCAST, "G_BUILD_VECTOR", "G_CONCAT_VECTORS")
-def bitcast_build(at: Site, *parts: str) -> Replacement:
+def bitcast_build(at: StepSite, *parts: str) -> Replacement:
     element = element_of(at.wanted)
     size, given = at.function.bits(element), at.function.bits(at.type_of(parts[0]))
     if given % size == 0:
@@ -209,24 +208,24 @@ def bitcast_build(at: Site, *parts: str) -> Replacement:
 
 
 @expands(Action.LOWER, "G_BUILD_VECTOR_TRUNC")
-def lower_truncating_build(at: Site, *elements: str) -> Replacement:
+def lower_truncating_build(at: StepSite, *elements: str) -> Replacement:
     return at.merge([at.resize(element, at.width) for element in elements], at.type)
 
 
 @expands(Action.LOWER, "G_SPLAT_VECTOR")
-def lower_splat(at: Site, element: str) -> Replacement:
+def lower_splat(at: StepSite, element: str) -> Replacement:
     return None if is_scalable(at.type) else at.merge([at.resize(element, at.width)] * count_of(at.type), at.type)
 
 
 @expands(Action.LOWER, "G_CONCAT_VECTORS")
-def lower_concat(at: Site, *parts: str) -> Replacement:
+def lower_concat(at: StepSite, *parts: str) -> Replacement:
     if is_scalable(at.type):
         return None
     return at.merge([element for part in parts for element in elements_of(at, part)], at.type)
 
 
 @expands(Action.SPLIT, "G_UNMERGE_VALUES")
-def split_unmerge(at: Site, whole: str) -> Replacement:
+def split_unmerge(at: StepSite, whole: str) -> Replacement:
     type = at.type_of(whole)
     size, each = count_of(at.wanted), count_of(at.type)
     if is_scalable(type) or element_of(type) != element_of(at.type) or size == each:
@@ -241,16 +240,15 @@ def split_unmerge(at: Site, whole: str) -> Replacement:
 
 
 @expands(Action.PAD, "G_UNMERGE_VALUES")
-def pad_unmerge(at: Site, whole: str) -> Replacement:
+def pad_unmerge(at: StepSite, whole: str) -> Replacement:
     if not at.step.type_index or at.function.bits(at.wanted) % at.function.bits(at.type):
         return None
     padded = at.emit("G_INSERT", undefined(at, at.wanted), whole, Imm(0))  # `pad` would need this unmerge again
     return at.unmerge(padded, at.type)[: len(at.results)]
 
 
-@expands(Action.SPLIT, "G_SHUFFLE_VECTOR")
-@expands(Action.LOWER, "G_SHUFFLE_VECTOR")
-def lower_shuffle(at: Site, first: str, second: str, mask: ShuffleMask) -> Replacement:
+@expands((Action.SPLIT, Action.LOWER), "G_SHUFFLE_VECTOR")
+def lower_shuffle(at: StepSite, first: str, second: str, mask: ShuffleMask) -> Replacement:
     if is_scalable(at.type):
         return None
     count = count_of(at.type_of(first))
@@ -264,7 +262,7 @@ def lower_shuffle(at: Site, first: str, second: str, mask: ShuffleMask) -> Repla
 
 
 @expands(Action.LOWER, "G_EXTRACT_SUBVECTOR")
-def lower_extract_subvector(at: Site, vector: str, start: Imm) -> Replacement:
+def lower_extract_subvector(at: StepSite, vector: str, start: Imm) -> Replacement:
     if is_scalable(at.type_of(vector)):
         return None
     count = count_of(at.type)
@@ -274,7 +272,7 @@ def lower_extract_subvector(at: Site, vector: str, start: Imm) -> Replacement:
 
 
 @expands(Action.LOWER, "G_INSERT_SUBVECTOR")
-def lower_insert_subvector(at: Site, vector: str, part: str, start: Imm) -> Replacement:
+def lower_insert_subvector(at: StepSite, vector: str, part: str, start: Imm) -> Replacement:
     if is_scalable(at.type):
         return None
     elements, new = elements_of(at, vector), elements_of(at, part)
@@ -282,7 +280,7 @@ def lower_insert_subvector(at: Site, vector: str, part: str, start: Imm) -> Repl
     return at.merge(elements, at.type)
 
 
-def _combined(at: Site, values: list[str]) -> str:
+def _combined(at: StepSite, values: list[str]) -> str:
     """As a tree, for a short critical path. Partial results may wrap where the whole does not."""
     flags = [flag for flag in at.flags if flag not in ("nuw", "nsw")]
     while len(values) > 1:
@@ -293,23 +291,22 @@ def _combined(at: Site, values: list[str]) -> str:
 
 
 @expands(Action.LOWER, *_REDUCTIONS)
-def lower_reduction(at: Site, vector: str) -> Replacement:
+def lower_reduction(at: StepSite, vector: str) -> Replacement:
     if is_scalable(at.type_of(vector)):
         return None
     return at.resize(_combined(at, elements_of(at, vector)), at.width)
 
 
 @expands(Action.SPLIT, *_REDUCTIONS)
-def split_reduction(at: Site, vector: str) -> Replacement:
+def split_reduction(at: StepSite, vector: str) -> Replacement:
     type = at.type_of(vector)
     if not isinstance(at.wanted, Vector) or count_of(type) % at.wanted.count or is_scalable(type):
         return lower_reduction(at, vector)
     return at.emit(at.opcode, _combined(at, at.unmerge(vector, at.wanted)), type=at.type, flags=at.flags)
 
 
-@expands(Action.SPLIT, *_SEQUENTIAL)
-@expands(Action.LOWER, *_SEQUENTIAL)
-def lower_sequential_reduction(at: Site, start: str, vector: str) -> Replacement:
+@expands((Action.SPLIT, Action.LOWER), *_SEQUENTIAL)
+def lower_sequential_reduction(at: StepSite, start: str, vector: str) -> Replacement:
     if is_scalable(at.type_of(vector)):
         return None
     opcode = _SEQUENTIAL[at.opcode]
@@ -319,14 +316,13 @@ def lower_sequential_reduction(at: Site, start: str, vector: str) -> Replacement
 # Reads and writes of one element. An index outside the vector allows any result.
 
 
-def _reachable(at: Site, elements: list[str], index: str) -> list[str]:
+def _reachable(at: StepSite, elements: list[str], index: str) -> list[str]:
     """A narrow index cannot name the later elements."""
     return elements[: 1 << at.width_of(index)]
 
 
-@expands(Action.SPLIT, _EXTRACT)
-@expands(Action.LOWER, _EXTRACT)
-def lower_extract_element(at: Site, vector: str, index: str) -> Replacement:
+@expands((Action.SPLIT, Action.LOWER), _EXTRACT)
+def lower_extract_element(at: StepSite, vector: str, index: str) -> Replacement:
     if is_scalable(at.type_of(vector)):
         return None
     elements = elements_of(at, vector)
@@ -338,9 +334,8 @@ def lower_extract_element(at: Site, vector: str, index: str) -> Replacement:
     return chosen
 
 
-@expands(Action.SPLIT, _INSERT)
-@expands(Action.LOWER, _INSERT)
-def lower_insert_element(at: Site, vector: str, new: str, index: str) -> Replacement:
+@expands((Action.SPLIT, Action.LOWER), _INSERT)
+def lower_insert_element(at: StepSite, vector: str, new: str, index: str) -> Replacement:
     if is_scalable(at.type):
         return None
     elements = elements_of(at, vector)
@@ -353,14 +348,14 @@ def lower_insert_element(at: Site, vector: str, new: str, index: str) -> Replace
 
 
 @expands(Action.PAD, _EXTRACT, _INSERT)
-def pad_vector(at: Site, vector: str, *rest: str) -> Replacement:
+def pad_vector(at: StepSite, vector: str, *rest: str) -> Replacement:
     padded = pad(at, vector, count_of(at.wanted))
     if at.opcode == _EXTRACT:
         return at.emit(_EXTRACT, padded, *rest, type=at.type)
     return unpad(at, at.emit(_INSERT, padded, *rest), count_of(at.type))
 
 
-def _scale(at: Site, index: str) -> int | None:
+def _scale(at: StepSite, index: str) -> int | None:
     """How many of the narrower elements make a wider one, if arithmetic on the index is the way to go."""
     narrow, wide = sorted((at.width, at.function.bits(element_of(at.wanted))))
     if at.constant(index) is not None or at.function.bits(at.wanted) >> at.width_of(index) or wide % narrow:
@@ -368,18 +363,18 @@ def _scale(at: Site, index: str) -> int | None:
     return wide // narrow if is_power_of_two(wide // narrow) else None
 
 
-def _times(at: Site, value: str, factor: int) -> str:
+def _times(at: StepSite, value: str, factor: int) -> str:
     if factor.bit_count() > 1:
         return at.emit("G_MUL", value, factor)
     return at.emit("G_SHL", value, factor.bit_length() - 1) if factor > 1 else value
 
 
-def _indices_of_parts(at: Site, index: str, scale: int) -> list[str]:
+def _indices_of_parts(at: StepSite, index: str, scale: int) -> list[str]:
     first = _times(at, index, scale)
     return [first, *(at.emit("G_ADD", first, number) for number in range(1, scale))]
 
 
-def _containing_word(at: Site, words: str, index: str, scale: int) -> tuple[str, str, str]:
+def _containing_word(at: StepSite, words: str, index: str, scale: int) -> tuple[str, str, str]:
     """The wide element that holds a narrow one, its index, and the narrow one's first bit in it."""
     type = at.type_of(words)
     if not isinstance(type, Vector):
@@ -390,7 +385,7 @@ def _containing_word(at: Site, words: str, index: str, scale: int) -> tuple[str,
 
 
 @expands(Action.BITCAST, _EXTRACT)
-def bitcast_extract(at: Site, vector: str, index: str) -> Replacement:
+def bitcast_extract(at: StepSite, vector: str, index: str) -> Replacement:
     if (scale := _scale(at, index)) is None:
         return lower_extract_element(at, vector, index)
     element = element_of(at.wanted)
@@ -403,7 +398,7 @@ def bitcast_extract(at: Site, vector: str, index: str) -> Replacement:
 
 
 @expands(Action.BITCAST, _INSERT)
-def bitcast_insert(at: Site, vector: str, new: str, index: str) -> Replacement:
+def bitcast_insert(at: StepSite, vector: str, new: str, index: str) -> Replacement:
     if (scale := _scale(at, index)) is None:
         return lower_insert_element(at, vector, new, index)
     element = element_of(at.wanted)

@@ -14,8 +14,7 @@ from mirtool.transform.rewrite import Replacement
 from mirtool.transform.values import with_width
 
 from .parts import ANY, SIGN, ZERO, as_result, overflow_flag, rebuild, rebuild_phi, resized, wanted_width, widened
-from .registry import expands
-from .site import Site
+from .site import RESIZE, StepSite, expands
 
 _EXTENSIONS = {
     **dict.fromkeys(["G_ADD", "G_SUB", "G_MUL", "G_AND", "G_OR", "G_XOR"], ANY),
@@ -39,49 +38,49 @@ _TO_INTEGER = ("G_FPTOSI", "G_FPTOUI", "G_LROUND", "G_LLROUND", "G_INTRINSIC_LRI
 
 
 @expands(Action.WIDEN, "G_CONSTANT", "G_FCONSTANT")
-def constant(at: Site, literal: TypedInt | TypedFloat) -> Replacement:
+def constant(at: StepSite, literal: TypedInt | TypedFloat) -> Replacement:
     """Sign-extended, which is what short immediates hold; but true stays 1."""
     value = (literal.value if isinstance(literal, TypedInt) else float_literal(literal)[0]) & ones(at.width)
     return as_result(at, at.make_constant(signed(value, at.width) if at.width > 1 else value, at.wanted))
 
 
 @expands(Action.WIDEN, "G_IMPLICIT_DEF")
-def undefined(at: Site) -> Replacement:
+def undefined(at: StepSite) -> Replacement:
     return as_result(at, at.emit(at.opcode, type=with_width(at.type, wanted_width(at))))
 
 
 @expands(Action.WIDEN, "G_FREEZE", "G_CONSTANT_FOLD_BARRIER")
-def freeze(at: Site, value: str) -> Replacement:
+def freeze(at: StepSite, value: str) -> Replacement:
     return as_result(at, at.emit(at.opcode, widened(at, value)))
 
 
 @expands(Action.WIDEN, "G_PHI")
-def phi(at: Site, *incoming: str | Operand) -> Replacement:
+def phi(at: StepSite, *incoming: str | Operand) -> Replacement:
     (wide,) = rebuild_phi(at, [with_width(at.type, wanted_width(at))], lambda value: [widened(at, value)])
     return as_result(at, wide)
 
 
 @expands(Action.WIDEN, "G_SELECT")
-def select(at: Site, condition: str, if_set: str, if_clear: str) -> Replacement:
+def select(at: StepSite, condition: str, if_set: str, if_clear: str) -> Replacement:
     if at.step.type_index:
         return rebuild(at, widened(at, condition, ZERO), if_set, if_clear)
     return as_result(at, at.select(condition, widened(at, if_set), widened(at, if_clear)))
 
 
 @expands(Action.WIDEN, "G_BRCOND")
-def branch(at: Site, condition: str, target: Operand) -> Replacement:
+def branch(at: StepSite, condition: str, target: Operand) -> Replacement:
     at.emit_into(at.opcode, [], widened(at, condition, ZERO), target, flags=at.flags)
     return ()
 
 
 @expands(Action.WIDEN, "G_BRJT")
-def table_branch(at: Site, address: str, table: Operand, index: str) -> Replacement:
+def table_branch(at: StepSite, address: str, table: Operand, index: str) -> Replacement:
     at.emit_into(at.opcode, [], address, table, widened(at, index, ZERO), flags=at.flags)
     return ()
 
 
 @expands(Action.WIDEN, ANY, ZERO, SIGN)
-def extension(at: Site, value: str) -> Replacement:
+def extension(at: StepSite, value: str) -> Replacement:
     if not at.step.type_index:
         return as_result(at, widened(at, value, at.opcode))
     wide, width = widened(at, value), at.width_of(value)
@@ -94,30 +93,27 @@ def extension(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_TRUNC")
-def truncation(at: Site, value: str) -> Replacement:
+def truncation(at: StepSite, value: str) -> Replacement:
     return as_result(at, widened(at, value))
 
 
-@expands(Action.WIDEN, "G_PTRTOINT")
-@expands(Action.NARROW, "G_PTRTOINT")
-def pointer_to_integer(at: Site, pointer: str) -> Replacement:
+@expands(RESIZE, "G_PTRTOINT")
+def pointer_to_integer(at: StepSite, pointer: str) -> Replacement:
     if at.step.type_index or wanted_width(at) < min(at.width, at.width_of(pointer)):
         return None
     return as_result(at, rebuild(at, pointer, type=with_width(at.type, wanted_width(at))), ZERO)
 
 
-@expands(Action.WIDEN, "G_INTTOPTR", "G_PTR_ADD", "G_PTRMASK")
-@expands(Action.NARROW, "G_INTTOPTR", "G_PTR_ADD", "G_PTRMASK")
-def pointer_operand(at: Site, *sources: str) -> Replacement:
+@expands(RESIZE, "G_INTTOPTR", "G_PTR_ADD", "G_PTRMASK")
+def pointer_operand(at: StepSite, *sources: str) -> Replacement:
     *pointer, integer = sources
     if not at.step.type_index or wanted_width(at) < min(at.width, at.width_of(integer)):
         return None
     return rebuild(at, *pointer, widened(at, integer, SIGN if at.opcode == "G_PTR_ADD" else ZERO))
 
 
-@expands(Action.WIDEN, "G_EXTRACT_VECTOR_ELT")
-@expands(Action.NARROW, "G_EXTRACT_VECTOR_ELT")
-def extract_element(at: Site, vector: str, index: str) -> Replacement:
+@expands(RESIZE, "G_EXTRACT_VECTOR_ELT")
+def extract_element(at: StepSite, vector: str, index: str) -> Replacement:
     if at.step.type_index == 2:
         return rebuild(at, vector, widened(at, index, ZERO))
     if at.step.action is Action.NARROW:
@@ -125,9 +121,8 @@ def extract_element(at: Site, vector: str, index: str) -> Replacement:
     return as_result(at, at.emit(at.opcode, widened(at, vector), index, type=Scalar(wanted_width(at))))
 
 
-@expands(Action.WIDEN, "G_INSERT_VECTOR_ELT")
-@expands(Action.NARROW, "G_INSERT_VECTOR_ELT")
-def insert_element(at: Site, vector: str, element: str, index: str) -> Replacement:
+@expands(RESIZE, "G_INSERT_VECTOR_ELT")
+def insert_element(at: StepSite, vector: str, element: str, index: str) -> Replacement:
     if at.step.type_index == 2:
         return rebuild(at, vector, element, widened(at, index, ZERO))
     if at.step.action is Action.NARROW:
@@ -136,7 +131,7 @@ def insert_element(at: Site, vector: str, element: str, index: str) -> Replaceme
 
 
 @expands(Action.WIDEN, "G_BUILD_VECTOR", "G_CONCAT_VECTORS", "G_SHUFFLE_VECTOR", "G_SPLAT_VECTOR")
-def vector_of_parts(at: Site, *sources: str | Operand) -> Replacement:
+def vector_of_parts(at: StepSite, *sources: str | Operand) -> Replacement:
     wide = [widened(at, source) if isinstance(source, str) else source for source in sources]
     if at.opcode == "G_SPLAT_VECTOR" and at.step.type_index:  # a splat truncates its source
         return rebuild(at, *wide)
@@ -144,7 +139,7 @@ def vector_of_parts(at: Site, *sources: str | Operand) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_BUILD_VECTOR_TRUNC")
-def truncated_elements(at: Site, *elements: str) -> Replacement:
+def truncated_elements(at: StepSite, *elements: str) -> Replacement:
     if at.step.type_index:
         return rebuild(at, *(widened(at, element) for element in elements))
     wide = [resized(at, element, wanted_width(at)) for element in elements]
@@ -154,24 +149,24 @@ def truncated_elements(at: Site, *elements: str) -> Replacement:
 # Integer operations
 
 
-def _by_signedness(at: Site) -> str:
+def _by_signedness(at: StepSite) -> str:
     return SIGN if at.opcode.startswith("G_S") else ZERO
 
 
-def _keeping_order(at: Site, value: str, is_signed: bool) -> str:
+def _keeping_order(at: StepSite, value: str, is_signed: bool) -> str:
     """Sign extension keeps the unsigned order too, and 64-bit targets mostly hold words that way already."""
     return widened(at, value, SIGN if is_signed or at.width_of(value) == _WORD else ZERO)
 
 
 @expands(Action.WIDEN, *_EXTENSIONS)
-def arithmetic(at: Site, *sources: str) -> Replacement:
+def arithmetic(at: StepSite, *sources: str) -> Replacement:
     wide = [widened(at, source, _EXTENSIONS[at.opcode]) for source in sources]
     found = at.emit_many(at.opcode, [at.type_of(wide[0])] * len(at.results), *wide)
     return [as_result(at, value) for value in found]
 
 
 @expands(Action.WIDEN, "G_ICMP")
-def comparison(at: Site, predicate: Predicate, left: str, right: str) -> Replacement:
+def comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> Replacement:
     if not at.step.type_index:
         return as_result(at, rebuild(at, predicate, left, right, type=with_width(at.type, wanted_width(at))))
     left, right = (_keeping_order(at, side, predicate.name.startswith("s")) for side in (left, right))
@@ -179,32 +174,32 @@ def comparison(at: Site, predicate: Predicate, left: str, right: str) -> Replace
 
 
 @expands(Action.WIDEN, "G_SCMP", "G_UCMP")
-def three_way_comparison(at: Site, *sources: str) -> Replacement:
+def three_way_comparison(at: StepSite, *sources: str) -> Replacement:
     if not at.step.type_index:
         return as_result(at, rebuild(at, *sources, type=with_width(at.type, wanted_width(at))))
     return rebuild(at, *(_keeping_order(at, side, at.opcode == "G_SCMP") for side in sources))
 
 
 @expands(Action.WIDEN, "G_SEXT_INREG")
-def sign_extension(at: Site, value: str, bits: Imm) -> Replacement:
+def sign_extension(at: StepSite, value: str, bits: Imm) -> Replacement:
     return as_result(at, at.emit(at.opcode, widened(at, value), bits))
 
 
-def _widen_flag(at: Site, left: str, right: str, *carry: str) -> Replacement:
+def _widen_flag(at: StepSite, left: str, right: str, *carry: str) -> Replacement:
     flag_type = at.type_of(at.results[1])
     types = [at.type, with_width(flag_type, wanted_width(at))]
     value, flag = at.emit_many(at.opcode, types, left, right, *(widened(at, bit, ZERO) for bit in carry))
     return value, at.resize(flag, at.width_of(at.results[1]))
 
 
-def _does_not_fit(at: Site, wide: str) -> str:
+def _does_not_fit(at: StepSite, wide: str) -> str:
     if _by_signedness(at) == SIGN:
         return overflow_flag(at, "ne", wide, at.emit("G_SEXT_INREG", wide, Imm(at.width)))
     return overflow_flag(at, "ne", at.emit("G_LSHR", wide, at.width), 0)
 
 
 @expands(Action.WIDEN, "G_UADDO", "G_USUBO", "G_SADDO", "G_SSUBO", "G_UADDE", "G_USUBE", "G_SADDE", "G_SSUBE")
-def with_carry(at: Site, left: str, right: str, *carry: str) -> Replacement:
+def with_carry(at: StepSite, left: str, right: str, *carry: str) -> Replacement:
     if at.step.type_index:
         return _widen_flag(at, left, right, *carry)
     opcode = "G_ADD" if "ADD" in at.opcode else "G_SUB"
@@ -218,7 +213,7 @@ def with_carry(at: Site, left: str, right: str, *carry: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_UMULO", "G_SMULO")
-def checked_product(at: Site, left: str, right: str) -> Replacement:
+def checked_product(at: StepSite, left: str, right: str) -> Replacement:
     if at.step.type_index:
         return _widen_flag(at, left, right)
     left, right = (widened(at, side, _by_signedness(at)) for side in (left, right))
@@ -230,7 +225,7 @@ def checked_product(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_UMULH", "G_SMULH")
-def high_product(at: Site, left: str, right: str) -> Replacement:
+def high_product(at: StepSite, left: str, right: str) -> Replacement:
     extension, spare = _by_signedness(at), wanted_width(at) - at.width
     right = widened(at, right, extension)
     if spare >= at.width:
@@ -239,7 +234,7 @@ def high_product(at: Site, left: str, right: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_UADDSAT", "G_SADDSAT", "G_SSUBSAT")
-def saturating(at: Site, left: str, right: str) -> Replacement:
+def saturating(at: StepSite, left: str, right: str) -> Replacement:
     """At the top of the wide type if the target saturates there; otherwise the exact result, clamped."""
     spare = wanted_width(at) - at.width
     if at.is_legal(at.opcode, with_width(at.type, wanted_width(at))):
@@ -250,7 +245,7 @@ def saturating(at: Site, left: str, right: str) -> Replacement:
     return as_result(at, clamped(at, exact, at.width, is_signed=at.opcode != "G_UADDSAT"))
 
 
-def clamped(at: Site, value: str, bits: int, *, is_signed: bool) -> str:
+def clamped(at: StepSite, value: str, bits: int, *, is_signed: bool) -> str:
     """The nearest value that fits in `bits`."""
     if not is_signed:
         return at.emit("G_UMIN", value, ones(bits))
@@ -258,7 +253,7 @@ def clamped(at: Site, value: str, bits: int, *, is_signed: bool) -> str:
 
 
 @expands(Action.WIDEN, "G_CTPOP", "G_CTLZ", "G_CTTZ", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF", "G_CTLS")
-def bit_count(at: Site, value: str) -> Replacement:
+def bit_count(at: StepSite, value: str) -> Replacement:
     if not at.step.type_index:
         return as_result(at, rebuild(at, value, type=with_width(at.type, wanted_width(at))))
     width = at.width_of(value)
@@ -275,12 +270,12 @@ def bit_count(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_BSWAP", "G_BITREVERSE")
-def reversal(at: Site, value: str) -> Replacement:
+def reversal(at: StepSite, value: str) -> Replacement:
     return as_result(at, at.emit("G_LSHR", at.emit(at.opcode, widened(at, value)), wanted_width(at) - at.width))
 
 
 @expands(Action.WIDEN, "G_UBFX", "G_SBFX")
-def bit_field(at: Site, value: str, *bounds: str) -> Replacement:
+def bit_field(at: StepSite, value: str, *bounds: str) -> Replacement:
     if at.step.type_index:
         return rebuild(at, value, *(resized(at, bound, wanted_width(at), ZERO) for bound in bounds))
     return as_result(at, at.emit(at.opcode, widened(at, value), *bounds))
@@ -289,20 +284,20 @@ def bit_field(at: Site, value: str, *bounds: str) -> Replacement:
 # Floats in a wider format, and the integer operands and results of float operations
 
 
-def _extended(at: Site, value: str, bits: int | None = None) -> str:
+def _extended(at: StepSite, value: str, bits: int | None = None) -> str:
     return at.emit("G_FPEXT", value, type=with_width(at.type_of(value), bits or wanted_width(at)))
 
 
-def _rounded(at: Site, value: str) -> str:
+def _rounded(at: StepSite, value: str) -> str:
     return at.emit("G_FPTRUNC", value, type=at.type)
 
 
-def _in_wide_type(at: Site, *sources: str | Operand) -> str:
+def _in_wide_type(at: StepSite, *sources: str | Operand) -> str:
     return rebuild(at, *sources, type=with_width(at.type, wanted_width(at)))
 
 
 @expands(Action.WIDEN, *_ROUNDED_ONCE_MORE.split())
-def float_arithmetic(at: Site, *sources: str) -> Replacement:
+def float_arithmetic(at: StepSite, *sources: str) -> Replacement:
     """The next format has over twice the precision, so rounding twice gives what rounding once would."""
     wide = [_extended(at, source) for source in sources]
     found = at.emit_many(at.opcode, [at.type_of(wide[0])] * len(at.results), *wide, flags=at.flags)
@@ -310,7 +305,7 @@ def float_arithmetic(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_FMA")
-def fused(at: Site, *sources: str) -> Replacement:
+def fused(at: StepSite, *sources: str) -> Replacement:
     """In single precision, a small addend could be lost before it breaks a tie between two halves."""
     if at.width != _HALF:
         return None
@@ -319,19 +314,19 @@ def fused(at: Site, *sources: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_FMAD")
-def unfused(at: Site, left: str, right: str, addend: str) -> Replacement:
+def unfused(at: StepSite, left: str, right: str, addend: str) -> Replacement:
     return at.emit("G_FADD", at.emit("G_FMUL", left, right, flags=at.flags), addend, flags=at.flags)
 
 
 @expands(Action.WIDEN, "G_FNEG", "G_FABS")
-def sign_change(at: Site, value: str) -> Replacement:
+def sign_change(at: StepSite, value: str) -> Replacement:
     """On the bits, since a conversion would change a NaN."""
     opcode, mask = ("G_XOR", -1 << at.width - 1) if at.opcode == "G_FNEG" else ("G_AND", ones(at.width - 1))
     return as_result(at, at.emit(opcode, widened(at, value), mask))
 
 
 @expands(Action.WIDEN, "G_FCOPYSIGN")
-def copy_sign(at: Site, magnitude: str, sign: str) -> Replacement:
+def copy_sign(at: StepSite, magnitude: str, sign: str) -> Replacement:
     spare = wanted_width(at) - at.width_of(sign if at.step.type_index else magnitude)
     if at.step.type_index:
         return rebuild(at, magnitude, at.emit("G_SHL", widened(at, sign), spare))
@@ -340,25 +335,25 @@ def copy_sign(at: Site, magnitude: str, sign: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_FCMP")
-def float_comparison(at: Site, predicate: Predicate, left: str, right: str) -> Replacement:
+def float_comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> Replacement:
     if at.step.type_index:
         return rebuild(at, predicate, _extended(at, left), _extended(at, right))
     return as_result(at, _in_wide_type(at, predicate, left, right))
 
 
 @expands(Action.WIDEN, "G_IS_FPCLASS")
-def classification(at: Site, value: str, classes: Operand) -> Replacement:
+def classification(at: StepSite, value: str, classes: Operand) -> Replacement:
     """Only the answer: a subnormal number is normal in a wider format."""
     return None if at.step.type_index else as_result(at, _in_wide_type(at, value, classes))
 
 
 @expands(Action.WIDEN, "G_FPEXT")
-def float_extension(at: Site, value: str) -> Replacement:
+def float_extension(at: StepSite, value: str) -> Replacement:
     return rebuild(at, _extended(at, value)) if at.step.type_index and wanted_width(at) < at.width else None
 
 
 @expands(Action.WIDEN, "G_SITOFP", "G_UITOFP")
-def from_integer(at: Site, value: str) -> Replacement:
+def from_integer(at: StepSite, value: str) -> Replacement:
     if at.step.type_index:
         return at.emit(at.opcode, widened(at, value, SIGN if at.opcode == "G_SITOFP" else ZERO), type=at.type)
     # An integer that single precision would round is infinite as a half either way.
@@ -367,7 +362,7 @@ def from_integer(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.WIDEN, *_TO_INTEGER, "G_FPTOSI_SAT", "G_FPTOUI_SAT")
-def to_integer(at: Site, value: str) -> Replacement:
+def to_integer(at: StepSite, value: str) -> Replacement:
     if at.step.type_index:
         return rebuild(at, _extended(at, value))
     wide = _in_wide_type(at, value)
@@ -377,21 +372,21 @@ def to_integer(at: Site, value: str) -> Replacement:
 
 
 @expands(Action.NARROW, "G_FPTOSI", "G_FPTOUI")
-def half_to_integer(at: Site, value: str) -> Replacement:
+def half_to_integer(at: StepSite, value: str) -> Replacement:
     if at.step.type_index or at.width_of(value) != _HALF or wanted_width(at) < _HALF_INTEGER_BITS:
         return None
     return as_result(at, _in_wide_type(at, value), SIGN if at.opcode == "G_FPTOSI" else ZERO)
 
 
 @expands(Action.WIDEN, "G_FLDEXP", "G_FPOWI")
-def with_exponent(at: Site, value: str, exponent: str) -> Replacement:
+def with_exponent(at: StepSite, value: str, exponent: str) -> Replacement:
     if at.step.type_index:
         return rebuild(at, value, widened(at, exponent, SIGN))
     return _rounded(at, _in_wide_type(at, _extended(at, value), exponent))
 
 
 @expands(Action.NARROW, "G_FLDEXP")
-def narrow_exponent(at: Site, value: str, exponent: str) -> Replacement:
+def narrow_exponent(at: StepSite, value: str, exponent: str) -> Replacement:
     """Sixteen bits of exponent already take any double to zero or infinity."""
     if not at.step.type_index or wanted_width(at) < _HALF or at.width > _DOUBLE:
         return None
@@ -399,7 +394,7 @@ def narrow_exponent(at: Site, value: str, exponent: str) -> Replacement:
 
 
 @expands(Action.WIDEN, "G_FFREXP")
-def fraction_and_exponent(at: Site, value: str) -> Replacement:
+def fraction_and_exponent(at: StepSite, value: str) -> Replacement:
     wide = with_width(at.type, wanted_width(at))
     if at.step.type_index:
         fraction, exponent = at.emit_many(at.opcode, [at.type, wide], value, flags=at.flags)

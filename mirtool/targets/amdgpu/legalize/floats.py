@@ -12,11 +12,11 @@ from mirtool.ir import Imm, Intrinsic, Scalar
 from mirtool.machine import Machine
 from mirtool.passes.legalize.lower_floats import extreme_number
 from mirtool.passes.legalize.lower_integers import negated_if
-from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.passes.legalize.site import StepSite
 from mirtool.semantics.floats import SINGLE, float_literal, format_of
 from mirtool.targets.amdgpu.float_mode import declared_mode
 from mirtool.transform.policy import S1, S16, S32, S64, Policy, custom, fit, legal, lower, only, scalarize, when
-from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import IN_PLACE, Replacement
 
 from .shorthands import (
     PREFIX,
@@ -116,11 +116,11 @@ def _add_conversions(policy: Policy, halves: list[Scalar]) -> None:
     )
 
 
-def _extend_twice(at: Site, value: str) -> Replacement:
+def _extend_twice(at: StepSite, value: str) -> Replacement:
     return at.emit("G_FPEXT", at.emit("G_FPEXT", value, type=S32, flags=at.flags), type=S64, flags=at.flags)
 
 
-def _fit_exponent(at: Site, value: str, exponent: str) -> Replacement:
+def _fit_exponent(at: StepSite, value: str, exponent: str) -> Replacement:
     """An exponent that is too wide is clamped: the result has overflowed or vanished long before."""
     bits = 16 if at.width == 16 else 32
     if at.width_of(exponent) > bits:
@@ -129,21 +129,21 @@ def _fit_exponent(at: Site, value: str, exponent: str) -> Replacement:
     return at.emit("G_FLDEXP", value, at.resize(exponent, bits, "G_SEXT"), flags=at.flags)
 
 
-def _keep_if_flushing(at: Site, left: str, right: str, addend: str) -> Replacement:
+def _keep_if_flushing(at: StepSite, left: str, right: str, addend: str) -> Replacement:
     """The hardware's unfused multiply-add always flushes denormals."""
     mode = declared_mode(at.function)
     if mode is not None and at.width in mode.flushed_inputs & mode.flushed_outputs:
-        return KEEP
+        return IN_PLACE
     return at.emit("G_FADD", at.emit("G_FMUL", left, right, flags=at.flags), addend, flags=at.flags)
 
 
-def min_or_max(at: Site, left: str, right: str) -> Replacement:
+def min_or_max(at: StepSite, left: str, right: str) -> Replacement:
     """In IEEE mode a signalling NaN would win over a number, so it is made quiet first."""
     mode = declared_mode(at.function)
     if mode is None:
         return None
     if not mode.ieee and at.opcode in ("G_FMINNUM", "G_FMAXNUM"):
-        return KEEP
+        return IN_PLACE
     return extreme_number(at, left, right)
 
 
@@ -159,7 +159,7 @@ def float_expansion_rules(policy: Policy, machine: Machine) -> None:
 # Division
 
 
-def _divide(at: Site, dividend: str, divisor: str) -> str | None:
+def _divide(at: StepSite, dividend: str, divisor: str) -> str | None:
     if "afn" in at.flags and at.width < 64:
         inverse = call(at, "rcp", divisor)
         return inverse if _is_one(at, dividend) else at.emit("G_FMUL", dividend, inverse, flags=at.flags)
@@ -180,17 +180,17 @@ def _divide(at: Site, dividend: str, divisor: str) -> str | None:
     return call(at, "div.fixup", quotient, divisor, dividend)
 
 
-def _is_one(at: Site, value: str) -> bool:
+def _is_one(at: StepSite, value: str) -> bool:
     found = at.match(value, "G_FCONSTANT")
     return found is not None and float_literal(found[0])[0] == format_of(at.width).one
 
 
-def _has_dynamic_mode(at: Site) -> bool:
+def _has_dynamic_mode(at: StepSite) -> bool:
     attributes = at.function.ir.attributes
     return "dynamic" in (attributes.get("denormal-fp-math-f32") or attributes.get("denormal-fp-math", ""))
 
 
-def _half_quotient(at: Site, *halves: str) -> str:
+def _half_quotient(at: StepSite, *halves: str) -> str:
     """A quotient of halves is never so near a tie that the error of one corrected single could cross it."""
     dividend, divisor = (at.emit("G_FPEXT", half, type=S32) for half in halves)
     inverse = call(at, "rcp", divisor)
@@ -199,7 +199,7 @@ def _half_quotient(at: Site, *halves: str) -> str:
     return at.emit("G_FPTRUNC", corrected, type=S16)
 
 
-def _last_step(at: Site, dividend: str, divisor: str) -> tuple[str, str, str]:
+def _last_step(at: StepSite, dividend: str, divisor: str) -> tuple[str, str, str]:
     """The sources of the fused multiply-add that gives the correctly rounded quotient.
 
     Newton's step cannot mend the reciprocal of a significand of all ones. Like llc, this trusts the hardware there.
@@ -213,7 +213,7 @@ def _last_step(at: Site, dividend: str, divisor: str) -> tuple[str, str, str]:
     return residual(at, dividend, divisor, quotient), inverse, quotient
 
 
-def _scaled_quotient(at: Site, dividend: str, divisor: str) -> str:
+def _scaled_quotient(at: StepSite, dividend: str, divisor: str) -> str:
     """The hardware scales the operands so that no step overflows, and says whether the last must undo that."""
     scale = Intrinsic(PREFIX + "div.scale")
     below, _ = at.emit_many("G_INTRINSIC", [at.type, S1], scale, dividend, divisor, Imm(0))
@@ -223,11 +223,11 @@ def _scaled_quotient(at: Site, dividend: str, divisor: str) -> str:
     return call(at, "div.fmas", *_last_step(at, above, below), is_scaled)
 
 
-def _same_high_word(at: Site, first: str, second: str) -> str:
+def _same_high_word(at: StepSite, first: str, second: str) -> str:
     return at.compare("eq", at.unmerge(first, S32)[1], at.unmerge(second, S32)[1])
 
 
-def _flushed_quotient(at: Site, dividend: str, divisor: str) -> str:
+def _flushed_quotient(at: StepSite, dividend: str, divisor: str) -> str:
     """The hardware's scaling leaves denormal residuals, which this mode would lose. Significands leave none."""
     above, below = (call(at, "frexp.mant", value) for value in (dividend, divisor))
     exponent = at.emit("G_SUB", *(call(at, "frexp.exp", value) for value in (dividend, divisor)))
@@ -237,7 +237,7 @@ def _flushed_quotient(at: Site, dividend: str, divisor: str) -> str:
 # Square roots. A small source is scaled up first, so that no residual is denormal.
 
 
-def _single_root(at: Site, value: str) -> str:
+def _single_root(at: StepSite, value: str) -> str:
     """The estimate or one of its neighbours. For a zero, an infinity or a NaN, neither comparison holds."""
     if "afn" in at.flags:
         return call(at, "sqrt", value)
@@ -250,7 +250,7 @@ def _single_root(at: Site, value: str) -> str:
     return scale_if(at, is_small, root, -48)
 
 
-def _double_root(at: Site, value: str) -> str:
+def _double_root(at: StepSite, value: str) -> str:
     """One of Goldschmidt's steps on the root and half its reciprocal, then two of Newton's on the root."""
     is_small = holds(at, "olt", value, 2.0**-768)
     square = scale_if(at, is_small, value, 256)
@@ -267,7 +267,7 @@ def _double_root(at: Site, value: str) -> str:
 # Rounding and exponents
 
 
-def _round_double(at: Site, value: str) -> str:
+def _round_double(at: StepSite, value: str) -> str:
     """Adding 2**52 leaves no bits for a fraction. Larger numbers have none."""
     size = at.emit("G_FABS", value)
     nearest = compute(at, "G_FSUB", compute(at, "G_FADD", size, 2.0**52), 2.0**52)
@@ -281,7 +281,7 @@ def _round_double(at: Site, value: str) -> str:
     return at.emit("G_FCOPYSIGN", whole, value)
 
 
-def _split_exponent(at: Site, value: str) -> list[str]:
+def _split_exponent(at: StepSite, value: str) -> list[str]:
     is_widened = at.width == 16 and not at.machine.has("16-bit-insts")
     if is_widened:
         value = at.emit("G_FPEXT", value, type=S32)
@@ -311,7 +311,7 @@ def transcendental_rules(policy: Policy, machine: Machine) -> None:
         policy.on(*opcodes)(scalarize(), only(custom(in_single_precision), S16), only(custom(expansion), S32))
 
 
-def _binary_logarithm(at: Site, value: str) -> str:
+def _binary_logarithm(at: StepSite, value: str) -> str:
     mode = declared_mode(at.function)
     if mode is not None and 32 in mode.flushed_inputs:
         return call(at, "log", value)
@@ -319,7 +319,7 @@ def _binary_logarithm(at: Site, value: str) -> str:
     return at.emit("G_FSUB", call(at, "log", scale_if(at, is_small, value, 32)), choose(at, is_small, 32.0, 0.0))
 
 
-def _power_of_two(at: Site, exponent: str) -> str:
+def _power_of_two(at: StepSite, exponent: str) -> str:
     mode = declared_mode(at.function)
     if mode is not None and 32 in mode.flushed_outputs:
         return call(at, "exp2", exponent)
@@ -328,7 +328,7 @@ def _power_of_two(at: Site, exponent: str) -> str:
     return scale_if(at, is_small, call(at, "exp2", raised), -64)
 
 
-def _long_product(at: Site, value: str, factor: float) -> tuple[str, str]:
+def _long_product(at: StepSite, value: str, factor: float) -> tuple[str, str]:
     """The rounded product of a finite value, and what it lacks of the exact one."""
     head = SINGLE.decode(SINGLE.encode(factor))
     product = compute(at, "G_FMUL", value, head)
@@ -336,7 +336,7 @@ def _long_product(at: Site, value: str, factor: float) -> tuple[str, str]:
     return product, compute(at, "G_FMA", value, factor - head, lost)
 
 
-def _logarithm(at: Site, value: str) -> str:
+def _logarithm(at: StepSite, value: str) -> str:
     binary, factor = _binary_logarithm(at, value), 1 / _BITS_PER_DIGIT[at.opcode]
     if "afn" in at.flags:
         return compute(at, "G_FMUL", binary, factor)
@@ -344,7 +344,7 @@ def _logarithm(at: Site, value: str) -> str:
     return at.select(is_finite, at.emit("G_FADD", *_long_product(at, binary, factor)), binary)
 
 
-def _exponential(at: Site, value: str) -> str:
+def _exponential(at: StepSite, value: str) -> str:
     """The whole part of the binary exponent is taken out first, so that the fraction keeps all its bits."""
     factor = _BITS_PER_DIGIT[at.opcode]
     if "afn" in at.flags:
@@ -357,12 +357,12 @@ def _exponential(at: Site, value: str) -> str:
     return at.select(is_in_range, power, call(at, "exp2", exponent))
 
 
-def _power(at: Site, base: str, exponent: str) -> str:
+def _power(at: StepSite, base: str, exponent: str) -> str:
     """The legacy product of zero and anything is zero, which makes the zeroth power of anything 1."""
     return _power_of_two(at, call(at, "fmul.legacy", _binary_logarithm(at, base), exponent))
 
 
-def _sine(at: Site, angle: str) -> str:
+def _sine(at: StepSite, angle: str) -> str:
     turns = compute(at, "G_FMUL", angle, 1 / math.tau)
     if at.machine.has("trig-reduced-range"):
         turns = call(at, "fract", turns)
@@ -378,7 +378,7 @@ def conversion_rules(policy: Policy, machine: Machine) -> None:
     policy.on("G_FPTRUNC")(only(custom(_double_to_half), (S16, S64)))
 
 
-def _from_integer(at: Site, value: str) -> str:
+def _from_integer(at: StepSite, value: str) -> str:
     if at.width == 16:  # a single is exact for every integer that does not overflow a half
         return at.emit("G_FPTRUNC", at.emit(at.opcode, value, type=S32), type=S16)
     if at.width == 64:
@@ -391,7 +391,7 @@ def _from_integer(at: Site, value: str) -> str:
     return at.emit("G_OR", size, at.emit("G_AND", at.unmerge(value, S32)[1], 1 << 31))
 
 
-def _single_from_unsigned(at: Site, value: str) -> str:
+def _single_from_unsigned(at: StepSite, value: str) -> str:
     """The leading 32 bits round as the whole does, if their last also says whether any later one is set."""
     shift = at.emit("G_CTLZ", at.unmerge(value, S32)[1])
     low, high = at.unmerge(at.emit("G_SHL", value, shift), S32)
@@ -399,7 +399,7 @@ def _single_from_unsigned(at: Site, value: str) -> str:
     return at.emit("G_FLDEXP", at.emit("G_UITOFP", leading), at.emit("G_SUB", 32, shift))
 
 
-def _to_integer(at: Site, value: str) -> str:
+def _to_integer(at: StepSite, value: str) -> str:
     is_signed, bits = at.opcode == "G_FPTOSI", at.width_of(value)
     if bits == 16:
         return at.resize(at.emit(at.opcode, value, type=S32), at.width, "G_SEXT" if is_signed else "G_ZEXT")
@@ -410,13 +410,13 @@ def _to_integer(at: Site, value: str) -> str:
     return _in_words(at, at.opcode, whole)
 
 
-def _in_words(at: Site, convert_high: str, whole: str) -> str:
+def _in_words(at: StepSite, convert_high: str, whole: str) -> str:
     high = at.emit("G_FFLOOR", compute(at, "G_FMUL", whole, 2.0**-32))
     low = compute(at, "G_FMA", high, -(2.0**32), whole)
     return at.merge([at.emit("G_FPTOUI", low, type=S32), at.emit(convert_high, high, type=S32)], S64)
 
 
-def _double_to_half(at: Site, value: str) -> str:
+def _double_to_half(at: StepSite, value: str) -> str:
     """Through the single that is rounded to odd, which a second rounding cannot mistake for a tie."""
     nearest = at.emit("G_FPTRUNC", value, type=S32)
     rounded, exact = at.emit("G_FABS", at.emit("G_FPEXT", nearest, type=S64)), at.emit("G_FABS", value)

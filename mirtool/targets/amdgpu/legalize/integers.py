@@ -5,7 +5,7 @@ from __future__ import annotations
 from mirtool.ir import Imm, Scalar, TypedFloat
 from mirtool.machine import Machine
 from mirtool.passes.legalize.lower_integers import negated_if
-from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.passes.legalize.site import StepSite
 from mirtool.semantics.floats import SINGLE, float_literal
 from mirtool.semantics.value import ones
 from mirtool.transform.policy import (
@@ -26,7 +26,7 @@ from mirtool.transform.policy import (
     split,
     when,
 )
-from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import IN_PLACE, Replacement
 
 from .floats import min_or_max
 from .shorthands import (
@@ -137,17 +137,17 @@ def _has_other_count(query: Query) -> bool:
     return query.types[0] != S32
 
 
-def _count_in_a_word(at: Site, value: str) -> Replacement:
+def _count_in_a_word(at: StepSite, value: str) -> Replacement:
     return at.resize(at.emit(at.opcode, value, type=S32), at.width, "G_ZEXT")
 
 
-def _count_zeros(at: Site, value: str) -> Replacement:
+def _count_zeros(at: StepSite, value: str) -> Replacement:
     """The hardware's searches give all ones for zero."""
     search = "G_AMDGPU_FFBH_U32" if at.opcode == "G_CTLZ" else "G_AMDGPU_FFBL_B32"
     return at.emit("G_UMIN", at.emit(search, value, type=S32), at.width_of(value))
 
 
-def _halves(at: Site, value: str) -> tuple[str, str | None]:
+def _halves(at: StepSite, value: str) -> tuple[str, str | None]:
     """The high half is None where it is plainly zero."""
     constant = at.constant(value)
     if constant is not None:
@@ -160,11 +160,11 @@ def _halves(at: Site, value: str) -> tuple[str, str | None]:
     return low, None if is_short else high
 
 
-def _multiply_add(at: Site, left: str, right: str, addend: str | int) -> str:
+def _multiply_add(at: StepSite, left: str, right: str, addend: str | int) -> str:
     return at.emit_many("G_AMDGPU_MAD_U64_U32", [S64, S1], left, right, addend)[0]
 
 
-def _multiply(at: Site, left: str, right: str) -> Replacement:
+def _multiply(at: StepSite, left: str, right: str) -> Replacement:
     """One whole product of the low halves. The two cross products reach only the high half."""
     (left_low, left_high), (right_low, right_high) = _halves(at, left), _halves(at, right)
     product = _multiply_add(at, left_low, right_low, 0)
@@ -183,7 +183,7 @@ def _multiply(at: Site, left: str, right: str) -> Replacement:
     return at.merge([low, high], S64)
 
 
-def _multiply_high(at: Site, left: str, right: str) -> Replacement:
+def _multiply_high(at: StepSite, left: str, right: str) -> Replacement:
     """Long multiplication. A product of halves plus two more halves always fits 64 bits."""
     (left_low, left_high), (right_low, right_high) = at.unmerge(left, S32), at.unmerge(right, S32)
 
@@ -204,7 +204,7 @@ def division_rules(policy: Policy, machine: Machine) -> None:
     policy.on(*_OPCODES)(scalarize(), when(lambda query: query.bits() <= 64, custom(_divide)))
 
 
-def _divide(at: Site, *sources: str) -> list[str]:
+def _divide(at: StepSite, *sources: str) -> list[str]:
     is_signed = at.opcode.startswith("G_S")
     bits = 32 if at.width <= 32 else 64
     operands = [at.resize(source, bits, "G_SEXT" if is_signed else "G_ZEXT") for source in sources]
@@ -220,7 +220,7 @@ def _divide(at: Site, *sources: str) -> list[str]:
     return [at.resize(result, at.width) for result in results]
 
 
-def _divide_unsigned(at: Site, dividend: str, divisor: str) -> tuple[str, str]:
+def _divide_unsigned(at: StepSite, dividend: str, divisor: str) -> tuple[str, str]:
     """A result that the opcode does not ask for is left inexact."""
     bits = at.width_of(divisor)
     reciprocal = _estimate_word(at, divisor) if bits == 32 else _estimate_pair(at, divisor)
@@ -239,12 +239,12 @@ def _divide_unsigned(at: Site, dividend: str, divisor: str) -> tuple[str, str]:
     return quotient, remainder
 
 
-def _estimate_word(at: Site, divisor: str) -> str:
+def _estimate_word(at: StepSite, divisor: str) -> str:
     inverse = at.emit("G_AMDGPU_RCP_IFLAG", at.emit("G_UITOFP", divisor))
     return at.emit("G_FPTOUI", compute(at, "G_FMUL", inverse, 2.0**32 * (1 - 4 * _ROUNDING)))
 
 
-def _estimate_pair(at: Site, divisor: str) -> str:
+def _estimate_pair(at: StepSite, divisor: str) -> str:
     low, high = (at.emit("G_UITOFP", word) for word in at.unmerge(divisor, S32))
     inverse = at.emit("G_AMDGPU_RCP_IFLAG", compute(at, "G_FMA", high, 2.0**32, low))
     in_words = compute(at, "G_FMUL", inverse, 2.0**32 * (1 - 6 * _ROUNDING))
@@ -266,15 +266,15 @@ def detour_rules(policy: Policy, machine: Machine) -> None:
     policy.on("G_FMINNUM")(only(custom(_clamp), S32))
 
 
-def _extended(at: Site, word: str, is_signed: bool) -> str:
+def _extended(at: StepSite, word: str, is_signed: bool) -> str:
     return at.merge([word, at.emit("G_ASHR", word, 31) if is_signed else at.make_constant(0, S32)], S64)
 
 
-def _mask_by_halves(at: Site, left: str, right: str) -> Replacement:
+def _mask_by_halves(at: StepSite, left: str, right: str) -> Replacement:
     value, constant = (left, right) if at.constant(right) is not None else (right, left)
     mask = at.constant(constant)
     if mask is None or mask.bit_length() < 32:
-        return KEEP
+        return IN_PLACE
 
     def masked(half: str, bits: int) -> str:
         if bits == ones(32):
@@ -285,26 +285,26 @@ def _mask_by_halves(at: Site, left: str, right: str) -> Replacement:
     return at.merge([masked(low, mask & ones(32)), masked(high, mask >> 32)], S64)
 
 
-def _high_half(at: Site, value: str, amount: str) -> Replacement:
-    return _extended(at, at.unmerge(value, S32)[1], at.opcode == "G_ASHR") if at.constant(amount) == 32 else KEEP
+def _high_half(at: StepSite, value: str, amount: str) -> Replacement:
+    return _extended(at, at.unmerge(value, S32)[1], at.opcode == "G_ASHR") if at.constant(amount) == 32 else IN_PLACE
 
 
-def _extend_low_half(at: Site, value: str, width: Imm) -> Replacement:
-    return _extended(at, at.resize(value, 32), is_signed=True) if width.value == 32 else KEEP
+def _extend_low_half(at: StepSite, value: str, width: Imm) -> Replacement:
+    return _extended(at, at.resize(value, 32), is_signed=True) if width.value == 32 else IN_PLACE
 
 
-def _word_field(at: Site, value: str, start: str, width: str) -> Replacement:
+def _word_field(at: StepSite, value: str, start: str, width: str) -> Replacement:
     if at.constant(width) != 32:
-        return KEEP
+        return IN_PLACE
     return _extended(at, at.resize(at.emit("G_LSHR", value, start), 32), at.opcode == "G_SBFX")
 
 
-def _is_single(at: Site, register: str, pattern: int) -> bool:
+def _is_single(at: StepSite, register: str, pattern: int) -> bool:
     found = at.match(register, "G_FCONSTANT")
     return found is not None and isinstance(found[0], TypedFloat) and float_literal(found[0]) == (pattern, 32)
 
 
-def _clamp(at: Site, left: str, right: str) -> Replacement:
+def _clamp(at: StepSite, left: str, right: str) -> Replacement:
     """min(max(x, 0.0), 1.0) is the median of the three, unless x is a signalling NaN."""
     for inner, one in (left, right), (right, left):
         for value, zero in at.each_order(inner, "G_FMAXNUM", "G_FMAXNUM_IEEE"):

@@ -8,12 +8,12 @@ from functools import partial
 from mirtool.ir import Builder, Imm, Instruction, Intrinsic, Operand, Pointer, Reg, Scalar, Type, Vector
 from mirtool.ir.block import LiveIn
 from mirtool.machine import Machine
-from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.passes.legalize.site import StepSite
 from mirtool.semantics.registry import INTRINSIC_OPCODES
 from mirtool.targets.amdgpu.semantics.generic_lanes import PRELOADED
 from mirtool.transform.policy import S32, Policy, Query, Step, accept, custom, when
 from mirtool.transform.powers_of_two import trailing_zeros
-from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import IN_PLACE, Replacement
 from mirtool.transform.values import results, sources
 
 from .shorthands import for_intrinsic
@@ -72,15 +72,15 @@ def _decide(query: Query) -> Step | None:
     return accept(query) if _SELECTED.fullmatch(name) else None
 
 
-def _median(at: Site, _: Intrinsic, *values: str) -> Replacement:
+def _median(at: StepSite, _: Intrinsic, *values: str) -> Replacement:
     return at.emit("G_AMDGPU_FMED3", *values, flags=at.flags)
 
 
-def _move_words(at: Site, intrinsic: Intrinsic, *arguments: str | Operand) -> Replacement:
+def _move_words(at: StepSite, intrinsic: Intrinsic, *arguments: str | Operand) -> Replacement:
     """The lanes exchange one register at a time."""
     type, bits = at.type, at.function.bits(at.type)
     if bits == 32 and (not isinstance(type, Vector) or at.width == 16):
-        return KEEP
+        return IN_PLACE
     if not at.is_plain(at.inst) or (isinstance(type, Vector) and isinstance(type.element, Pointer)):
         return None
     padded = bits + -bits % 32
@@ -98,7 +98,7 @@ def _move_words(at: Site, intrinsic: Intrinsic, *arguments: str | Operand) -> Re
     return _cast(at, at.resize(at.merge(moved, Scalar(padded)), bits), type)
 
 
-def _cast(at: Site, value: str, type: Type) -> str:
+def _cast(at: StepSite, value: str, type: Type) -> str:
     given = at.type_of(value)
     if given == type:
         return value
@@ -121,7 +121,7 @@ def input_rules(policy: Policy, machine: Machine) -> None:
     )
 
 
-def preloaded(at: Site, key: str, type: Type) -> str | None:
+def preloaded(at: StepSite, key: str, type: Type) -> str | None:
     """None unless this entry of `argumentInfo` names a register of the type's size."""
     described = at.function.info.get("argumentInfo")
     entry = described.get(key) if isinstance(described, dict) else None
@@ -135,14 +135,14 @@ def preloaded(at: Site, key: str, type: Type) -> str | None:
     return _field(at, _on_entry(at, register, type), int(mask))
 
 
-def header_number(at: Site, key: str) -> int:
+def header_number(at: StepSite, key: str) -> int:
     text = str(at.function.info.get(key, 0))
     if not text.isdecimal():
         raise at.inst.error(f"'{key}' in machineFunctionInfo must be a number")
     return int(text)
 
 
-def _on_entry(at: Site, register: str, type: Type) -> str:
+def _on_entry(at: StepSite, register: str, type: Type) -> str:
     """A copy at the very start, where nothing has overwritten the register yet."""
     entry, header = at.function.blocks[0], at.function.header
     if all(live.register != register for live in entry.liveins):
@@ -154,14 +154,14 @@ def _on_entry(at: Site, register: str, type: Type) -> str:
     return copy
 
 
-def _field(at: Site, word: str, mask: int) -> str:
+def _field(at: StepSite, word: str, mask: int) -> str:
     shift = trailing_zeros(mask)
     if shift:
         word = at.emit("G_LSHR", word, shift)
     return word if mask >> 31 else at.emit("G_AND", word, mask >> shift)
 
 
-def _input(key: str, at: Site, name: Operand) -> str | int | None:
+def _input(key: str, at: StepSite, name: Operand) -> str | int | None:
     """An input that the list leaves out is undefined, or an index along an axis that has only one place."""
     described = at.function.info.get("argumentInfo")
     if isinstance(described, dict) and key not in described:
@@ -169,13 +169,13 @@ def _input(key: str, at: Site, name: Operand) -> str | int | None:
     return preloaded(at, key, at.type)
 
 
-def _architected_id(register: str, mask: int, at: Site, name: Operand) -> str | None:
+def _architected_id(register: str, mask: int, at: StepSite, name: Operand) -> str | None:
     if at.machine.has("clusters"):  # the registers may number the clusters instead
         return None
     return _field(at, _on_entry(at, register, S32), mask)
 
 
-def _implicit_arguments(at: Site, name: Operand) -> str | int | None:
+def _implicit_arguments(at: StepSite, name: Operand) -> str | int | None:
     """A kernel's follow its own arguments; any other function is given the address."""
     if str(at.function.info.get("isEntryFunction")).lower() != "true":
         return _input("implicitArgPtr", at, name)
@@ -199,23 +199,23 @@ def control_flow_rules(policy: Policy, machine: Machine) -> None:
             policy.on("G_TRAP")(custom(_trap))
 
 
-def _trap(at: Site) -> Replacement:
+def _trap(at: StepSite) -> Replacement:
     at.emit_into("S_TRAP", [], Imm(_TRAP_NUMBERS[at.opcode]))
     return ()
 
 
-def _only_reader(at: Site, register: str) -> Instruction:
+def _only_reader(at: StepSite, register: str) -> Instruction:
     readers = list(at.registers.uses(register))
     if len(readers) != 1 or readers[0].block is not at.inst.block:
         raise at.inst.error("cannot legalize this intrinsic: only its block's branch may read its flag")
     return readers[0]
 
 
-def _is_negation(at: Site, inst: Instruction) -> bool:
+def _is_negation(at: StepSite, inst: Instruction) -> bool:
     return inst.opcode == "G_XOR" and any(at.constant(source) == 1 for source in sources(inst))
 
 
-def _replace_branch(at: Site, intrinsic: Intrinsic, condition: str) -> Replacement:
+def _replace_branch(at: StepSite, intrinsic: Intrinsic, condition: str) -> Replacement:
     """Each pseudo jumps where the flag is false: past the region if no lane enters, or back while a lane stays."""
     flag, *saved = at.results
     reader = _only_reader(at, flag)

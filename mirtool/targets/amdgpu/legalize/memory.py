@@ -8,7 +8,7 @@ from typing import Any
 from mirtool.ir import Global, Imm, MemoryOperand, Operand, Pointer, Scalar, TargetFlagged, Type, Vector, element_of
 from mirtool.ir.memory import PseudoSource
 from mirtool.machine import Machine
-from mirtool.passes.legalize.site import Site
+from mirtool.passes.legalize.site import StepSite
 from mirtool.transform.policy import S16, S32, S64, Action, Policy, Query, Step, custom, legal, lower, only, scalarize
 from mirtool.transform.powers_of_two import next_power_of_two
 from mirtool.transform.rewrite import Replacement
@@ -69,13 +69,13 @@ def memory_rules(policy: Policy, machine: Machine) -> None:
     policy.on("G_MEMCPY", "G_MEMCPY_INLINE", "G_MEMMOVE", "G_MEMSET")(lower)
 
 
-def _exchange_pair(at: Site, pointer: str, expected: str, new: str) -> Replacement:
+def _exchange_pair(at: StepSite, pointer: str, expected: str, new: str) -> Replacement:
     assert isinstance(at.type, Scalar)
     pair = at.merge([new, expected], Vector(2, at.type))
     return at.emit("G_AMDGPU_ATOMIC_CMPXCHG", pointer, pair, type=at.type, memory=at.inst.memory)
 
 
-def _load_through_whole_address(at: Site, pointer: str) -> Replacement:
+def _load_through_whole_address(at: StepSite, pointer: str) -> Replacement:
     return at.emit(at.opcode, at.emit("G_ADDRSPACE_CAST", pointer, type=CONSTANT), type=at.type, memory=at.inst.memory)
 
 
@@ -176,22 +176,22 @@ def address_rules(policy: Policy, machine: Machine) -> None:
     )
 
 
-def _space_of(at: Site, pointer: str) -> int:
+def _space_of(at: StepSite, pointer: str) -> int:
     type = at.type_of(pointer)
     if not isinstance(type, Pointer):
         raise at.inst.error(f"{pointer} must be a pointer")
     return type.address_space
 
 
-def _as_integer(at: Site, pointer: str) -> str:
+def _as_integer(at: StepSite, pointer: str) -> str:
     return at.emit("G_PTRTOINT", pointer, type=Scalar(at.width_of(pointer)))
 
 
-def _as_result(at: Site, address: str) -> str:
+def _as_result(at: StepSite, address: str) -> str:
     return at.emit("G_INTTOPTR", at.resize(address, at.width), type=at.type)
 
 
-def _global_address(at: Site, symbol: Operand) -> str | int | None:
+def _global_address(at: StepSite, symbol: Operand) -> str | int | None:
     if not isinstance(symbol, Global):
         return None
     space, known = _space_of(at, at.results[0]), at.function.ir.symbol(symbol.name)
@@ -218,7 +218,7 @@ def _relocations(kind: str, symbol: Global) -> list[TargetFlagged]:
     return [TargetFlagged((f"amdgpu-{kind}-{half}",), symbol) for half in ("lo", "hi")]
 
 
-def _relative_address(at: Site, kind: str, symbol: Global, type: Type) -> str:
+def _relative_address(at: StepSite, kind: str, symbol: Global, type: Type) -> str:
     address = at.registers.new("sreg_64", type)
     if at.machine.has("64-bit-literals"):
         at.emit_into("SI_PC_ADD_REL_OFFSET64", [address], TargetFlagged((f"amdgpu-{kind}64",), symbol))
@@ -227,7 +227,7 @@ def _relative_address(at: Site, kind: str, symbol: Global, type: Type) -> str:
     return at.emit("COPY", address)
 
 
-def _aperture(at: Site, space: int) -> str | None:
+def _aperture(at: StepSite, space: int) -> str | None:
     """The high word of the flat addresses that reach a segment."""
     if not _has_aperture(at, space):
         return None
@@ -242,11 +242,11 @@ def _aperture(at: Site, space: int) -> str | None:
     return at.emit("G_LOAD", at.offset_pointer(queue, _APERTURES_IN_QUEUE[space]), type=S32, memory=[access])
 
 
-def _has_aperture(at: Site, space: int) -> bool:
+def _has_aperture(at: StepSite, space: int) -> bool:
     return space == _LOCAL or (space == _PRIVATE and not at.machine.has("globally-addressable-scratch"))
 
 
-def _cast(at: Site, pointer: str, may_be_null: bool = True) -> str | None:
+def _cast(at: StepSite, pointer: str, may_be_null: bool = True) -> str | None:
     source, target = _space_of(at, pointer), _space_of(at, at.results[0])
     if at.width_of(pointer) == 64 and (at.width == 64 or target == _SHORT_CONSTANT):
         return _as_result(at, _as_integer(at, pointer))
@@ -265,7 +265,7 @@ def _cast(at: Site, pointer: str, may_be_null: bool = True) -> str | None:
     return at.select(at.compare("ne", pointer, source_null), cast, target_null)
 
 
-def _is_in_segment(space: int, at: Site, name: Operand, pointer: str) -> str | None:
+def _is_in_segment(space: int, at: StepSite, name: Operand, pointer: str) -> str | None:
     aperture = _aperture(at, space)
     return aperture and at.compare("eq", at.unmerge(_as_integer(at, pointer), S32)[1], aperture)
 
@@ -282,7 +282,7 @@ def buffer_rules(policy: Policy, machine: Machine) -> None:
         )
 
 
-def _load(is_indexed: bool, at: Site, name: Operand, *place: Any) -> str | None:
+def _load(is_indexed: bool, at: StepSite, name: Operand, *place: Any) -> str | None:
     bits, carrier = at.function.bits(at.type), _carrier(at, at.type)
     if carrier is None or len(place) != 4 + is_indexed:
         return None
@@ -291,7 +291,7 @@ def _load(is_indexed: bool, at: Site, name: Operand, *place: Any) -> str | None:
     return _reinterpret(at, at.resize(loaded, bits) if bits < 32 else loaded, at.type)
 
 
-def _store(is_indexed: bool, at: Site, name: Operand, value: str, *place: Any) -> tuple[()] | None:
+def _store(is_indexed: bool, at: StepSite, name: Operand, value: str, *place: Any) -> tuple[()] | None:
     bits, carrier = at.function.bits(at.type_of(value)), _carrier(at, at.type_of(value))
     if carrier is None or len(place) != 4 + is_indexed:
         return None
@@ -305,7 +305,7 @@ def _store(is_indexed: bool, at: Site, name: Operand, value: str, *place: Any) -
     return ()
 
 
-def _carrier(at: Site, type: Type) -> Type | None:
+def _carrier(at: StepSite, type: Type) -> Type | None:
     """The words in which a value travels; None if no one instruction moves it."""
     bits = at.function.bits(type)
     if isinstance(type, Vector) and isinstance(element_of(type), Pointer):
@@ -315,7 +315,7 @@ def _carrier(at: Site, type: Type) -> Type | None:
     return Vector(bits // 32, S32) if bits in (64, 128) or (bits == 96 and at.machine.generation > 6) else None
 
 
-def _reinterpret(at: Site, value: str, type: Type) -> str:
+def _reinterpret(at: StepSite, value: str, type: Type) -> str:
     integer = Scalar(at.function.bits(type))
     if isinstance(at.type_of(value), Pointer):
         value = at.emit("G_PTRTOINT", value, type=integer)
@@ -324,7 +324,7 @@ def _reinterpret(at: Site, value: str, type: Type) -> str:
     return value if at.type_of(value) == type else at.emit("G_BITCAST", value, type=type)
 
 
-def _address(at: Site, is_indexed: bool, descriptor: str, *place: Any) -> list[str | Operand]:
+def _address(at: StepSite, is_indexed: bool, descriptor: str, *place: Any) -> list[str | Operand]:
     *index, offset, wave_offset, cache_policy = place
     if at.type_of(descriptor) != _DESCRIPTOR:
         descriptor = at.merge(at.unmerge(descriptor, S32), _DESCRIPTOR)
@@ -333,7 +333,7 @@ def _address(at: Site, is_indexed: bool, descriptor: str, *place: Any) -> list[s
     return [descriptor, record, variable, wave_offset, Imm(constant), cache_policy, Imm(-is_indexed)]
 
 
-def _split_offset(at: Site, offset: str) -> tuple[str, int]:
+def _split_offset(at: StepSite, offset: str) -> tuple[str, int]:
     """What does not fit the field stays in the register, in round steps that neighbouring accesses can share."""
     base, constant = None, at.constant(offset)
     addition = at.definition(offset, "G_ADD")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mirtool.ir import Scalar, Vector, element_of
 from mirtool.machine import Machine
-from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.passes.legalize.site import StepSite
 from mirtool.passes.legalize.vectors import lower_extract_element, lower_insert_element
 from mirtool.transform.policy import (
     S1,
@@ -25,7 +25,7 @@ from mirtool.transform.policy import (
     split,
     when,
 )
-from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import IN_PLACE, Replacement
 
 from .shorthands import REGISTER_BITS, V2S16, V2S32, V4S16, in_pairs, is_plain_pointer, is_register, resize
 
@@ -76,7 +76,7 @@ def _add_casts(policy: Policy) -> None:
     policy.on("G_PTRMASK")(when(is_plain_pointer, lambda query: resize(query.width(), 1)(query)))
 
 
-def _cast_at_pointer_width(at: Site, value: str) -> Replacement:
+def _cast_at_pointer_width(at: StepSite, value: str) -> Replacement:
     if at.opcode == "G_INTTOPTR":
         return at.emit("G_INTTOPTR", at.resize(value, at.width, "G_ZEXT"), type=at.type)
     return at.resize(at.emit("G_PTRTOINT", value, type=Scalar(at.width_of(value))), at.width, "G_ZEXT")
@@ -115,7 +115,7 @@ def _has_parts_within_words(query: Query) -> bool:
     return query.bits(1) in (1, 2, 4, 8, 16) and isinstance(query.types[0], Scalar) and is_register(query)
 
 
-def _unmerge_words(at: Site, whole: str) -> Replacement:
+def _unmerge_words(at: StepSite, whole: str) -> Replacement:
     type = at.type_of(whole)
     if isinstance(type, Vector):
         words = [at.emit("G_BITCAST", at.as_one_word(pair), type=S32) for pair in at.unmerge(whole, V2S16)]
@@ -128,7 +128,7 @@ def _unmerge_words(at: Site, whole: str) -> Replacement:
     ]
 
 
-def _pack(at: Site, parts: tuple[str, ...]) -> str:
+def _pack(at: StepSite, parts: tuple[str, ...]) -> str:
     width, parts = 32 // len(parts), tuple(map(at.frozen, parts))
     word = at.resize(parts[0], 32, "G_ZEXT")
     for number, part in enumerate(parts[1:], 1):
@@ -137,16 +137,16 @@ def _pack(at: Site, parts: tuple[str, ...]) -> str:
     return word
 
 
-def _merge_words(at: Site, *parts: str) -> Replacement:
+def _merge_words(at: StepSite, *parts: str) -> Replacement:
     count = 32 // at.width_of(parts[0])
     return at.merge([_pack(at, parts[first : first + count]) for first in range(0, len(parts), count)], at.type)
 
 
-def _pack_pair(at: Site, low: str, high: str) -> Replacement:
+def _pack_pair(at: StepSite, low: str, high: str) -> Replacement:
     return at.emit("G_BITCAST", _pack(at, (at.resize(low, 16), at.resize(high, 16))), type=V2S16)
 
 
-def _build_from_pairs(at: Site, *halves: str) -> Replacement:
+def _build_from_pairs(at: StepSite, *halves: str) -> Replacement:
     return at.merge([at.merge(halves[first : first + 2], V2S16) for first in range(0, len(halves), 2)], at.type)
 
 
@@ -155,21 +155,23 @@ def _add_element_accesses(policy: Policy) -> None:
     policy.on("G_INSERT_VECTOR_ELT")(custom(_insert_element))
 
 
-def _is_indexable(at: Site, vector: str) -> bool:
+def _is_indexable(at: StepSite, vector: str) -> bool:
     """Whether the hardware can address its elements by a register."""
     type = at.type_of(vector)
     return at.width_of(vector) in (32, 64) and at.function.bits(type) in REGISTER_BITS
 
 
-def _extract_element(at: Site, vector: str, index: str) -> Replacement:
+def _extract_element(at: StepSite, vector: str, index: str) -> Replacement:
     if at.constant(index) is not None or not _is_indexable(at, vector):
         return lower_extract_element(at, vector, index)
     return (
-        KEEP if at.width_of(index) == 32 else at.emit(at.opcode, vector, at.resize(index, 32, "G_ZEXT"), type=at.type)
+        IN_PLACE
+        if at.width_of(index) == 32
+        else at.emit(at.opcode, vector, at.resize(index, 32, "G_ZEXT"), type=at.type)
     )
 
 
-def _insert_element(at: Site, vector: str, value: str, index: str) -> Replacement:
+def _insert_element(at: StepSite, vector: str, value: str, index: str) -> Replacement:
     if at.constant(index) is not None or not _is_indexable(at, vector):
         return lower_insert_element(at, vector, value, index)
-    return KEEP if at.width_of(index) == 32 else at.emit(at.opcode, vector, value, at.resize(index, 32, "G_ZEXT"))
+    return IN_PLACE if at.width_of(index) == 32 else at.emit(at.opcode, vector, value, at.resize(index, 32, "G_ZEXT"))

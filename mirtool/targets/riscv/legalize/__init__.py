@@ -28,7 +28,7 @@ from mirtool.ir import (
 from mirtool.machine import Machine
 from mirtool.passes.legalize.library import LIBM, ROUNDING_TO_INTEGERS
 from mirtool.passes.legalize.lower_integers import count_of_nonzero
-from mirtool.passes.legalize.site import KEEP, Site
+from mirtool.passes.legalize.site import StepSite
 from mirtool.semantics.registry import INTRINSIC_OPCODES
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.accesses import part_of, size_of
@@ -55,7 +55,7 @@ from mirtool.transform.policy import (
     when,
 )
 from mirtool.transform.powers_of_two import trailing_zeros
-from mirtool.transform.rewrite import Replacement
+from mirtool.transform.rewrite import IN_PLACE, Replacement
 
 from .calls import abi_of, emit_call, record_calls, require_free_registers
 
@@ -191,18 +191,18 @@ def _integer_rules(policy: Policy, machine: Machine) -> None:
     on(*_ALWAYS_LOWERED.split())(lower)
 
 
-def _word_form(at: Site, *sources: str) -> str:
+def _word_form(at: StepSite, *sources: str) -> str:
     wide = [at.resize(each, 64, "G_ZEXT" if at.width_of(each) < _AMOUNT_BITS else "G_ANYEXT") for each in sources]
     return at.resize(at.emit(_WORD_FORMS[at.opcode], *wide), at.width, "G_ZEXT")
 
 
-def _word_sum(at: Site, left: str, right: str) -> str:
+def _word_sum(at: StepSite, left: str, right: str) -> str:
     """The extension costs nothing, since `addw` and `subw` include it, and later ones become redundant."""
     total = at.emit(at.opcode, at.resize(left, 64), at.resize(right, 64))
     return at.resize(at.emit("G_SEXT_INREG", total, Imm(32)), 32)
 
 
-def _word_shift(at: Site, value: str, amount: str) -> str:
+def _word_shift(at: StepSite, value: str, amount: str) -> str:
     """The selector finds the word instruction for a constant amount by itself, and better ones too."""
     known = at.constant(amount)
     if known is None:
@@ -210,19 +210,19 @@ def _word_shift(at: Site, value: str, amount: str) -> str:
     return at.resize(at.emit(at.opcode, at.resize(value, 64, _EXTENSION_FOR_SHIFT[at.opcode]), known), 32)
 
 
-def _word_comparison(at: Site, predicate: Predicate, left: str, right: str) -> str:
+def _word_comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> str:
     """Sign extension keeps the unsigned order too, and is the cheaper one."""
     return at.compare(predicate.name, at.resize(left, 64, "G_SEXT"), at.resize(right, 64, "G_SEXT"), at.type)
 
 
-def _extend_in_place(at: Site, value: str, bits: Imm) -> str:
+def _extend_in_place(at: StepSite, value: str, bits: Imm) -> str:
     if bits.value == 32 or (bits.value in (8, 16) and at.machine.has("zbb")):
-        return KEEP
+        return IN_PLACE
     amount = at.make_constant(64 - bits.value, S64)
     return at.emit("G_ASHR", at.emit("G_SHL", value, amount), amount)
 
 
-def _larger_of_both_signs(at: Site, value: str) -> str:
+def _larger_of_both_signs(at: StepSite, value: str) -> str:
     wide = at.resize(value, 64, "G_SEXT")
     return at.resize(at.emit("G_SMAX", wide, at.emit("G_SUB", 0, wide)), at.width)
 
@@ -277,20 +277,20 @@ def _float_rules(policy: Policy, machine: Machine) -> None:
     )
 
 
-def _convert_to_word(at: Site, value: str) -> str:
+def _convert_to_word(at: StepSite, value: str) -> str:
     opcode = "G_FCVT_W_RV64" if at.opcode == "G_FPTOSI" else "G_FCVT_WU_RV64"
     return at.resize(at.emit(opcode, value, _TOWARDS_ZERO, type=S64), at.width)
 
 
-def _round_to_long(at: Site, value: str) -> str:
+def _round_to_long(at: StepSite, value: str) -> str:
     return at.resize(at.emit(at.opcode, value, type=S64), at.width)
 
 
-def _through_single(at: Site, half: str) -> str:
+def _through_single(at: StepSite, half: str) -> str:
     return at.emit("G_FPEXT", at.emit("G_FPEXT", half, type=S32), type=at.type)
 
 
-def _classify(at: Site, value: str, classes: Imm) -> str:
+def _classify(at: StepSite, value: str, classes: Imm) -> str:
     """`fclass` numbers the classes in LLVM's order, but with the two kinds of NaN last instead of first."""
     mask = (classes.value >> 2 & 0xFF) | (classes.value & 3) << 8
     return at.compare("ne", at.emit("G_AND", at.emit("G_FCLASS", value, type=S64), mask), 0, at.type)
@@ -343,14 +343,14 @@ def _is_word_or_double(query: Query) -> bool:
     return _is_one_access(query) and query.accesses[0].bits >= 32
 
 
-def _add_negated(at: Site, pointer: str, amount: str) -> str:
+def _add_negated(at: StepSite, pointer: str, amount: str) -> str:
     return at.emit("G_ATOMICRMW_ADD", pointer, at.emit("G_SUB", 0, amount), type=at.type, memory=at.inst.memory)
 
 
-def _in_whole_registers(at: Site, pointer: str, *values: str) -> Replacement:
+def _in_whole_registers(at: StepSite, pointer: str, *values: str) -> Replacement:
     """`lr.w` sign-extends what it loads, and a loop compares all 64 bits with the expected value."""
     if at.type == S64:
-        return KEEP
+        return IN_PLACE
     if at.type == P0:
         words = [at.emit("G_PTRTOINT", value, type=S64) for value in values]
     else:
@@ -359,7 +359,7 @@ def _in_whole_registers(at: Site, pointer: str, *values: str) -> Replacement:
     return at.emit("G_INTTOPTR", old, type=P0) if at.type == P0 else at.resize(old, at.width)
 
 
-def _copy_without_call(at: Site, target: str, source: str, length: str) -> Replacement:
+def _copy_without_call(at: StepSite, target: str, source: str, length: str) -> Replacement:
     total = at.constant(length)
     written, read = ([access for access in at.inst.memory if access.stores is stores] for stores in (True, False))
     if total is None or len(written) != 1 or len(read) != 1:
@@ -409,16 +409,16 @@ def _control_rules(policy: Policy, machine: Machine) -> None:
     on(*INTRINSIC_OPCODES)(custom(_intrinsic))
 
 
-def _load(at: Site, address: str, type: Type, align: int | None = None) -> str:
+def _load(at: StepSite, address: str, type: Type, align: int | None = None) -> str:
     return at.emit("G_LOAD", address, type=type, memory=[MemoryOperand(True, False, type, align=align)])
 
 
-def _store(at: Site, value: str, address: str) -> tuple[()]:
+def _store(at: StepSite, value: str, address: str) -> tuple[()]:
     at.emit_into("G_STORE", [], value, address, memory=[MemoryOperand(False, True, at.type_of(value))])
     return ()
 
 
-def _jump_through_table(at: Site, table: str, _which: JumpTableRef, index: str) -> Replacement:
+def _jump_through_table(at: StepSite, table: str, _which: JumpTableRef, index: str) -> Replacement:
     kind = str(at.function.header.mapping("jumpTable").get("kind"))
     entry = _TABLE_ENTRIES.get(kind)
     if entry is None:
@@ -433,7 +433,7 @@ def _jump_through_table(at: Site, table: str, _which: JumpTableRef, index: str) 
     return ()
 
 
-def _start_arguments(at: Site, cursor: str) -> Replacement:
+def _start_arguments(at: StepSite, cursor: str) -> Replacement:
     """The first variable argument is in the registers' save area, or else after the named ones on the stack.
 
     `varArgsFrameIndex` cannot tell: llc numbers fixed objects backwards each time that it reads and writes them.
@@ -444,7 +444,7 @@ def _start_arguments(at: Site, cursor: str) -> Replacement:
     return None if first is None else _store(at, at.emit("G_FRAME_INDEX", first.ref, type=P0), cursor)
 
 
-def _next_argument(at: Site, cursor: str, alignment: Imm) -> str | None:
+def _next_argument(at: StepSite, cursor: str, alignment: Imm) -> str | None:
     size = size_of(at.function, at.type)
     if size > 2 * _SLOT:
         return None
@@ -455,12 +455,12 @@ def _next_argument(at: Site, cursor: str, alignment: Imm) -> str | None:
     return _load(at, address, at.type, align)
 
 
-def _intrinsic(at: Site, intrinsic: Intrinsic, *sources: object) -> Replacement:
+def _intrinsic(at: StepSite, intrinsic: Intrinsic, *sources: object) -> Replacement:
     registers = [source for source in sources if isinstance(source, str)]
     if intrinsic.name.startswith("llvm.va_copy"):
         return _store(at, _load(at, registers[1], P0), registers[0])
     fits = all(at.type_of(register) in (S64, P0) for register in [*at.results, *registers])
-    return KEEP if fits and intrinsic.name.startswith("llvm.riscv.") else None
+    return IN_PLACE if fits and intrinsic.name.startswith("llvm.riscv.") else None
 
 
 # A constant that takes many instructions to build is loaded from the constant pool.

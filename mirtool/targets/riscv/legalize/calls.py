@@ -18,7 +18,7 @@ from mirtool.ir import (
     Type,
     without_target_flags,
 )
-from mirtool.passes.legalize.site import Call, Kind, Returned, Site
+from mirtool.passes.legalize.site import Call, Kind, Returned, StepSite
 from mirtool.transform.policy import S32, S64, S128
 from mirtool.transform.rewrite import Replacement
 
@@ -57,7 +57,7 @@ def abi_of(function: Function) -> Abi:
 class _Arguments:
     """Gives each argument, in order, its place."""
 
-    def __init__(self, at: Site, abi: Abi) -> None:
+    def __init__(self, at: StepSite, abi: Abi) -> None:
         self._at, self._abi = at, abi
         self._integers = self._floats = 0
         self.in_registers: dict[str, str] = {}
@@ -96,7 +96,7 @@ def _extension(kind: Kind, width: int) -> str:
     return "G_SEXT" if kind is Kind.SIGNED or width == 32 else "G_ZEXT"
 
 
-def _is_boxed(at: Site, width: int) -> bool:
+def _is_boxed(at: StepSite, width: int) -> bool:
     """Without half-precision moves, a half travels in the low bits of a single-precision NaN."""
     return width == 16 and not at.machine.has("zfhmin")
 
@@ -105,7 +105,7 @@ def _float_register(number: int, width: int) -> str:
     return f"$f{_FIRST_REGISTER + number}_{_FLOAT_VIEWS[width]}"
 
 
-def _result_registers(at: Site, abi: Abi, result: Returned) -> dict[str, Type]:
+def _result_registers(at: StepSite, abi: Abi, result: Returned) -> dict[str, Type]:
     width = at.function.bits(result.type)
     if result.kind is Kind.FLOAT and width <= abi.float_bits:
         return {_float_register(0, 32): S32} if _is_boxed(at, width) else {_float_register(0, width): result.type}
@@ -114,7 +114,7 @@ def _result_registers(at: Site, abi: Abi, result: Returned) -> dict[str, Type]:
     return {"$x10": S64, "$x11": S64} if width > 64 else {"$x10": S64}
 
 
-def _assemble(at: Site, parts: list[str], result: Returned) -> str:
+def _assemble(at: StepSite, parts: list[str], result: Returned) -> str:
     width = at.function.bits(result.type)
     if len(parts) == 2:
         return at.resize(at.merge(parts, S128), width)
@@ -124,7 +124,7 @@ def _assemble(at: Site, parts: list[str], result: Returned) -> str:
     return at.resize(value, width)
 
 
-def emit_call(at: Site, call: Call) -> Replacement:
+def emit_call(at: StepSite, call: Call) -> Replacement:
     """The result's register, or `()`. None for a value of more than two words, which would go by reference."""
     types = [at.type_of(argument.register) for argument in call.arguments] + ([call.result.type] if call.result else [])
     if any(at.function.bits(type) > 128 for type in types):
