@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
 from mirtool.ir.byte_order import is_big_endian
+from mirtool.target import targets_with
 from mirtool.transform.base import DeclinedError, Log, Pass
 from mirtool.transform.policy import policy_for
 from mirtool.transform.soundness import early_reader, require_fitting_types
@@ -21,7 +23,7 @@ class Legalize(Pass):
     """Make generic MIR legal for the target."""
 
     name = "legalize"
-    targets = ("amdgpu", "riscv")
+    targets = targets_with(lambda target: find_spec(f"mirtool.targets.{target.name}.legalize"))  # without loading them
     needs = (Property.SSA,)
 
     keep_going: bool = False

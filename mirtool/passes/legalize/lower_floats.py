@@ -114,7 +114,7 @@ def _is_maximum(at: StepSite) -> bool:
 
 
 def _has_rule(at: StepSite, opcode: str) -> bool:
-    step = at.decide(Query(at.machine, opcode, (at.type,)))
+    step = at.policy.decide(Query(at.machine, opcode, (at.type,)))
     return step is not None and step.action not in (Action.LOWER, Action.LIBCALL)
 
 

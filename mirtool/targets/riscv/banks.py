@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import NO_BANK, Instruction, Scalar, Vector
-from mirtool.passes.regbank.engine import Mapping, Selector, read_registers
+from mirtool.passes.regbank import Mapping, Selector, read_registers
 from mirtool.transform.values import results
 
 INTEGER, FLOAT, VECTOR = "gprb", "fprb", "vrb"

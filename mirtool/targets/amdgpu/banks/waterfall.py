@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mirtool.ir import Block, Builder, Instruction, Intrinsic, Reg, Scalar
-from mirtool.passes.regbank.engine import Selector
+from mirtool.passes.regbank import Selector
 
-from .words import VCC, VGPR, read_first_lane
+from .lanes import VCC, VGPR, read_first_lane
 
 
 def build_waterfall(banks: Selector, inst: Instruction, operands: list[tuple[str, str]]) -> None:

@@ -174,4 +174,16 @@ def _extract_element(at: StepSite, vector: str, index: str) -> Replacement:
 def _insert_element(at: StepSite, vector: str, value: str, index: str) -> Replacement:
     if at.constant(index) is not None or not _is_indexable(at, vector):
         return lower_insert_element(at, vector, value, index)
-    return IN_PLACE if at.width_of(index) == 32 else at.emit(at.opcode, vector, value, at.resize(index, 32, "G_ZEXT"))
+    return _with_word_index(at, index, vector)
+
+
+def _insert_element(at: StepSite, vector: str, value: str, index: str) -> Replacement:
+    if at.constant(index) is not None or not _is_indexable(at, vector):
+        return lower_insert_element(at, vector, value, index)
+    return _with_word_index(at, index, vector, value)
+
+
+def _with_word_index(at: StepSite, index: str, *others: str) -> Replacement:
+    if at.width_of(index) == 32:
+        return IN_PLACE
+    return at.emit(at.opcode, *others, at.resize(index, 32, "G_ZEXT"), type=at.type)

@@ -215,7 +215,7 @@ def _word_comparison(at: StepSite, predicate: Predicate, left: str, right: str) 
     return at.compare(predicate.name, at.resize(left, 64, "G_SEXT"), at.resize(right, 64, "G_SEXT"), at.type)
 
 
-def _extend_in_place(at: StepSite, value: str, bits: Imm) -> str:
+def _extend_in_place(at: StepSite, value: str, bits: Imm) -> Replacement:
     if bits.value == 32 or (bits.value in (8, 16) and at.machine.has("zbb")):
         return IN_PLACE
     amount = at.make_constant(64 - bits.value, S64)

@@ -1,16 +1,44 @@
-"""The part of bank selection that knows no target: it applies plans, and repairs operands in the wrong bank."""
+"""`regbank-select`: gives every generic register a bank. The target's part `banks` is its subclass of `Selector`.
+
+The target first settles the banks that whole webs of values must share. Then each instruction, in order, is either
+replaced by one of the target's rules, or gets a `Mapping`. An operand that is in another bank than the mapping names is
+repaired with a transfer, so a register's bank never changes once it is set.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.errors import MirError
-from mirtool.ir import NO_BANK, Block, Builder, Function, Instruction, Reg
-from mirtool.transform.base import Log
+from mirtool.ir import NO_BANK, Block, Builder, Function, Instruction, Property, Reg
+from mirtool.target import target_of, targets_with
+from mirtool.transform.base import Log, Pass
 from mirtool.transform.emitter import Emitter
+from mirtool.transform.rewrite import Rule, Site
 from mirtool.transform.values import results
+
+
+@dataclass(frozen=True)
+class RegbankSelect(Pass):
+    """Assign register banks to legalized generic MIR."""
+
+    name = "regbank-select"
+    targets = targets_with(lambda target: find_spec(f"mirtool.targets.{target.name}.banks"))  # without loading them
+    needs = (Property.SSA,)
+
+    def run(self, function: Function, log: Log) -> None:
+        if function.has(Property.BANKS_SELECTED) or function.has(Property.SELECTED):
+            return
+        if function.has(Property.FAILED_SELECTION) or not function.has(Property.LEGALIZED):
+            log.note(function.header.line_of("name"), f"'{function.name}' is not legalized, so it gets no banks")
+            return
+        selector: type[Selector] = target_of(function.machine).banks
+        selector(function, log).run()
+        function.set(Property.BANKS_SELECTED, True)
 
 
 class Mapping(NamedTuple):
@@ -18,10 +46,6 @@ class Mapping(NamedTuple):
 
     results: Sequence[str | None]
     sources: Sequence[str | None]
-
-
-Rewrite = Callable[[Emitter, Instruction], str | Sequence[str]]
-"""Builds code without banks to take an instruction's place, and returns its results. That code is planned in turn."""
 
 
 def read_registers(inst: Instruction) -> list[str]:
@@ -40,6 +64,26 @@ def end_of(block: Block) -> Builder:
     return Builder(block, block.first_terminator)
 
 
+class BankSite(Site):
+    """A rule builds code without banks, which then gets its own."""
+
+    def __init__(self, banks: Selector) -> None:
+        super().__init__(banks.function)
+        self.banks = banks
+
+    def replace(self, inst: Instruction, values: Sequence[str]) -> None:
+        """The new code writes the old registers, so that they keep their banks and their readers."""
+        self.builder = Builder(inst.block, inst.next, inst)
+        inst.erase()
+        for old, new in zip(results(inst), values, strict=True):
+            maker = self.registers.definition(new)
+            if maker in self.emitted and not self.registers.uses(new) and self.banks.bank_of(new) is None:
+                assert maker is not None
+                maker.set_operand(results(maker).index(new), Reg(old, is_def=True))
+            else:
+                self.emit_into("COPY", [old], new)
+
+
 class Selector:
     """A target gives `plan` and `class_bank`. It may settle banks ahead in `prepare`, as it must for PHIs."""
 
@@ -53,7 +97,11 @@ class Selector:
     def prepare(self) -> None:
         raise NotImplementedError
 
-    def plan(self, inst: Instruction) -> Mapping | Rewrite:
+    def rules_for(self, inst: Instruction) -> Iterable[Rule]:
+        """Those that replace what its unit cannot run."""
+        return ()
+
+    def plan(self, inst: Instruction) -> Mapping:
         raise NotImplementedError
 
     def class_bank(self, name: str) -> str | None:
@@ -92,14 +140,16 @@ class Selector:
         order = self.function.analysis(BlockOrder)
         blocks = [*order.blocks, *(block for block in self.function.blocks if not order.is_reachable(block))]
         waiting = [inst for block in blocks for inst in block if self.is_generic(inst)][::-1]
+        at = BankSite(self)
         while waiting:
-            inst = waiting.pop()
-            plan = self.plan(inst)
-            if isinstance(plan, Mapping):
+            at.move_to(inst := waiting.pop())
+            if not at.apply(self.rules_for(inst)):
+                plan = self.plan(inst)
                 self._repair_sources(inst, plan.sources)
                 self._repair_results(inst, plan.results)
             else:
-                waiting += reversed(self.rewrite(inst, plan))
+                self.log.count("rewrite")
+                waiting += reversed(at.emitted)
         for name in self.registers.names():
             if self.registers.classes[name] == NO_BANK and (self.registers.defs(name) or self.registers.uses(name)):
                 raise self.registers.error(name, f"cannot select a bank for {name}: no generic instruction defines it")
@@ -111,22 +161,6 @@ class Selector:
             for name in (*results(inst), *read_registers(inst)):
                 if name not in self.registers.types and name != "$noreg":
                     raise self.refusal(inst, f"{name} has no type")
-
-    def rewrite(self, inst: Instruction, build: Rewrite) -> list[Instruction]:
-        """Replace `inst`. The new code writes the old registers, so their readers stay as they are."""
-        at = self.emitter(Builder.before(inst))
-        built = build(at, inst)
-        inst.erase()
-        at.builder = Builder(inst.block, at.emitted[-1].next if at.emitted else inst.next, inst)
-        for old, new in zip(results(inst), [built] if isinstance(built, str) else built, strict=True):
-            maker = self.registers.definition(new)
-            if maker in at.emitted and not self.registers.uses(new) and self.bank_of(new) is None:
-                assert maker is not None
-                maker.set_operand(results(maker).index(new), Reg(old, is_def=True))
-            else:
-                at.emit_into("COPY", [old], new)
-        self.log.count("rewrite")
-        return at.emitted
 
     def _repair_sources(self, inst: Instruction, banks: Sequence[str | None]) -> None:
         places = [i for i, use in enumerate(inst.operands) if type(use) is Reg and not (use.is_def or use.implicit)]
