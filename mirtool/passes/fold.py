@@ -23,19 +23,18 @@ class Fold(Pass):
 
     @classmethod
     def rule_names(cls) -> tuple[str, ...]:
-        from mirtool.passes.combine.registry import RULES
+        from mirtool.transform.folding import RULES
 
         selected = (name for target in _folding_targets() for name in target_named(target).fold.rule_names)
-        generic = (rule.name for rules in RULES.values() for rule in rules if rule.folds)
-        return tuple(dict.fromkeys((*selected, *generic)))
+        return tuple(dict.fromkeys((*selected, *RULES.names)))
 
     def run(self, function: Function, log: Log) -> None:
         machine = function.machine
         is_generic = bool(function.registers.types) and not function.has(Property.SELECTED)
         if is_generic and any(inst.info.is_generic for inst in function.instructions()):
-            from mirtool.passes.combine.driver import simplify  # slow to import, and selected code needs none of it
+            from mirtool.transform.folding import fold_generic  # slow to import, and selected code needs none of it
 
-            simplify(function, log, self.disabled, only_folds=True)
+            fold_generic(function, log, self.disabled)
         if folding := target_of(machine).fold:
             folding.run(function, log, self.disabled)
         elif not machine.triple and not is_generic:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from mirtool.ir import NO_REGISTER, Instruction, Reg
+from mirtool.ir import NO_REGISTER, Function, Instruction, Reg
 from mirtool.machine import Machine, Opcode
 
 from .base import is_labelled
@@ -39,6 +39,21 @@ def erase_if_dead(inst: Instruction) -> int:
                 if type(operand) is Reg and not operand.is_def and (name := operand.name)[0] == "%":
                     pending += registers.defs(name) if len(registers.uses(name)) <= 1 else ()
     return erased
+
+
+def erase_unneeded(function: Function) -> int:
+    """Returns how many went. Values that only feed each other have readers, so this works back from the effects."""
+    unneeded = dict.fromkeys(filter(is_removable, function.instructions()))
+    pending = [inst for inst in function.instructions() if inst not in unneeded and not inst.is_debug]
+    while pending:
+        for use in pending.pop().uses:
+            for source in function.registers.defs(use.name):
+                if source in unneeded:
+                    del unneeded[source]
+                    pending.append(source)
+    for inst in unneeded:
+        inst.erase()
+    return len(unneeded)
 
 
 def _is_read(inst: Instruction) -> bool:

@@ -5,3 +5,9 @@ SHIFTS = ("G_SHL", "G_LSHR", "G_ASHR")
 LOADS = ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD")
 BUILDS = ("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")
 JOINS = ("G_MERGE_VALUES", "G_BUILD_VECTOR", "G_CONCAT_VECTORS")  # the inverses of G_UNMERGE_VALUES
+
+# Exchanging the two sources of these changes nothing, not even the sign of a zero.
+COMMUTATIVE = (
+    *("G_ADD", "G_MUL", "G_AND", "G_OR", "G_XOR", "G_SMIN", "G_SMAX", "G_UMIN", "G_UMAX", "G_UMULH", "G_SMULH"),
+    *("G_UADDO", "G_SADDO", "G_UMULO", "G_SMULO", "G_UADDSAT", "G_SADDSAT", "G_FADD", "G_FMUL"),
+)

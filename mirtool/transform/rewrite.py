@@ -78,6 +78,8 @@ class Rule:
         return self.rewrite(at, *sources)
 
     def is_for(self, info: Opcode) -> bool:
+        if not (self._opcodes or self._families):
+            return True
         return info.name in self._opcodes or any(
             any(map(family.fullmatch, (info.name, *info.traits))) if isinstance(family, re.Pattern) else family(info)
             for family in self._families
@@ -85,7 +87,7 @@ class Rule:
 
 
 def rule(*opcodes: Selector, commutative: bool = False) -> Callable[[Rewrite], Rule]:
-    """Makes a `Rule` for these opcodes. A `commutative` one is also tried with its first two sources exchanged."""
+    """A `Rule` for these opcodes, or for all. A `commutative` one is also tried with its first two sources swapped."""
     return lambda rewrite: Rule(rewrite, opcodes, commutative)
 
 
@@ -121,6 +123,9 @@ def _rules_in(group: Rule | ModuleType | Iterable[Rule]) -> Iterable[Rule]:
         members = vars(group).values()
         return [rule for rule in members if isinstance(rule, Rule) and rule.rewrite.__module__ == group.__name__]
     return [group] if isinstance(group, Rule) else group
+
+
+NO_RULES = Rules()
 
 
 class Site(Emitter):

@@ -1,13 +1,18 @@
-"""Reassociation, and the algebra of sums and products. A new computation never inherits a wrap flag."""
+"""Undefined and equal operands, reassociation, the algebra of sums and products, and carries.
+
+A constant moves to the right, where the other rules look for it.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
 
-from .float_constants import make_integers
-from .registry import rule
-from .site import Site
+from mirtool.semantics.value import signed
+from mirtool.transform.combiner import Combiner
+from mirtool.transform.folding import make_integers, patterns
+from mirtool.transform.opcodes import COMMUTATIVE
+from mirtool.transform.rewrite import Replacement, rule
 
 _ASSOCIATIVE: dict[str, Callable[[int, int], int]] = {
     "G_ADD": operator.add,
@@ -16,21 +21,70 @@ _ASSOCIATIVE: dict[str, Callable[[int, int], int]] = {
     "G_OR": operator.or_,
     "G_XOR": operator.xor,
 }
+_PLAIN = {f"G_{sign}{name}O": f"G_{name}" for sign in "US" for name in ("ADD", "SUB", "MUL")}
 
 
-def _negated(at: Site, register: str) -> str | None:
+@rule("G_FREEZE")
+def frozen_already(at: Combiner, source: str) -> str | None:
+    """freeze(freeze(x)) = freeze(x), and an address or a constant needs no freezing."""
+    return source if at.definition(source, "G_FREEZE", "G_FRAME_INDEX", "G_CONSTANT", "G_FCONSTANT") else None
+
+
+@rule("G_ADD", "G_SUB", "G_XOR", commutative=True)
+def undefined_result(at: Combiner, value: str, other: str) -> str | None:
+    """x + undef = x - undef = undef - x = x ^ undef = undef, but undef ^ undef and undef - undef are 0."""
+    if not at.is_undefined(other):
+        return None
+    return at.make_constant(0, at.type) if at.opcode != "G_ADD" and at.is_undefined(value) else other
+
+
+@rule("G_AND", "G_MUL", "G_UMULH", "G_SMULH", "G_UMIN", "G_OR", "G_UMAX", commutative=True)
+def undefined_absorbs(at: Combiner, _: str, other: str) -> int | None:
+    """x & undef = x * undef = 0, and x | undef = -1"""
+    if not at.is_undefined(other):
+        return None
+    return -1 if at.opcode in ("G_OR", "G_UMAX") else 0
+
+
+@rule(*COMMUTATIVE)
+def constant_on_right(at: Combiner, left: str, right: str) -> Replacement:
+    """C op x = x op C"""
+    if patterns(at, left) is None or patterns(at, right) is not None:
+        return None
+    return at.emit_many(at.opcode, [at.type_of(name) for name in at.results], right, left, flags=at.flags)
+
+
+@rule("G_AND", "G_OR", "G_SUB", "G_XOR", "G_USUBSAT", "G_SSUBSAT")
+def same_operands(at: Combiner, left: str, right: str) -> str | int | None:
+    """x & x = x | x = x, and x - x = x ^ x = 0"""
+    if not at.is_same(left, right):
+        return None
+    return left if at.opcode in ("G_AND", "G_OR") else 0
+
+
+@rule("G_BSWAP", "G_BITREVERSE")
+def reversed_twice(at: Combiner, source: str) -> str | None:
+    """bswap(bswap(x)) = x"""
+    inner = at.match(source, at.opcode)
+    return inner[0] if inner else None
+
+
+# Reassociation, and the algebra of sums and products. A new computation never inherits a wrap flag.
+
+
+def _negated(at: Combiner, register: str) -> str | None:
     """x, if the register is 0 - x."""
     found = at.match(register, "G_SUB")
     return found[1] if found and at.constant(found[0]) == 0 else None
 
 
-def _computed(at: Site, operation: Callable[[int, int], int], left: str, right: str) -> str | None:
+def _computed(at: Combiner, operation: Callable[[int, int], int], left: str, right: str) -> str | None:
     first, second = at.constants(left), at.constants(right)
     return make_integers(at, list(map(operation, first, second)), at.type) if first and second else None
 
 
 @rule("G_SUB")
-def subtract_constant(at: Site, value: str, constant: str) -> str | None:
+def subtract_constant(at: Combiner, value: str, constant: str) -> str | None:
     """x - C = x + -C"""
     amount = at.constant(constant)
     if amount is None:
@@ -40,7 +94,7 @@ def subtract_constant(at: Site, value: str, constant: str) -> str | None:
 
 
 @rule(*_ASSOCIATIVE)
-def reassociate_constants(at: Site, inner: str, outer: str) -> str | None:
+def reassociate_constants(at: Combiner, inner: str, outer: str) -> str | None:
     """(x op C1) op C2 = x op (C1 op C2)"""
     found = at.match(inner, at.opcode)
     if not found or not (at.has_one_use(inner) or at.has_one_use(outer) or at.opcode == "G_AND"):
@@ -50,7 +104,7 @@ def reassociate_constants(at: Site, inner: str, outer: str) -> str | None:
 
 
 @rule("G_ADD", "G_SUB")
-def cancel_terms(at: Site, left: str, right: str) -> str | None:
+def cancel_terms(at: Combiner, left: str, right: str) -> str | None:
     """(x - y) + y = (x + y) - y = y - (y - x) = x, and y - (x + y) = (y - x) - y = 0 - x"""
     if at.opcode == "G_ADD":
         for difference, other in ((left, right), (right, left)):
@@ -71,21 +125,21 @@ def cancel_terms(at: Site, left: str, right: str) -> str | None:
 
 
 @rule("G_ADD", commutative=True)
-def add_negation(at: Site, value: str, negation: str) -> str | None:
+def add_negation(at: Combiner, value: str, negation: str) -> str | None:
     """x + (0 - y) = x - y"""
     negated = _negated(at, negation)
     return negated and at.emit("G_SUB", value, negated)
 
 
 @rule("G_SUB")
-def subtract_negation(at: Site, value: str, negation: str) -> str | None:
+def subtract_negation(at: Combiner, value: str, negation: str) -> str | None:
     """x - (0 - y) = x + y"""
     negated = _negated(at, negation)
     return negated and at.emit("G_ADD", value, negated)
 
 
 @rule("G_ADD", commutative=True)
-def chain_differences(at: Site, left: str, right: str) -> str | None:
+def chain_differences(at: Combiner, left: str, right: str) -> str | None:
     """(x - y) + (y - z) = x - z, and y + (x - (y + z)) = x - z"""
     second = at.match(right, "G_SUB")
     if not second:
@@ -99,7 +153,7 @@ def chain_differences(at: Site, left: str, right: str) -> str | None:
 
 
 @rule("G_SUB")
-def common_term(at: Site, left: str, right: str) -> str | None:
+def common_term(at: Combiner, left: str, right: str) -> str | None:
     """(x + y) - (x + z) = y - z"""
     for shared, first in at.each_order(left, "G_ADD"):
         for other, second in at.each_order(right, "G_ADD"):
@@ -109,7 +163,7 @@ def common_term(at: Site, left: str, right: str) -> str | None:
 
 
 @rule("G_ADD")
-def add_to_difference(at: Site, difference: str, constant: str) -> str | None:
+def add_to_difference(at: Combiner, difference: str, constant: str) -> str | None:
     """(C1 - x) + C2 = (C1 + C2) - x, and ~x + C = (C - 1) - x"""
     found = at.match(difference, "G_SUB", "G_XOR")
     if not found or not at.has_one_use(difference):
@@ -123,7 +177,7 @@ def add_to_difference(at: Site, difference: str, constant: str) -> str | None:
 
 
 @rule("G_SUB")
-def subtract_from_constant(at: Site, constant: str, inner: str) -> str | None:
+def subtract_from_constant(at: Combiner, constant: str, inner: str) -> str | None:
     """C1 - (x + C2) = (C1 - C2) - x, C1 - (C2 - x) = x + (C1 - C2), and 0 - (x - y) = y - x"""
     if not at.has_one_use(inner):
         return None
@@ -139,7 +193,7 @@ def subtract_from_constant(at: Site, constant: str, inner: str) -> str | None:
 
 
 @rule("G_ADD", commutative=True)
-def constant_outward(at: Site, inner: str, other: str) -> str | None:
+def constant_outward(at: Combiner, inner: str, other: str) -> str | None:
     """(x + C) + y = (x + y) + C, where C may meet another constant. Nothing moves into a loop."""
     inst = at.definition(inner, "G_ADD")
     if inst is None or inst.block is not at.inst.block or not at.has_one_use(inner) or at.is_same(inner, other):
@@ -151,7 +205,7 @@ def constant_outward(at: Site, inner: str, other: str) -> str | None:
 
 
 @rule("G_MUL")
-def multiply_negations(at: Site, left: str, right: str) -> str | None:
+def multiply_negations(at: Combiner, left: str, right: str) -> str | None:
     """(0 - x) * (0 - y) = x * y, and (0 - x) * C = x * -C"""
     first = _negated(at, left)
     if first is None:
@@ -160,3 +214,57 @@ def multiply_negations(at: Site, left: str, right: str) -> str | None:
         return at.emit("G_MUL", first, -factor)
     second = _negated(at, right)
     return second and at.emit("G_MUL", first, second)
+
+
+# Operations with a carry or an overflow bit that is unused or known.
+
+
+def _range(at: Combiner, register: str, is_signed: bool) -> tuple[int, int]:
+    """The least and the greatest value."""
+    known = at.bits(register)
+    if not is_signed:
+        return known.ones, known.possible
+    sign, limit = 1 << at.width - 1, 1 << at.width - at.sign_bits(register)
+    least = signed(known.ones | known.possible & sign, at.width)
+    greatest = signed(known.possible & ~sign | known.ones & sign, at.width)
+    return max(least, -limit), min(greatest, limit - 1)
+
+
+@rule(*_PLAIN)
+def known_overflow(at: Combiner, left: str, right: str) -> Replacement:
+    """If the operands' ranges decide the overflow bit, the operation is a plain one."""
+    is_signed, plain = at.opcode.startswith("G_S"), _PLAIN[at.opcode]
+    firsts, seconds = _range(at, left, is_signed), _range(at, right, is_signed)
+    corners = [{"G_ADD": a + b, "G_SUB": a - b, "G_MUL": a * b}[plain] for a in firsts for b in seconds]
+    least = -(1 << at.width - 1) if is_signed else 0
+    greatest = least + at.all_ones
+    if least <= min(corners) and max(corners) <= greatest:
+        return at.emit(plain, left, right), 0
+    # A wider "true" is 1 or -1, as the target likes.
+    if (min(corners) > greatest or max(corners) < least) and at.width_of(at.results[1]) == 1:
+        return at.emit(plain, left, right), 1
+    return None
+
+
+@rule(*_PLAIN)
+def unused_overflow(at: Combiner, left: str, right: str) -> Replacement:
+    """With no reader of the overflow bit, the operation is a plain one."""
+    if at.registers.uses(at.results[1]):
+        return None
+    return at.emit(_PLAIN[at.opcode], left, right), at.emit("G_IMPLICIT_DEF", type=at.type_of(at.results[1]))
+
+
+@rule("G_UMULO", "G_SMULO")
+def doubling_overflow(at: Combiner, value: str, two: str) -> Replacement:
+    """mulo(x, 2) = addo(x, x)"""
+    if at.constant(two) != 2 or at.width <= 2:
+        return None
+    return at.emit_many(at.opcode.replace("MUL", "ADD"), [at.type_of(name) for name in at.results], value, value)
+
+
+@rule("G_UADDE", "G_SADDE", "G_USUBE", "G_SSUBE")
+def no_carry_in(at: Combiner, left: str, right: str, carry: str) -> Replacement:
+    """adde(x, y, 0) = addo(x, y)"""
+    if at.constant(carry) != 0:
+        return None
+    return at.emit_many(at.opcode[:-1] + "O", [at.type_of(name) for name in at.results], left, right)

@@ -1,20 +1,48 @@
-"""Multiplication, division and remainder by constants. The elements of a constant vector may differ."""
+"""Multiplication, division and remainder by constants. The elements of a constant vector may differ.
+
+A multiplier stands in for a division.
+Let m = floor(2^p / d) + 1 and e = m * d - 2^p. Then n * m / 2^p exceeds n / d by n * e / (d * 2^p). While n * e < 2^p
+that is less than 1 / d, too little to reach the next integer, so both have the same floor.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from mirtool.ir import Vector
 from mirtool.semantics.value import signed
+from mirtool.transform.combiner import Combiner
 from mirtool.transform.powers_of_two import is_power_of_two, trailing_zeros
-
-from .abilities import multiplies_high
-from .reciprocals import reciprocal_at, shortest_reciprocal
-from .registry import rule
-from .site import Site
+from mirtool.transform.rewrite import rule
 
 
-def _each(at: Site, opcode: str, value: str, constants: Iterable[int], flags: Iterable[str] = ()) -> str:
+class Reciprocal(NamedTuple):
+    """n / d = (n * multiplier) >> (width + shift)"""
+
+    multiplier: int
+    shift: int
+
+
+def reciprocal_at(divisor: int, width: int, shift: int) -> Reciprocal:
+    return Reciprocal((1 << width + shift) // divisor + 1, shift)
+
+
+def shortest_reciprocal(divisor: int, width: int, largest: int) -> Reciprocal:
+    """For dividends up to `largest`. The multiplier can need one bit more than they do.
+
+    Since it errs upwards, a negative dividend down to `-largest` gives one less than the quotient rounded to zero.
+    """
+    shift = 0
+    while True:
+        found = reciprocal_at(divisor, width, shift)
+        scale = 1 << width + shift
+        if (found.multiplier * divisor - scale) * largest < scale:
+            return found
+        shift += 1
+
+
+def _each(at: Combiner, opcode: str, value: str, constants: Iterable[int], flags: Iterable[str] = ()) -> str:
     """An operation with a constant for each element. One that would change nothing is left out."""
     elements = list(constants)
     neutral = {"G_MUL": 1, "G_SHL": 0, "G_LSHR": 0, "G_ASHR": 0}.get(opcode)
@@ -26,13 +54,13 @@ def _each(at: Site, opcode: str, value: str, constants: Iterable[int], flags: It
     return at.emit(opcode, value, at.merge(scalars, at.type), flags=flags)
 
 
-def _powers_of_two(at: Site, register: str) -> list[int] | None:
+def _powers_of_two(at: Combiner, register: str) -> list[int] | None:
     """The exponents."""
     values = at.constants(register)
     return list(map(trailing_zeros, values)) if values and all(map(is_power_of_two, values)) else None
 
 
-def _divisors(at: Site, register: str) -> list[int] | None:
+def _divisors(at: Combiner, register: str) -> list[int] | None:
     """Signed for a signed operation. A division by zero is left alone."""
     values = at.constants(register)
     if not values or 0 in values or at.width == 1:
@@ -40,12 +68,12 @@ def _divisors(at: Site, register: str) -> list[int] | None:
     return [signed(value, at.width) for value in values] if at.opcode in ("G_SDIV", "G_SREM") else values
 
 
-def _wants_small_code(at: Site) -> bool:
+def _wants_small_code(at: Combiner) -> bool:
     return "minsize" in at.function.ir.attributes
 
 
 @rule("G_MUL")
-def multiply_by_shift(at: Site, value: str, factor: str) -> str | None:
+def multiply_by_shift(at: Combiner, value: str, factor: str) -> str | None:
     """x * 2^k = x << k"""
     if (amounts := _powers_of_two(at, factor)) is None:
         return None
@@ -54,7 +82,7 @@ def multiply_by_shift(at: Site, value: str, factor: str) -> str | None:
 
 
 @rule("G_UMULH")
-def high_multiply_by_shift(at: Site, value: str, factor: str) -> str | None:
+def high_multiply_by_shift(at: Combiner, value: str, factor: str) -> str | None:
     """umulh x, 2^k = x >> (width - k), for k > 0"""
     if (amounts := _powers_of_two(at, factor)) is None or 0 in amounts:
         return None
@@ -62,7 +90,7 @@ def high_multiply_by_shift(at: Site, value: str, factor: str) -> str | None:
 
 
 @rule("G_UDIV", "G_UREM")
-def unsigned_power_of_two(at: Site, value: str, divisor: str) -> str | None:
+def unsigned_power_of_two(at: Combiner, value: str, divisor: str) -> str | None:
     """x / 2^k = x >> k; x % 2^k = x & (2^k - 1)"""
     if (amounts := _powers_of_two(at, divisor)) is None:
         return None
@@ -72,7 +100,7 @@ def unsigned_power_of_two(at: Site, value: str, divisor: str) -> str | None:
 
 
 @rule("G_UDIV", "G_UREM")
-def shifted_divisor(at: Site, value: str, divisor: str) -> str | None:
+def shifted_divisor(at: Combiner, value: str, divisor: str) -> str | None:
     """x / (1 << y) = x >> y; x % (2^k << y) = x & ((2^k << y) - 1)"""
     shift = at.match(divisor, "G_SHL")
     if not shift or (amounts := _powers_of_two(at, shift[0])) is None:
@@ -83,7 +111,7 @@ def shifted_divisor(at: Site, value: str, divisor: str) -> str | None:
 
 
 @rule("G_UDIV", "G_SDIV")
-def exact_division(at: Site, value: str, divisor: str) -> str | None:
+def exact_division(at: Combiner, value: str, divisor: str) -> str | None:
     """exact x / (odd * 2^k) = (x >> k) * the inverse of odd"""
     if "exact" not in at.flags or (divisors := _divisors(at, divisor)) is None:
         return None
@@ -96,7 +124,7 @@ def exact_division(at: Site, value: str, divisor: str) -> str | None:
 
 
 @rule("G_SDIV", "G_SREM")
-def non_negative_division(at: Site, value: str, divisor: str) -> str | None:
+def non_negative_division(at: Combiner, value: str, divisor: str) -> str | None:
     """x / C and x % C are unsigned if neither x nor C is negative"""
     divisors = _divisors(at, divisor)
     if divisors is None or min(divisors) < 0 or at.bits(value).possible >> at.width - 1:
@@ -105,7 +133,7 @@ def non_negative_division(at: Site, value: str, divisor: str) -> str | None:
 
 
 @rule("G_SDIV", "G_SREM")
-def signed_power_of_two(at: Site, value: str, divisor: str) -> str | int | None:
+def signed_power_of_two(at: Combiner, value: str, divisor: str) -> str | int | None:
     """x / 2^k = (x + (2^k - 1 if x < 0)) >> k"""
     divisors = _divisors(at, divisor)
     if divisors is None or len(set(divisors)) != 1 or not is_power_of_two(abs(divisors[0])):
@@ -123,7 +151,7 @@ def signed_power_of_two(at: Site, value: str, divisor: str) -> str | int | None:
 
 
 @rule("G_UDIV")
-def huge_divisor(at: Site, value: str, divisor: str) -> str | None:
+def huge_divisor(at: Combiner, value: str, divisor: str) -> str | None:
     """x / C = (x >= C), if C has its top bit set"""
     known = at.constant(divisor)
     if known is None or not known >> at.width - 1:
@@ -132,17 +160,17 @@ def huge_divisor(at: Site, value: str, divisor: str) -> str | None:
 
 
 @rule("G_UDIV", "G_UREM", "G_SDIV", "G_SREM")
-def divide_by_multiplying(at: Site, value: str, divisor: str) -> str | None:
+def divide_by_multiplying(at: Combiner, value: str, divisor: str) -> str | None:
     """x / C = the high half of x * 2^p / C; x % C = x - x / C * C"""
     divisors, is_signed = _divisors(at, divisor), at.opcode in ("G_SDIV", "G_SREM")
-    if divisors is None or _wants_small_code(at) or not multiplies_high(at.machine, at.type, is_signed):
+    if divisors is None or _wants_small_code(at) or not at.costs.multiplies_high(at.type, is_signed):
         return None
     divide = _signed_quotient if is_signed else _unsigned_quotient
     quotient = divide(at, value, divisors)
     return quotient if at.opcode.endswith("DIV") else at.emit("G_SUB", value, at.emit("G_MUL", quotient, divisor))
 
 
-def _unsigned_quotient(at: Site, value: str, divisors: list[int]) -> str:
+def _unsigned_quotient(at: Combiner, value: str, divisors: list[int]) -> str:
     width, largest = at.width, at.bits(value).possible
     # Dividing out the even part first leaves a shorter dividend, and so a shorter multiplier.
     for early in ([0] * len(divisors), list(map(trailing_zeros, divisors))):
@@ -157,7 +185,7 @@ def _unsigned_quotient(at: Site, value: str, divisors: list[int]) -> str:
     return _each(at, "G_LSHR", at.emit("G_ADD", half, high), [max(each.shift - 1, 0) for each in found])
 
 
-def _signed_quotient(at: Site, value: str, divisors: list[int]) -> str:
+def _signed_quotient(at: Combiner, value: str, divisors: list[int]) -> str:
     width, largest = at.width, 1 << at.width - at.sign_bits(value)
     found = [shortest_reciprocal(abs(each), width, largest) for each in divisors]
     is_long = any(each.multiplier >> width - 1 for each in found)

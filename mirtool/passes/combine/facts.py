@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from mirtool.ir import Pointer, element_of
 from mirtool.semantics.value import ones, signed
+from mirtool.transform.combiner import Combiner
 from mirtool.transform.values import sources
-
-from .site import Site
 
 _DEFINED = ("G_CONSTANT", "G_FCONSTANT", "G_FREEZE", "G_FRAME_INDEX", "G_GLOBAL_VALUE")
 # Without flags, these make no poison and no undefined bits of their own.
@@ -30,16 +29,16 @@ _TOTAL = (
 )
 
 
-def has_flag(at: Site, register: str, flag: str) -> bool:
+def has_flag(at: Combiner, register: str, flag: str) -> bool:
     inst = at.definition(register)
     return inst is not None and flag in inst.flags
 
 
-def is_pointer(at: Site, register: str) -> bool:
+def is_pointer(at: Combiner, register: str) -> bool:
     return isinstance(element_of(at.type_of(register)), Pointer)
 
 
-def is_never_poison(at: Site, register: str, depth: int = 4) -> bool:
+def is_never_poison(at: Combiner, register: str, depth: int = 4) -> bool:
     """Nor undefined."""
     inst = at.definition(register)
     if inst is None or inst.flags or not depth:
@@ -50,7 +49,7 @@ def is_never_poison(at: Site, register: str, depth: int = 4) -> bool:
     return all(is_never_poison(at, source, depth - 1) for source in read)
 
 
-def bounds(at: Site, register: str, is_signed: bool) -> tuple[int, int]:
+def bounds(at: Combiner, register: str, is_signed: bool) -> tuple[int, int]:
     """The least and the greatest value that an element may have, unless it is poison."""
     known = at.bits(register)
     if not is_signed:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from mirtool.semantics.folding import evaluate
-
-from .float_constants import FORMATS, patterns
-from .registry import rule
-from .site import Site
+from mirtool.transform.combiner import Combiner
+from mirtool.transform.folding import FORMATS, patterns
+from mirtool.transform.rewrite import rule
 
 _NEVER_SIGNALLING = ("G_FADD", "G_FSUB", "G_FMUL", "G_FDIV", "G_FMA", "G_FSQRT", "G_SITOFP", "G_UITOFP")
 
 
-def _splat(at: Site, register: str) -> int | None:
+def _splat(at: Combiner, register: str) -> int | None:
     found = patterns(at, register)
     return found[0] if found and len(set(found)) == 1 and at.width in FORMATS else None
 
 
-def _passes_through(at: Site, value: str, constant: str) -> bool:
+def _passes_through(at: Combiner, value: str, constant: str) -> bool:
     """Whether the instruction neither quiets a NaN in `value` nor flushes a subnormal."""
     if "nnan" not in at.flags and at.definition(value, *_NEVER_SIGNALLING) is None:
         return False
@@ -27,7 +26,7 @@ def _passes_through(at: Site, value: str, constant: str) -> bool:
 
 
 @rule("G_FADD", "G_FSUB", "G_FMUL", "G_FDIV")
-def float_neutral(at: Site, value: str, constant: str) -> str | None:
+def float_neutral(at: Combiner, value: str, constant: str) -> str | None:
     """x + -0 = x - 0 = x * 1 = x / 1 = x; with `nsz`, either zero will do."""
     bits = _splat(at, constant)
     if bits is None:
@@ -43,7 +42,7 @@ def float_neutral(at: Site, value: str, constant: str) -> str | None:
 
 
 @rule("G_FMUL", "G_FSUB")
-def float_negation(at: Site, left: str, right: str) -> str | None:
+def float_negation(at: Combiner, left: str, right: str) -> str | None:
     """x * -1 = -0 - x = -x, with `nnan`"""
     value, constant, wanted = (left, right, -1.0) if at.opcode == "G_FMUL" else (right, left, -0.0)
     bits = _splat(at, constant)
@@ -53,21 +52,21 @@ def float_negation(at: Site, left: str, right: str) -> str | None:
 
 
 @rule("G_FNEG")
-def negated_twice(at: Site, source: str) -> str | None:
+def negated_twice(at: Combiner, source: str) -> str | None:
     """-(-x) = x"""
     inner = at.match(source, "G_FNEG")
     return inner[0] if inner else None
 
 
 @rule("G_FABS", "G_FCOPYSIGN")
-def overwritten_sign(at: Site, source: str, *sign: str) -> str | None:
+def overwritten_sign(at: Combiner, source: str, *sign: str) -> str | None:
     """abs(-x) = abs(abs(x)) = abs(copysign(x, y)) = abs(x), and likewise for copysign."""
     inner = at.match(source, "G_FNEG", "G_FABS", "G_FCOPYSIGN")
     return at.emit(at.opcode, inner[0], *sign, flags=at.flags) if inner else None
 
 
 @rule("G_FADD", "G_FSUB")
-def negated_term(at: Site, left: str, right: str) -> str | None:
+def negated_term(at: Combiner, left: str, right: str) -> str | None:
     """x + -y = -y + x = x - y, and x - -y = x + y"""
     if inner := at.match(right, "G_FNEG"):
         return at.emit("G_FSUB" if at.opcode == "G_FADD" else "G_FADD", left, inner[0], flags=at.flags)
@@ -77,13 +76,13 @@ def negated_term(at: Site, left: str, right: str) -> str | None:
 
 
 @rule("G_FMUL", "G_FDIV", "G_FMA", "G_FMAD")
-def negated_factors(at: Site, left: str, right: str, *addend: str) -> str | None:
+def negated_factors(at: Combiner, left: str, right: str, *addend: str) -> str | None:
     """-x * -y = x * y"""
     first, second = at.match(left, "G_FNEG"), at.match(right, "G_FNEG")
     return at.emit(at.opcode, first[0], second[0], *addend, flags=at.flags) if first and second else None
 
 
 @rule("G_FCANONICALIZE", "G_FFLOOR", "G_FCEIL", "G_FRINT", "G_FNEARBYINT", "G_INTRINSIC_TRUNC", "G_INTRINSIC_ROUND")
-def float_idempotent(at: Site, source: str) -> str | None:
+def float_idempotent(at: Combiner, source: str) -> str | None:
     """floor(floor(x)) = floor(x)"""
     return source if at.definition(source, at.opcode) else None

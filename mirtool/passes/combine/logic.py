@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
+from mirtool.transform.combiner import Combiner
 from mirtool.transform.opcodes import EXTENSIONS, SHIFTS
+from mirtool.transform.rewrite import rule
 from mirtool.transform.values import sources
-
-from .registry import rule
-from .site import Site
 
 _LOGIC = ("G_AND", "G_OR", "G_XOR")
 _DUAL = {"G_AND": "G_OR", "G_OR": "G_AND"}
 _UNARY_HANDS = (*EXTENSIONS, "G_BSWAP", "G_BITREVERSE")
 
 
-def _inverted(at: Site, register: str) -> str | None:
+def _inverted(at: Combiner, register: str) -> str | None:
     """x, if the register is ~x."""
     found = at.match(register, "G_XOR")
     return found[0] if found and at.constant(found[1]) == at.all_ones else None
 
 
 @rule("G_AND", "G_OR", commutative=True)
-def redundant_mask(at: Site, value: str, mask: str) -> str | None:
+def redundant_mask(at: Combiner, value: str, mask: str) -> str | None:
     """x & y = x if y has every bit that x may have, and x | y = x if x has every bit that y may have."""
     smaller, larger = (value, mask) if at.opcode == "G_AND" else (mask, value)
     return None if at.bits(smaller).possible & ~at.bits(larger).ones else value
 
 
 @rule("G_AND", "G_OR")
-def known_logic(at: Site, *_: str) -> int | None:
+def known_logic(at: Combiner, *_: str) -> int | None:
     """A result whose bits are all known is a constant."""
     return at.bits(at.results[0]).value
 
 
 @rule("G_AND")
-def masked_away(at: Site, inner: str, mask: str) -> str | None:
+def masked_away(at: Combiner, inner: str, mask: str) -> str | None:
     """(x | y) & C = (x ^ y) & C = x & C if y has no bit of C."""
     bits = at.constant(mask)
     if bits is not None:
@@ -44,7 +43,7 @@ def masked_away(at: Site, inner: str, mask: str) -> str | None:
 
 
 @rule("G_OR")
-def overwritten_mask(at: Site, inner: str, constant: str) -> str | None:
+def overwritten_mask(at: Combiner, inner: str, constant: str) -> str | None:
     """(x & C1) | C2 = x | C2 if C2 sets every bit that C1 clears."""
     found = at.match(inner, "G_AND")
     if not found or (kept := at.constant(found[1])) is None or (added := at.constant(constant)) is None:
@@ -53,7 +52,7 @@ def overwritten_mask(at: Site, inner: str, constant: str) -> str | None:
 
 
 @rule(*_LOGIC, commutative=True)
-def repeated_operand(at: Site, inner: str, value: str) -> str | None:
+def repeated_operand(at: Combiner, inner: str, value: str) -> str | None:
     """(x & y) & y = x & y, (x | y) & y = y and their duals, and (x ^ y) ^ y = x"""
     for other, repeated in at.each_order(inner, at.opcode):
         if at.is_same(repeated, value):
@@ -64,7 +63,7 @@ def repeated_operand(at: Site, inner: str, value: str) -> str | None:
 
 
 @rule(*_LOGIC, "G_ADD", commutative=True)
-def with_complement(at: Site, value: str, complement: str) -> int | None:
+def with_complement(at: Combiner, value: str, complement: str) -> int | None:
     """x & ~x = 0, and x | ~x = x ^ ~x = x + ~x = -1"""
     inverted = _inverted(at, complement)
     if inverted is None or not at.is_same(inverted, value):
@@ -73,7 +72,7 @@ def with_complement(at: Site, value: str, complement: str) -> int | None:
 
 
 @rule("G_XOR", commutative=True)
-def xor_of_and(at: Site, inner: str, value: str) -> str | None:
+def xor_of_and(at: Combiner, inner: str, value: str) -> str | None:
     """(x & y) ^ y = ~x & y"""
     if at.has_one_use(inner):
         for other, repeated in at.each_order(inner, "G_AND"):
@@ -83,7 +82,7 @@ def xor_of_and(at: Site, inner: str, value: str) -> str | None:
 
 
 @rule("G_AND", "G_OR")
-def de_morgan(at: Site, left: str, right: str) -> str | None:
+def de_morgan(at: Combiner, left: str, right: str) -> str | None:
     """~x & ~y = ~(x | y), and its dual."""
     first, second = _inverted(at, left), _inverted(at, right)
     if not (first and second and at.has_one_use(left) and at.has_one_use(right)) or at.width == 1:
@@ -92,7 +91,7 @@ def de_morgan(at: Site, left: str, right: str) -> str | None:
 
 
 @rule(*_LOGIC)
-def equal_hands(at: Site, left: str, right: str) -> str | None:
+def equal_hands(at: Combiner, left: str, right: str) -> str | None:
     """f(x) op f(y) = f(x op y), for an extension, a reversal, or a shift by one amount."""
     first = at.definition(left, *_UNARY_HANDS, *SHIFTS)
     second = first and at.definition(right, first.opcode)
@@ -105,7 +104,7 @@ def equal_hands(at: Site, left: str, right: str) -> str | None:
 
 
 @rule(*_LOGIC)
-def common_mask(at: Site, left: str, right: str) -> str | None:
+def common_mask(at: Combiner, left: str, right: str) -> str | None:
     """(x & z) op (y & z) = (x op y) & z"""
     if at.has_one_use(left) and at.has_one_use(right):
         for first, mask in at.each_order(left, "G_AND"):

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mirtool.ir import Imm, Pointer, Scalar, Type, Vector, element_of
+from mirtool.transform.combiner import Combiner
 from mirtool.transform.opcodes import EXTENSIONS, JOINS
+from mirtool.transform.rewrite import rule
 from mirtool.transform.values import results, sources
-
-from .abilities import is_little_endian
-from .registry import rule
-from .site import Site
 
 
 def _splits_evenly(whole: Type, part: Type) -> bool:
@@ -20,12 +18,12 @@ def _splits_evenly(whole: Type, part: Type) -> bool:
     return isinstance(whole, Scalar) and isinstance(part, Scalar)
 
 
-def _undefined(at: Site) -> list[str]:
+def _undefined(at: Combiner) -> list[str]:
     return [at.emit("G_IMPLICIT_DEF", type=at.type)] * len(at.results)
 
 
 @rule("G_UNMERGE_VALUES")
-def unmerge_of_merge(at: Site, whole: str) -> Sequence[str] | None:
+def unmerge_of_merge(at: Combiner, whole: str) -> Sequence[str] | None:
     """unmerge(merge(a, b)) = a, b; parts of another size are regrouped."""
     parts = at.match(whole, *JOINS)
     if parts is None:
@@ -46,10 +44,10 @@ def unmerge_of_merge(at: Site, whole: str) -> Sequence[str] | None:
 
 
 @rule("G_UNMERGE_VALUES")
-def unmerge_of_bitcast(at: Site, whole: str) -> Sequence[str] | None:
+def unmerge_of_bitcast(at: Combiner, whole: str) -> Sequence[str] | None:
     """unmerge(bitcast(merge(a, b))) = a, b on a little-endian target."""
     cast = at.match(whole, "G_BITCAST")
-    parts = at.match(cast[0], *JOINS) if cast and is_little_endian(at.function) else None
+    parts = at.match(cast[0], *JOINS) if cast and at.is_little_endian else None
     if parts is None or len(parts) != len(at.results):
         return None
     part = at.type_of(parts[0])
@@ -60,23 +58,14 @@ def unmerge_of_bitcast(at: Site, whole: str) -> Sequence[str] | None:
     return [at.emit("G_BITCAST", source, type=at.type) for source in parts]
 
 
-@rule("G_UNMERGE_VALUES", folds=True)
-def unmerge_of_constant(at: Site, whole: str) -> Sequence[int] | None:
-    """The parts of a constant are constants."""
-    if not (isinstance(at.type_of(whole), Scalar) and isinstance(at.type, Scalar)):
-        return None
-    value = at.constant(whole)
-    return None if value is None else [value >> (n * at.width) & at.all_ones for n in range(len(at.results))]
-
-
 @rule("G_UNMERGE_VALUES", *JOINS, "G_BUILD_VECTOR_TRUNC", "G_BITCAST")
-def undefined_pieces(at: Site, *parts: str) -> Sequence[str] | None:
+def undefined_pieces(at: Combiner, *parts: str) -> Sequence[str] | None:
     """What is split, joined or cast from undefined values alone is undefined."""
     return _undefined(at) if all(map(at.is_undefined, parts)) else None
 
 
 @rule("G_UNMERGE_VALUES")
-def unmerge_of_extension(at: Site, whole: str) -> Sequence[str | int] | None:
+def unmerge_of_extension(at: Combiner, whole: str) -> Sequence[str | int] | None:
     """unmerge(zext x) = zext x, 0, ... if x fits the lowest part; the high parts of an anyext are undefined."""
     extension = at.definition(whole, "G_ZEXT", "G_ANYEXT")
     if extension is None or not (isinstance(at.type_of(whole), Scalar) and isinstance(at.type, Scalar)):
@@ -89,7 +78,7 @@ def unmerge_of_extension(at: Site, whole: str) -> Sequence[str | int] | None:
 
 
 @rule("G_UNMERGE_VALUES")
-def unmerge_of_cast_vector(at: Site, whole: str) -> Sequence[str] | None:
+def unmerge_of_cast_vector(at: Combiner, whole: str) -> Sequence[str] | None:
     """unmerge(ext(build(a, b))) = ext a, ext b; the same for a truncation."""
     cast = at.definition(whole, "G_TRUNC", *EXTENSIONS)
     if cast is None or not at.has_one_use(whole) or at.type != element_of(at.type_of(whole)):
@@ -104,7 +93,7 @@ def unmerge_of_cast_vector(at: Site, whole: str) -> Sequence[str] | None:
 
 
 @rule("G_UNMERGE_VALUES")
-def unmerge_lowest_part(at: Site, whole: str) -> Sequence[str] | None:
+def unmerge_lowest_part(at: Combiner, whole: str) -> Sequence[str] | None:
     """If only the lowest part of an integer is read, it is a truncation."""
     if not (isinstance(at.type_of(whole), Scalar) and isinstance(at.type, Scalar)):
         return None
@@ -116,7 +105,7 @@ def unmerge_lowest_part(at: Site, whole: str) -> Sequence[str] | None:
 
 
 @rule(*JOINS)
-def merge_of_unmerge(at: Site, *parts: str) -> str | None:
+def merge_of_unmerge(at: Combiner, *parts: str) -> str | None:
     """merge(unmerge x) = x"""
     split = at.definition(parts[0], "G_UNMERGE_VALUES")
     if split is None or results(split) != [at.origin(part) for part in parts]:
@@ -125,19 +114,8 @@ def merge_of_unmerge(at: Site, *parts: str) -> str | None:
     return whole if at.type_of(whole) == at.type else None
 
 
-@rule("G_MERGE_VALUES", folds=True)
-def merge_of_constants(at: Site, *parts: str) -> int | None:
-    """Constants side by side are one constant."""
-    whole = 0
-    for part in reversed(parts):
-        if (value := at.constant(part)) is None:
-            return None
-        whole = whole << at.width_of(part) | value
-    return whole if isinstance(at.type, Scalar) else None
-
-
 @rule("G_TRUNC")
-def truncate_merge(at: Site, whole: str) -> str | None:
+def truncate_merge(at: Combiner, whole: str) -> str | None:
     """trunc(merge(a, b)) = trunc a, if it keeps nothing of b."""
     parts = at.match(whole, "G_MERGE_VALUES")
     if parts is None or not isinstance(at.type_of(parts[0]), Scalar):
@@ -149,7 +127,7 @@ def truncate_merge(at: Site, whole: str) -> str | None:
 
 
 @rule("G_EXTRACT")
-def extract_of_merge(at: Site, whole: str, offset: Imm) -> str | None:
+def extract_of_merge(at: Combiner, whole: str, offset: Imm) -> str | None:
     """extract(merge(a, b), the place of b) = b"""
     parts: list[str] | None = at.match(whole, *JOINS)
     if parts is None or at.type_of(parts[0]) != at.type or not _splits_evenly(at.type_of(whole), at.type):
@@ -159,7 +137,7 @@ def extract_of_merge(at: Site, whole: str, offset: Imm) -> str | None:
 
 
 @rule("G_BITCAST")
-def bitcast_of_bitcast(at: Site, value: str) -> str | None:
+def bitcast_of_bitcast(at: Combiner, value: str) -> str | None:
     """bitcast(bitcast x) = bitcast x, or x if it has the type."""
     inner: list[str] | None = at.match(value, "G_BITCAST")
     if inner is None:

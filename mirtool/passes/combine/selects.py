@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from mirtool.ir import Scalar
 from mirtool.semantics.value import signed
+from mirtool.transform.combiner import Combiner
 from mirtool.transform.powers_of_two import is_power_of_two
+from mirtool.transform.rewrite import rule
 
-from .comparisons import possible_outcomes
-from .conditions import ABOVE, BELOW, EQUAL, Comparison, comparison, negated
+from .comparisons import ABOVE, BELOW, EQUAL, Comparison, comparison, negated, possible_outcomes
 from .facts import bounds, is_never_poison, is_pointer
-from .registry import rule
-from .site import Site
 
 _EXTREMES = ("G_SMIN", "G_SMAX", "G_UMIN", "G_UMAX")
 
 
 @rule("G_SELECT")
-def decided_select(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def decided_select(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """A select with a known or undefined condition, or with equal arms, is one arm."""
     known, arm = at.constant(condition), at.constants(if_set)
     if known == 0 or if_set == if_clear or (arm is not None and arm == at.constants(if_clear)):
@@ -27,7 +26,7 @@ def decided_select(at: Site, condition: str, if_set: str, if_clear: str) -> str 
 
 
 @rule("G_SELECT")
-def undefined_arm(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def undefined_arm(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """c ? x : undef = x, unless x may be poison"""
     for kept, other in ((if_set, if_clear), (if_clear, if_set)):
         if at.is_undefined(other) and is_never_poison(at, kept):
@@ -36,14 +35,14 @@ def undefined_arm(at: Site, condition: str, if_set: str, if_clear: str) -> str |
 
 
 @rule("G_SELECT")
-def negated_condition(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def negated_condition(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """not c ? x : y = c ? y : x"""
     plain = negated(at, condition)
     return at.emit("G_SELECT", plain, if_clear, if_set, type=at.type, flags=at.flags) if plain else None
 
 
 @rule("G_SELECT")
-def nested_select(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def nested_select(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """c ? (c ? x : y) : z = c ? x : z"""
     if (inner := at.match(if_set, "G_SELECT")) and inner[0] == condition:
         return at.select(condition, inner[1], if_clear)
@@ -52,22 +51,22 @@ def nested_select(at: Site, condition: str, if_set: str, if_clear: str) -> str |
     return None
 
 
-def _opposite(at: Site, condition: str) -> str | None:
+def _opposite(at: Combiner, condition: str) -> str | None:
     """Not c, if that takes no more instructions."""
     test = comparison(at, condition)
     return test.inverted().emit(at, at.type_of(condition)) if test and at.has_one_use(condition) else None
 
 
 @rule("G_SELECT")
-def select_of_constants(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
-    """c ? 1 : 0 = zext c, and c ? -1 : 0 = sext c. On RISC-V, where a select branches, also with a shift or an add."""
+def select_of_constants(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
+    """c ? 1 : 0 = zext c, and c ? -1 : 0 = sext c. Where a select branches, also with a shift or an add."""
     high, low = at.constant(if_set), at.constant(if_clear)
     if high is None or low is None or not isinstance(at.type, Scalar) or at.type_of(condition) != Scalar(1):
         return None
     if high == 0 and (opposite := _opposite(at, condition)):
         condition, high, low = opposite, low, 0
     step = (high - low) & at.all_ones
-    avoids_branch = at.machine.arch == "riscv"
+    avoids_branch = at.costs.select_branches
     if step in (1, at.all_ones) and (low == 0 or avoids_branch):
         extended = at.resize(condition, at.width, "G_ZEXT" if step == 1 else "G_SEXT")
         return at.emit("G_ADD", extended, low) if low else extended
@@ -77,7 +76,7 @@ def select_of_constants(at: Site, condition: str, if_set: str, if_clear: str) ->
 
 
 @rule("G_SELECT")
-def select_to_logic(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def select_to_logic(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """c ? true : d = c | freeze d, and c ? d : false = c & freeze d"""
     if at.width != 1 or at.type_of(condition) != at.type:
         return None
@@ -98,20 +97,20 @@ def select_to_logic(at: Site, condition: str, if_set: str, if_clear: str) -> str
 
 
 @rule("G_ZEXT", "G_SEXT", "G_TRUNC", "G_ADD", "G_SUB", "G_MUL", "G_AND", "G_OR", "G_XOR")
-def operation_into_select(at: Site, value: str, *others: str) -> str | None:
+def operation_into_select(at: Combiner, value: str, *others: str) -> str | None:
     """(c ? A : B) op C = c ? A op C : B op C, and likewise for a cast"""
     found = at.match(value, "G_SELECT")
     if found is None or at.is_legalized or not isinstance(at.type, Scalar) or not at.has_one_use(value):
         return None
     if any(at.constant(operand) is None for operand in (*found[1:], *others)):
         return None
-    if at.machine.arch == "amdgpu" and at.width > max(32, at.width_of(value)):  # it would be two selects
+    if at.costs.word_bits and at.width > max(at.costs.word_bits, at.width_of(value)):  # it would be two selects
         return None
     if_set, if_clear = (at.emit(at.opcode, arm, *others, type=at.type) for arm in found[1:])
     return at.select(found[0], if_set, if_clear)
 
 
-def _integer_test(at: Site, condition: str) -> Comparison | None:
+def _integer_test(at: Combiner, condition: str) -> Comparison | None:
     """Equal pointers may still point into different objects, so they are left out."""
     test = comparison(at, condition)
     if test is None or test.order == "f" or at.type_of(test.left) != at.type or is_pointer(at, test.left):
@@ -119,11 +118,11 @@ def _integer_test(at: Site, condition: str) -> Comparison | None:
     return test
 
 
-def _is_same(at: Site, first: str, second: str) -> bool:
+def _is_same(at: Combiner, first: str, second: str) -> bool:
     return first == second or (at.constant(first) is not None and at.constant(first) == at.constant(second))
 
 
-def _is_threshold(at: Site, test: Comparison, arm: str) -> bool:
+def _is_threshold(at: Combiner, test: Comparison, arm: str) -> bool:
     """Whether the comparison changes its answer at `arm`, as x < 5 does at 4 and at 5."""
     limit, value = at.constant(test.right), at.constant(arm)
     if limit is None or value is None:
@@ -134,7 +133,7 @@ def _is_threshold(at: Site, test: Comparison, arm: str) -> bool:
 
 
 @rule("G_SELECT")
-def select_on_equality(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def select_on_equality(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """x == y ? x : y = y"""
     test = _integer_test(at, condition)
     if test is None or test.order:
@@ -146,7 +145,7 @@ def select_on_equality(at: Site, condition: str, if_set: str, if_clear: str) -> 
 
 
 @rule("G_SELECT")
-def select_to_extreme(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def select_to_extreme(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """x < y ? x : y = min(x, y), and likewise for max"""
     found = _integer_test(at, condition)
     if found is None or not found.order or at.width == 1 or not at.has_one_use(condition):
@@ -157,13 +156,13 @@ def select_to_extreme(at: Site, condition: str, if_set: str, if_clear: str) -> s
     return None
 
 
-def _is_minus(at: Site, register: str, value: str) -> bool:
+def _is_minus(at: Combiner, register: str, value: str) -> bool:
     found = at.match(register, "G_SUB")
     return found is not None and found[1] == value and at.constant(found[0]) == 0
 
 
 @rule("G_SELECT")
-def select_to_abs(at: Site, condition: str, if_set: str, if_clear: str) -> str | None:
+def select_to_abs(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """x < 0 ? -x : x = abs x"""
     test = _integer_test(at, condition)
     if test is None or test.order != "s" or at.width == 1:
@@ -177,13 +176,13 @@ def select_to_abs(at: Site, condition: str, if_set: str, if_clear: str) -> str |
 
 
 @rule("G_SMAX", commutative=True)
-def maximum_to_abs(at: Site, value: str, minus: str) -> str | None:
+def maximum_to_abs(at: Combiner, value: str, minus: str) -> str | None:
     """max(x, -x) = abs x"""
     return at.emit("G_ABS", value) if _is_minus(at, minus, value) and at.has_one_use(minus) else None
 
 
 @rule("G_ABS")
-def needless_abs(at: Site, value: str) -> str | None:
+def needless_abs(at: Combiner, value: str) -> str | None:
     """abs x = x, if x is not negative or is itself an absolute value; abs(-x) = abs x"""
     if at.match(value, "G_ABS") or bounds(at, value, is_signed=True)[0] >= 0:
         return value
@@ -192,7 +191,7 @@ def needless_abs(at: Site, value: str) -> str | None:
 
 
 @rule(*_EXTREMES, commutative=True)
-def known_extreme(at: Site, value: str, other: str) -> str | None:
+def known_extreme(at: Combiner, value: str, other: str) -> str | None:
     """min(x, y) = x, if x is never above y, or is itself a minimum with y"""
     if other in (at.match(value, at.opcode) or ()):
         return value

@@ -1,7 +1,7 @@
 import pytest
 from combine_support import assert_fires, assert_refines, assert_stays, combined, program
 
-from mirtool.passes.combine.reciprocals import shortest_reciprocal
+from mirtool.passes.combine.division import shortest_reciprocal
 
 DIVISIONS = ["G_UDIV", "G_UREM", "G_SDIV", "G_SREM"]
 

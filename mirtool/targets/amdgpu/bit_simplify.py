@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 from mirtool.analysis.bits import Ref
-from mirtool.ir import Function, Instruction, OperandLike, Reg, complete_operands
+from mirtool.ir import Function, Imm, Instruction, OperandLike, Reg, complete_operands
+from mirtool.passes.bit_simplify import Bits, BitSimplifying, BitSite, sole_result, without_leading
+from mirtool.passes.cse.reach import Reach
 from mirtool.targets.amdgpu.lanes import reads_other_lanes
 from mirtool.targets.amdgpu.legality import (
     INLINE_INTEGERS,
@@ -17,32 +19,62 @@ from mirtool.targets.amdgpu.legality import (
     register_files,
     signed,
 )
+from mirtool.transform.rewrite import IN_PLACE, Edit, Rules, rule
 
-from ..cse.reach import Reach
-from .amdgpu_reads import ALL_BITS, WORD, bits_read
-from .site import Bits, Site, sole_result, without_leading
-from .target import Target
-
+WORD = 32
+ALL_BITS = (1 << WORD) - 1
+_SHIFT = re.compile(r"[SV]_(?P<direction>LSHL|LSHR|ASHR)(?P<reversed>REV)?_[BI](?P<width>32|64)(_e32|_e64)?")
+_LOGIC = re.compile(r"[SV]_(?P<operation>AND|OR)_B32(_e32|_e64)?")
+_FIXED = (
+    (re.compile(r"V_(MUL|MAD|MUL_HI)_[IU]32_[IU]24(_e32|_e64)?"), {"src0": 0xFFFFFF, "src1": 0xFFFFFF}),
+    (re.compile(r"V_LSHL_(OR_B|ADD_U)32_e64"), {"src1": WORD - 1}),
+    (re.compile(r"V_ALIGNBIT_B32_e64"), {"src2": WORD - 1}),
+    (re.compile(r"V_BFE_[IU]32_e64"), {"src1": WORD - 1, "src2": WORD - 1}),
+)
 _SCALAR_WIDTH_SHIFT = 16  # S_BFE takes the offset and the width in one operand
 _PLUMBING = frozenset({"COPY", "PHI", "REG_SEQUENCE", "INSERT_SUBREG", "IMPLICIT_DEF"})
 
 Form = tuple[str, tuple[OperandLike, ...]]
 """An opcode and its sources."""
 
-_reaches: WeakKeyDictionary[Site, Reach] = WeakKeyDictionary()
+
+def _bits_read(at: BitSite, source: str) -> int:
+    """Which bits of the 32-bit operand named `source`, such as `src0`, matter while the others keep their values."""
+    opcode = at.inst.opcode
+    other = "src1" if source == "src0" else "src0"
+    if shift := _SHIFT.fullmatch(opcode):
+        if (source == "src0") == bool(shift["reversed"]):
+            return int(shift["width"]) - 1
+        amount = _amount(at, other)
+        if amount is None or int(shift["width"]) != WORD:
+            return ALL_BITS
+        return ALL_BITS >> amount if shift["direction"] == "LSHL" else ALL_BITS >> amount << amount
+    if logic := _LOGIC.fullmatch(opcode):
+        return ALL_BITS & ~_known(at, other, 0 if logic["operation"] == "AND" else 1)
+    if opcode in ("V_BFE_U32_e64", "V_BFE_I32_e64") and source == "src0":
+        offset, width = _amount(at, "src1"), _amount(at, "src2")
+        return ALL_BITS if offset is None or width is None else ((1 << width) - 1) << offset & ALL_BITS
+    return next((masks.get(source, ALL_BITS) for pattern, masks in _FIXED if pattern.fullmatch(opcode)), ALL_BITS)
 
 
-def _reach(at: Site) -> Reach:
-    if at not in _reaches:
-        _reaches[at] = Reach(at.function)
-    return _reaches[at]
+def _known(at: BitSite, source: str, bit: int) -> int:
+    """The places at which a source is known to have this bit."""
+    operand = at.inst.named(source)
+    if isinstance(operand, Imm):
+        return (operand.value if bit else ~operand.value) & ALL_BITS
+    return sum(1 << place for place, held in enumerate(at.bits_of(operand)) if held == bit)
 
 
-def _files(at: Site, name: str) -> frozenset[str]:
+def _amount(at: BitSite, source: str) -> int | None:
+    ones = _known(at, source, 1)
+    return ones % WORD if (ones | _known(at, source, 0)) % WORD == WORD - 1 else None
+
+
+def _files(at: BitSite, name: str) -> frozenset[str]:
     return frozenset() if at.registers.classes[name] == LANE_MASK_CLASS else register_files(at.function, name)
 
 
-def _is_ordinary(at: Site) -> bool:
+def _is_ordinary(at: BitSite) -> bool:
     """Whether the instruction works within each lane, or on scalars alone."""
     files = _files(at, at.result)
     if not files or reads_other_lanes(at.inst):
@@ -52,19 +84,19 @@ def _is_ordinary(at: Site) -> bool:
     return "VALU" not in at.inst.info.traits and all(_files(at, source.name) == SCALAR for source in at.sources)
 
 
-def _can_read(at: Site, held: Reg) -> bool:
+def _can_read(at: BitSite, held: Reg) -> bool:
     """Whether the bits that the tracker gives a dominating register are there in every lane of the instruction."""
     made = at.registers.definition(held.name)
     if made is None or not _files(at, held.name) or reads_other_lanes(made):
         return False
     if _files(at, at.result) == SCALAR:
         return _files(at, held.name) == SCALAR
-    return _reach(at).has_same_lanes(made, at.inst)
+    return at.memo(Reach).has_same_lanes(made, at.inst)
 
 
-def _may_reuse(at: Site, held: Reg) -> bool:
+def _may_reuse(at: BitSite, held: Reg) -> bool:
     """Constants are left to `cse`, which knows when one is worth a register."""
-    if at.inst.is_phi or not any(isinstance(bit, Ref) for bit in at.bits):
+    if at.inst.is_phi or not any(isinstance(bit, Ref) for bit in at.cell):
         return False
     if not _is_ordinary(at) or not _can_read(at, held):
         return False
@@ -90,38 +122,37 @@ def _parts(function: Function, name: str) -> tuple[str, ...]:
     return ("sub0", "sub1") if found and found.bits == 2 * WORD else ()
 
 
-def _become(at: Site, opcode: str, sources: tuple[OperandLike, ...]) -> bool:
+def _become(at: BitSite, opcode: str, sources: tuple[OperandLike, ...]) -> Edit | None:
     """Rewrite the instruction, if the GPU can encode the new one with the registers' classes as they are."""
     info, current = at.machine.opcode(opcode), at.registers.classes[at.result]
     if info is None or not at.machine.supports(opcode):
-        return False
+        return None
     if class_for_slot(at.machine, current, None, info.operands[0].register_class) != current:
-        return False
+        return None
     if not {*info.implicit_defs} <= {written.name for written in at.inst.defs}:
-        return False
+        return None
     operands = complete_operands(at.machine, opcode, (at.result, *sources), dead=info.implicit_defs)
     if not draft_fits(at.function, info, operands):
-        return False
+        return None
     at.inst.operand_comments = ()
-    at.inst.rewrite(opcode, operands, flags=(), memory=())
-    return True
+    return at.become(opcode, *sources, dead=info.implicit_defs)
 
 
 def _is_arithmetic(inst: Instruction) -> bool:
     return inst.opcode not in _PLUMBING and not inst.info.is_move_immediate and "_MOV_" not in inst.opcode
 
 
-def _materialize(at: Site, value: int) -> bool:
+def _materialize(at: BitSite, value: int) -> Edit | None:
     if not _is_arithmetic(at.inst) or not _is_ordinary(at):
-        return False
-    files, number = _files(at, at.result), signed(value, len(at.bits))
-    if len(at.bits) == WORD:
+        return None
+    files, number = _files(at, at.result), signed(value, len(at.cell))
+    if len(at.cell) == WORD:
         return _become(at, "S_MOV_B32" if files == SCALAR else "V_MOV_B32_e32", (number,))
-    is_short_pair = len(at.bits) == 2 * WORD and files == SCALAR and number in INLINE_INTEGERS
-    return is_short_pair and _become(at, "S_MOV_B64", (number,))
+    is_short_pair = len(at.cell) == 2 * WORD and files == SCALAR and number in INLINE_INTEGERS
+    return _become(at, "S_MOV_B64", (number,)) if is_short_pair else None
 
 
-def _inputs_behind(at: Site, source: Reg) -> Iterator[Reg]:
+def _inputs_behind(at: BitSite, source: Reg) -> Iterator[Reg]:
     """The inputs of the instruction that made `source` for this one alone. Reading one directly saves it."""
     made = at.registers.definition(source.name)
     if made and _is_arithmetic(made) and sole_result(made) and len(at.registers.uses(source.name)) == 1:
@@ -130,8 +161,8 @@ def _inputs_behind(at: Site, source: Reg) -> Iterator[Reg]:
                 yield inner.as_use()
 
 
-def _skipped_inputs(at: Site) -> Iterator[Reg]:
-    if len(at.bits) == WORD and _is_arithmetic(at.inst) and _is_ordinary(at):
+def _skipped_inputs(at: BitSite) -> Iterator[Reg]:
+    if len(at.cell) == WORD and _is_arithmetic(at.inst) and _is_ordinary(at):
         for source in at.sources:
             yield from _inputs_behind(at, source)
 
@@ -161,34 +192,37 @@ def _shifts_and_extracts(bits: Bits, source: Reg, held: Bits, is_scalar: bool) -
                     yield f"V_BFE_{kind}32_e64", (source, offset, width)
 
 
-def merge_masks(at: Site) -> bool:
+@rule()
+def merge_masks(at: BitSite) -> Edit | None:
     """Two instructions that only clear bits of x, or only set them, are one AND or OR."""
     is_scalar = _files(at, at.result) == SCALAR
     for source in _skipped_inputs(at):
-        changed = {place: new for place, new in enumerate(at.bits) if new != at.bits_of(source)[place]}
+        changed = {place: new for place, new in enumerate(at.cell) if new != at.bits_of(source)[place]}
         mask = sum(1 << place for place in changed)
         for filler, name, constant in ((0, "AND", ~mask), (1, "OR", mask)):
             opcode = f"S_{name}_B32" if is_scalar else f"V_{name}_B32_e32"
             if set(changed.values()) == {filler} and _become(at, opcode, (signed(constant, WORD), source)):
-                return True
-    return False
+                return IN_PLACE
+    return None
 
 
-def extract(at: Site) -> bool:
+@rule()
+def extract(at: BitSite) -> Edit | None:
     """Two instructions that move one field of x are one shift or bit-field extract."""
     is_scalar = _files(at, at.result) == SCALAR
     for source in _skipped_inputs(at):
-        if any(_become(at, *form) for form in _shifts_and_extracts(at.bits, source, at.bits_of(source), is_scalar)):
-            return True
-    return False
+        if any(_become(at, *form) for form in _shifts_and_extracts(at.cell, source, at.bits_of(source), is_scalar)):
+            return IN_PLACE
+    return None
 
 
-def unread_input(at: Site) -> bool:
+@rule()
+def unread_input(at: BitSite) -> Edit | None:
     """A source is read from before an instruction that changed only bits which this one ignores."""
     inst = at.inst
     for name in ("src0", "src1", "src2"):
         source = inst.named(name)
-        if type(source) is not Reg or len(at.bits_of(source)) != WORD or (mask := bits_read(at, name)) == ALL_BITS:
+        if type(source) is not Reg or len(at.bits_of(source)) != WORD or (mask := _bits_read(at, name)) == ALL_BITS:
             continue
         for inner in _inputs_behind(at, source) if _is_ordinary(at) else ():
             pairs = enumerate(zip(at.bits_of(source), at.bits_of(inner), strict=True))
@@ -197,8 +231,8 @@ def unread_input(at: Site) -> bool:
             is_same = all(old == new for place, (old, new) in pairs if mask >> place & 1)
             if is_same and draft_fits(at.function, inst.info, operands):
                 inst.rewrite(operands=operands, flags=())
-                return True
-    return False
+                return IN_PLACE
+    return None
 
 
 def _jump_for(branch: Instruction) -> str | None:
@@ -206,10 +240,10 @@ def _jump_for(branch: Instruction) -> str | None:
     return "S_BRANCH" if branch.opcode in ("S_BRANCH", "S_CBRANCH_SCC0", "S_CBRANCH_SCC1") else None
 
 
-TARGET = Target(
+BIT_SIMPLIFY = BitSimplifying(
     may_reuse=_may_reuse,
     materialize=_materialize,
     parts=_parts,
-    rules=(unread_input, merge_masks, extract),
+    rules=Rules(unread_input, merge_masks, extract),
     jump_for=_jump_for,
 )
