@@ -63,6 +63,10 @@ class InstructionRules:
         """Whether the function's instructions may already serve as the wait states between others."""
         return False
 
+    def is_symbol_base(self, inst: Instruction, position: int) -> bool:
+        """Whether this register operand only makes a symbol's address, which is the same wherever it stands."""
+        return False
+
     def commutes(self, inst: Instruction) -> list[Commute]:
         """The ways to put another source in the tied place."""
         return []

@@ -12,11 +12,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
+from mirtool.analysis.registers import preserved_by
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
-from mirtool.machine import Machine
 
 from .liveness import WIDE_GROUP_SIZE, Group, propagate
 from .register_files import Parts, RegisterFiles, Shape
@@ -141,14 +141,6 @@ def merge(target: Parts, added: Parts) -> None:
         target[name] = target.get(name, 0) | parts
 
 
-@cache
-def _preserved(machine: Machine, mask: RegisterMask) -> frozenset[str] | None:
-    """None if the tables cannot tell."""
-    if not machine.has_tables:
-        return None
-    return machine.registers.mask(mask.name) if mask.name else frozenset(mask.preserved)
-
-
 class PartLiveness:
     """A PHI reads its value at the end of the predecessor. Reserved registers are left out."""
 
@@ -213,7 +205,7 @@ class PartLiveness:
     def _clobbered_by(self, mask: RegisterMask) -> Parts:
         """The registers that are read somewhere and of which the call keeps no part."""
         table = self._function.machine.registers
-        kept = _preserved(self._function.machine, mask)
+        kept = preserved_by(self._function.machine, mask)
         if kept is None:
             return {}
         return {

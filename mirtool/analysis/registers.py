@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from mirtool.ir import Function
+from mirtool.ir import Function, RegisterMask
 from mirtool.machine import Machine
 from mirtool.target import target_of
 
@@ -68,6 +68,13 @@ class RegisterRules:
 @cache
 def register_rules(machine: Machine) -> RegisterRules:
     return target_of(machine).registers or RegisterRules()
+
+
+def preserved_by(machine: Machine, mask: RegisterMask) -> frozenset[str] | None:
+    """The registers that a call keeps; None if the tables cannot tell."""
+    if not machine.has_tables:
+        return None
+    return machine.registers.mask(mask.name) if mask.name else frozenset(mask.preserved)
 
 
 class Reservations(NamedTuple):

@@ -8,7 +8,7 @@ from support import function_text, llc, needs_llc, parse_function
 from mirtool.analysis import allocation
 from mirtool.errors import MirError
 from mirtool.ir import Builder
-from mirtool.passes.regalloc.rematerialization import can_rematerialize
+from mirtool.passes.regalloc.homes import can_rematerialize
 from mirtool.syntax import print_function
 
 X86, AARCH64, RISCV = "x86_64-linux-gnu", "aarch64-linux-gnu", "riscv64-linux-gnu"

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from mirtool.analysis.crossings import Crossing, find_crossings
+from mirtool.analysis.domains import Crossing, DomainRules, find_crossings
 from mirtool.cli.flow import instruction_text
 from mirtool.ir import Function, Reg
-from mirtool.targets.x86.domains import DOMAIN_NAMES, VECTOR_REGISTERS, domain_of
+from mirtool.target import target_of, targets_with
 
 from . import Record, Row
 
@@ -14,24 +14,26 @@ WITHOUT_TABLES = "no instruction has a domain"
 
 
 def measure(function: Function) -> Record:
-    if function.machine.arch != "x86":
-        raise function.error(f"only x86-64 has execution domains, and '{function.name}' is not x86-64 code")
+    rules = target_of(function.machine).domains
+    if rules is None:
+        known = ", ".join(targets_with(lambda target: target.domains))
+        raise function.error(f"execution domains are known only for {known}, and '{function.name}' is no such code")
     for inst in function.instructions():
-        if domain_of(inst) and any(isinstance(each, Reg) and each.is_virtual for each in inst.operands):
+        if rules.domain_of(inst) and any(isinstance(each, Reg) and each.is_virtual for each in inst.operands):
             raise inst.error("domains are followed through physical registers; allocate registers first")
-    crossings = [_describe(crossing) for crossing in find_crossings(function)]
+    crossings = [_describe(crossing, rules) for crossing in find_crossings(function, rules)]
     return {"count": len(crossings), "crossings": crossings}
 
 
-def _describe(crossing: Crossing) -> Record:
-    reader, number, writer = crossing
+def _describe(crossing: Crossing, rules: DomainRules) -> Record:
+    reader, register, writer = crossing
     return {
         "block": f"bb.{reader.block.number}",
         "line": reader.line,
-        "register": next(reg.name for reg in reader.uses if VECTOR_REGISTERS.get(reg.name) == number),
-        "from": DOMAIN_NAMES[domain_of(writer)],
+        "register": register,
+        "from": rules.names[rules.domain_of(writer)],
         "from_line": writer.line,
-        "to": DOMAIN_NAMES[domain_of(reader)],
+        "to": rules.names[rules.domain_of(reader)],
         "instruction": instruction_text(reader),
     }
 

@@ -1,4 +1,11 @@
-"""A fast register allocator: one pass over the blocks, with a stack slot behind each value that leaves its block."""
+"""`regalloc-fast`: one pass over the blocks, with a stack slot behind each value that leaves its block.
+
+Each block is walked from the top, keeping track of which value is in which register. A value may leave its register
+only when it is safe: stored right after its write, or cheap to make again. So an eviction costs no code at its place,
+and no block depends on where another left a value, except where all predecessors agree.
+
+`steps` works out what the code demands, `choice` picks the registers, and `homes` keeps what is in none.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +13,18 @@ import re
 from dataclasses import dataclass
 
 from mirtool.analysis.allocation import allocation_order
+from mirtool.analysis.control_flow import BlockOrder
 from mirtool.analysis.registers import register_rules
-from mirtool.ir import Function, Property, describe
+from mirtool.ir import Block, Function, Instruction, Property, describe
 from mirtool.machine import Machine
 from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform.base import Log, Pass
+from mirtool.transform.edges import is_side_entry
 from mirtool.transform.leave_ssa import leave_ssa
 
-from .allocator import Allocator
-from .footprints import Order
-from .homes import Place
+from .choice import Chooser, drop_identity_copy, is_identity_copy, rewrite_step
+from .homes import Arrival, Homes, Place, Sighting, Value, mark_read, relocate
+from .steps import CodeStep, Demand, Footprints, Order, Schedule, SlotLiveness
 
 __all__ = ["Place", "RegallocFast", "allocate"]
 
@@ -81,3 +90,202 @@ def _forget_virtual_registers(function: Function) -> None:
         header.set_raw("registers", f"{gap}[]{header.line_end}{comments}")
     if (liveins := header.raw("liveins")) is not None:
         header.set_raw("liveins", re.sub(r"""(virtual-reg:\s*)(['"]?)%[\w.$-]+\2""", r"\1''", liveins))
+
+
+class Allocator:
+    """Edits that would disturb the walk, or that depend on all of it, wait until its end."""
+
+    def __init__(self, function: Function, log: Log, disabled: frozenset[str], order: Order) -> None:
+        self.function = function
+        self.log = log
+        self.disabled = disabled
+        self.footprints = Footprints(function, order)
+        self.schedules = {block: Schedule(block, self.footprints) for block in function.blocks}
+        self.liveness = SlotLiveness(function, self.schedules)
+        self.homes = Homes(function, log, rematerialize="rematerialize" not in disabled)
+        self.used: dict[str, dict[str, None]] = {name: {} for name in function.registers.names()}
+        self.constants: list[Value] = []
+        self.copies: list[Instruction] = []
+        self.exits: dict[Block, dict[str, Value]] = {}  # what a block leaves in registers for its successors
+        self.debug: list[tuple[Instruction, dict[str, Sighting]]] = []
+        self.has_debug_uses = any(map(function.registers.debug_uses, self.used))
+
+    def run(self) -> dict[str, Place]:
+        for block in dict.fromkeys([*self.function.analysis(BlockOrder).blocks, *self.function.blocks]):
+            _BlockWalk(self, block, self.schedules[block]).run()
+        self.homes.emit_stores()
+        for value in self.constants:
+            if value.origin is not None and not value.is_read_from_origin:
+                value.origin.erase()
+                self.log.count("dead-definition")
+        for inst, sightings in self.debug:
+            relocate(inst, sightings, self.homes)
+        if "identity-copy" not in self.disabled:
+            for copy in filter(is_identity_copy, self.copies):
+                drop_identity_copy(copy)
+                self.log.count("identity-copy")
+        slots, remade = self.homes.slots, self.homes.remade
+        return {name: Place(tuple(found), slots.get(name), name in remade) for name, found in self.used.items()}
+
+
+class _BlockWalk:
+    def __init__(self, allocator: Allocator, block: Block, schedule: Schedule) -> None:
+        self._allocator = allocator
+        self._block = block
+        self._steps = schedule.steps
+        self._first_uses = schedule.first_uses
+        self._carries = "carry" not in allocator.disabled and _ends_plainly(block)
+        self._homes = allocator.homes
+        self._footprints = allocator.footprints
+        self._values: dict[str, Value] = {}
+        self._residents: dict[str, Value] = {}  # in a register, and to be read again
+        self._intact: dict[str, Value] = {}  # for the debugger: in a register, needed or not
+        hints = "hint" not in allocator.disabled
+        self._chooser = Chooser(
+            block.function, self._footprints, self._homes, schedule.timeline, self._residents, hints
+        )
+
+    def run(self) -> None:
+        self._inherit()
+        is_live_out = self._allocator.liveness.is_live_out
+        for number, step in enumerate(self._steps):
+            if self._is_unneeded_constant(step):
+                self._allocator.constants.append(Value(next(iter(step.outputs)), step.members[0]))
+            elif step.members:
+                for demand in step.demands:
+                    demand.lingers = self._carries and demand.is_final and is_live_out(demand.name, self._block)
+                self._chooser.choose(step, number)
+                self._read(step)
+                rewrite_step(step, self._chooser, self._write(step))
+                if step.copied is not None:
+                    self._allocator.copies.append(step.members[0])
+            for inst in step.debug:
+                self._sight(inst)
+        if self._carries:
+            self._allocator.exits[self._block] = self._residents
+
+    def _inherit(self) -> None:
+        """Start with the values that all predecessors leave in the same register. A loop's header starts empty."""
+        block = self._block
+        exits = [self._allocator.exits.get(source, {}) for source in block.predecessors]
+        if not exits or is_side_entry(block) or block.is_address_taken or block is block.function.blocks[0]:
+            return
+        for name, first in exits[0].items():
+            sources = [left[name] for left in exits if name in left and left[name].register == first.register]
+            if len(sources) == len(exits) and self._allocator.liveness.is_live_in(name, block):
+                value = Value(name, is_stored=True, arrival=Arrival(block, first.register, sources))
+                value.register, value.footprint = first.register, first.footprint
+                value.next_use = self._first_uses.get(name, len(self._steps))
+                self._values[name] = self._residents[name] = value
+                if self._allocator.has_debug_uses and name not in self._homes.recipes:
+                    self._intact[name] = value
+        self._vacate(self._steps[0].fixed_in)
+
+    def _is_unneeded_constant(self, step: CodeStep) -> bool:
+        return any(name in self._homes.recipes and demand.next_use is None for name, demand in step.outputs.items())
+
+    def _read(self, step: CodeStep) -> None:
+        """Bring the inputs into their registers."""
+        needed = step.fixed_in
+        for demand in step.demands:
+            resident = self._residents.get(demand.name) if demand.reads else None
+            if resident is not None and resident.register == demand.register:
+                continue
+            if resident is not None:
+                self._homes.save(self._residents.pop(demand.name))
+            needed |= self._footprints.of(demand.register) if demand.on_entry else 0
+        self._vacate(needed)
+        for name, demand in step.inputs.items():
+            value = self._residents.get(name)
+            if value is None:
+                value = self._values.setdefault(name, Value(name, is_stored=True))
+                value.is_reloaded, value.arrival = True, None
+                self._homes.restore(name, demand.register, step.members[0])
+                self._settle(value, demand)
+            mark_read(value)
+            if self._allocator.has_debug_uses:
+                self._intact[name] = value
+            if demand.writes or not demand.outlives_step:
+                del self._residents[name]
+            else:
+                value.next_use = demand.next_use or len(self._steps)
+
+    def _write(self, step: CodeStep) -> list[str]:
+        """Enter the results, store those that other blocks need, and return those that nothing reads."""
+        overwritten = step.fixed_out | step.clobbered
+        for demand in step.outputs.values():
+            overwritten |= self._footprints.of(demand.register)
+        self._vacate(overwritten)
+        liveness, last = self._allocator.liveness, step.members[-1]
+        unread = []
+        for name, demand in step.outputs.items():
+            value = self._values[name] = Value(name, last, demand.register)
+            self._settle(value, demand)
+            leaves = liveness.is_live_at_side_exit(name, self._block) or (
+                demand.is_final and liveness.is_live_out(name, self._block)
+            )
+            if name in self._homes.recipes:
+                self._allocator.constants.append(value)
+            elif leaves:
+                self._hand_on(step, value)
+            if not demand.outlives_step:
+                del self._residents[name]
+                if not leaves:
+                    unread.append(name)
+        return unread
+
+    def _hand_on(self, step: CodeStep, value: Value) -> None:
+        """Store a value for other blocks. What a branch itself writes is stored where the branch arrives."""
+        block, writer = self._block, step.members[0]
+        if any(inst.info.is_terminator for inst in step.members):
+            arrivals, ordinary = block.successors, []
+            value.is_stored = True
+        else:
+            self._homes.save(value)
+            if writer.opcode != "INLINEASM_BR":
+                return
+            arrivals = [target for target in block.successors if is_side_entry(target) or target in writer.targets]
+            ordinary = [target for branch in block.terminators for target in branch.targets]
+            if len(arrivals) == len(block.successors) and block.can_fall_through:
+                ordinary += filter(None, [block.function.block_after(block)])
+        for target in dict.fromkeys(arrivals):
+            if self._allocator.liveness.is_live_in(value.name, target):
+                if len(target.predecessors) > 1 or target in ordinary:
+                    raise writer.error(
+                        f"cannot store {value.name} on the way to {target}, which is reached in other ways too;"
+                        " put a block on that edge"
+                    )
+                self._homes.save_on_arrival(value, target)
+
+    def _settle(self, value: Value, demand: Demand) -> None:
+        value.register, value.footprint = demand.register, self._footprints.of(demand.register)
+        value.next_use = demand.next_use or len(self._steps)
+        self._residents[value.name] = value
+        self._allocator.used[value.name][value.register] = None
+        if self._allocator.has_debug_uses:
+            self._intact[value.name] = value
+
+    def _vacate(self, footprint: int) -> None:
+        for value in [value for value in self._residents.values() if value.footprint & footprint]:
+            self._homes.save(self._residents.pop(value.name))
+        if self._intact:
+            self._intact = {name: value for name, value in self._intact.items() if not value.footprint & footprint}
+
+    def _sight(self, inst: Instruction) -> None:
+        names = [use.name for use in inst.uses if use.is_virtual]
+        sightings = {}
+        for name in names:
+            if name in self._values:
+                value = self._values[name]
+                sightings[name] = Sighting(value, value.register if name in self._intact else "", value.is_reloaded)
+            elif self._allocator.liveness.is_live_in(name, self._block):
+                sightings[name] = Sighting(Value(name, is_stored=True), "", False)
+        if names:
+            self._allocator.debug.append((inst, sightings))
+
+
+def _ends_plainly(block: Block) -> bool:
+    """Whether the registers reach each ordinary successor as they are at the block's end."""
+    return all(inst.info.is_branch for inst in block.terminators) and all(
+        inst.opcode != "INLINEASM_BR" for inst in block
+    )

@@ -1,15 +1,18 @@
-"""Chooses the registers of one step. It changes no code, so a choice that fails can be made again."""
+"""Chooses the registers of one step, and puts them into its instructions.
+
+Choosing changes no code, so a choice that fails can be made again.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from mirtool.ir import Function
+from mirtool.ir import Function, Instruction, Operand, Reg
+from mirtool.transform.base import is_labelled
 
-from .footprints import Footprints, Timeline
 from .homes import Homes, Value
-from .steps import Demand, Step
+from .steps import CodeStep, Demand, Footprints, Timeline
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Chooser:
     def order(self, name: str) -> dict[str, int]:
         return self.footprints.orders[self.function.registers.classes[name]]
 
-    def choose(self, step: Step, number: int) -> None:
+    def choose(self, step: CodeStep, number: int) -> None:
         """Set each demand's register. Values stay where they are unless that leaves another operand without one."""
         if self._attempt(step, number, keep=True) is None:
             return
@@ -34,7 +37,7 @@ class Chooser:
             what = "inline assembly" if inst.opcode.startswith("INLINEASM") else inst.opcode
             raise inst.error(f"ran out of registers: {what} leaves none of class {class_name} for {unmet.name}")
 
-    def _attempt(self, step: Step, number: int, keep: bool) -> Demand | None:
+    def _attempt(self, step: CodeStep, number: int, keep: bool) -> Demand | None:
         """Return the demand that could not be met, if any."""
         held_in = held_out = 0  # by values that would have to be evicted
         for name, value in self.residents.items():
@@ -66,7 +69,7 @@ class Chooser:
             held_out |= footprint if demand.outlives_step else 0
         return None
 
-    def _free(self, step: Step, number: int, demand: Demand, barred: int) -> str:
+    def _free(self, step: CodeStep, number: int, demand: Demand, barred: int) -> str:
         """The best empty register: one that can keep the value to its last use, and then one that saves a copy."""
         free = [pair for pair in self.order(demand.name).items() if not pair[1] & barred]
         start = 2 * number + (2 if demand.writes else 1)
@@ -92,7 +95,7 @@ class Chooser:
                     return register
         return ""
 
-    def _source(self, step: Step, demand: Demand) -> int:
+    def _source(self, step: CodeStep, demand: Demand) -> int:
         """The footprint of the register that the step copies into the demand."""
         if step.copied is None or demand.reads:
             return 0
@@ -113,6 +116,86 @@ class Chooser:
         return min(allowed, key=lambda register: cost(order[register]), default="")
 
 
-def _outlives(step: Step, name: str) -> bool:
+def _outlives(step: CodeStep, name: str) -> bool:
     demand = step.inputs.get(name)
     return demand is None or (demand.outlives_step and not demand.writes)
+
+
+def rewrite_step(step: CodeStep, chooser: Chooser, unread: Collection[str]) -> None:
+    """`unread` names the results that nothing will read, not even a store."""
+    for inst in step.members:
+        operands = list(inst.operands)
+        wholes: dict[Operand, None] = {}
+        for position, operand in enumerate(inst.operands):
+            if type(operand) is not Reg or not operand.is_virtual:
+                continue
+            tied = None if operand.is_def else inst.tied_def(position)
+            named = operand if tied is None else inst.reg(tied)
+            whole = _register(step, chooser, inst, (tied is None and _tied_twin(inst, operand)) or named)
+            is_alone = len(step.members) == 1
+            source = step.inputs.get(operand.name)
+            is_last_use = source is not None and not source.outlives_step and not source.writes
+            dead = is_alone and operand.is_def and operand.name in unread
+            operands[position] = operand._replace(
+                name=physical_part(inst, whole, named.sub),
+                sub=None,
+                kill=is_alone and is_last_use and operand.reads and tied is None and not operand.is_def,
+                dead=dead,
+                undef=operand.undef and not operand.is_def,
+                renamable=named.is_virtual,
+            )
+            if operand.is_def and operand.sub and operand.undef:
+                wholes[Reg(whole, is_def=True, implicit=True, dead=dead)] = None
+        if tuple(operands) != inst.operands:
+            inst.rewrite(operands=[*operands, *wholes])
+
+
+def _tied_twin(inst: Instruction, use: Reg) -> Reg | None:
+    """`undef` reads of one register see one value. If one of them is tied, this is the result that they all read."""
+    if use.undef and not use.is_def:
+        for position, other in enumerate(inst.operands):
+            is_twin = type(other) is Reg and other.name == use.name and other.undef and not other.is_def
+            if is_twin and (tied := inst.tied_def(position)) is not None:
+                return inst.reg(tied)
+        if inst.info.is_opaque:
+            return next((result for result in inst.defs if result.name == use.name), None)
+    return None
+
+
+def physical_part(inst: Instruction, register: str, sub: str | None) -> str:
+    part = register if sub is None else inst.block.function.machine.registers.sub_register(register, sub)
+    if part is None:
+        raise inst.error(f"the class of a register here includes {register}, which has no part {sub}")
+    return part
+
+
+def _register(step: CodeStep, chooser: Chooser, inst: Instruction, operand: Reg) -> str:
+    if not operand.is_virtual:
+        return operand.name
+    demand = (step.outputs if operand.is_def else step.inputs).get(operand.name)
+    if demand is None and len(step.members) > 1:
+        demand = step.outputs.get(operand.name)
+    if demand is not None:
+        return demand.register
+    # An undefined input may be any register that the step does not clobber early.
+    early = step.fixed_early
+    for result in step.outputs.values():
+        early |= chooser.footprints.of(result.register) if result.early else 0
+    for register, footprint in chooser.order(operand.name).items():
+        if not footprint & early:
+            return register
+    raise inst.error(f"ran out of registers: {inst.opcode} leaves none for {operand.name}")
+
+
+def is_identity_copy(inst: Instruction) -> bool:
+    if inst.opcode != "COPY" or inst.in_bundle or inst.info.is_opaque:
+        return False
+    return inst.reg(0).name == inst.reg(1).name
+
+
+def drop_identity_copy(copy: Instruction) -> None:
+    """A copy that also tells of liveness, or carries a label, becomes a KILL, which emits no code."""
+    if len(copy.operands) > 2 or copy.reg(1).undef or is_labelled(copy):
+        copy.rewrite("KILL")
+    else:
+        copy.erase()

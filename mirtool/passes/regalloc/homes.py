@@ -1,15 +1,36 @@
-"""Where a value is kept while it is in no register: a stack slot, or the instruction that makes it anew."""
+"""Where a value is kept while it is in no register: a stack slot, or the instruction that makes it anew.
+
+Debug instructions are pointed at the places that their values got. They never change the allocation.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from mirtool.analysis.allocation import load_from_slot, spill_slot, store_to_slot
-from mirtool.ir import Block, Builder, Function, Instruction, LiveIn, Reg, StackRef
-from mirtool.transform.base import Log
+from mirtool.analysis.instructions import instruction_rules
+from mirtool.ir import (
+    NO_REGISTER,
+    Block,
+    Builder,
+    Function,
+    Imm,
+    Instruction,
+    LiveIn,
+    MemoryOperand,
+    MetadataNode,
+    Operand,
+    PseudoSource,
+    Reg,
+    StackRef,
+)
+from mirtool.transform.base import Log, is_labelled
 
-from .rematerialization import can_rematerialize
+_CONSTANT_MEMORY = (PseudoSource("constant-pool"), PseudoSource("got"))
+_DEREF = ("", "DW_OP_deref")
+_FIRST_LIST_LOCATION = 2
 
 
 class Place(NamedTuple):
@@ -125,3 +146,93 @@ def _is_recipe(inst: Instruction, name: str) -> bool:
     result, *others = inst.operands
     is_whole = isinstance(result, Reg) and result.name == name and result.sub is None
     return is_whole and not any(isinstance(other, Reg) and (other.is_virtual or other.is_def) for other in others)
+
+
+def can_rematerialize(inst: Instruction) -> bool:
+    """Whether a copy of the instruction gives the same value anywhere in the function, and does nothing else."""
+    info = inst.info
+    if not (info.is_rematerializable or inst.opcode == "COPY") or info.is_not_duplicable or inst.in_bundle:
+        return False
+    if info.may_store or info.has_side_effects or info.may_raise_fp_exception:
+        return False
+    if info.may_load and not (inst.memory and all(map(_is_constant_memory, inst.memory))):
+        return False
+    defs = inst.defs
+    if len(defs) != 1 or defs[0].implicit or defs[0].sub or info.implicit_defs:
+        return False
+    if is_labelled(inst):
+        return False
+    table = inst.block.function.machine.registers
+    if inst.opcode == "COPY":
+        return len(inst.operands) == 2 and all(table.is_constant(source.name) for source in inst.uses)
+    is_symbol_base = instruction_rules(inst.block.function.machine).is_symbol_base
+    return all(
+        operand.name == NO_REGISTER or table.is_constant(operand.name) or is_symbol_base(inst, position)
+        for position, operand in enumerate(inst.operands)
+        if isinstance(operand, Reg) and not operand.is_def
+    )
+
+
+def _is_constant_memory(access: MemoryOperand) -> bool:
+    return access.source in _CONSTANT_MEMORY and not access.is_ordered
+
+
+class Sighting(NamedTuple):
+    """A value as a debug instruction finds it."""
+
+    value: Value
+    register: str  # empty if it is in none
+    is_reloaded: bool
+
+
+def relocate(inst: Instruction, sightings: Mapping[str, Sighting], homes: Homes) -> None:
+    """Call this once all stores are known: a slot is preferred, because it lasts longer."""
+    table = inst.block.function.machine.registers
+    operands = list(inst.operands)
+    for position, operand in enumerate(inst.operands):
+        if not isinstance(operand, Reg) or not operand.is_virtual:
+            continue
+        operands[position] = Reg(NO_REGISTER)
+        if operand.name not in sightings:
+            continue
+        value, register, is_reloaded = sightings[operand.name]
+        slot = homes.slots.get(value.name) if value.is_stored and operand.sub is None else None
+        if slot is not None and _read_from_slot(inst.opcode, operands, position, slot):
+            continue
+        if register and (is_reloaded or value.origin is None or value.name not in homes.recipes or value.origin.placed):
+            part = table.sub_register(register, operand.sub) if operand.sub else register
+            operands[position] = Reg(part or NO_REGISTER, debug=operand.debug)
+    if inst.opcode == "DBG_PHI" and operands[0] == Reg(NO_REGISTER):
+        inst.erase()
+    else:
+        inst.rewrite(operands=operands)
+
+
+def _read_from_slot(opcode: str, operands: list[Operand], position: int, slot: StackRef) -> bool:
+    """False, with no change, if that takes an edit to an expression that is not spelt out in the instruction."""
+    if opcode == "DBG_VALUE" and len(operands) == 4 and position == 0:
+        expression = operands[3]
+        if isinstance(operands[1], Imm):
+            if not isinstance(expression, MetadataNode):
+                return False
+            operands[3] = MetadataNode(expression.kind, (_DEREF, *expression.fields))
+        elif not isinstance(expression, MetadataNode) or not _is_plain(expression):
+            return False
+        operands[1] = Imm(0)
+    elif opcode == "DBG_VALUE_LIST" and position >= _FIRST_LIST_LOCATION and isinstance(operands[1], MetadataNode):
+        argument = [("", "DW_OP_LLVM_arg"), ("", position - _FIRST_LIST_LOCATION)]
+        fields = []
+        for field in operands[1].fields:
+            fields.append(field)
+            if fields[-2:] == argument:
+                fields.append(_DEREF)
+        operands[1] = MetadataNode(operands[1].kind, tuple(fields))
+    else:
+        return False
+    operands[position] = slot
+    return True
+
+
+def _is_plain(expression: MetadataNode) -> bool:
+    """Whether it computes nothing, and so means the same of a value in memory."""
+    return not expression.fields or expression.fields[0][1] == "DW_OP_LLVM_fragment"

@@ -1,15 +1,87 @@
-"""Cuts a block into steps, and works out what each step demands of the allocator."""
+"""Cuts a block into steps, and works out what each step demands of the allocator.
+
+Sets of physical registers are integers, their footprints, so that a conflict is one `&`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from mirtool.ir import Block, Instruction, Reg, RegisterMask
-
-from .footprints import Footprints, Timeline
+from mirtool.analysis.liveness import Edge, LiveSets
+from mirtool.analysis.registers import preserved_by
+from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
+from mirtool.transform.edges import is_side_entry
 
 _SSA_ONLY = ("REG_SEQUENCE", "INSERT_SUBREG", "EXTRACT_SUBREG")
 _SOURCE_POSITION = {"COPY": 1, "SUBREG_TO_REG": -2}
+
+Order = Callable[[Function, str], tuple[str, ...]]
+"""The registers that a function may give to a class."""
+
+
+class Footprints:
+    """A register's footprint has a bit for each of its units, and a bit of its own.
+
+    Calls clobber through the latter, because a mask may preserve a register and not a wider one with the same units.
+    """
+
+    def __init__(self, function: Function, allocation_order: Order) -> None:
+        self._machine = function.machine
+        self._table = function.machine.registers
+        self._bits: dict[int | str, int] = {}
+        self._known: dict[str, int] = {}
+        self._masks: dict[RegisterMask, int] = {}
+        self.orders: dict[str, dict[str, int]] = {}
+        """For each class in use, the registers to try, in order, with their footprints."""
+        registers = function.registers
+        for name in registers.names():
+            class_name = registers.classes[name]
+            if class_name in self.orders or not (registers.defs(name) or registers.uses(name)):
+                continue
+            if registers.register_class(name) is None:
+                raise registers.error(name, f"{name} has no register class; select instructions before allocating")
+            self.orders[class_name] = {found: self.of(found) for found in allocation_order(function, class_name)}
+
+    def of(self, register: str) -> int:
+        if register not in self._known:
+            self._known[register] = self._bit(register) | sum(map(self._bit, self._table.units(register)))
+        return self._known[register]
+
+    def units_of(self, register: str) -> int:
+        """The footprint without the register's own bit, which writing an alias would not clear."""
+        return self.of(register) & ~self._bit(register)
+
+    def clobbered_by(self, mask: RegisterMask) -> int:
+        if mask not in self._masks:
+            preserved = preserved_by(self._machine, mask) or ()
+            lost = {register for order in self.orders.values() for register in order}.difference(preserved)
+            self._masks[mask] = sum(map(self._bit, lost))
+        return self._masks[mask]
+
+    def _bit(self, key: int | str) -> int:
+        return self._bits.setdefault(key, 1 << len(self._bits))
+
+
+class Timeline:
+    """What a block's own physical operands and calls occupy, over any stretch of it.
+
+    Step `n` reads at point `2n` and writes at point `2n + 1`.
+    """
+
+    def __init__(self, points: list[int]) -> None:
+        self.end = len(points) - 1
+        self._levels = [points]  # level k holds the union of each 2**k points in a row
+
+    def occupied(self, first: int, last: int) -> int:
+        if last < first:
+            return 0
+        level = (last - first + 1).bit_length() - 1
+        while len(self._levels) <= level:
+            below, width = self._levels[-1], 1 << (len(self._levels) - 1)
+            self._levels.append([left | right for left, right in zip(below, below[width:], strict=False)])
+        unions = self._levels[level]
+        return unions[first] | unions[last + 1 - (1 << level)]
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +110,7 @@ class Demand:
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class CodeStep:
     """Instructions that no spill code may separate: a single one, a bundle, or a block's terminators."""
 
     members: list[Instruction]
@@ -69,8 +141,8 @@ class Schedule:
         self.timeline = Timeline([at for step in self.steps for at in (step.fixed_in, step.fixed_out | step.clobbered)])
 
 
-def _cut(block: Block) -> list[Step]:
-    steps = [Step([])]
+def _cut(block: Block) -> list[CodeStep]:
+    steps = [CodeStep([])]
     among_terminators = False
     for inst in block:
         if inst.is_debug:
@@ -78,12 +150,12 @@ def _cut(block: Block) -> list[Step]:
         elif (inst.bundled and steps[-1].members) or among_terminators:
             steps[-1].members.append(inst)
         else:
-            steps.append(Step([inst]))
+            steps.append(CodeStep([inst]))
         among_terminators = among_terminators or inst.info.is_terminator
     return steps
 
 
-def _find_demands(step: Step) -> None:
+def _find_demands(step: CodeStep) -> None:
     is_group = len(step.members) > 1
     in_place = set()
     for inst in step.members:
@@ -131,7 +203,7 @@ def _check_tie(inst: Instruction, position: int, use: Reg) -> bool:
     raise inst.error(f"{use.name} is tied to {result.name}, so they must be one register; run two-address first")
 
 
-def _find_fixed_registers(block: Block, steps: list[Step], footprints: Footprints) -> None:
+def _find_fixed_registers(block: Block, steps: list[CodeStep], footprints: Footprints) -> None:
     live = 0
     for successor in block.successors:
         if not successor.is_landing_pad:  # whose registers the unwinder sets
@@ -165,7 +237,7 @@ def _find_fixed_registers(block: Block, steps: list[Step], footprints: Footprint
             step.fixed_in |= step.clobbered  # what it relocates has to survive the call
 
 
-def _look_ahead(steps: list[Step], footprints: Footprints) -> dict[str, int]:
+def _look_ahead(steps: list[CodeStep], footprints: Footprints) -> dict[str, int]:
     """Tell each demand how long its value is needed, and where copies will take it.
 
     Return the step that first reads each value from another block.
@@ -198,3 +270,23 @@ def _look_ahead(steps: list[Step], footprints: Footprints) -> dict[str, int]:
             else:
                 source.hint = footprints.of(target.name)
     return {name: number for name, (number, _) in upcoming.items()}
+
+
+class SlotLiveness(LiveSets[str]):
+    """Which virtual registers carry a value from one block to another, and so need it in their stack slot.
+
+    What a side exit needs counts as live throughout the block that it leaves.
+    """
+
+    def __init__(self, function: Function, schedules: Mapping[Block, Schedule]) -> None:
+        self._side_exits: dict[Block, list[Block]] = {}
+        ended: dict[Block | Edge, list[str]] = {}
+        for block, schedule in schedules.items():
+            ended[block] = [name for step in schedule.steps for name in step.outputs]
+            for source in block.predecessors if is_side_entry(block) else ():
+                self._side_exits.setdefault(source, []).append(block)
+                ended[source, block] = []
+        super().__init__(function, {block: schedule.first_uses for block, schedule in schedules.items()}, ended)
+
+    def is_live_at_side_exit(self, name: str, block: Block) -> bool:
+        return block in self._side_exits and any(self.is_live_in(name, target) for target in self._side_exits[block])

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from functools import cache
 from typing import Any, NamedTuple
 
-from mirtool.ir import Imm, Instruction, Reg, RegisterMask
+from mirtool.analysis.domains import DomainRules
+from mirtool.ir import Imm, Instruction, Reg
 from mirtool.machine import Machine, Opcode
 from mirtool.machine.store import open_store
 
-# A domain is one bit, so that a number is a set of them. The lowest has the shortest encodings.
-SINGLE, DOUBLE, INTEGER = DOMAINS = 1, 2, 4
-DOMAIN_NAMES = {SINGLE: "single", DOUBLE: "double", INTEGER: "integer"}
+SINGLE, DOUBLE, INTEGER = _DOMAINS = 1, 2, 4  # the lowest has the shortest encodings
 VECTOR_REGISTERS = {f"${width}mm{number}": number for width in "xyz" for number in range(32)}
 
 _TRAITS = {"PackedSingle": SINGLE, "PackedDouble": DOUBLE, "PackedInt": INTEGER}
@@ -33,35 +32,10 @@ class Operation(NamedTuple):
     symmetric: bool  # whether the order of the sources is free
 
 
-def vector_registers(operands: Iterable[object]) -> list[int]:
-    """The numbers of the vector registers among the operands. `$xmm3`, `$ymm3` and `$zmm3` are one."""
-    return [VECTOR_REGISTERS[each.name] for each in operands if isinstance(each, Reg) and each.name in VECTOR_REGISTERS]
-
-
-def vector_reads(inst: Instruction) -> list[int]:
-    """Implicit operands only keep a wider register alive, so they do not count."""
-    return list(dict.fromkeys(vector_registers(reg for reg in inst.uses if not (reg.undef or reg.implicit))))
-
-
-def vector_writes(inst: Instruction) -> Iterator[int]:
-    """The results, and what a call does not preserve."""
-    if inst.opcode == "KILL" or inst.opcode.startswith("VZEROUPPER"):  # the low part keeps its value
-        return
-    yield from vector_registers(inst.defs)
-    for operand in inst.operands:
-        if isinstance(operand, RegisterMask):
-            yield from _clobbered(inst.block.function.machine, operand)
-
-
-@cache
-def _clobbered(machine: Machine, mask: RegisterMask) -> tuple[int, ...]:
-    preserved = (machine.registers.mask(mask.name) or ()) if mask.name else mask.preserved
-    return tuple(sorted(set(VECTOR_REGISTERS.values()) - {VECTOR_REGISTERS.get(name) for name in preserved}))
-
-
-def domain_of(inst: Instruction) -> int:
-    """The domain in which the instruction runs as it stands; 0 if it has none."""
-    return _domain(inst.block.function.machine, inst.info)
+def _has_one_register(inst: Instruction) -> bool:
+    """Whether all its vector operands are the same. `$xmm3`, `$ymm3` and `$zmm3` are."""
+    names = (operand.name for operand in inst.explicit_operands if isinstance(operand, Reg))
+    return len({VECTOR_REGISTERS[name] for name in names if name in VECTOR_REGISTERS}) == 1
 
 
 @cache
@@ -87,21 +61,10 @@ def forms(inst: Instruction) -> dict[int, Form]:
     if choices is None or inst.info.is_opaque or inst.in_bundle:
         return {}
     row = _for_immediate(inst, choices["rows"])
-    if choices["alike"] and len(set(vector_registers(inst.explicit_operands))) == 1:
+    if choices["alike"] and _has_one_register(inst):
         row = choices["alike"]
-    found = {domain: Form(*form) for domain, form in zip(DOMAINS, row or (), strict=False) if form}
+    found = {domain: Form(*form) for domain, form in zip(_DOMAINS, row or (), strict=False) if form}
     return {domain: form for domain, form in found.items() if _can_encode(inst, form.opcode)}
-
-
-def apply_form(inst: Instruction, form: Form) -> bool:
-    """Whether that changed anything."""
-    operands = list(inst.operands)
-    if form.immediate is not None and form.immediate != _immediate(inst):
-        operands[len(inst.info.operands) - 1] = Imm(form.immediate)
-    elif form.opcode == inst.opcode:
-        return False
-    inst.rewrite(form.opcode, operands)
-    return True
 
 
 def operation(inst: Instruction) -> Operation | None:
@@ -110,8 +73,8 @@ def operation(inst: Instruction) -> Operation | None:
         return None
     machine, store = inst.block.function.machine, open_store("x86")
     opcode, choices = inst.opcode, _choices(machine, inst.opcode)
-    if choices and choices["alike"] and len(set(vector_registers(inst.explicit_operands))) == 1:
-        opcode = choices["alike"][DOMAINS.index(DOUBLE)][0]  # MOVHLPS of a register with itself is UNPCKHPD
+    if choices and choices["alike"] and _has_one_register(inst):
+        opcode = choices["alike"][_DOMAINS.index(DOUBLE)][0]  # MOVHLPS of a register with itself is UNPCKHPD
     record = store.get(f"domain-operation/{opcode}")
     name = record and _for_immediate(inst, record["names"])
     return Operation(Form(*name), record["symmetric"]) if name else None
@@ -139,3 +102,29 @@ def _can_encode(inst: Instruction, opcode: str) -> bool:
         return True
     names = [operand.name for operand in inst.explicit_operands if isinstance(operand, Reg)]
     return not any(VECTOR_REGISTERS.get(name, 0) >= 16 or _APX_REGISTER.match(name) for name in names)
+
+
+class _Rules(DomainRules):
+    def domain_of(self, inst: Instruction) -> int:
+        return _domain(inst.block.function.machine, inst.info)
+
+    def choices(self, inst: Instruction) -> Collection[int]:
+        return forms(inst).keys()
+
+    def move_to(self, inst: Instruction, domain: int) -> bool:
+        form, operands = forms(inst)[domain], list(inst.operands)
+        if form.immediate is not None and form.immediate != _immediate(inst):
+            operands[len(inst.info.operands) - 1] = Imm(form.immediate)
+        elif form.opcode == inst.opcode:
+            return False
+        inst.rewrite(form.opcode, operands)
+        return True
+
+    def keeps_values(self, inst: Instruction) -> bool:
+        return super().keeps_values(inst) or inst.opcode.startswith("VZEROUPPER")  # the low part stays
+
+
+DOMAINS = _Rules(
+    names={SINGLE: "single", DOUBLE: "double", INTEGER: "integer"},
+    covered={name: (number,) for name, number in VECTOR_REGISTERS.items()},
+)

@@ -109,6 +109,11 @@ def _widened(inst: Instruction, value: Reg) -> Reg:
 
 
 class _Rules(InstructionRules):
+    def is_symbol_base(self, inst: Instruction, position: int) -> bool:
+        """As in `symbol(%rip)`, but not in `8(%rip)`."""
+        displacement = inst.operands[position + 3 : position + 4]
+        return inst.reg(position).name == "$rip" and bool(displacement) and not isinstance(displacement[0], Imm)
+
     def commutes(self, inst: Instruction) -> list[Commute]:
         return commutes(inst)
 

@@ -248,7 +248,7 @@ def test_analyze_follows_values_round_a_loop():
 
 @pytest.mark.parametrize(
     ("triple", "code", "message"),
-    [(X86, "%0:vr128 = MOVAPSrr $xmm0", "allocate registers"), ("aarch64", "$x0 = COPY $x1", "only x86-64")],
+    [(X86, "%0:vr128 = MOVAPSrr $xmm0", "allocate registers"), ("aarch64", "$x0 = COPY $x1", "known only for x86")],
 )
 def test_analyze_refuses_what_it_cannot_follow(triple, code, message):
     result = cli("analyze", "domains", "-", f"--mtriple={triple}", input=text_of(code))
