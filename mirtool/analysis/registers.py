@@ -27,7 +27,6 @@ class RegisterRules:
     # A function may reserve these as its base pointer, a platform for itself, or an extension for its state.
     sometimes_reserved: tuple[str, ...] = ()
     exception_registers: tuple[str, ...] = ()  # in which a landing pad gets the exception and its selector
-    zero_registers: tuple[str, ...] = ()  # these read as zero, and discard what is written
     frame_fields: tuple[str, ...] = ()  # of `machineFunctionInfo`, if that is what names the frame's registers
     can_allocate: bool = False  # whether the tables have reservations and spill code
 

@@ -16,8 +16,7 @@ from dataclasses import dataclass
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.analysis.domains import DomainRules
 from mirtool.ir import Block, Function, Instruction, Property
-from mirtool.machine import Machine
-from mirtool.target import target_of
+from mirtool.target import target_of, targets_with
 from mirtool.transform.base import Log, Pass
 
 
@@ -26,11 +25,8 @@ class DomainFix(Pass):
     """Choose among the integer, single and double forms of vector instructions, so that fewer values cross."""
 
     name = "domain-fix"
-    targets = ("x86",)
+    targets = targets_with(lambda target: target.domains)
     needs = (Property.NO_VIRTUAL_REGISTERS,)
-
-    def covers(self, machine: Machine) -> bool:
-        return target_of(machine).domains is not None
 
     def run(self, function: Function, log: Log) -> None:
         rules: DomainRules = target_of(function.machine).domains

@@ -17,7 +17,7 @@ from mirtool.analysis.control_flow import BlockOrder
 from mirtool.analysis.registers import register_rules
 from mirtool.ir import Block, Function, Instruction, Property, describe
 from mirtool.machine import Machine
-from mirtool.target import TARGET_NAMES, target_named
+from mirtool.target import TARGET_NAMES, target_named, targets_with
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.edges import is_side_entry
 from mirtool.transform.leave_ssa import leave_ssa
@@ -34,12 +34,12 @@ class RegallocFast(Pass):
     """Give every virtual register a physical one, spilling where there are too few."""
 
     name = "regalloc-fast"
-    targets = ("x86", "aarch64", "riscv")
+    targets = targets_with(lambda target: target.registers and target.registers.can_allocate)
     needs = (Property.TRACKS_LIVENESS, Property.NO_PHIS, Property.TWO_ADDRESS)
     rules = ("hint", "carry", "rematerialize", "identity-copy")
 
     def covers(self, machine: Machine) -> bool:
-        return register_rules(_borrowed(machine) or machine).can_allocate
+        return super().covers(_borrowed(machine) or machine)
 
     def run(self, function: Function, log: Log) -> None:
         allocate(function, log, self.disabled)

@@ -23,6 +23,5 @@ REGISTERS = _Rules(
     files={"gpr": "gpr64", "fpr": "fpr128", "predicate": "ppr"},
     sometimes_reserved=("$x18", "$x19", "$ffr", "$za", "$zt0", "$vg"),
     exception_registers=("$x0", "$x1"),
-    zero_registers=("$wzr", "$xzr"),
     can_allocate=True,
 )

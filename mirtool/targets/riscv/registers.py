@@ -34,6 +34,5 @@ REGISTERS = _Rules(
     files={"gpr": "gpr", "fpr": "fpr64", "vector": "vr"},
     sometimes_reserved=("$x9",),
     exception_registers=("$x10", "$x11"),
-    zero_registers=("$x0",),
     can_allocate=True,
 )
