@@ -140,12 +140,29 @@ def block_length(state: State, operand: Operand) -> int:
     return length
 
 
-def _store_block(state: State, inst: Instruction, value: Value) -> None:
-    address, space = place(state, inst.operands[0])
+def announced_load(
+    state: State, inst: Instruction, address: Value, size: int, space: int, active: Value | None
+) -> Value:
+    """For an instruction that may have several memory operands."""
+    for access in inst.memory:
+        if access.loads:
+            announce(state, f"load of {8 * size} bits", access, [address], active)
+    return state.load(address, size, space, active)
+
+
+def announced_store(
+    state: State, inst: Instruction, address: Value, value: Value, space: int, active: Value | None
+) -> None:
     for access in inst.memory:
         if access.stores:
-            announce(state, f"store of {value.bits} bits", access, [address, value])
-    state.store(address, value, space, state.active())
+            announce(state, f"store of {value.bits} bits", access, [address, value], active)
+    state.store(address, value, space, active)
+
+
+def repeated(byte: Value, length: int) -> Value:
+    while byte.bits < 8 * length:
+        byte = byte.concat(byte)
+    return byte.trunc(8 * length)
 
 
 @SEMANTICS.opcode("G_MEMCPY", "G_MEMCPY_INLINE", "G_MEMMOVE")
@@ -157,10 +174,8 @@ def copy_block(state: State, inst: Instruction) -> None:
     if inst.opcode != "G_MEMMOVE" and space == target_space:
         distance = (target - source).abs()
         operands.undefined_if(state, distance.ne(0) & distance.ult(length), "a copy overlaps its source")
-    for access in inst.memory:
-        if access.loads:
-            announce(state, f"load of {8 * length} bits", access, [source])
-    _store_block(state, inst, state.load(source, length, space, state.active()))
+    content = announced_load(state, inst, source, length, space, state.active())
+    announced_store(state, inst, target, content, target_space, state.active())
 
 
 @SEMANTICS.opcode("G_MEMSET", "G_BZERO")
@@ -168,10 +183,9 @@ def fill_block(state: State, inst: Instruction) -> None:
     is_zero = inst.opcode == "G_BZERO"
     length = block_length(state, inst.operands[1 if is_zero else 2])
     filling = state.constant(0, 8) if is_zero else read(state, inst.operands[1]).resize(8)
-    while filling.bits < 8 * length:
-        filling = filling.concat(filling)
     if length:
-        _store_block(state, inst, filling.trunc(8 * length))
+        address, space = place(state, inst.operands[0])
+        announced_store(state, inst, address, repeated(filling, length), space, state.active())
 
 
 @SEMANTICS.opcode("G_PREFETCH")

@@ -110,13 +110,9 @@ def _move_block(state: State, inst: Instruction, name: str) -> None:
     length = memory.block_length(state, setter.operands[1])
     target, source, _ = _arguments(state, inst, [64, 64, 64])
     if length:
-        state.store(target, _repeated(source.trunc(8), length) if name == "memset" else state.load(source, length))
-
-
-def _repeated(byte: Value, length: int) -> Value:
-    while byte.bits < 8 * length:
-        byte = byte.concat(byte)
-    return byte.trunc(8 * length)
+        state.store(
+            target, memory.repeated(source.trunc(8), length) if name == "memset" else state.load(source, length)
+        )
 
 
 def _compute(state: State, inst: Instruction, name: str, routine: _Routine) -> None:

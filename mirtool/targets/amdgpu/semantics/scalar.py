@@ -76,7 +76,7 @@ def symbol_address(state: State, inst: Instruction) -> None:
     state.write(inst.operands[0], _whole_address(state, inst.operands[1]))
 
 
-# The scalar ALU's integer instructions, and `$scc`.
+# Sources and results
 
 
 Unary = Callable[[Value], Value]

@@ -39,7 +39,7 @@ SEMANTICS: Semantics = _GpuSemantics(
 )
 
 
-# Finds the meaning of an `llvm.amdgcn` intrinsic by its name.
+# An `llvm.amdgcn` intrinsic is found by its name.
 
 _INTRINSICS: dict[str, tuple[Meaning, int, int]] = {}
 

@@ -12,9 +12,8 @@ from mirtool.semantics.generic.float_bits import compare, is_nan
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, join
 
-from .bit_fields import BY_CONSTANT
+from .bit_fields import BY_CONSTANT, predicate
 from .operands import BYTE, HALF, PAIR, WORD, half, is_predicate, read, write
-from .predicates import predicate
 from .table import OPERATIONS, SEMANTICS, Compute, Formula, Saturated, define, saturate
 
 _PLAIN_CONTROL_REGISTERS = ("$m0", "$m1", "$lc0", "$lc1")
@@ -126,7 +125,7 @@ define("A2_abssat", _saturating(lambda value: value.abs()))
 
 @SEMANTICS.family(r"A2_sat(u?)([bh]?)")
 def narrow_with_saturation(unsigned: str, size: str) -> Formula:
-    return Formula(lambda value: saturate(value, {"b": BYTE, "h": HALF, "": WORD}[size], WORD, not unsigned))
+    return Formula(lambda value: saturate(value, _BITS[size or "w"], WORD, not unsigned))
 
 
 @SEMANTICS.opcode("A4_addp_c", "A4_subp_c")

@@ -11,8 +11,8 @@ from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 
+from .bit_fields import RELATIONS
 from .operands import BYTE, PAIR, WORD, first_source, guard, read, write
-from .predicates import RELATIONS
 from .table import SEMANTICS
 
 _CODE_START = 0x0100_0000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mirtool.ir import Imm, Instruction
-from mirtool.semantics.generic.memory import announce
+from mirtool.semantics.generic.memory import announced_load, announced_store
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, immediate
 from mirtool.semantics.value import Value
@@ -46,17 +46,11 @@ def _address(state: State, inst: Instruction, mode: str, start: int) -> Address:
 def load_bits(state: State, inst: Instruction, address: Value, bits: int, condition: Value | None = None) -> Value:
     if reads_jump_table(inst):
         return jump_table_entry(state, address, bits)
-    for access in inst.memory:
-        if access.loads:
-            announce(state, f"load of {bits} bits", access, [address], condition)
-    return state.load(address, bits // BYTE, active=condition)
+    return announced_load(state, inst, address, bits // BYTE, 0, condition)
 
 
 def store_bits(state: State, inst: Instruction, address: Value, value: Value, condition: Value | None = None) -> None:
-    for access in inst.memory:
-        if access.stores:
-            announce(state, f"store of {value.bits} bits", access, [address, value], condition)
-    state.store(address, value, active=condition)
+    announced_store(state, inst, address, value, 0, condition)
 
 
 def _update_base(state: State, inst: Instruction, address: Address, condition: Value | None) -> None:
