@@ -37,6 +37,7 @@ class CheckRules:
     # For the verifier
 
     narrowed_registers: ClassVar[Mapping[str, str]] = {}  # what an implicit operand may name in place of each
+    input_fields: tuple[str, ...] = ()  # of `machineFunctionInfo`: the registers that they name are not reserved
 
     def problems(self, function: Function) -> Iterator[MirError]:
         """What the hardware cannot encode or run, beyond the operands' classes."""

@@ -288,9 +288,10 @@ def _exempt_registers(function: Function) -> set[str]:
     table = machine.registers
     names = [table.stack_pointer, table.frame_pointer, *register_rules(machine).sometimes_reserved]
     names += ["$" + found[1] for found in map(_RESERVING_FEATURE.fullmatch, machine.features) if found]
-    names += check_rules(function).beyond_budget(function)
+    rules = check_rules(function)
+    names += rules.beyond_budget(function)
     for field, value in function.info.items():
-        if field != "argumentInfo":
+        if field not in rules.input_fields:
             names += re.findall(r"\$\w+", str(value))
     frame = "".join(header.raw(key) or "" for key in ("stack", "fixedStack", "frameInfo"))
     if re.search(r"callee-saved-register:\s*['\"]?\$|isCalleeSavedInfoValid:\s*true", frame):

@@ -50,6 +50,7 @@ _CALLABLE_INPUTS = {
 
 class AmdgpuChecks(CheckRules):
     narrowed_registers: ClassVar = {"$vcc": "$vcc_lo"}  # in a wave of 32 lanes
+    input_fields = ("argumentInfo",)
     hints = (
         *("occupancy", "memoryBound", "waveLimiter", "maxMemoryClusterDWords"),
         *("amdgpu-memory-bound", "amdgpu-wave-limiter"),
