@@ -190,7 +190,8 @@ class ModelledRun(RecordedRun):
             raise UnsupportedError("lanes call different functions, in an order that is not fixed")
         on_stack = sorted(zip(self._outgoing[::2], self._outgoing[1::2], strict=True), key=_offset)
         self._outgoing = []
-        arguments += [self.float_mode()] * bool(self.wave_size)
+        if self.semantics.mode_of:
+            arguments.append(self.float_mode())
         arguments += [value for pair in on_stack for value in pair]
         if any(isinstance(each, ir.ExternalSymbol) for each in symbols):
             self.unknown_names.update(callee)
