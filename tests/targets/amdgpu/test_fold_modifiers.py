@@ -7,7 +7,7 @@ from support import AMDGPU, body, function_text, llc, needs_llc, optimize, parse
 
 from mirtool.checks.equivalence import compare
 from mirtool.machine import select_machine
-from mirtool.targets.amdgpu.fold.high_bits import clears_high_half
+from mirtool.targets.amdgpu.fold.arithmetic import clears_high_half
 
 INPUTS = [
     "%x:vgpr_32 = COPY $vgpr0",

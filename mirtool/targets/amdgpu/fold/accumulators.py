@@ -4,11 +4,10 @@ The rules that keep a value in AGPRs change only classes, and add copies beside 
 lane is written where it was before, which matters because a matrix instruction also writes inactive lanes.
 """
 
+import re
 from functools import cache
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Reg
+from mirtool.ir import Block, Builder, Imm, Instruction, Operand, Reg
 from mirtool.machine import Machine, Opcode
 from mirtool.targets.amdgpu.lanes import reads_other_lanes
 from mirtool.targets.amdgpu.legality import (
@@ -20,10 +19,9 @@ from mirtool.targets.amdgpu.legality import (
     register_files,
     signed,
 )
+from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
-from .registry import ACCUMULATORS, KNOWN_SOURCE, fact, rule
-from .state import Folder, is_plain
-from .values import Constant
+from .folder import Constant, Folder, is_plain
 
 ACCUMULATOR = frozenset({"agpr"})
 EITHER = ACCUMULATOR | VECTOR
@@ -33,135 +31,130 @@ WORD = OperandType("int", 32)
 LOADS = r"(GLOBAL|FLAT|SCRATCH|T?BUFFER|IMAGE)_(LOAD|SAMPLE)\w*|DS_READ\w*"
 
 
-class Survey(NamedTuple):
-    """Of a function in which values may be moved to AGPRs."""
-
-    from_accumulators: set[str]  # the VGPRs that copies and PHIs fill from AGPRs
-    last_phis: dict[Block, Instruction]
-
-
-_SURVEYS: WeakKeyDictionary[Folder, Survey | None] = WeakKeyDictionary()
-
-
-@fact(f"{WRITE}|AV_MOV_B32_IMM_PSEUDO|AV_MOV_B64_IMM_PSEUDO")
-def written_constant(folder: Folder, inst: Instruction) -> Constant | None:
-    bits = folder.bits(inst.reg(0))
-    value = folder.number(inst.operands[1], inst, bits) if bits and is_plain(inst) else None
+def written_constant(at: Folder, inst: Instruction) -> Constant | None:
+    bits = at.size(inst.reg(0))
+    value = at.number(inst.operands[1], inst, bits) if bits and is_plain(inst) else None
     return None if value is None else Constant.of(value, bits)
 
 
-@rule("COPY", KNOWN_SOURCE)
-def accumulator_constant(folder: Folder, inst: Instruction) -> bool:
+@rule("COPY")
+def accumulator_constant(at: Folder) -> Replacement:
     """An inline constant needs no VGPR on its way to an AGPR."""
-    value = _inline_word(folder, inst.operands[1], inst)
-    if value is None or not is_plain(inst) or folder.bits(inst.reg(0)) != WORD.bits:
-        return False
-    opcode = MOVES.get(_files(folder, inst.reg(0)))
-    if opcode is None or not folder.machine.has("mai-insts"):
-        return False
-    folder.replace(inst, opcode, inst.reg(0), value)
-    return True
+    inst = at.inst
+    value = _inline_word(at, inst.operands[1], inst)
+    if value is None or not is_plain(inst) or at.size(inst.reg(0)) != WORD.bits:
+        return None
+    opcode = MOVES.get(_files(at, inst.reg(0)))
+    if opcode is None or not at.machine.has("mai-insts"):
+        return None
+    return at.rewrite(opcode, inst.reg(0), value)
 
 
-@rule(r"V_MFMA_\w+", KNOWN_SOURCE)
-def accumulator_splat(folder: Folder, inst: Instruction) -> bool:
+@rule(re.compile(r"V_MFMA_\w+"))
+def accumulator_splat(at: Folder) -> Replacement:
     """An inline constant stands for an accumulator that holds it in every element."""
-    machine = folder.machine
+    inst = at.inst
+    machine = at.machine
     info = machine.opcode(inst.info.related.get("early_clobber", inst.opcode))
     if info is None or "src2" not in info.index or machine.has("mfma-inline-literal-bug") or not is_plain(inst):
-        return False
+        return None
     position = info.index["src2"]
     addend, element = inst.operands[position], encoding_of(machine, info).slots[position].type
     if type(addend) is not Reg or element is None or info.operands[position].tied_to is not None:
-        return False
+        return None
     # Each lane reads only its own accumulator, so the constant holds under any exec.
-    definition = folder.registers.definition(addend.name)
-    constant = folder.constant(addend, definition) if definition else None
+    definition = at.registers.definition(addend.name)
+    constant = at.constant_in(addend, definition) if definition else None
     value = _repeated(constant, element.bits) if constant else None
     if value is None or not is_inline(machine, value, element):
-        return False
+        return None
     operands = list(inst.operands)
     operands[0] = inst.reg(0)._replace(early_clobber=info.operands[0].early_clobber)
     operands[position] = Imm(value)
-    folder.released[addend.name] = None
+    at.released[addend.name] = None
     inst.rewrite(info.name, operands)
-    return True
+    return IN_PLACE
 
 
-@rule("PHI", ACCUMULATORS)
-def accumulator_phi(folder: Folder, inst: Instruction) -> bool:
+@rule("PHI")
+def accumulator_phi(at: Folder) -> Replacement:
     """A PHI of values that come from AGPRs merges them there, and the copy to a VGPR follows it."""
-    survey, result = _survey(folder), inst.reg(0)
-    if survey is None or result.name not in survey.from_accumulators:
-        return False
-    wanted = _accumulator_class(folder, result)
+    inst = at.inst
+    result = inst.reg(0)
+    if result.name not in at.from_accumulators:
+        return None
+    wanted = _accumulator_class(at, result)
     if wanted is None or any(value.undef or not value.is_virtual for value, _ in inst.incoming):
-        return False
-    merged = folder.registers.new(wanted)
+        return None
+    merged = at.registers.new(wanted)
     operands: list[Operand] = [Reg(merged, is_def=True)]
     for value, block in inst.incoming:
-        operands += [_in_accumulator(folder, value, wanted, block, block.first_terminator), block.ref]
+        operands += [_in_accumulator(at, value, wanted, block, block.first_terminator), block.ref]
     inst.rewrite(operands=operands)
-    Builder.after(survey.last_phis[inst.block]).emit("COPY", result, Reg(merged))
-    return True
+    Builder.after(at.last_phis[inst.block]).emit("COPY", result, Reg(merged))
+    return IN_PLACE
 
 
-@rule("REG_SEQUENCE", ACCUMULATORS)
-def accumulator_sequence(folder: Folder, inst: Instruction) -> bool:
+@rule("REG_SEQUENCE")
+def accumulator_sequence(at: Folder) -> Replacement:
     """A tuple is put together in AGPRs if its parts come from there or it is going there."""
-    if _survey(folder) is None or (wanted := _class_for_users(folder, inst)) is None:
-        return False
+    inst = at.inst
+    if (wanted := _class_for_users(at, inst)) is None:
+        return None
     parts = [inst.reg(position) for position in range(1, len(inst.operands), 2)]
-    part_classes = [_accumulator_class(folder, part) for part in parts]
+    part_classes = [_accumulator_class(at, part) for part in parts]
     if None in part_classes or any(part.undef for part in parts):
-        return False
-    found = [_is_accumulator(folder, part) or _reading(folder, part) is not None for part in parts]
-    constants = [_inline_word(folder, part, inst) is not None for part in parts]
-    if not (all(found) or (any(found + constants) and _is_only_copied_in(folder, inst))):
-        return False
+        return None
+    found = [_is_accumulator(at, part) or _reading(at, part) is not None for part in parts]
+    constants = [_inline_word(at, part, inst) is not None for part in parts]
+    if not (all(found) or (any(found + constants) and _is_only_copied_in(at, inst))):
+        return None
     operands = list(inst.operands)
     for number, (part, part_class) in enumerate(zip(parts, part_classes, strict=True)):
         assert part_class is not None
-        operands[1 + 2 * number] = _in_accumulator(folder, part, part_class, inst.block, inst)
-    folder.registers.set_class(inst.reg(0).name, wanted)
+        operands[1 + 2 * number] = _in_accumulator(at, part, part_class, inst.block, inst)
+    at.registers.set_class(inst.reg(0).name, wanted)
     inst.rewrite(operands=operands)
-    return True
+    return IN_PLACE
 
 
-@rule("COPY", ACCUMULATORS)
-def accumulator_copy(folder: Folder, inst: Instruction) -> bool:
+@rule("COPY")
+def accumulator_copy(at: Folder) -> Replacement:
     """A copy of an AGPR stays in AGPRs if all its readers take one, as stores do from gfx90a on."""
-    if _survey(folder) is None or not _is_accumulator(folder, inst.reg(1)):
-        return False
-    wanted = _class_for_users(folder, inst)
-    if wanted is not None:
-        folder.registers.set_class(inst.reg(0).name, wanted)
-    return wanted is not None
-
-
-@rule("COPY", ACCUMULATORS)
-def accumulator_round_trip(folder: Folder, inst: Instruction) -> bool:
-    """A copy back to AGPRs bypasses a VGPR that others still need."""
-    if _survey(folder) is None or not _is_accumulator(folder, inst.reg(0)) or not is_plain(inst):
-        return False
-    source = inst.reg(1)
-    wanted = _accumulator_class(folder, source) if _reading(folder, source) else None
+    if not _is_accumulator(at, at.inst.reg(1)):
+        return None
+    wanted = _class_for_users(at, at.inst)
     if wanted is None:
-        return False
-    inst.set_operand(1, _in_accumulator(folder, source, wanted, inst.block, inst))
-    return True
+        return None
+    at.registers.set_class(at.inst.reg(0).name, wanted)
+    return IN_PLACE
 
 
-@rule(LOADS, ACCUMULATORS)
-def accumulator_load(folder: Folder, inst: Instruction) -> bool:
+@rule("COPY")
+def accumulator_round_trip(at: Folder) -> Replacement:
+    """A copy back to AGPRs bypasses a VGPR that others still need."""
+    inst = at.inst
+    if not _is_accumulator(at, inst.reg(0)) or not is_plain(inst):
+        return None
+    source = inst.reg(1)
+    wanted = _accumulator_class(at, source) if _reading(at, source) else None
+    if wanted is None:
+        return None
+    inst.set_operand(1, _in_accumulator(at, source, wanted, inst.block, inst))
+    return IN_PLACE
+
+
+@rule(re.compile(LOADS))
+def accumulator_load(at: Folder) -> Replacement:
     """From gfx90a on, a load whose result is only copied to AGPRs can write them itself."""
-    if _survey(folder) is None or inst.info.def_count != 1 or _free_slot(folder.machine, inst.info) != 0:
-        return False
-    wanted = _class_for_users(folder, inst)
-    if wanted is None or not _is_only_copied_in(folder, inst):
-        return False
-    folder.registers.set_class(inst.reg(0).name, wanted)
-    return True
+    inst = at.inst
+    if inst.info.def_count != 1 or _free_slot(at.machine, inst.info) != 0:
+        return None
+    wanted = _class_for_users(at, inst)
+    if wanted is None or not _is_only_copied_in(at, inst):
+        return None
+    at.registers.set_class(inst.reg(0).name, wanted)
+    return IN_PLACE
 
 
 def _repeated(constant: Constant, bits: int) -> int | None:
@@ -169,97 +162,90 @@ def _repeated(constant: Constant, bits: int) -> int | None:
     return elements.pop() if len(elements) == 1 else None
 
 
-def _inline_word(folder: Folder, operand: Operand, user: Instruction) -> int | None:
-    constant = folder.constant(operand, user)
+def _inline_word(at: Folder, operand: Operand, user: Instruction) -> int | None:
+    constant = at.constant_in(operand, user)
     if constant is None or constant.bits != WORD.bits:
         return None
     value = signed(constant.value, WORD.bits)
-    return value if is_inline(folder.machine, value, WORD) else None
+    return value if is_inline(at.machine, value, WORD) else None
 
 
-def _files(folder: Folder, register: Reg) -> frozenset[str]:
-    return register_files(folder.function, register.name)
+def _files(at: Folder, register: Reg) -> frozenset[str]:
+    return register_files(at.function, register.name)
 
 
-def _is_accumulator(folder: Folder, register: Reg) -> bool:
-    return _files(folder, register) == ACCUMULATOR
+def _is_accumulator(at: Folder, register: Reg) -> bool:
+    return _files(at, register) == ACCUMULATOR
 
 
-def _accumulator_class(folder: Folder, register: Reg) -> str | None:
+def _accumulator_class(at: Folder, register: Reg) -> str | None:
     """The class of AGPRs that is as wide as a virtual VGPR or AGPR, or its part."""
-    if not register.is_virtual or _files(folder, register) not in (VECTOR, ACCUMULATOR, EITHER):
+    if not register.is_virtual or _files(at, register) not in (VECTOR, ACCUMULATOR, EITHER):
         return None
-    bits = folder.bits(register)
-    alignment = "_align2" if folder.machine.has("gfx90a-insts") else ""
+    bits = at.size(register)
+    alignment = "_align2" if at.machine.has("gfx90a-insts") else ""
     name = "agpr_32" if bits == WORD.bits else f"areg_{bits}{alignment}"
-    return name if folder.machine.registers.register_class(name) else None
+    return name if at.machine.registers.register_class(name) else None
 
 
-def has_accumulators(function: Function) -> bool:
-    return function.machine.has("mai-insts") and bool(_accumulator_classes(function))
+def survey_accumulators(at: Folder) -> bool:
+    """Prepare for the rules that move values to AGPRs, and answer whether they apply.
+
+    They do not in whole-wave code and the like, where only VGPRs keep their inactive lanes.
+    """
+    if not at.machine.has("mai-insts"):
+        return False
+    table, classes = at.machine.registers, at.registers.classes
+    wanted = {
+        name for name in set(classes.values()) if (found := table.register_class(name)) and found.files == ACCUMULATOR
+    }
+    if not wanted or not at.lanes.are_threads:
+        return False
+    at.from_accumulators = _filled_from(at, [name for name in classes if classes[name] in wanted])
+    at.last_phis = {block: phis[-1] for block in at.function.blocks if (phis := block.phis)}
+    return True
 
 
-def _accumulator_classes(function: Function) -> set[str]:
-    table, names = function.machine.registers, set(function.registers.classes.values())
-    return {name for name in names if (found := table.register_class(name)) and found.files == ACCUMULATOR}
-
-
-def _survey(folder: Folder) -> Survey | None:
-    """None in whole-wave code and the like, where only VGPRs keep their inactive lanes."""
-    if folder not in _SURVEYS:
-        _SURVEYS[folder] = _follow_accumulators(folder) if folder.lanes.are_threads else None
-    return _SURVEYS[folder]
-
-
-def _follow_accumulators(folder: Folder) -> Survey:
-    classes, wanted = folder.registers.classes, _accumulator_classes(folder.function)
-    accumulators = [name for name in classes if classes[name] in wanted]
-    return Survey(
-        _filled_from(folder, accumulators),
-        {block: phis[-1] for block in folder.function.blocks if (phis := block.phis)},
-    )
-
-
-def _filled_from(folder: Folder, sources: list[str]) -> set[str]:
+def _filled_from(at: Folder, sources: list[str]) -> set[str]:
     pending = list(sources)
     reached: set[str] = set()
     while pending:
-        for user in folder.registers.uses(pending.pop()):
+        for user in at.registers.uses(pending.pop()):
             if user.opcode in ("COPY", READ, "PHI") and not user.info.is_opaque:
                 result = user.reg(0)
-                if result.is_virtual and result.name not in reached and _files(folder, result) == VECTOR:
+                if result.is_virtual and result.name not in reached and _files(at, result) == VECTOR:
                     reached.add(result.name)
                     pending.append(result.name)
     return reached
 
 
-def _reading(folder: Folder, register: Reg) -> Instruction | None:
+def _reading(at: Folder, register: Reg) -> Instruction | None:
     """The copy that fills a VGPR from a virtual AGPR."""
-    if not register.is_virtual or register.undef or _files(folder, register) != VECTOR:
+    if not register.is_virtual or register.undef or _files(at, register) != VECTOR:
         return None
-    copy = folder.registers.definition(register.name)
+    copy = at.registers.definition(register.name)
     if copy is None or copy.opcode not in ("COPY", READ) or copy.info.is_opaque or copy.in_bundle:
         return None
     source = copy.operands[1]
     if type(source) is not Reg or not source.is_virtual or source.undef or not is_plain(copy):
         return None
-    return copy if _is_accumulator(folder, source) and folder.bits(source) == folder.bits(copy.reg(0)) else None
+    return copy if _is_accumulator(at, source) and at.size(source) == at.size(copy.reg(0)) else None
 
 
-def _in_accumulator(folder: Folder, value: Reg, wanted: str, block: Block, before: Instruction | None) -> Reg:
+def _in_accumulator(at: Folder, value: Reg, wanted: str, block: Block, before: Instruction | None) -> Reg:
     """An AGPR that has the same value before an instruction, or at the block's end."""
-    if _is_accumulator(folder, value):
+    if _is_accumulator(at, value):
         return value.as_use()
-    folder.released[value.name] = None
-    reading = _reading(folder, value)
-    if reading is not None and (whole := _accumulator_class(folder, reading.reg(0))):
+    at.released[value.name] = None
+    reading = _reading(at, value)
+    if reading is not None and (whole := _accumulator_class(at, reading.reg(0))):
         place = before or block.last
-        if place is not None and folder.lanes.same(reading, place) and not (value.sub and reading.reg(1).sub):
+        if place is not None and at.lanes.same(reading, place) and not (value.sub and reading.reg(1).sub):
             return Reg(reading.reg(1).name, value.sub or reading.reg(1).sub)
-        return Reg(_twin(folder, reading, whole), value.sub)
-    name, here = folder.registers.new(wanted), Builder(block, before)
-    definition = folder.registers.definition(value.name)
-    constant = _inline_word(folder, value, definition) if definition else None
+        return Reg(_twin(at, reading, whole), value.sub)
+    name, here = at.registers.new(wanted), Builder(block, before)
+    definition = at.registers.definition(value.name)
+    constant = _inline_word(at, value, definition) if definition else None
     if constant is None:
         # Beside the definition, the copies for several PHIs can later be merged into one.
         if definition and not (definition.is_phi or definition.in_bundle or reads_other_lanes(definition)):
@@ -270,47 +256,47 @@ def _in_accumulator(folder: Folder, value: Reg, wanted: str, block: Block, befor
     return Reg(name)
 
 
-def _twin(folder: Folder, reading: Instruction, wanted: str) -> str:
+def _twin(at: Folder, reading: Instruction, wanted: str) -> str:
     """An AGPR that is written together with the VGPR of `reading`, and with the same value."""
     source, beside = reading.reg(1).as_use(), reading.next
-    definition = folder.registers.definition(source.name)
+    definition = at.registers.definition(source.name)
     if definition is not None and definition.is_phi and definition.block is reading.block and not source.sub:
         return source.name
     is_same_copy = beside is not None and beside.opcode == "COPY" and beside.operands[1:] == (source,)
-    if beside is not None and is_same_copy and folder.registers.classes.get(beside.reg(0).name) == wanted:
+    if beside is not None and is_same_copy and at.registers.classes.get(beside.reg(0).name) == wanted:
         return beside.reg(0).name
-    name = folder.registers.new(wanted)
+    name = at.registers.new(wanted)
     Builder.after(reading).emit("COPY", Reg(name, is_def=True), source)
     return name
 
 
-def _is_only_copied_in(folder: Folder, inst: Instruction) -> bool:
-    users = folder.registers.uses(inst.reg(0).name)
-    return all(user.opcode == "COPY" and _is_accumulator(folder, user.reg(0)) for user in users)
+def _is_only_copied_in(at: Folder, inst: Instruction) -> bool:
+    users = at.registers.uses(inst.reg(0).name)
+    return all(user.opcode == "COPY" and _is_accumulator(at, user.reg(0)) for user in users)
 
 
-def _class_for_users(folder: Folder, inst: Instruction) -> str | None:
+def _class_for_users(at: Folder, inst: Instruction) -> str | None:
     """The class of AGPRs that the VGPR which `inst` writes could have, if every reader takes it."""
     result = inst.reg(0)
-    if _files(folder, result) != VECTOR or not (inst.opcode == "REG_SEQUENCE" or is_plain(inst)):
+    if _files(at, result) != VECTOR or not (inst.opcode == "REG_SEQUENCE" or is_plain(inst)):
         return None
-    wanted, users = _accumulator_class(folder, result), folder.registers.uses(result.name)
+    wanted, users = _accumulator_class(at, result), at.registers.uses(result.name)
     if wanted is None or not users:
         return None
-    return wanted if all(_takes_accumulator(folder, user, result.name, wanted) for user in users) else None
+    return wanted if all(_takes_accumulator(at, user, result.name, wanted) for user in users) else None
 
 
-def _takes_accumulator(folder: Folder, user: Instruction, name: str, wanted: str) -> bool:
+def _takes_accumulator(at: Folder, user: Instruction, name: str, wanted: str) -> bool:
     if user.info.is_opaque or user.in_bundle or not is_plain(user):
         return False
     if user.opcode == "COPY":
-        return _is_accumulator(folder, user.reg(0))
-    free = _free_slot(folder.machine, user.info)
+        return _is_accumulator(at, user.reg(0))
+    free = _free_slot(at.machine, user.info)
     for position, operand in enumerate(user.operands):
         if type(operand) is Reg and operand.name == name:
             if position != free:
                 return False
-            if class_for_slot(folder.machine, wanted, operand.sub, user.info.operands[free].register_class) != wanted:
+            if class_for_slot(at.machine, wanted, operand.sub, user.info.operands[free].register_class) != wanted:
                 return False
     return True
 

@@ -4,24 +4,19 @@ import re
 import struct
 from functools import cache
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from mirtool.ir import NO_REGISTER, Imm, Instruction, Operand, Reg
 from mirtool.machine import Opcode
 from mirtool.targets.amdgpu.float_mode import (
     FIRST_TO_FLUSH_MIN_AND_MAX,
     OUTPUT_FACTORS,
-    Mode,
-    declared_mode,
-    may_write_mode,
 )
 from mirtool.targets.amdgpu.legality import encoding_of
 from mirtool.transform.dead_code import is_removable
+from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
-from .high_bits import LAST_TO_CLEAR_HIGH_HALVES, clears_high_half
-from .registry import rule
-from .results import is_same_value
-from .state import Folder, is_plain
+from .arithmetic import LAST_TO_CLEAR_HIGH_HALVES, clears_high_half
+from .folder import Folder, is_plain, is_same_value
 
 HALF = 16
 OP_SEL, OP_SEL_HI = 4, 8  # among a source's modifiers; outside packed code, src0's second selects the result's half
@@ -34,59 +29,59 @@ SHORT_STORE = r"(\w+_STORE_SHORT|DS_WRITE_B16)(?!.*_D16).*"
 VALUE_FLAGS = frozenset({"nnan", "ninf", "nsz"})
 MOST_DEAD_COPIES = 4
 
-_MODES: WeakKeyDictionary[Folder, Mode | None] = WeakKeyDictionary()
-
 
 class Format(NamedTuple):
     bits: int
     is_packed: bool
 
 
-@rule(rf"V_MAX(_NUM)?{SUFFIXES}|V_PK_MAX(_NUM)?_F16")
-def clamp(folder: Folder, inst: Instruction) -> bool:
+@rule(re.compile(rf"V_MAX(_NUM)?{SUFFIXES}|V_PK_MAX(_NUM)?_F16"))
+def clamp(at: Folder) -> Replacement:
     """max(x, x) with the clamp bit is how a clamp by itself is written."""
+    inst = at.inst
     if not _field(inst, "clamp") or _field(inst, "omod") or not is_same_value(*_sources(inst)):
-        return False
-    definition = _sole_feeder(folder, inst, _sources(inst)[0])
-    mode = None if definition is None else _mode(folder)
+        return None
+    definition = _sole_feeder(at, inst, _sources(inst)[0])
+    mode = None if definition is None else at.mode
     if definition is None or mode is None:
-        return False
+        return None
     bits = _format(inst.info).bits
     if bits in mode.flushed_inputs and bits not in mode.flushed_outputs:  # the maximum would flush a denormal
-        return False
-    return _merge(folder, inst, definition, {"clamp": 1}, definition.flags)
+        return None
+    return _merge(at, inst, definition, {"clamp": 1}, definition.flags)
 
 
-@rule(rf"V_(MUL|ADD){SUFFIXES}")
-def output_modifier(folder: Folder, inst: Instruction) -> bool:
+@rule(re.compile(rf"V_(MUL|ADD){SUFFIXES}"))
+def output_modifier(at: Folder) -> Replacement:
     """x * 2, x * 4, x * 0.5 and x + x. The modifier turns -0 into +0, and most modes ignore it."""
-    scaling = "nsz" in inst.flags and not _field(inst, "omod") and _scaling(folder, inst)
+    inst = at.inst
+    scaling = "nsz" in inst.flags and not _field(inst, "omod") and _scaling(at, inst)
     if not scaling:
-        return False
+        return None
     source, modifier = scaling
-    definition = _sole_feeder(folder, inst, source)
+    definition = _sole_feeder(at, inst, source)
     if definition is None or "omod" not in definition.info.index:
-        return False
+        return None
     if _field(definition, "omod") or _field(definition, "clamp"):  # the hardware scales once, and then clamps
-        return False
-    mode, bits, generation = _mode(folder), _format(inst.info).bits, folder.machine.generation
+        return None
+    mode, bits, generation = at.mode, _format(inst.info).bits, at.machine.generation
     if mode is None or not mode.heeds_output_modifier(bits):
-        return False
+        return None
     if generation < FIRST_TO_FLUSH_MIN_AND_MAX and re.match(ORDERING, definition.opcode):  # it may give a denormal
-        return False
+        return None
     # A promise of a finite result does not cover the product.
     flags = tuple(flag for flag in definition.flags if flag not in VALUE_FLAGS or flag in inst.flags)
-    return _merge(folder, inst, definition, {"omod": modifier, "clamp": _field(inst, "clamp")}, flags)
+    return _merge(at, inst, definition, {"omod": modifier, "clamp": _field(inst, "clamp")}, flags)
 
 
-def _scaling(folder: Folder, inst: Instruction) -> tuple[Operand, int] | None:
+def _scaling(at: Folder, inst: Instruction) -> tuple[Operand, int] | None:
     """The source that `inst` scales, and the output modifier that does the same."""
     left, right = _sources(inst)
     if inst.opcode.startswith("V_ADD"):
         return (left, DOUBLING) if is_same_value(left, right) else None
     bits = _format(inst.info).bits
     for source, factor in ((left, right), (right, left)):
-        if modifier := _modifiers_by_factor(bits).get(folder.number(factor, inst, bits)):
+        if modifier := _modifiers_by_factor(bits).get(at.number(factor, inst, bits)):
             return source, modifier
     return None
 
@@ -97,7 +92,7 @@ def _modifiers_by_factor(bits: int) -> dict[int | None, int]:
     return {int.from_bytes(struct.pack(code, factor)): field for field, factor in OUTPUT_FACTORS.items()}
 
 
-def _sole_feeder(folder: Folder, user: Instruction, source: Operand) -> Instruction | None:
+def _sole_feeder(at: Folder, user: Instruction, source: Operand) -> Instruction | None:
     """The definition of `source`, if it gives a float of the user's format that only the user needs, unmodified."""
     result, format = user.reg(0), _format(user.info)
     if type(source) is not Reg or source.sub or source.undef or not result.is_virtual or result.sub:
@@ -105,44 +100,44 @@ def _sole_feeder(folder: Folder, user: Instruction, source: Operand) -> Instruct
     unmodified = OP_SEL_HI if format.is_packed else 0
     if any(_field(user, f"src{side}_modifiers") != unmodified for side in "01"):
         return None
-    definition = folder.registers.definition(source.name)
+    definition = at.registers.definition(source.name)
     if definition is None or not _takes_modifiers(definition.info) or _format(definition.info) != format:
         return None
     # Neither may be watched for exceptions, which would change.
     if not all(is_plain(inst) and is_removable(inst) for inst in (user, definition)):
         return None
-    if definition.reg(0).sub or folder.bits(source) != folder.bits(result):
+    if definition.reg(0).sub or at.size(source) != at.size(result):
         return None
-    if format == Format(HALF, False) and not _agree_on_high_half(folder, user, definition):
+    if format == Format(HALF, False) and not _agree_on_high_half(at, user, definition):
         return None
-    readers = folder.registers.uses(source.name)
+    readers = at.registers.uses(source.name)
     if len(readers) > 1 + MOST_DEAD_COPIES:
         return None
-    return definition if all(reader is user or _is_spent_copy(folder, reader) for reader in readers) else None
+    return definition if all(reader is user or _is_spent_copy(at, reader) for reader in readers) else None
 
 
-def _is_spent_copy(folder: Folder, inst: Instruction) -> bool:
+def _is_spent_copy(at: Folder, inst: Instruction) -> bool:
     """Whether it is a copy whose readers have all been given its source."""
     if inst.opcode != "COPY" or not is_removable(inst):
         return False
-    return inst.reg(0).name in folder.released and not folder.registers.uses(inst.reg(0).name)
+    return inst.reg(0).name in at.released and not at.registers.uses(inst.reg(0).name)
 
 
-def _agree_on_high_half(folder: Folder, user: Instruction, definition: Instruction) -> bool:
+def _agree_on_high_half(at: Folder, user: Instruction, definition: Instruction) -> bool:
     """Whether the definition writes the low half, and leaves in the other what the user's readers may count on."""
     if "VOP3P" not in definition.info.traits and _field(definition, "src0_modifiers") & OP_SEL_HI:
         return False
-    if folder.machine.generation > LAST_TO_CLEAR_HIGH_HALVES or clears_high_half(folder.machine, definition.info):
+    if at.machine.generation > LAST_TO_CLEAR_HIGH_HALVES or clears_high_half(at.machine, definition.info):
         return True
     name = user.reg(0).name
-    return all(_reads_low_half(folder, reader, name) for reader in folder.registers.uses(name))
+    return all(_reads_low_half(at, reader, name) for reader in at.registers.uses(name))
 
 
-def _reads_low_half(folder: Folder, inst: Instruction, name: str) -> bool:
+def _reads_low_half(at: Folder, inst: Instruction, name: str) -> bool:
     info = inst.info
     if info.is_opaque or not info.traits.isdisjoint(("VOP3P", "SDWA", "DPP")):
         return False
-    slots = encoding_of(folder.machine, info).slots
+    slots = encoding_of(at.machine, info).slots
     for position, operand in enumerate(inst.operands):
         if type(operand) is not Reg or operand.name != name:
             continue
@@ -158,36 +153,36 @@ def _reads_low_half(folder: Folder, inst: Instruction, name: str) -> bool:
 
 
 def _merge(
-    folder: Folder, user: Instruction, definition: Instruction, fields: dict[str, int], flags: tuple[str, ...]
-) -> bool:
+    at: Folder, user: Instruction, definition: Instruction, fields: dict[str, int], flags: tuple[str, ...]
+) -> Replacement:
     """Set `fields` in the definition, which then computes what the user did."""
-    registers = folder.registers
+    registers = at.registers
     old, result = definition.reg(0), user.reg(0)
-    shared_class = folder.machine.registers.common_subclass(registers.classes[old.name], registers.classes[result.name])
+    shared_class = at.machine.registers.common_subclass(registers.classes[old.name], registers.classes[result.name])
     if shared_class is None:
-        return False
+        return None
     for spent in [reader for reader in registers.uses(old.name) if reader is not user]:
-        _forget_debug_values(folder, spent.reg(0).name)
+        _forget_debug_values(at, spent.reg(0).name)
         spent.erase()
-    _forget_debug_values(folder, old.name)
+    _forget_debug_values(at, old.name)
     operands = list(definition.operands)
     for name, value in fields.items():
         operands[definition.info.index[name]] = Imm(value)
-    if folder.lanes.same(definition, user):
+    if at.lanes.same(definition, user):
         operands[0] = old._replace(name=result.name)
         registers.set_class(result.name, shared_class)
-        folder.release_sources(user)
+        at.release_sources(user)
         user.erase()
     else:  # the result must still be written in the user's lanes
-        folder.replace(user, "COPY", result, Reg(old.name))
+        at.rewrite("COPY", result, Reg(old.name))
     attributes = [attribute for attribute in definition.attributes if attribute[0] != "debug-instr-number"]
     definition.rewrite(operands=operands, flags=flags, attributes=attributes)
-    return True
+    return IN_PLACE
 
 
-def _forget_debug_values(folder: Folder, name: str) -> None:
+def _forget_debug_values(at: Folder, name: str) -> None:
     """Tell the debugger that no register holds this one's value any more."""
-    for user in list(folder.registers.debug_uses(name)):
+    for user in list(at.registers.debug_uses(name)):
         operands = (Reg(NO_REGISTER) if type(old) is Reg and old.name == name else old for old in user.operands)
         user.rewrite(operands=operands)
 
@@ -209,14 +204,6 @@ def _format(info: Opcode) -> Format:
     found = re.fullmatch(FLOAT_RESULT, info.name)
     assert found is not None
     return Format(int(found["bits"]), info.name.startswith("V_PK_"))
-
-
-def _mode(folder: Folder) -> Mode | None:
-    """The mode of every instruction in the function; None if something may change it."""
-    if folder not in _MODES:
-        may_change = any(map(may_write_mode, folder.lanes.unusual))
-        _MODES[folder] = None if may_change else declared_mode(folder.function)
-    return _MODES[folder]
 
 
 def _sources(inst: Instruction) -> tuple[Operand, Operand]:

@@ -5,6 +5,7 @@ low half (or, in an integer operation, as a single), and a literal as it is. `op
 element. A packed 32-bit operand gets a constant in its low element only.
 """
 
+import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -12,15 +13,14 @@ from typing import NamedTuple
 from mirtool.ir import Imm, Instruction, Reg
 from mirtool.machine import Machine, Opcode
 from mirtool.targets.amdgpu.legality import OperandType, Slot, encoding_of, is_inline, operands_problem, signed
+from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
+from .folder import REMEMBERED_CONSTANTS, WORD, Folder, is_plain
 from .immediates import MATRIX_TRAITS, SELECTING_ENCODINGS
-from .registry import KNOWN_SOURCE, rule
-from .state import Folder, is_plain
-from .values import REMEMBERED_CONSTANTS
 
 PACKED = r"IsPacked|IsDOT|V_\w*BF16\w*"
 NEG, NEG_HI, OP_SEL, OP_SEL_HI = 1, 2, 4, 8  # a source's modifiers
-HALF, WORD = 16, 32
+HALF = 16
 OPPOSITE = {
     "V_PK_ADD_U16": "V_PK_SUB_U16",
     "V_PK_SUB_U16": "V_PK_ADD_U16",
@@ -41,61 +41,64 @@ class Spelling(NamedTuple):
     modifiers: int | None = None  # None leaves them as they are
 
 
-@rule(PACKED, KNOWN_SOURCE)
-def packed_inline(folder: Folder, inst: Instruction) -> bool:
+@rule(re.compile(PACKED))
+def packed_inline(at: Folder) -> Replacement:
     """An inline constant, with the `op_sel` and `neg` that make both elements of it."""
-    for position, slot, type in _constant_sources(folder, inst):
+    inst = at.inst
+    for position, slot, type in _constant_sources(at, inst):
         if not slot.takes_inline:
             continue
         if _selects_elements(inst.info, type):
-            elements = _elements(folder, inst, position, slot, type)
-            spelling = elements and _inline_spelling(folder.machine, type, elements)
+            elements = _elements(at, inst, position, slot, type)
+            spelling = elements and _inline_spelling(at.machine, type, elements)
         else:
-            spelling = _whole(folder, inst, position, slot, type)
-            if type.bits == HALF or (spelling and not is_inline(folder.machine, spelling.value, type)):
+            spelling = _whole(at, inst, position, slot, type)
+            if type.bits == HALF or (spelling and not is_inline(at.machine, spelling.value, type)):
                 continue  # GPUs disagree on which halves of these an inline constant fills
-        if spelling and _put(folder, inst, inst.opcode, position, slot, spelling):
-            return True
-    return False
+        if spelling and _put(at, inst, inst.opcode, position, slot, spelling):
+            return IN_PLACE
+    return None
 
 
-@rule("|".join(OPPOSITE), KNOWN_SOURCE)
-def packed_opposite(folder: Folder, inst: Instruction) -> bool:
+@rule(*OPPOSITE)
+def packed_opposite(at: Folder) -> Replacement:
     """Adding -64 is subtracting 64, which is inline, unless the result saturates."""
+    inst = at.inst
     opposite = OPPOSITE[inst.opcode]
-    if inst.named("clamp") != Imm(0) or not folder.machine.supports(opposite):
-        return False
-    for position, slot, type in _constant_sources(folder, inst):
-        elements = _elements(folder, inst, position, slot, type)
+    if inst.named("clamp") != Imm(0) or not at.machine.supports(opposite):
+        return None
+    for position, slot, type in _constant_sources(at, inst):
+        elements = _elements(at, inst, position, slot, type)
         if elements and position == inst.info.index["src1"]:
             negated = Elements(*(-element % (1 << HALF) for element in elements))
-            spelling = _inline_spelling(folder.machine, type, negated)
-            return spelling is not None and _put(folder, inst, opposite, position, slot, spelling)
-    return False
+            spelling = _inline_spelling(at.machine, type, negated)
+            return _put(at, inst, opposite, position, slot, spelling) if spelling is not None else None
+    return None
 
 
-@rule(PACKED, KNOWN_SOURCE)
-def packed_literal(folder: Folder, inst: Instruction) -> bool:
-    for position, slot, type in _constant_sources(folder, inst):
+@rule(re.compile(PACKED))
+def packed_literal(at: Folder) -> Replacement:
+    inst = at.inst
+    for position, slot, type in _constant_sources(at, inst):
         if not slot.takes_literal:
             continue
         spelling = None
         if type.bits == HALF or not type.is_packed:
-            spelling = _whole(folder, inst, position, slot, type)
+            spelling = _whole(at, inst, position, slot, type)
         elif _selects_elements(inst.info, type):
-            elements = _elements(folder, inst, position, slot, type)
+            elements = _elements(at, inst, position, slot, type)
             spelling = elements and _splat_spelling(type, elements, elements.low)
         # The assembler writes a value inline whenever it can, and it may then mean something else.
-        is_literal = spelling is not None and not is_inline(folder.machine, spelling.value, type)
-        if spelling and is_literal and _put(folder, inst, inst.opcode, position, slot, spelling):
-            return True
-    return False
+        is_literal = spelling is not None and not is_inline(at.machine, spelling.value, type)
+        if spelling and is_literal and _put(at, inst, inst.opcode, position, slot, spelling):
+            return IN_PLACE
+    return None
 
 
-def _constant_sources(folder: Folder, inst: Instruction) -> Iterator[tuple[int, Slot, OperandType]]:
-    for position, slot, type in _sources(folder.machine, inst.info):
+def _constant_sources(at: Folder, inst: Instruction) -> Iterator[tuple[int, Slot, OperandType]]:
+    for position, slot, type in _sources(at.machine, inst.info):
         operand = inst.operands[position]
-        if isinstance(operand, Reg) and operand.name in folder.known and is_plain(inst):
+        if isinstance(operand, Reg) and operand.name in at.known and is_plain(inst):
             yield position, slot, type
 
 
@@ -122,9 +125,9 @@ def _selects_elements(info: Opcode, type: OperandType) -> bool:
     return type.is_packed and type.element != "bf" and "VOP3P" in info.traits and "IsDOT" not in info.traits
 
 
-def _whole(folder: Folder, inst: Instruction, position: int, slot: Slot, type: OperandType) -> Spelling | None:
+def _whole(at: Folder, inst: Instruction, position: int, slot: Slot, type: OperandType) -> Spelling | None:
     """The register's value, for an operand of at most 32 bits that keeps its modifiers."""
-    constant = folder.constant(inst.operands[position], inst)
+    constant = at.constant_in(inst.operands[position], inst)
     bits = type.bits * (2 if type.is_packed else 1)
     modifiers = Imm(0) if slot.modifiers is None else inst.operands[slot.modifiers]
     if constant is None or not bits <= constant.bits <= WORD or not isinstance(modifiers, Imm):
@@ -136,29 +139,29 @@ def _whole(folder: Folder, inst: Instruction, position: int, slot: Slot, type: O
     return Spelling(signed(constant.value, bits))
 
 
-def _elements(folder: Folder, inst: Instruction, position: int, slot: Slot, type: OperandType) -> Elements | None:
+def _elements(at: Folder, inst: Instruction, position: int, slot: Slot, type: OperandType) -> Elements | None:
     modifiers = None if slot.modifiers is None else inst.operands[slot.modifiers]
     allowed = OP_SEL | OP_SEL_HI | (NEG | NEG_HI if type.element == "fp" else 0)
     if not isinstance(modifiers, Imm) or modifiers.value & ~allowed:
         return None
     found = []
     for select, negate in ((OP_SEL, NEG), (OP_SEL_HI, NEG_HI)):
-        element = _element(folder, inst, inst.reg(position), type.bits, bool(modifiers.value & select))
+        element = _element(at, inst, inst.reg(position), type.bits, bool(modifiers.value & select))
         if element is None:
             return None
         found.append(element ^ _sign(type) if modifiers.value & negate else element)
     return Elements(*found)
 
 
-def _element(folder: Folder, inst: Instruction, register: Reg, bits: int, is_high: bool) -> int | None:
+def _element(at: Folder, inst: Instruction, register: Reg, bits: int, is_high: bool) -> int | None:
     """One half of a register. The other half of a pair need not be known."""
     if bits == HALF:
-        constant = folder.constant(register, inst)
+        constant = at.constant_in(register, inst)
         half = constant and constant.part(HALF * is_high, HALF)
     else:
         word = "sub1" if is_high else "sub0"
-        sub = folder.machine.registers.compose(register.sub, word) if register.sub else word
-        half = folder.constant(register._replace(sub=sub), inst) if sub else None
+        sub = at.machine.registers.compose(register.sub, word) if register.sub else word
+        half = at.constant_in(register._replace(sub=sub), inst) if sub else None
     return half.value if half else None
 
 
@@ -189,16 +192,16 @@ def _splat_spelling(type: OperandType, elements: Elements, value: int) -> Spelli
     return Spelling(signed(value, type.bits), modifiers)
 
 
-def _put(folder: Folder, inst: Instruction, opcode: str, position: int, slot: Slot, spelling: Spelling) -> bool:
+def _put(at: Folder, inst: Instruction, opcode: str, position: int, slot: Slot, spelling: Spelling) -> Replacement:
     operands = list(inst.operands)
     operands[position] = Imm(spelling.value)
     if slot.modifiers is not None and spelling.modifiers is not None:
         operands[slot.modifiers] = Imm(spelling.modifiers)
-    if operands_problem(folder.function, inst.info, operands):
-        return False
-    folder.released[inst.reg(position).name] = None
+    if operands_problem(at.function, inst.info, operands):
+        return None
+    at.released[inst.reg(position).name] = None
     inst.rewrite(opcode, operands)
-    return True
+    return IN_PLACE
 
 
 def _sign(type: OperandType) -> int:
