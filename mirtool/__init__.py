@@ -21,11 +21,14 @@ __all__ = [
     "Property",
     "Reg",
     "Result",
+    "RulePass",
+    "Site",
     "TypedInt",
     "format_instruction",
     "match",
     "parse",
     "replace",
+    "rule",
 ]
 
 if TYPE_CHECKING:
@@ -45,11 +48,14 @@ if TYPE_CHECKING:
         Property,
         Reg,
         Result,
+        RulePass,
+        Site,
         TypedInt,
         format_instruction,
         match,
         parse,
         replace,
+        rule,
     )
 else:
     # Every command imports this package, and must not pay for the API.

@@ -70,6 +70,11 @@ class Target:
         return self._part("bit_simplify")
 
     @cached_property
+    def cse(self) -> Any:
+        """Which of its instructions compute the same, and how far a result reaches."""
+        return self._part("cse")
+
+    @cached_property
     def legalize(self) -> Any:
         """Which generic instructions are legal, and how the others become so."""
         return self._part("legalize")

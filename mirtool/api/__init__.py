@@ -4,10 +4,10 @@ from mirtool.errors import MirError
 from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, TypedInt
 from mirtool.syntax import format_instruction
 from mirtool.transform.base import Log, Pass
+from mirtool.transform.rewrite import Site, rule
 
 from .files import MirFile, Result, parse
-from .patterns import Match, Pattern, match
-from .rewriting import replace
+from .rewriting import Match, Pattern, RulePass, match, replace
 
 __all__ = [
     "Block",
@@ -25,9 +25,12 @@ __all__ = [
     "Property",
     "Reg",
     "Result",
+    "RulePass",
+    "Site",
     "TypedInt",
     "format_instruction",
     "match",
     "parse",
     "replace",
+    "rule",
 ]

@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from functools import cache, cached_property
 
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.analysis.liveness import LiveRegisters
 from mirtool.ir import Block, Function, Instruction, Property, Reg
 from mirtool.machine import Machine
-from mirtool.targets.amdgpu.timing import counts_on_distances
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.dead_code import is_discarded, is_machine_state, is_removable, only_computes
 
@@ -21,7 +21,7 @@ class Dce(Pass):
 
     def run(self, function: Function, log: Log) -> None:
         dead = _Demand(function).unneeded()
-        if dead and counts_on_distances(function):
+        if dead and instruction_rules(function.machine).counts_on_distances(function):
             log.note(
                 dead[0].line, f"dce leaves '{function.name}' alone: dead instructions may be a hazard's wait states"
             )
@@ -38,6 +38,7 @@ class _Demand:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._machine = function.machine
+        self._target = instruction_rules(function.machine)
         self._roots: list[Instruction] = []
         self._candidates: dict[Instruction, None] = {}
         self._physical_inputs: dict[Instruction, list[Instruction]] = defaultdict(list)
@@ -100,8 +101,8 @@ class _Demand:
             self._roots += [writers[unit] for operand in physical for unit in units(operand.name) if unit in writers]
 
     def _changes_lanes(self, operand: Reg) -> bool:
-        """After a write to `$exec`, overwriting a vector register leaves some lanes of the old value."""
-        return operand.is_def and operand.name.startswith("$exec")
+        """Once the active lanes change, overwriting a vector register leaves some lanes of the old value."""
+        return operand.is_def and operand.name in self._target.lane_registers
 
     def _tracked_units(self, inst: Instruction) -> list[int]:
         """The units of the physical results, if each of those matters only where it is seen to be read."""
@@ -120,7 +121,7 @@ class _Demand:
         if written.name in inst.info.implicit_defs or table.is_constant(written.name):
             return True
         # On a CPU, a platform or a command line can reserve any register, and the file does not say which.
-        return self._machine.arch == "amdgpu" and self._own_units.isdisjoint(table.units(written.name))
+        return self._target.has_lanes and self._own_units.isdisjoint(table.units(written.name))
 
     @cached_property
     def _own_units(self) -> frozenset[int]:

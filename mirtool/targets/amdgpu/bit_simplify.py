@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from mirtool.analysis.bits import Ref
 from mirtool.ir import Function, Imm, Instruction, OperandLike, Reg, complete_operands
 from mirtool.passes.bit_simplify import Bits, BitSimplifying, BitSite, sole_result, without_leading
-from mirtool.passes.cse.reach import Reach
+from mirtool.targets.amdgpu.cse import LaneReach
 from mirtool.targets.amdgpu.lanes import reads_other_lanes
 from mirtool.targets.amdgpu.legality import (
     INLINE_INTEGERS,
@@ -91,7 +91,7 @@ def _can_read(at: BitSite, held: Reg) -> bool:
         return False
     if _files(at, at.result) == SCALAR:
         return _files(at, held.name) == SCALAR
-    return at.memo(Reach).has_same_lanes(made, at.inst)
+    return at.memo(LaneReach).has_same_lanes(made, at.inst)
 
 
 def _may_reuse(at: BitSite, held: Reg) -> bool:

@@ -1,13 +1,15 @@
-"""Where a result may be read, beyond what dominance says: lanes that were off, and edges out of a block's middle."""
+"""Where `cse` may reuse a result on AMDGPU. Dominance is not enough: a lane that was off has not computed it."""
 
 import re
 from functools import cached_property
 
 from mirtool.analysis.control_flow import Loops
 from mirtool.ir import Block, Function, Instruction
-from mirtool.targets.amdgpu.instructions import writes_exec
-from mirtool.targets.amdgpu.lanes import EXEC, Lanes, reads_other_lanes
-from mirtool.targets.amdgpu.legality import LANE_MASK_CLASS, SCALAR, register_files
+from mirtool.passes.cse import Reach, Sharing
+
+from .instructions import INSTRUCTIONS, writes_exec
+from .lanes import EXEC, Lanes, reads_other_lanes
+from .legality import LANE_MASK_CLASS, SCALAR, commuted, register_files
 
 _WHOLE_WAVE_INTRINSIC = re.compile(r"amdgcn\.(.*w[wq]m|set\.inactive|init\.|.*whole\.wave)")
 
@@ -15,21 +17,17 @@ Stretch = tuple[Block, int]
 """A run of instructions within which the active lanes stay the same."""
 
 
-class Reach:
-    """Knows the instructions that the function has when it is made."""
-
+class LaneReach(Reach):
     def __init__(self, function: Function) -> None:
+        super().__init__(function)
         self._function = function
-        self._has_lanes = function.machine.arch == "amdgpu"
         self._stretch: dict[Instruction, Stretch] = {}
         self._in_some_lanes: set[Instruction] = set()  # more lanes join later in the block
-        self._skippable: set[Instruction] = set()  # control may leave the block before them
         self._lanes_vary = False
         for block in function.blocks:
             self._survey(block)
 
     def confinement(self, inst: Instruction) -> Stretch | None:
-        """The stretch outside which the same operands may give another result, if there is one."""
         if reads_other_lanes(inst):
             return self._stretch[inst]
         if not self._lanes_vary or not self._involves_lanes(inst):
@@ -37,8 +35,7 @@ class Reach:
         return None if self._is_per_thread(inst) and self._lanes_are_threads else self._stretch[inst]
 
     def reaches(self, earlier: Instruction, later: Instruction) -> bool:
-        """Whether `later` sees all of the result of `earlier`, which dominates it and has the same confinement."""
-        if earlier.block is not later.block and earlier in self._skippable:
+        if not super().reaches(earlier, later):
             return False
         if self._stretch[earlier] == self._stretch[later] or not (self._lanes_vary and self._involves_lanes(earlier)):
             return True
@@ -58,23 +55,17 @@ class Reach:
         return self._lanes_are_threads and self.reaches(earlier, later)
 
     def _survey(self, block: Block) -> None:
-        has_side_exit = any(successor.is_landing_pad for successor in block.successors)
-        may_have_left = False
         number = 0
         waiting: list[Instruction] = []
         for inst in block:
             self._stretch[inst] = block, number
-            if may_have_left:
-                self._skippable.add(inst)
-            may_have_left |= inst.opcode == "INLINEASM_BR" or (has_side_exit and inst.info.is_call)
-            if self._has_lanes:
-                changes_lanes = _may_change_lanes(inst)
-                number += changes_lanes
-                self._lanes_vary |= changes_lanes or inst.info.is_generic  # a generic branch may be divergent
-                if _adds_lanes(inst):
-                    self._in_some_lanes.update(waiting)
-                    waiting.clear()
-                waiting.append(inst)
+            changes_lanes = INSTRUCTIONS.may_change_lanes(inst)
+            number += changes_lanes
+            self._lanes_vary |= changes_lanes or inst.info.is_generic  # a generic branch may be divergent
+            if _adds_lanes(inst):
+                self._in_some_lanes.update(waiting)
+                waiting.clear()
+            waiting.append(inst)
 
     def _involves_lanes(self, inst: Instruction) -> bool:
         names = [register.name for register in (*inst.defs, *inst.uses)]
@@ -109,13 +100,6 @@ def _intrinsic(inst: Instruction) -> str:
     return str(inst.operands[position]) if "G_INTRINSIC" in inst.opcode and position < len(inst.operands) else ""
 
 
-def _may_change_lanes(inst: Instruction) -> bool:
-    info = inst.info
-    if info.is_opaque or writes_exec(inst) or not EXEC.isdisjoint(info.implicit_defs):
-        return True
-    return info.is_call or inst.opcode.startswith("INLINEASM") or (info.is_generic and info.has_side_effects)
-
-
 def _adds_lanes(inst: Instruction) -> bool:
     if inst.opcode in ("SI_END_CF", "SI_ELSE"):
         return True
@@ -126,3 +110,12 @@ def _is_join(block: Block) -> bool:
     """Whether lanes that were switched off wait at this very block."""
     branches = (inst for source in block.predecessors for inst in source.terminators)
     return any(inst.opcode == "SI_LOOP" or (writes_exec(inst) and block in inst.targets) for inst in branches)
+
+
+CSE = Sharing(
+    symmetric=r"[SV]_(ADD|AND|X?OR|MIN|MAX|MUL|MUL_LO)_[BIU]\d+(_.*)?",
+    commuted=commuted,
+    reach=LaneReach,
+    names_its_writes=True,
+    mode_intrinsic="setreg",
+)
