@@ -1,10 +1,16 @@
-"""`mirtool analyze`."""
+"""`mirtool analyze`.
+
+A table for a pipe may fill megabytes, which rich takes seconds to lay out, so that is done here.
+"""
 
 from __future__ import annotations
 
 import json
+import re
 import sys
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 
 import click
 
@@ -12,13 +18,16 @@ from mirtool.ir import Function
 from mirtool.pipeline.selection import TargetFlags
 
 from . import options
-from .analyses import ANALYSES, Analysis, Record, load
-from .analyses.table import table_lines
+from .analyses import ANALYSES, Analysis, Record, Row, load
 from .flow import inspect_functions
+from .messages import printable
 from .streams import STANDARD_STREAM, write_standard_output
-from .terminal import show_table
+from .terminal import PIPE_WIDTH, show_table
 
 _LIST = "\n".join(f"{name:12}{summary}" for name, summary in ANALYSES.items())
+
+_LEAST_LAST_WIDTH = 60  # a long name must not squeeze the last column
+_GAP = "  "
 
 
 @click.command(
@@ -58,3 +67,21 @@ def _show(analysis: Analysis, records: list[Record]) -> None:
         show_table(sys.stdout, columns, rows)
     else:
         write_standard_output("".join(table_lines(columns, rows)))
+
+
+def table_lines(columns: Sequence[str], rows: Sequence[Row]) -> Iterator[str]:
+    """A column whose name starts with `>` is aligned to the right. Only the last column wraps."""
+    names = [column.lstrip(">") for column in columns]
+    cells = [names, *([printable(str(cell).replace("\n", " ")) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
+    indent = sum(widths[:-1]) + len(_GAP) * len(widths[:-1])
+    room = max(PIPE_WIDTH - indent, _LEAST_LAST_WIDTH)
+    widths[-1] = min(widths[-1], room)
+    pieces = re.compile(rf"(.{{1,{room}}}(?= |$)|.{{{room}}}) *")
+    aligners = [str.rjust if column.startswith(">") else str.ljust for column in columns]
+    for row in cells:
+        *leading, last = *row, *[""] * (len(columns) - len(row))
+        for piece in pieces.findall(last) or [""]:
+            aligned = zip(aligners, [*leading, piece], widths, strict=True)
+            yield _GAP.join(align(cell, width) for align, cell, width in aligned).rstrip() + "\n"
+            leading = [""] * len(leading)

@@ -88,7 +88,7 @@ def command(
 
 
 def _show_diffs(name: str, run: FileRun, each: bool, strip: bool) -> None:
-    from mirtool.compare.unified import unified_diff
+    from mirtool.compare.alignment import unified_diff
 
     before = run.pieces({})
     for label, pieces in _stages(run) if each else [("", run.pieces())]:

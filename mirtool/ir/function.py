@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -13,7 +14,6 @@ from mirtool.llvm_ir import EmbeddedModule, unquoted
 from mirtool.machine import Machine
 
 from .block import Block, joined
-from .block_order import BlockOrder
 from .frame import Frame
 from .header import Header
 from .instruction import Instruction
@@ -21,7 +21,9 @@ from .operands import Reg
 from .registers import Registers
 from .types import Pointer, Type, Vector
 
-Result = TypeVar("Result")
+Computed = TypeVar("Computed")
+
+_GAP = 1 << 48
 
 
 class Property(Enum):
@@ -112,12 +114,12 @@ class Function:
             return type.count * self.bits(type.element)
         return self.machine.pointer_bits(type.address_space) if isinstance(type, Pointer) else type.bits
 
-    def analysis(self, compute: Callable[[Function], Result]) -> Result:
+    def analysis(self, compute: Callable[[Function], Computed]) -> Computed:
         """`compute(self)`, kept until the body changes, or only its edges if `compute.cfg_only` is set."""
         version = self.cfg_version if getattr(compute, "cfg_only", False) else self.version
         if compute not in self._analyses or self._analyses[compute][0] != version:
             self._analyses[compute] = version, compute(self)
-        result: Result = self._analyses[compute][1]
+        result: Computed = self._analyses[compute][1]
         return result
 
     def has(self, wanted: Property) -> bool:
@@ -231,3 +233,32 @@ class Function:
         raw = self.header.raw("jumpTable")
         if raw is not None:
             self.header.set_raw("jumpTable", re.sub(rf"(?s)\bid:\s*{index}\b.*?(?=\bid:|\Z)", retarget, raw))
+
+
+class BlockOrder:
+    """A list that finds a block's position by bisection: each block has a rank, and ranks rise along the list."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self._ranks: dict[Block, int] = {}
+
+    def position(self, block: Block) -> int:
+        return bisect_left(self.blocks, self._ranks[block], key=self._ranks.__getitem__)
+
+    def insert(self, position: int, block: Block) -> None:
+        """Spread out as many of the following blocks as it takes to leave room, which is few on average."""
+        blocks, ranks = self.blocks, self._ranks
+        blocks.insert(position, block)
+        below = ranks[blocks[position - 1]] if position else 0
+        end = position + 1
+        while end < len(blocks) and ranks[blocks[end]] - below <= (end - position + 1) ** 2:
+            end += 1
+        step = (ranks[blocks[end]] - below) // (end - position + 1) if end < len(blocks) else _GAP
+        for count, moved in enumerate(blocks[position:end], 1):
+            ranks[moved] = below + count * step
+
+    def remove(self, block: Block) -> int:
+        """Returns the position that it had."""
+        position = self.position(block)
+        del self.blocks[position], self._ranks[block]
+        return position

@@ -1,4 +1,4 @@
-"""Names, strings and floating-point literals, as LLVM IR and MIR spell them."""
+"""Names, strings, comments and floating-point literals, as LLVM IR and MIR spell them."""
 
 from __future__ import annotations
 
@@ -17,6 +17,20 @@ FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "x86_fp80": 8
 _LETTERS = {"H": "half", "R": "bfloat", "K": "x86_fp80", "L": "fp128", "M": "ppc_fp128"}
 _DECIMAL = r"([0-9]{1,2000})\.([0-9]{0,2000})(?:[eE]([-+]?[0-9]{1,4}))?"
 _HEXADECIMAL = r"0x([0-9a-fA-F]+)\.?([0-9a-fA-F]*)[pP]([-+]?[0-9]{1,5})"
+# A string, to keep it, or a comment. A comment that stands alone takes its line along.
+_COMMENT = re.compile(r'(?P<kept>"[^"]*+")|^(?:[ \t]*+;|#).*\n?|(?<![ \t])[ \t]*+;[^\r\n]*', re.M)
+# A string, an IR comment, a YAML comment after the module, or spacing.
+_TRIVIA = re.compile(r'("[^"]*")|;[^\n]*|^[ \t]*#(?!\d|dbg_)[^\n]*|(?<=\S)[ \t]{2,}|\t', re.M)
+
+
+def without_comments(text: str) -> str:
+    return _COMMENT.sub(r"\g<kept>", text)
+
+
+def code_lines(text: str) -> list[str]:
+    """A module's lines without comments and spacing, for comparing them. A string's line breaks become escapes."""
+    code = _TRIVIA.sub(lambda found: found[1].replace("\n", r"\0A") if found[1] else " ", text.replace("\r\n", "\n"))
+    return [line.strip() for line in code.split("\n")]
 
 
 def unquoted(name: str) -> str:

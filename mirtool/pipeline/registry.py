@@ -144,7 +144,7 @@ def _configured(kind: type[Pass], options: list[str]) -> Pass:
     arguments = {key.replace("-", "_"): value for key, value in values.items()}
     if is_built_in(kind):
         return kind(frozenset(disabled), **arguments)
-    from .user_code import running_user_code
+    from .plugins import running_user_code
 
     with running_user_code(f"pass '{kind.name}' could not be set up", kind.__module__):
         return kind(frozenset(disabled), **arguments)

@@ -128,7 +128,7 @@ def _run_pass(running: Pass, document: Document, function: Function, step: Step,
             _require_well_formed(read_function(document, function.machine, function.ir))
             raise
     else:
-        from .user_code import run_user_pass
+        from .plugins import run_user_pass
 
         run_user_pass(running, function, log, document)
     function.registers.release_debug_uses()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from mirtool.llvm_ir.spelling import without_comments
+
 from .envelope import Document, read_module
 
 # What follows a block's number if LLVM wrote its name bare, with punctuation that means something elsewhere.
@@ -15,7 +17,6 @@ _IN_YAML = re.compile(
     r"|^[ \t]*+#.*\n?|(?<![ \t])[ \t]++#[^\r\n]*",
     re.M,
 )
-_IN_IR = re.compile(r'(?P<kept>"[^"]*+")|^(?:[ \t]*+;|#).*\n?|(?<![ \t])[ \t]*+;[^\r\n]*', re.M)
 _IN_BODY = re.compile(
     rf'(?P<kept>^[ \t]*+bb\.\d++{ODD_BLOCK_NAME}|"[^"\n]*+"|`[^`\n]*+`|/\*.*?(?:\*/|$))'
     r"|^[ \t]*+;.*\n?|(?<![ \t])[ \t]*+;[^\r\n]*",
@@ -33,7 +34,7 @@ def strip_comments(text: str) -> list[str]:
             before, body, after = around_body(piece)
             pieces.append(_without(_IN_YAML, before) + _body_without_comments(body) + _without(_IN_YAML, after))
         else:
-            pieces.append(_without(_IN_IR if is_ir else _IN_YAML, piece))
+            pieces.append(without_comments(piece) if is_ir else _without(_IN_YAML, piece))
         is_ir = isinstance(piece, str) and bool(_OPENS_IR.match(piece))
     return pieces
 

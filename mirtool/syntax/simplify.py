@@ -6,8 +6,8 @@ from typing import Any
 
 from mirtool.ir import Block, Function, Reg, without_target_flags
 from mirtool.ir.block import CERTAIN, HeadingLine
-from mirtool.ir.declarations import Declarations
 from mirtool.ir.instruction import PHI_OPCODES
+from mirtool.ir.registers import Declarations
 from mirtool.machine import Machine
 
 from .defaults import significant_header

@@ -8,7 +8,7 @@ import pytest
 from cli_support import FOLD, FOLDED, foldable, write
 from support import ROOT, cli, needs
 
-from mirtool.compare.unified import unified_diff
+from mirtool.compare.alignment import unified_diff
 
 TWO = foldable("f") + foldable("g")
 KERNEL = (ROOT / "examples" / "collatz-gfx90a.mir").read_text()

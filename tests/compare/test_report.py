@@ -11,7 +11,7 @@ import pytest
 from cli_support import FOLD, FOLDED, foldable, write
 from support import cli, function_text, needs
 
-from mirtool.compare.report.alignment import align
+from mirtool.compare.report.page import align
 
 MARKUP = "</script><script>document.body.remove()</script><!--<img src=x> $data"
 WRONG_PASS = """

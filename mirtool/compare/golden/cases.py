@@ -14,7 +14,7 @@ from time import perf_counter
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from mirtool.compare.unified import unified_diff
+from mirtool.compare.alignment import unified_diff
 from mirtool.errors import MirError
 from mirtool.syntax import read_module
 from mirtool.syntax.comments import strip_comments

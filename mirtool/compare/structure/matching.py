@@ -1,6 +1,7 @@
 """Decides which register or block of the new function is which of the old one.
 
-Any one-to-one renaming gives a true diff; the heuristics here only make it short.
+The unit of comparison is a line with those names cut out. Any one-to-one renaming gives a true diff; the heuristics
+here only make it short.
 """
 
 from __future__ import annotations
@@ -8,12 +9,25 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from mirtool.compare.alignment import Keys, Pair, align, align_equal, gaps
 
-from .lines import Line
+HOLE = "\0"  # no MIR file holds this character
 
 _ONE_CHANGED_LINE = 2  # lines of a diff
+
+
+class Line(NamedTuple):
+    template: str
+    names: tuple[str, ...] = ()  # one for each hole: `%5` or `bb.3`
+    defines: tuple[int, ...] = ()  # the positions in `names` of what the line defines
+    number: int = 0  # in the file; 0 where it is not known
+
+    @property
+    def text(self) -> str:
+        pieces = self.template.split(HOLE)
+        return "".join(piece + name for piece, name in zip(pieces, (*self.names, ""), strict=True))
 
 
 def differ_only_in_names(old: list[Line], new: list[Line]) -> bool:

@@ -1,27 +1,25 @@
-"""Compares two files: the embedded modules, then the functions of the same name."""
+"""Compares two files: the embedded modules, then the functions of the same name. The result reads like a diff."""
 
 from __future__ import annotations
 
-import re
 from functools import partial
 from typing import NamedTuple
 
-from mirtool.compare.unified import file_heading
+from mirtool.compare.alignment import Pair, file_heading, gaps
 from mirtool.errors import MirError
+from mirtool.llvm_ir.spelling import code_lines
 from mirtool.pipeline.files import default_jobs, select_tasks
 from mirtool.pipeline.runner import Task
 from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import Module, read_function
 
-from .hunks import format_hunks
-from .lines import Line
-from .matching import differ_only_in_names, equal_lines, match
+from .matching import Line, differ_only_in_names, equal_lines, match
 from .outline import outline
 
-# A string, an IR comment, a YAML comment after the module, or spacing.
-_IR_TRIVIA = re.compile(r'("[^"]*")|;[^\n]*|^[ \t]*#(?!\d|dbg_)[^\n]*|(?<=\S)[ \t]{2,}|\t', re.M)
 _NO_FLAGS = TargetFlags()
+
+_CONTEXT = 3
 
 
 class UnreadableSideError(MirError):
@@ -81,25 +79,49 @@ def _function_diff(exact: bool, tasks: tuple[Task | None, Task | None]) -> str |
         title = sides[-1][0].text.removeprefix("name: ")
     old, new = sides
     if exact or not (old and new):
-        return format_hunks(title, old, new, equal_lines(old, new))
-    return "" if differ_only_in_names(old, new) else format_hunks(title, old, *match(old, new))
+        return _format_hunks(title, old, new, equal_lines(old, new))
+    return "" if differ_only_in_names(old, new) else _format_hunks(title, old, *match(old, new))
 
 
 def _embedded_diff(old: Module, new: Module) -> str:
     if old.embedded.text == new.embedded.text:
         return ""
     before, after = _embedded_lines(old), _embedded_lines(new)
-    return format_hunks("the IR module", before, after, equal_lines(before, after))
+    return _format_hunks("the IR module", before, after, equal_lines(before, after))
 
 
 def _embedded_lines(module: Module) -> list[Line]:
     """The module is compared as text, without comments and spacing."""
     text = module.embedded.text
     number = module.text.partition(text)[0].count("\n") + 1 if text else 0
-    code = _IR_TRIVIA.sub(_without_trivia, text.replace("\r\n", "\n"))
-    lines = (line.strip() for line in code.split("\n"))
-    return [Line(f"  {line}", number=at) for at, line in enumerate(lines, number) if line]
+    return [Line(f"  {line}", number=at) for at, line in enumerate(code_lines(text), number) if line]
 
 
-def _without_trivia(found: re.Match[str]) -> str:
-    return found[1].replace("\n", r"\0A") if found[1] else " "
+def _format_hunks(title: str, old: list[Line], new: list[Line], pairs: list[Pair]) -> str:
+    """`pairs` are the equal lines. A hunk's heading gives the line of each file near its first change."""
+    groups: list[list[tuple[range, range]]] = []
+    for gap in gaps(pairs, len(old), len(new)):
+        if not groups or gap[0].start - groups[-1][-1][0].stop > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(gap)
+    old_numbers, new_numbers = _numbers(old), _numbers(new)
+    text = []
+    for group in groups:
+        removed, added = group[0]
+        text.append(f"@@ -{old_numbers[removed.start]} +{new_numbers[added.start]} @@ {title}")
+        shown = max(0, removed.start - _CONTEXT)
+        for removed, added in group:
+            text += [f" {line.text}" for line in old[shown : removed.start]]
+            text += [f"-{old[position].text}" for position in removed]
+            text += [f"+{new[position].text}" for position in added]
+            shown = removed.stop
+        text += [f" {line.text}" for line in old[shown : shown + _CONTEXT]]
+    return "".join(f"{line}\n" for line in text)
+
+
+def _numbers(lines: list[Line]) -> list[int]:
+    """For each position, and for the end, the last line number that is known there."""
+    numbers = [0]
+    for line in lines:
+        numbers.append(line.number or numbers[-1])
+    return [*numbers[1:], numbers[-1]]

@@ -16,7 +16,7 @@ from mirtool.ir import Block, BlockRef, Function, Header, Imm, Instruction, Oper
 from mirtool.syntax.defaults import significant_header
 from mirtool.syntax.simplify import inferred_keys
 
-from .lines import HOLE, Line
+from .matching import HOLE, Line
 
 _CALL_KEYS = ("callSites", "calledGlobals")
 _WRITTEN_ELSEWHERE = frozenset({"name", "body", "registers", *_CALL_KEYS})
