@@ -17,7 +17,7 @@ MARKUP = "</script><script>document.body.remove()</script><!--<img src=x> $data"
 WRONG_PASS = """
 from dataclasses import dataclass
 from mirtool.ir import Imm
-from mirtool.passes.base import Pass
+from mirtool import Pass
 
 @dataclass(frozen=True)
 class Wrong(Pass):
