@@ -48,11 +48,7 @@ class Lanes:
 
 
 def reads_other_lanes(inst: Instruction) -> bool:
-    return crosses_lanes(inst.info)
-
-
-def crosses_lanes(info: Opcode) -> bool:
-    return info.is_convergent or "DPP" in info.traits
+    return inst.info.is_convergent or "DPP" in inst.info.traits
 
 
 def _number_stretches(block: Block) -> dict[Instruction, int]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Block, Builder, Instruction, Intrinsic, Reg, Scalar
+from mirtool.ir import Block, Instruction, Intrinsic, Scalar
 from mirtool.passes.regbank import Selector
+from mirtool.targets.amdgpu.waterfall import Waterfall
 
 from .lanes import VCC, VGPR, read_first_lane
 
@@ -11,7 +12,6 @@ from .lanes import VCC, VGPR, read_first_lane
 def build_waterfall(banks: Selector, inst: Instruction, operands: list[tuple[str, str]]) -> None:
     """`operands` pairs each divergent value with the scalar register, not yet written, that `inst` reads for it."""
     lanes, registers = banks.function.machine.wave_size, banks.registers
-    exec, mask_class = ("$exec", "sreg_64_xexec") if lanes == 64 else ("$exec_lo", "sreg_32_xm0_xexec")
     first, last = _extent(banks, inst)
     head = inst.block
     head.split_before(last.next)
@@ -22,13 +22,10 @@ def build_waterfall(banks: Selector, inst: Instruction, operands: list[tuple[str
     for value, _ in operands:
         _hoist(banks, value, inst, head)
 
-    entered, matching, remaining = (
-        registers.new(mask_class),
-        registers.new(mask_class, Scalar(lanes)),
-        registers.new(mask_class),
-    )
-    Builder(head, None, inst).emit(f"S_MOV_B{lanes}", entered, exec)
-    at = banks.emitter(Builder(loop, None, inst))
+    waterfall = Waterfall(inst, head, loop, body, restore)
+    waterfall.save_exec()
+    matching, waiting = registers.new(waterfall.mask_class, Scalar(lanes)), registers.new(waterfall.mask_class)
+    at = banks.emitter(waterfall.at_loop)
     same = None
     for word, scalar in [pair for value, target in operands for pair in read_first_lane(at, value, target)]:
         at.bank = VGPR
@@ -38,12 +35,8 @@ def build_waterfall(banks: Selector, inst: Instruction, operands: list[tuple[str
         same = at.emit("G_AND", same, equal) if same else equal
     assert same is not None
     at.emit_into("G_INTRINSIC_CONVERGENT", [matching], Intrinsic("llvm.amdgcn.ballot"), same)
-    at.builder.emit(f"S_AND_SAVEEXEC_B{lanes}", remaining, matching, dead=("$scc",))
-
-    end = Builder(body, None, inst)
-    end.emit(f"S_XOR_B{lanes}_term", Reg(exec, is_def=True), exec, remaining, dead=("$scc",))
-    end.emit("SI_WATERFALL_LOOP", loop)
-    Builder(restore, None, inst).emit(f"S_MOV_B{lanes}_term", Reg(exec, is_def=True), entered)
+    waterfall.enter(matching, waiting)
+    waterfall.leave(is_lowered=False)
     banks.log.count("waterfall")
 
 

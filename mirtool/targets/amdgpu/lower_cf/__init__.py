@@ -8,12 +8,11 @@ from mirtool.ir import Function, Instruction, Property
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.leave_ssa import leave_ssa
 
+from .cleanup import drop_short_skips, remove_branches_to_next, remove_redundant_restores
 from .context import Lowering
 from .indirect import INDIRECT, lower_indirect
 from .kills import KILLS, end_blocks_at_kills, lower_kills
-from .layout import remove_branches_to_next
 from .older import replace_older
-from .redundant import remove_redundant_restores
 from .structured import STRUCTURED, lower_structured
 
 _KILLING = ("SI_KILL", "SI_DEMOTE")
@@ -55,8 +54,6 @@ class LowerCf(Pass):
             remove_redundant_restores(lowering)
             lower_indirect(lowering, indirect)
             if self.skip_threshold > 0:
-                from .skips import drop_short_skips
-
                 drop_short_skips(lowering, self.skip_threshold)
             if lowering.allows("branch-to-next"):
                 remove_branches_to_next(lowering)

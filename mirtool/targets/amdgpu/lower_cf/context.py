@@ -1,11 +1,16 @@
-"""What the parts of `lower-cf` share while they work on one function."""
+"""What the parts of `lower-cf` share, and where in a block their exec-mask code may stand.
+
+Such code overwrites `$scc`. So it goes where `$scc` is dead, or keeps it if the pseudo does not say that it writes it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from mirtool.ir import Block, Builder, Function, Instruction, OperandLike, Reg
-from mirtool.targets.amdgpu.instructions import SCALAR_FILE
+from mirtool.analysis.liveness import LiveRegisters, needed_liveins
+from mirtool.ir import Block, Builder, Function, Instruction, LiveIn, OperandLike, Property, Reg
+from mirtool.targets.amdgpu.instructions import SCALAR_FILE, writes_exec
 from mirtool.transform.base import Log
 
 SCC = "$scc"
@@ -55,6 +60,13 @@ class Lowering:
                     )
 
 
+def check_pseudo(pseudo: Instruction, has_usual_operands: bool) -> None:
+    if pseudo.info.is_opaque or not has_usual_operands:
+        raise pseudo.error(f"cannot lower {pseudo.opcode}: its operands are not those that LLVM 22 gives it")
+    if pseudo.in_bundle:
+        raise pseudo.error(f"cannot lower {pseudo.opcode} inside a bundle")
+
+
 def before(inst: Instruction) -> Iterator[Instruction]:
     """The instructions above `inst` in its block, nearest first."""
     earlier = inst.prev
@@ -67,3 +79,92 @@ def starting_at(inst: Instruction | None) -> Iterator[Instruction]:
     while inst is not None:
         yield inst
         inst = inst.next
+
+
+def earliest_place(pseudo: Instruction, mask: Reg) -> Instruction:
+    """The first instruction before which lanes of `mask` can be switched on in the place of `pseudo`.
+
+    That is below the mask's definition and any other change of exec, and where `$scc` may be overwritten.
+    """
+    overlap = pseudo.block.function.machine.registers.overlap
+    place = pseudo
+    scc_is_live, is_physical = False, mask.is_physical
+    for inst in before(pseudo):
+        writes_scc = reads_scc = False
+        for operand in inst.operands:
+            if type(operand) is not Reg:
+                continue
+            if not operand.is_def:
+                reads_scc = reads_scc or (operand.name == SCC and operand.reads and not inst.is_debug)
+            elif operand.name == mask.name or (is_physical and overlap(mask.name, operand.name)):
+                return place
+            else:
+                writes_scc = writes_scc or operand.name == SCC
+        if writes_exec(inst) or (is_physical and inst.info.is_call):
+            break
+        scc_is_live = reads_scc or (scc_is_live and not writes_scc)
+        if not scc_is_live and not inst.bundled:
+            place = inst
+    return place
+
+
+def branch_place(pseudo: Instruction) -> Builder:
+    """After the terminators that follow `pseudo` and do not branch: they copy masks that both successors may need."""
+    branch = next((inst for inst in starting_at(pseudo.next) if inst.info.is_branch or inst.info.is_return), None)
+    return Builder(pseudo.block, branch, pseudo)
+
+
+def make_first_terminator(pseudo: Instruction) -> None:
+    """Start a new block at `pseudo` if terminators precede it, because its ordinary instructions cannot follow them."""
+    previous = pseudo.prev
+    if previous is None or not (previous.info.is_terminator or previous.is_debug or previous.in_bundle):
+        return
+    earlier = pseudo.block.terminators
+    earlier = earlier[: earlier.index(pseudo)] if pseudo in earlier else []
+    if any(inst.info.is_branch for inst in earlier):
+        raise pseudo.error(f"cannot lower {pseudo.opcode} after another branch in its block")
+    if earlier:
+        split_after(earlier[-1])
+
+
+def split_after(inst: Instruction, liveins: list[LiveIn] | None = None) -> None:
+    """Make `inst` the last instruction of its block. Give `liveins` if what is live after it is known already."""
+    if inst.next is not None:
+        tail = inst.block.split_before(inst.next)
+        if tail.function.has(Property.TRACKS_LIVENESS):
+            tail.set_liveins(needed_liveins(tail) if liveins is None else liveins)
+
+
+def liveins_after_each(first: Instruction) -> dict[Instruction, list[LiveIn]]:
+    """What is live after `first`, and after each later instruction of its block that has the same opcode."""
+    found, live = {}, LiveRegisters(first.block)
+    for inst in reversed(first.block):
+        if inst.opcode == first.opcode:
+            found[inst] = live.as_liveins()
+        if inst is first:
+            break
+        live.step_back(inst)
+    return found
+
+
+def scc_outlives(pseudo: Instruction) -> bool:
+    """Whether something after `pseudo` may read a value that `$scc` had before it."""
+    for inst in starting_at(pseudo):
+        if not inst.is_debug and any(operand.name == SCC and operand.reads for operand in inst.uses):
+            return True
+        if any(operand.name == SCC for operand in inst.defs):
+            return False
+    if not pseudo.block.function.has(Property.TRACKS_LIVENESS):
+        return bool(pseudo.block.successors)
+    return LiveRegisters(pseudo.block).is_live(SCC)
+
+
+@contextmanager
+def keeping_scc(at: Builder, is_needed: bool) -> Iterator[None]:
+    if not is_needed:
+        yield
+        return
+    saved = at.function.registers.new("sreg_32")
+    at.emit("S_CSELECT_B32", saved, 1, 0)
+    yield
+    at.emit("S_CMP_LG_U32", saved, 0)

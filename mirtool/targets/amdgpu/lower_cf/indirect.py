@@ -6,16 +6,19 @@ The hardware takes one index for the whole wave, so an index in a vector registe
 from __future__ import annotations
 
 from mirtool.analysis.liveness import needed_liveins
-from mirtool.ir import Block, Builder, Imm, Instruction, Property, Reg
+from mirtool.ir import Block, Builder, Function, Imm, Instruction, Property, Reg
 from mirtool.ir.block import CERTAIN
+from mirtool.targets.amdgpu.legality import is_scalar, signed
+from mirtool.targets.amdgpu.waterfall import Waterfall
 
 from .context import SCC, Lowering
-from .indices import is_never_negative, is_undefined
 
 INDIRECT = ("SI_INDIRECT_SRC_V", "SI_INDIRECT_DST_V")  # each opcode ends in its number of elements
 
 _M0 = "$m0"
+_INDEX_BITS = 32
 _VECTOR, _INDEX, _OFFSET, _VALUE = 1, 2, 3, 4  # operand positions
+_COPIES_FOLLOWED = 8
 
 
 def lower_indirect(lowering: Lowering, pseudos: list[Instruction], keep_ssa: bool = False) -> None:
@@ -28,12 +31,9 @@ def lower_indirect(lowering: Lowering, pseudos: list[Instruction], keep_ssa: boo
 def is_divergent(pseudo: Instruction) -> bool:
     """Whether the lanes may have different indices."""
     index, function = pseudo.operands[_INDEX], pseudo.block.function
-    if not isinstance(index, Reg) or is_undefined(function, index):
+    if not isinstance(index, Reg) or _is_undefined(function, index):
         return False
-    table = function.machine.registers
-    name = function.registers.classes[index.name] if index.is_virtual else table.minimal_class(index.name)
-    found = table.register_class(name or "")
-    return found is None or found.files != {"sgpr"}
+    return not is_scalar(function, index)
 
 
 def _check(pseudo: Instruction) -> None:
@@ -45,11 +45,6 @@ def _check(pseudo: Instruction) -> None:
         raise pseudo.error(f"cannot lower {pseudo.opcode} inside a bundle")
     if function.machine.unknown_cpu:
         raise pseudo.error(f"cannot lower {pseudo.opcode}: how '{function.machine.cpu}' indexes registers is not known")
-
-
-def _wrapped(number: int) -> int:
-    """As a signed 32-bit number."""
-    return (number + 2**31) % 2**32 - 2**31
 
 
 class _Access:
@@ -67,7 +62,7 @@ class _Access:
         self.size = int(pseudo.opcode.rpartition("_V")[2])
         offset = pseudo.operands[_OFFSET]
         assert isinstance(offset, Imm)
-        self.offset = _wrapped(offset.value)  # what is still to be added to the index
+        self.offset = signed(offset.value, _INDEX_BITS)  # what is still to be added to the index
         self.first = 0  # the element that the hardware counts from
         self.vector = self._input(_VECTOR)
         self.value = self._input(_VALUE) if self.writes else None
@@ -81,9 +76,9 @@ class _Access:
             Builder.before(pseudo).emit("COPY", result, self.value or self.vector)
             pseudo.erase()
             self.lowering.log.count("uniform-index")
-        elif not isinstance(index, Reg) or is_undefined(self.function, index):
+        elif not isinstance(index, Reg) or _is_undefined(self.function, index):
             # Any element will do for an undefined index.
-            element = _wrapped(index.value + self.offset) if isinstance(index, Imm) else 0
+            element = signed(index.value + self.offset, _INDEX_BITS) if isinstance(index, Imm) else 0
             scalar, self.offset = self.registers.new("sreg_32"), 0
             Builder.before(pseudo).emit("S_MOV_B32", scalar, element)
             self._uniform(result, Reg(scalar))
@@ -127,7 +122,7 @@ class _Access:
     def _move_offset_to_register(self, index: Reg) -> None:
         """Counting from a later register saves the addition, but the hardware's index is unsigned."""
         is_inside = 0 < self.offset < self.size
-        if is_inside and self.lowering.allows("base-register") and is_never_negative(self.function, index):
+        if is_inside and self.lowering.allows("base-register") and _is_never_negative(self.function, index):
             self.first, self.offset = self.offset, 0
             self.lowering.log.count("base-register")
 
@@ -137,27 +132,22 @@ class _Access:
         self.lowering.log.count("uniform-index")
 
     def _loop(self, result: str, index: Reg) -> None:
-        """Each round serves the lanes that share the first waiting lane's index, and switches them off."""
         lowering, pseudo, head = self.lowering, self.pseudo, self.pseudo.block
         tail = head.split_before(pseudo)
-        # The restore has a block to itself, so that no reload for the code after it can come before it.
         restore = head.split_before(None)
         loop = head.split_before(None)
         loop.set_successors([loop, restore], [CERTAIN // 2] * 2)
-        at_head, at_loop = Builder(head, origin=pseudo), Builder(loop, origin=pseudo)
-        move_mask = f"S_MOV_B{lowering.lanes}"
+        waterfall = Waterfall(pseudo, head, loop, loop, restore)
+        at_head, at_loop = waterfall.at_head, waterfall.at_loop
 
         vector = self._carried_vector(at_head, at_loop, result) if self.writes else self.vector
-        entered = self.registers.new("sreg_64_xexec" if lowering.lanes == 64 else "sreg_32_xm0_xexec")
-        at_head.emit(move_mask, entered, lowering.exec)
+        waterfall.save_exec()
         current, sharing, waiting = self.registers.new("sreg_32_xm0"), lowering.new_mask(), lowering.new_mask()
         at_loop.emit("V_READFIRSTLANE_B32", current, index)
         at_loop.emit("V_CMP_EQ_U32_e64", sharing, current, index)
-        lowering.emit(at_loop, "S_AND_SAVEEXEC", waiting, sharing)
+        waterfall.enter(sharing, waiting)
         self._move(at_loop, result, vector, Reg(current))
-        lowering.emit(at_loop, "S_XOR", lowering.exec, lowering.exec, waiting, term=True)
-        at_loop.emit("S_CBRANCH_EXECNZ", loop)
-        Builder(restore, origin=pseudo).emit(move_mask, lowering.exec, entered)
+        waterfall.leave(is_lowered=True)
 
         pseudo.erase()
         if self.function.has(Property.TRACKS_LIVENESS):
@@ -212,3 +202,33 @@ class _Access:
             at.emit("V_MOVRELS_B32_e32", result, vector._replace(sub=sub), vector._replace(implicit=True))
         else:
             at.emit(f"V_INDIRECT_REG_WRITE_MOVREL_B32_V{self.size}", result, vector, self.value, first)
+
+
+def _is_undefined(function: Function, reg: Reg) -> bool:
+    """Each read of such a register may give another value, so a loop that compares two of them might never end."""
+    origin = _origin(function, reg)
+    if origin is None:
+        return reg.undef
+    return origin.opcode == "IMPLICIT_DEF" or (origin.opcode == "COPY" and origin.reg(1).undef)
+
+
+def _is_never_negative(function: Function, reg: Reg) -> bool:
+    from mirtool.analysis.bits import BitQueries  # slow to import, and few files have an index
+
+    if reg.sub or not reg.is_virtual:
+        return False
+    known = BitQueries(function).known(reg.name)
+    return known.width == _INDEX_BITS and known.possible >> (_INDEX_BITS - 1) == 0
+
+
+def _origin(function: Function, reg: Reg) -> Instruction | None:
+    """The only instruction that computes `reg`, seen through whole copies."""
+    definition = None
+    for _ in range(_COPIES_FOLLOWED):
+        definition = function.registers.definition(reg.name)
+        if definition is None or definition.info.is_opaque or reg.sub or definition.defs[0].as_use() != reg.as_use():
+            return None
+        if definition.opcode != "COPY" or definition.reg(1).undef:
+            break
+        reg = definition.reg(1)
+    return definition

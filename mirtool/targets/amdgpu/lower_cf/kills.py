@@ -6,13 +6,11 @@ as the exec of the function's entry, and every kill takes its lanes out of that 
 
 from __future__ import annotations
 
-from mirtool.ir import Builder, Function, Imm, Instruction, Operand, Reg
+from mirtool.ir import Builder, Function, Imm, Instruction, Reg
 from mirtool.targets.amdgpu.kills import GREATER, LESS, exits_early, living_outcomes
 from mirtool.targets.amdgpu.legality import OperandType, is_inline, register_files
 
-from .context import Lowering
-from .placement import make_first_terminator, split_after
-from .scc import keeping_scc, scc_outlives
+from .context import Lowering, check_pseudo, keeping_scc, make_first_terminator, scc_outlives, split_after
 
 _BY_MASK, _BY_COMPARISON = "SI_KILL_I1_TERMINATOR", "SI_KILL_F32_COND_IMM_TERMINATOR"
 KILLS = frozenset({_BY_MASK, _BY_COMPARISON, "SI_KILL_I1_PSEUDO", "SI_KILL_F32_COND_IMM_PSEUDO"})
@@ -33,10 +31,8 @@ def end_blocks_at_kills(lowering: Lowering, kills: list[Instruction]) -> None:
         make_first_terminator(kill)
         if kill.next is not None and kill.next.opcode != "S_BRANCH":
             split_after(kill)
-        opcode = kill.opcode.replace("_PSEUDO", "_TERMINATOR")
-        operands = tuple(map(_with_whole_vcc, kill.operands))
-        if (opcode, operands) != (kill.opcode, kill.operands):
-            kill.rewrite(opcode, operands)
+        if kill.opcode.endswith("_PSEUDO"):
+            kill.rewrite(kill.opcode.replace("_PSEUDO", "_TERMINATOR"))
 
 
 def lower_kills(lowering: Lowering, kills: list[Instruction]) -> None:
@@ -58,18 +54,10 @@ def lower_kills(lowering: Lowering, kills: list[Instruction]) -> None:
         lowering.log.count("kill")
 
 
-def _with_whole_vcc(operand: Operand) -> Operand:
-    """In wave32 llc writes `implicit-def $vcc_lo` on a kill, and cannot read that."""
-    is_narrowed = isinstance(operand, Reg) and operand.is_def and operand.name == "$vcc_lo"
-    return operand._replace(name="$vcc") if isinstance(operand, Reg) and is_narrowed else operand
-
-
 def _check(lowering: Lowering, kill: Instruction) -> None:
     operands = kill.explicit_operands
-    if kill.info.is_opaque or not (isinstance(operands[0], Reg | Imm) and all(type(o) is Imm for o in operands[1:])):
-        raise kill.error(f"cannot lower {kill.opcode}: its operands are not those that LLVM 22 gives it")
-    if kill.in_bundle:
-        raise kill.error(f"cannot lower {kill.opcode} inside a bundle")
+    has_condition = bool(operands) and isinstance(operands[0], Reg | Imm)
+    check_pseudo(kill, has_condition and all(type(operand) is Imm for operand in operands[1:]))
     if kill.opcode.startswith("SI_KILL_I1"):
         lowering.check_masks(kill, operands)
     elif living_outcomes(_number(kill, 2)) is None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from mirtool.ir import BlockRef, Builder, Imm, Instruction, Operand, Reg
 from mirtool.targets.amdgpu.kills import EQUAL, GREATER
 
-from .context import Lowering
-from .scc import keeping_scc, scc_outlives
+from .context import Lowering, keeping_scc, scc_outlives
 
 _OLDER = frozenset({"SI_BREAK", "SI_ELSE_BREAK", "SI_KILL", "SI_KILL_TERMINATOR", "SI_ELSE"})
 _SIGN_BIT = 1 << 31
