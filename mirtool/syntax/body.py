@@ -36,7 +36,11 @@ class _BodyReader:
         self._block_uses: list[tuple[BlockRef, int, str]] = []
 
     def read(self, body: str, first_line: int) -> None:
-        """The loop runs once for every line of a file, so the common instruction takes no detour."""
+        """The loop runs once for every line of a file, so the common instruction takes no detour.
+
+        It links and indexes instructions itself, from what their template knows. Going through `Block.insert` makes
+        reading, `fold,lower-cf` and printing 7% slower on libclc for gfx90a.
+        """
         cache = shape_cache(self._function.machine)
         registers = self._function.registers
         shapes, classes, trivia = cache.shapes, registers.classes, self._trivia
