@@ -85,15 +85,15 @@ def test_a_callees_result():
 @pytest.mark.parametrize(
     ("attributes", "effects"),
     [
-        ("", (True, True, False, False)),
-        ("readnone", (False, False, True, True)),
-        ("readonly argmemonly", (True, False, True, True)),
-        ("memory(read, argmem: readwrite)", (True, True, False, True)),
-        ("memory(write)", (False, True, True, False)),
+        ("", (True, True)),
+        ("readnone", (False, False)),
+        ("readonly argmemonly", (True, False)),
+        ("memory(read, argmem: readwrite)", (True, True)),
+        ("memory(write)", (False, True)),
     ],
 )
 def test_a_callees_effects(attributes, effects):
-    assert promises.callee_effects(with_module(f"declare void @g() {attributes}"), "g")[:4] == effects
+    assert promises.callee_effects(with_module(f"declare void @g() {attributes}"), "g")[:2] == effects
 
 
 def test_the_range_of_a_load():

@@ -57,11 +57,8 @@ class Effects(NamedTuple):
 
     reads: bool = True
     writes: bool = True
-    reads_only_arguments: bool = False  # of the memory that the caller can name, only what the arguments point to
-    writes_only_arguments: bool = False
     nounwind: bool = False
     willreturn: bool = False
-    noreturn: bool = False
 
     @property
     def is_removable(self) -> bool:
@@ -106,10 +103,8 @@ def callee_effects(function: Function, callee: str) -> Effects:
     if signature is None:
         return Effects()
     attributes, access = signature.attributes, memory_access(signature.attributes)
-    read, written = ({place for place, kind in access.items() if word in kind} for word in ("read", "write"))
-    unnamed = {"argmem", "inaccessiblemem"}
-    said = (word in attributes for word in ("nounwind", "willreturn", "noreturn"))
-    return Effects(bool(read), bool(written), read <= unnamed, written <= unnamed, *said)
+    reads, writes = (any(word in kind for kind in access.values()) for word in ("read", "write"))
+    return Effects(reads, writes, "nounwind" in attributes, "willreturn" in attributes)
 
 
 def memory_access(attributes: Mapping[str, object]) -> dict[str, str]:
