@@ -7,8 +7,9 @@ from typing import ClassVar, NamedTuple
 from mirtool.errors import MirError
 from mirtool.ir import Function, Instruction, Property
 from mirtool.machine import Machine
+from mirtool.target import TARGET_NAMES
 
-ALL_TABLES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
+ALL_TABLES = TARGET_NAMES  # the `targets` of a pass that needs tables, and no particular part
 
 
 def is_labelled(inst: Instruction) -> bool:

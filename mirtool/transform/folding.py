@@ -17,7 +17,7 @@ from mirtool.semantics.value import ones
 
 from .base import Log
 from .combiner import Combiner, simplify
-from .opcodes import SHIFTS
+from .opcodes import COMMUTATIVE, SHIFTS
 from .rewrite import Replacement, Rules, rule
 
 FORMATS = {format.bits: format for format in (floats.HALF, floats.SINGLE, floats.DOUBLE)}
@@ -119,7 +119,7 @@ def neutral_zero(at: Combiner, left: str, right: str) -> str | None:
     """x + 0 = x - 0 = x | 0 = x ^ 0 = x"""
     if at.constant(right) == 0:
         return left
-    return right if "SUB" not in at.opcode and at.constant(left) == 0 else None
+    return right if at.opcode in COMMUTATIVE and at.constant(left) == 0 else None
 
 
 @rule("G_MUL", "G_AND", commutative=True)

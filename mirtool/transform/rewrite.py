@@ -74,7 +74,8 @@ class Rule:
         self._opcodes = {selector for selector in selectors if isinstance(selector, str)}
         self._families = [selector for selector in selectors if not isinstance(selector, str)]
 
-    def __call__(self, at: Site, *sources: Any) -> Replacement:
+    def __call__(self, at: Site, *sources: Any) -> Any:
+        """For one rule to use another."""
         return self.rewrite(at, *sources)
 
     def is_for(self, info: Opcode) -> bool:

@@ -8,6 +8,7 @@ from itertools import accumulate
 from operator import or_
 from typing import cast
 
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.ir import Instruction, Operand
 from mirtool.ir.phi_inputs import reads_of
 from mirtool.semantics.registry import execute
@@ -27,7 +28,8 @@ def demanded_by(
         return -1 if not reads or any(reg.sub or reg.implicit for reg in reads) else demanded(inst.reg(0).name)
     if inst.in_bundle or any(reg.name == register and reg.implicit for reg in inst.uses):
         return -1
-    if any(reg.name.startswith("$exec") for reg in inst.defs):  # a pseudo may act elsewhere in its block
+    lane_registers = instruction_rules(inst.block.function.machine).lane_registers
+    if any(reg.name in lane_registers for reg in inst.defs):  # a pseudo may act elsewhere in its block
         return -1
     state = _Demand(inst, register, constant)
     try:
