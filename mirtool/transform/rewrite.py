@@ -74,7 +74,7 @@ class Rule:
         self._opcodes = {selector for selector in selectors if isinstance(selector, str)}
         self._families = [selector for selector in selectors if not isinstance(selector, str)]
 
-    def __call__(self, at: Site, *sources: Any) -> Any:
+    def __call__(self, at: Site, *sources: Any) -> Replacement:
         """For one rule to use another."""
         return self.rewrite(at, *sources)
 

@@ -151,7 +151,8 @@ def _narrowed(at: Combiner, value: str, depth: int) -> str:
         return at.emit(found[0], *(_narrowed(at, operand, depth - 1) for operand in found[1:]))
     if (constant := at.constant(value)) is not None:
         return at.make_constant(constant, at.type)
-    return truncation_chain(at, value) or at.resize(value, at.width)
+    shorter = truncation_chain(at, value)
+    return shorter if isinstance(shorter, str) else at.resize(value, at.width)
 
 
 @rule("G_TRUNC")
