@@ -136,6 +136,16 @@ def only(clause: Clause, *forms: Type | tuple[Type, ...]) -> Clause:
     return when(lambda query: any(query.types[: len(start)] == start for start in starts), clause)
 
 
+def up_to(bits: int, clause: Clause, index: int = 0) -> Clause:
+    """For a scalar, or elements, of at most this width."""
+    return when(lambda query: query.width(index) <= bits, clause)
+
+
+def widen_half(type: Scalar, index: int = 0) -> Clause:
+    """For floats, of which no other width can be widened."""
+    return lambda query: Step(Action.WIDEN, index, type) if query.types[index] == S16 else None
+
+
 def legal(*forms: Type | tuple[Type, ...]) -> Clause:
     return only(accept, *forms)
 

@@ -13,10 +13,12 @@ from math import gcd
 from mirtool.ir import Imm, Instruction, Pointer, Scalar, Type, Vector, element_of
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.opcodes import EXTENSIONS, JOINS
-from mirtool.transform.rewrite import rule
+from mirtool.transform.rewrite import Replacement, rule
 from mirtool.transform.values import results, sources, with_width
 
+from .parts import reinterpret
 from .site import CASTS, StepSite, holders, is_scalable, size
+from .vectors import lower_concat
 
 # Extensions, truncations and bitcasts of what another artifact made
 
@@ -24,10 +26,6 @@ from .site import CASTS, StepSite, holders, is_scalable, size
 def can_reinterpret(first: Type, second: Type) -> bool:
     """Between types of one size. A pointer is never made out of bits here, nor taken for them."""
     return first == second or not any(isinstance(element_of(type), Pointer) for type in (first, second))
-
-
-def reinterpret(at: StepSite, register: str, type: Type) -> str:
-    return register if at.type_of(register) == type else at.emit("G_BITCAST", register, type=type)
 
 
 def _of_constant(at: StepSite, source: str) -> str | int | None:
@@ -225,18 +223,14 @@ def _of_scalar_cast(at: StepSite, cast: Instruction) -> Sequence[str | int] | No
 
 
 @rule(*JOINS)
-def join(at: StepSite, *parts: str) -> str | None:
+def join(at: StepSite, *parts: str) -> Replacement:
     if all(map(at.is_undefined, parts)) and at.is_legal("G_IMPLICIT_DEF", at.type):
         return at.emit("G_IMPLICIT_DEF", type=at.type)
     found = _join_of_unmerge(at, parts)
     if found is None and at.opcode == "G_CONCAT_VECTORS" and not is_scalable(at, parts[0]):
-        return None if at.is_supported(at.opcode, at.type, at.type_of(parts[0])) else _by_elements(at, parts)
+        # This lets the vectors of an odd length that were only made to be concatenated vanish.
+        return None if at.is_supported(at.opcode, at.type, at.type_of(parts[0])) else lower_concat(at, *parts)
     return found
-
-
-def _by_elements(at: StepSite, parts: Sequence[str]) -> str:
-    """Lets the vectors of an odd length that were only made to be concatenated vanish."""
-    return at.merge([element for part in parts for element in at.unmerge(part, element_of(at.type))], at.type)
 
 
 def _join_of_unmerge(at: StepSite, parts: Sequence[str]) -> str | None:

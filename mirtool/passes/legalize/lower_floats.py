@@ -9,7 +9,6 @@ from functools import reduce
 from itertools import groupby
 
 from mirtool.ir import Imm, Predicate, Scalar, TypedFloat, element_of
-from mirtool.semantics import floats
 from mirtool.semantics.floats import DOUBLE, HALF, SINGLE, Format, float_literal
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import ones
@@ -21,16 +20,13 @@ from .lower_integers import negated_if, sign_mask
 from .site import StepSite, expands
 
 _QUAD = Format("fp128", 128, 112, None)
-_FORMATS = {format.bits: format for format in (floats.HALF, floats.SINGLE, floats.DOUBLE, _QUAD)}
+_FORMATS = {format.bits: format for format in (HALF, SINGLE, DOUBLE, _QUAD)}
 # Their results are never signalling NaNs.
 _QUIETING = (
     *("G_FADD", "G_FSUB", "G_FMUL", "G_FMA", "G_FMAD", "G_FDIV", "G_FSQRT", "G_FPEXT", "G_FPTRUNC"),
     *("G_SITOFP", "G_UITOFP", "G_FCANONICALIZE", "G_FMINNUM_IEEE", "G_FMAXNUM_IEEE"),
 )
 _WORD, _DOUBLE_WORD = 32, 64
-
-
-# Operations
 
 
 def format_in(at: StepSite, register: str) -> Format | None:

@@ -22,9 +22,6 @@ _BYTE = 8
 _WIDEST_BYTE_COUNT = 128  # the count of a wider value could overflow a byte
 
 
-# Overflow, saturation, high products, remainders and orderings
-
-
 def _is_signed(at: StepSite) -> bool:
     return at.opcode.startswith("G_S")
 
@@ -179,16 +176,16 @@ def remainder(at: StepSite, dividend: str, divisor: str) -> Replacement:
     return (quotient, rest) if len(at.results) == 2 else rest
 
 
-# Orderings
+# Orderings. What they are lowered to can be narrowed, so that is how they are narrowed too.
 
 
-@expands(Action.LOWER, "G_SMIN", "G_SMAX", "G_UMIN", "G_UMAX")
+@expands((Action.LOWER, Action.NARROW), "G_SMIN", "G_SMAX", "G_UMIN", "G_UMAX")
 def extreme(at: StepSite, left: str, right: str) -> Replacement:
     predicate = ("s" if _is_signed(at) else "u") + ("lt" if at.opcode.endswith("MIN") else "gt")
     return at.select(at.compare(predicate, left, right), left, right)
 
 
-@expands(Action.LOWER, "G_ABS")
+@expands((Action.LOWER, Action.NARROW), "G_ABS")
 def absolute(at: StepSite, value: str) -> Replacement:
     if at.is_legal("G_SMAX", at.type):
         return at.emit("G_SMAX", value, at.emit("G_SUB", 0, value))
@@ -243,24 +240,12 @@ def pointer_arithmetic(at: StepSite, pointer: str, operand: str) -> Replacement:
     return _on_address(at, pointer, operand, change)
 
 
-# Rotates, funnel shifts, bit counts, reversals and bit fields
-
-
-def _repeated(pattern: int, period: int, width: int) -> int:
-    return sum(pattern << start for start in range(0, width, period))
-
-
-def _even_groups(size: int, width: int) -> int:
-    """The mask of every other group of `size` bits, from the lowest."""
-    return _repeated(ones(size), 2 * size, width)
+# Rotates and funnel shifts
 
 
 def _holding_width(at: StepSite, amount: str, width: int) -> str:
     """The amount, in a type that can also hold the number `width`."""
     return amount if at.width_of(amount) >= width.bit_length() else at.resize(amount, width, "G_ZEXT")
-
-
-# Rotates and funnel shifts
 
 
 @expands(Action.LOWER, "G_ROTL", "G_ROTR")
@@ -325,6 +310,15 @@ def _funnel_by_shifts(at: StepSite, high: str, low: str, amount: str, rest: str)
 
 
 # Counts
+
+
+def _repeated(pattern: int, period: int, width: int) -> int:
+    return sum(pattern << start for start in range(0, width, period))
+
+
+def _even_groups(size: int, width: int) -> int:
+    """The mask of every other group of `size` bits, from the lowest."""
+    return _repeated(ones(size), 2 * size, width)
 
 
 @expands(Action.LOWER, "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF")

@@ -33,7 +33,6 @@ from .site import StepSite, expands
 
 _WITH_CARRY = ("G_UADDO", "G_USUBO", "G_UADDE", "G_USUBE", "G_SADDO", "G_SSUBO", "G_SADDE", "G_SSUBE")
 _MADE_OF_PIECES = (ANY, ZERO, SIGN, "G_TRUNC", "G_MERGE_VALUES", "G_UNMERGE_VALUES", "G_BITCAST")
-_EXTREMES = {"G_SMIN": "slt", "G_SMAX": "sgt", "G_UMIN": "ult", "G_UMAX": "ugt"}
 
 
 # What moves values without computing: constants, PHIs, selects, extensions and truncations
@@ -247,17 +246,6 @@ def comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> Rep
     for word_name, pair in zip(names[1:], pairs[1:], strict=True):
         answer = at.select(at.compare("eq", *pair), answer, at.compare(word_name, *pair, at.type))
     return answer
-
-
-@expands(Action.NARROW, *_EXTREMES)
-def extreme(at: StepSite, left: str, right: str) -> Replacement:
-    return at.select(at.compare(_EXTREMES[at.opcode], left, right), left, right)
-
-
-@expands(Action.NARROW, "G_ABS")
-def absolute(at: StepSite, value: str) -> Replacement:
-    sign = at.emit("G_ASHR", value, at.width - 1)
-    return at.emit("G_SUB", at.emit("G_XOR", value, sign), sign)
 
 
 @expands(Action.NARROW, "G_UADDSAT", "G_USUBSAT", "G_SADDSAT", "G_SSUBSAT")

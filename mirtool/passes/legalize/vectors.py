@@ -32,22 +32,8 @@ from .parts import (
 )
 from .site import StepSite, expands
 
-_IN_ANY_ORDER = (
-    "ADD",
-    "MUL",
-    "AND",
-    "OR",
-    "XOR",
-    "SMIN",
-    "SMAX",
-    "UMIN",
-    "UMAX",
-    "FADD",
-    "FMUL",
-    "FMINIMUM",
-    "FMAXIMUM",
-)
-_REDUCTIONS = {f"G_VECREDUCE_{name}": f"G_{name}" for name in _IN_ANY_ORDER} | {
+_IN_ANY_ORDER = "ADD MUL AND OR XOR SMIN SMAX UMIN UMAX FADD FMUL FMINIMUM FMAXIMUM"
+_REDUCTIONS = {f"G_VECREDUCE_{name}": f"G_{name}" for name in _IN_ANY_ORDER.split()} | {
     "G_VECREDUCE_FMIN": "G_FMINNUM",
     "G_VECREDUCE_FMAX": "G_FMAXNUM",
 }

@@ -34,6 +34,10 @@ _ROUNDED_ONCE_MORE = """
 _TO_INTEGER = ("G_FPTOSI", "G_FPTOUI", "G_LROUND", "G_LLROUND", "G_INTRINSIC_LRINT", "G_INTRINSIC_LLRINT")
 
 
+def _in_wide_type(at: StepSite, *sources: str | Operand) -> str:
+    return rebuild(at, *sources, type=with_width(at.type, wanted_width(at)))
+
+
 # What moves values without computing: constants, PHIs, selects, casts, pointers and vector elements
 
 
@@ -101,7 +105,7 @@ def truncation(at: StepSite, value: str) -> Replacement:
 def pointer_to_integer(at: StepSite, pointer: str) -> Replacement:
     if at.step.type_index or wanted_width(at) < min(at.width, at.width_of(pointer)):
         return None
-    return as_result(at, rebuild(at, pointer, type=with_width(at.type, wanted_width(at))), ZERO)
+    return as_result(at, _in_wide_type(at, pointer), ZERO)
 
 
 @expands(RESIZE, "G_INTTOPTR", "G_PTR_ADD", "G_PTRMASK")
@@ -168,7 +172,7 @@ def arithmetic(at: StepSite, *sources: str) -> Replacement:
 @expands(Action.WIDEN, "G_ICMP")
 def comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> Replacement:
     if not at.step.type_index:
-        return as_result(at, rebuild(at, predicate, left, right, type=with_width(at.type, wanted_width(at))))
+        return as_result(at, _in_wide_type(at, predicate, left, right))
     left, right = (_keeping_order(at, side, predicate.name.startswith("s")) for side in (left, right))
     return at.compare(predicate.name, left, right, at.type)
 
@@ -176,7 +180,7 @@ def comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> Rep
 @expands(Action.WIDEN, "G_SCMP", "G_UCMP")
 def three_way_comparison(at: StepSite, *sources: str) -> Replacement:
     if not at.step.type_index:
-        return as_result(at, rebuild(at, *sources, type=with_width(at.type, wanted_width(at))))
+        return as_result(at, _in_wide_type(at, *sources))
     return rebuild(at, *(_keeping_order(at, side, at.opcode == "G_SCMP") for side in sources))
 
 
@@ -255,7 +259,7 @@ def clamped(at: StepSite, value: str, bits: int, *, is_signed: bool) -> str:
 @expands(Action.WIDEN, "G_CTPOP", "G_CTLZ", "G_CTTZ", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF", "G_CTLS")
 def bit_count(at: StepSite, value: str) -> Replacement:
     if not at.step.type_index:
-        return as_result(at, rebuild(at, value, type=with_width(at.type, wanted_width(at))))
+        return as_result(at, _in_wide_type(at, value))
     width = at.width_of(value)
     spare = wanted_width(at) - width
     if at.opcode in ("G_CTLZ", "G_CTLS"):
@@ -290,10 +294,6 @@ def _extended(at: StepSite, value: str, bits: int | None = None) -> str:
 
 def _rounded(at: StepSite, value: str) -> str:
     return at.emit("G_FPTRUNC", value, type=at.type)
-
-
-def _in_wide_type(at: StepSite, *sources: str | Operand) -> str:
-    return rebuild(at, *sources, type=with_width(at.type, wanted_width(at)))
 
 
 @expands(Action.WIDEN, *_ROUNDED_ONCE_MORE.split())

@@ -15,11 +15,12 @@ from mirtool.targets.amdgpu.legality import register_files
 from mirtool.targets.amdgpu.uniformity import Uniformity
 from mirtool.transform.emitter import Emitter
 from mirtool.transform.opcodes import EXTENSIONS, LOADS
+from mirtool.transform.policy import S1
 from mirtool.transform.rewrite import Rule
 from mirtool.transform.values import results
 
 from . import rules
-from .lanes import AGPR, S1, SGPR, VCC, VGPR, keep_last_rounds, read_first_lane, widen_boolean_phis
+from .lanes import AGPR, SGPR, VCC, VGPR, keep_last_rounds, read_first_lane, widen_boolean_phis
 from .rules import CARRIES, FIELDS, LONG_MULTIPLIES, MULTIPLY_ADDS, SCALAR_BUFFER_LOAD, WIDENINGS
 from .waterfall import build_waterfall
 

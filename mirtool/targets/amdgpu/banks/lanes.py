@@ -13,9 +13,9 @@ from mirtool.passes.regbank import Selector, after_phis, end_of
 from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
 from mirtool.targets.amdgpu.uniformity import Uniformity, is_invariant
 from mirtool.transform.emitter import Emitter
+from mirtool.transform.policy import S1, S16, S32
 
 SGPR, VGPR, AGPR, VCC = "sgpr", "vgpr", "agpr", "vcc"
-S1, S16, S32, S64 = Scalar(1), Scalar(16), Scalar(32), Scalar(64)
 PACKED = Vector(2, S16)
 
 

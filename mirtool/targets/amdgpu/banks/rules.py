@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from mirtool.ir import Function, Imm, Instruction, Operand, Pointer, Predicate, Reg, Type, TypedInt, Vector, element_of
+from mirtool.ir import Function, Imm, Instruction, Operand, Pointer, Predicate, Type, TypedInt, Vector, element_of
 from mirtool.passes.regbank import BankSite
 from mirtool.transform.accesses import alignment_of, part_of
 from mirtool.transform.emitter import Emitter
 from mirtool.transform.opcodes import EXTENSIONS, LOADS, SHIFTS
+from mirtool.transform.policy import S1, S16, S32, S64
 from mirtool.transform.rewrite import Rules, rule
 
-from .lanes import PACKED, S1, S16, S32, S64, SGPR, VCC, from_words, to_words
+from .lanes import PACKED, SGPR, VCC, from_words, to_words
 
 _LOGIC = ("G_AND", "G_OR", "G_XOR")
 CARRIES = ("G_UADDO", "G_USUBO", "G_UADDE", "G_USUBE")
@@ -108,7 +109,7 @@ def scalar_bit_field(at: BankSite, value: str, offset: str, width: str) -> str:
     value = _in_class(at, value)
     result = at.registers.new_like(value)
     opcode = f"S_BFE_{'I' if at.opcode == 'G_SBFX' else 'U'}{bits}"
-    at.emitted.append(at.builder.emit(opcode, Reg(result, is_def=True), value, field, dead=("$scc",)))
+    at.emit_into(opcode, [result], value, field, dead=("$scc",))
     return result
 
 

@@ -15,7 +15,21 @@ from mirtool.passes.legalize.lower_integers import negated_if
 from mirtool.passes.legalize.site import StepSite
 from mirtool.semantics.floats import SINGLE, float_literal, format_of
 from mirtool.targets.amdgpu.float_mode import declared_mode
-from mirtool.transform.policy import S1, S16, S32, S64, Policy, custom, fit, legal, lower, only, scalarize, when
+from mirtool.transform.policy import (
+    S1,
+    S16,
+    S32,
+    S64,
+    Policy,
+    custom,
+    fit,
+    legal,
+    lower,
+    only,
+    scalarize,
+    when,
+    widen_half,
+)
 from mirtool.transform.rewrite import IN_PLACE, Replacement
 
 from .shorthands import (
@@ -32,7 +46,6 @@ from .shorthands import (
     residual,
     scale_if,
     sign_of,
-    widen_half,
 )
 
 _ALWAYS_LOWERED = (
@@ -61,13 +74,13 @@ _FORMATS = (S16, S32, S64)
 def float_rules(policy: Policy, machine: Machine) -> None:
     halves = [S16] * has_halves(machine)
     floats = (*halves, S32, S64)
-    usual = (legal(*floats), *packed(machine), widen_half())
+    usual = (legal(*floats), *packed(machine), widen_half(S32))
     policy.on("G_FADD", "G_FMUL", "G_FMA", "G_FCANONICALIZE", "G_FMINNUM_IEEE", "G_FMAXNUM_IEEE")(*usual)
     policy.on("G_STRICT_FADD", "G_STRICT_FMUL", "G_STRICT_FMA")(*usual)
     policy.on("G_FNEG", "G_FABS")(legal(S16, S32, S64, V2S16), in_pairs(), scalarize())
     if machine.has("vop3p"):
         policy.on("G_FSUB")(only(lower, V2S16), in_pairs())
-    policy.on("G_FSUB", "G_STRICT_FSUB")(legal(*halves, S32), only(lower, S64), scalarize(), widen_half())
+    policy.on("G_FSUB", "G_STRICT_FSUB")(legal(*halves, S32), only(lower, S64), scalarize(), widen_half(S32))
     unfused = [*halves * (machine.generation <= 9), *[S32] * machine.has("mad-mac-f32-insts")]
     policy.on("G_FMAD")(only(custom(_keep_if_flushing), *unfused), scalarize(), lower)
 
@@ -80,15 +93,15 @@ def float_rules(policy: Policy, machine: Machine) -> None:
 
     rounded = floats if machine.has("ci-insts") else (S32,)
     policy.on("G_FFLOOR", "G_FCEIL", "G_INTRINSIC_TRUNC", "G_INTRINSIC_ROUNDEVEN")(
-        legal(*rounded), scalarize(), widen_half()
+        legal(*rounded), scalarize(), widen_half(S32)
     )
-    policy.on("G_FSQRT", "G_FLOG2", "G_FEXP2")(legal(*halves), scalarize(), widen_half())
+    policy.on("G_FSQRT", "G_FLOG2", "G_FEXP2")(legal(*halves), scalarize(), widen_half(S32))
     policy.on("G_FLDEXP", "G_STRICT_FLDEXP")(
         legal((S32, S32), (S64, S32), *((half, half) for half in halves)), scalarize()
     )
-    policy.on("G_FLDEXP")(only(custom(_fit_exponent), *floats), widen_half())
+    policy.on("G_FLDEXP")(only(custom(_fit_exponent), *floats), widen_half(S32))
     policy.on("G_FCMP", "G_IS_FPCLASS")(legal(*((S1, type) for type in floats)), scalarize())
-    policy.on("G_FCMP")(widen_half(1))
+    policy.on("G_FCMP")(widen_half(S32, 1))
     policy.on("G_IS_FPCLASS")(lower)
     policy.on("G_FCONSTANT")(legal(S16, S32, S64))
     policy.on("G_FCOPYSIGN")(only(lower, (V2S16, V2S16)), when(lambda query: len(set(query.types)) == 1, in_pairs()))
@@ -106,13 +119,13 @@ def _add_conversions(policy: Policy, halves: list[Scalar]) -> None:
         scalarize(),
         when(lambda query: query.types[1] == S1, lower),
         when(lambda query: query.width(1) < 64, fit(32, 64, index=1)),
-        widen_half(),
+        widen_half(S32),
     )
     policy.on("G_FPTOSI", "G_FPTOUI")(
         legal((S32, S32), (S32, S64), (S32, S16), *same),
         scalarize(),
         when(lambda query: query.width() < 64, fit(32, 64)),
-        widen_half(1),
+        widen_half(S32, 1),
     )
 
 

@@ -14,7 +14,6 @@ from mirtool.transform.policy import (
     S32,
     S64,
     S128,
-    Clause,
     Policy,
     Query,
     custom,
@@ -24,6 +23,7 @@ from mirtool.transform.policy import (
     only,
     scalarize,
     split,
+    up_to,
     when,
 )
 from mirtool.transform.rewrite import IN_PLACE, Replacement
@@ -47,7 +47,7 @@ _ALWAYS_LOWERED = (
     *("G_SADDO", "G_SSUBO", "G_SADDE", "G_SSUBE", "G_SSHLSAT", "G_USHLSAT"),
     *("G_ROTL", "G_ROTR", "G_SCMP", "G_UCMP", "G_ABDS", "G_ABDU"),
 )
-_OPCODES = ("G_UDIV", "G_UREM", "G_UDIVREM", "G_SDIV", "G_SREM", "G_SDIVREM")
+_DIVISIONS = ("G_UDIV", "G_UREM", "G_UDIVREM", "G_SDIV", "G_SREM", "G_SDIVREM")
 _ROUNDING = 2.0**-24  # the relative error of one rounding; the hardware's reciprocal may be off by two
 _CORRECTIONS = 2
 _NEVER_SIGNALLING = ("G_FADD", "G_FSUB", "G_FMUL", "G_FMA", "G_FCANONICALIZE", "G_SITOFP", "G_UITOFP")
@@ -70,10 +70,6 @@ def integer_rules(policy: Policy, machine: Machine) -> None:
     policy.on(*_ALWAYS_LOWERED)(scalarize(), lower)
 
 
-def _up_to(bits: int, clause: Clause) -> Clause:
-    return when(lambda query: query.width() <= bits, clause)
-
-
 def _add_arithmetic(policy: Policy, machine: Machine) -> None:
     if machine.generation >= 12:
         policy.on("G_ADD", "G_SUB", "G_MUL")(legal(S64))
@@ -83,15 +79,15 @@ def _add_arithmetic(policy: Policy, machine: Machine) -> None:
     policy.on("G_ADD", "G_SUB", "G_MUL")(*arithmetic(machine))
     policy.on("G_UMULH")(only(fit(32), S64))
     policy.on("G_UMULH", "G_SMULH")(legal(S32), scalarize(), lower)
-    policy.on("G_UMULO", "G_SMULO")(scalarize(), _up_to(16, fit(32)), lower)
+    policy.on("G_UMULO", "G_SMULO")(scalarize(), up_to(16, fit(32)), lower)
     carries = legal((S32, S1), (S32, S32))
     policy.on("G_UADDO", "G_USUBO", "G_UADDE", "G_USUBE")(carries, scalarize(), fit(32))
     policy.on("G_SMIN", "G_SMAX", "G_UMIN", "G_UMAX", "G_ABS")(
-        *(_up_to(32, clause) for clause in arithmetic(machine)), scalarize(), lower
+        *(up_to(32, clause) for clause in arithmetic(machine)), scalarize(), lower
     )
     for opcodes, feature in (("G_UADDSAT", "G_USUBSAT"), "int-clamp-insts"), (("G_SADDSAT", "G_SSUBSAT"), "vop3p"):
         clamping = arithmetic(machine) if machine.has(feature) else []
-        policy.on(*opcodes)(*(_up_to(32, clause) for clause in clamping), scalarize(), lower)
+        policy.on(*opcodes)(*(up_to(32, clause) for clause in clamping), scalarize(), lower)
 
 
 def _add_bit_operations(policy: Policy, machine: Machine) -> None:
@@ -105,13 +101,13 @@ def _add_bit_operations(policy: Policy, machine: Machine) -> None:
     shifts = policy.on("G_SHL", "G_LSHR", "G_ASHR")
     shifts(legal((S32, S32), (S64, S32)), *packed(machine, (V2S16, V2S16)))
     if has_halves(machine):
-        shifts(legal((S16, S16)), _up_to(16, fit(16)), only(resize(16, 1), S16))
-    shifts(_up_to(32, fit(32)), resize(32, 1), fit(32, 64))
+        shifts(legal((S16, S16)), up_to(16, fit(16)), only(resize(16, 1), S16))
+    shifts(up_to(32, fit(32)), resize(32, 1), fit(32, 64))
     policy.on("G_SEXT_INREG")(legal(S32, S64))
     if machine.has("vop3p"):
         policy.on("G_SEXT_INREG")(only(lower, V2S16), in_pairs())
-    policy.on("G_SEXT_INREG")(scalarize(), _up_to(64, fit(32, 64)), lower)
-    policy.on("G_SBFX", "G_UBFX")(legal((S32, S32), (S64, S32)), scalarize(), resize(32, 1), _up_to(64, fit(32, 64)))
+    policy.on("G_SEXT_INREG")(scalarize(), up_to(64, fit(32, 64)), lower)
+    policy.on("G_SBFX", "G_UBFX")(legal((S32, S32), (S64, S32)), scalarize(), resize(32, 1), up_to(64, fit(32, 64)))
     policy.on("G_FSHR")(legal((S32, S32)), only(resize(32, 1), S32))
     if machine.has("vop3p"):
         policy.on("G_FSHL", "G_FSHR")(only(lower, V2S16), in_pairs())
@@ -201,7 +197,7 @@ def _multiply_high(at: StepSite, left: str, right: str) -> Replacement:
 
 
 def division_rules(policy: Policy, machine: Machine) -> None:
-    policy.on(*_OPCODES)(scalarize(), when(lambda query: query.bits() <= 64, custom(_divide)))
+    policy.on(*_DIVISIONS)(scalarize(), when(lambda query: query.bits() <= 64, custom(_divide)))
 
 
 def _divide(at: StepSite, *sources: str) -> list[str]:

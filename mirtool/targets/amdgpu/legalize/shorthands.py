@@ -18,7 +18,6 @@ from mirtool.transform.policy import (
     custom,
     fit,
     legal,
-    only,
     scalarize,
     split,
     when,
@@ -71,10 +70,6 @@ def arithmetic(machine: Machine, *wider: int) -> list[Clause]:
     return [legal(*map(Scalar, widths)), *packed(machine), fit(*widths)]
 
 
-def convert(action: Action, type: Type, index: int = 0) -> Clause:
-    return lambda query: Step(action, index, type)
-
-
 def resize(bits: int, index: int) -> Clause:
     """Takes a scalar that is only an amount or a count to `bits` in one step."""
 
@@ -85,12 +80,6 @@ def resize(bits: int, index: int) -> Clause:
         return Step(Action.WIDEN if type.bits < bits else Action.NARROW, index, Scalar(bits))
 
     return clause
-
-
-def widen_half(index: int = 0) -> Clause:
-    """For floats, of which no other width can be widened."""
-    widen = convert(Action.WIDEN, S32, index)
-    return only(widen, S16) if index == 0 else lambda query: widen(query) if query.types[index] == S16 else None
 
 
 # The floating-point instructions and the intrinsics that expansions are made of

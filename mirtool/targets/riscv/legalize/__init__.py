@@ -52,7 +52,9 @@ from mirtool.transform.policy import (
     lower,
     only,
     scalarize,
+    up_to,
     when,
+    widen_half,
 )
 from mirtool.transform.powers_of_two import trailing_zeros
 from mirtool.transform.rewrite import IN_PLACE, Replacement
@@ -125,15 +127,7 @@ def is_fixed(query: Query) -> bool:
 
 
 def provided(has_feature: bool, clause: Clause) -> Clause:
-    return clause if has_feature else _no_answer
-
-
-def _no_answer(query: Query) -> Step | None:
-    return None
-
-
-def up_to(bits: int, clause: Clause, index: int = 0) -> Clause:
-    return when(lambda query: query.width(index) <= bits, clause)
+    return clause if has_feature else lambda query: None
 
 
 # Integers. A 32-bit operation that has a word instruction of its own becomes that.
@@ -230,10 +224,6 @@ def _larger_of_both_signs(at: StepSite, value: str) -> str:
 # Floats
 
 
-def _half_as(type: Scalar, index: int = 0) -> Clause:
-    return when(lambda query: query.types[index] == S16, lambda query: Step(Action.WIDEN, index, type))
-
-
 def _float_rules(policy: Policy, machine: Machine) -> None:
     on = partial(for_scalars, policy)
     native = [type for type, feature in _FEATURES.items() if machine.has(feature)]
@@ -243,17 +233,17 @@ def _float_rules(policy: Policy, machine: Machine) -> None:
         return query.types[1] in native
 
     on(*_INSTRUCTIONS)(legal(*native))
-    on("G_FMA")(_half_as(S64))  # in single precision the sum would be rounded twice
-    on(*_ARITHMETIC, *LIBM, "G_FPOWI", "G_FLDEXP")(_half_as(S32), libcall)
-    on("G_FFREXP", "G_FMODF")(_half_as(S32), libcall)
-    on(*ROUNDING_TO_INTEGERS)(only(custom(_round_to_long), S32), _half_as(S32, 1), only(libcall, S64))
+    on("G_FMA")(widen_half(S64))  # in single precision the sum would be rounded twice
+    on(*_ARITHMETIC, *LIBM, "G_FPOWI", "G_FLDEXP")(widen_half(S32), libcall)
+    on("G_FFREXP", "G_FMODF")(widen_half(S32), libcall)
+    on(*ROUNDING_TO_INTEGERS)(only(custom(_round_to_long), S32), widen_half(S32, 1), only(libcall, S64))
     on("G_FSINCOS")(lower)
     on("G_FNEG", "G_FABS", "G_FCONSTANT")(legal(*native), lower)
     on("G_FCOPYSIGN")(legal(*((value, sign) for value in native for sign in native)), lower)
     on("G_FCANONICALIZE")(legal(*native))
     on("G_FMINIMUM", "G_FMAXIMUM", "G_FMAD", "G_FPTOSI_SAT", "G_FPTOUI_SAT")(lower)
 
-    on("G_FCMP")(legal(*((S64, type) for type in native)), when(reads_native, fit(64)), _half_as(S32, 1), libcall)
+    on("G_FCMP")(legal(*((S64, type) for type in native)), when(reads_native, fit(64)), widen_half(S32, 1), libcall)
     on("G_FCLASS")(legal(*((S64, type) for type in native)))
     on("G_IS_FPCLASS")(when(reads_native, custom(_classify)), lower)
 
@@ -264,14 +254,14 @@ def _float_rules(policy: Policy, machine: Machine) -> None:
     on("G_FPTOSI", "G_FPTOUI")(
         legal(*((S64, type) for type in native)),
         when(reads_native, up_to(32, custom(_convert_to_word))),
-        _half_as(S32, 1),
+        widen_half(S32, 1),
         up_to(128, fit(32, 64, 128)),
         libcall,
     )
     on("G_SITOFP", "G_UITOFP")(
         legal(*((type, S64) for type in native)),
         only(up_to(64, fit(64, index=1), index=1), *native),
-        _half_as(S32),  # exact for every integer that does not overflow a half
+        widen_half(S32),  # exact for every integer that does not overflow a half
         up_to(128, fit(32, 64, 128, index=1), index=1),
         libcall,
     )
