@@ -164,16 +164,6 @@ def _is_indexable(at: StepSite, vector: str) -> bool:
 def _extract_element(at: StepSite, vector: str, index: str) -> Replacement:
     if at.constant(index) is not None or not _is_indexable(at, vector):
         return lower_extract_element(at, vector, index)
-    return (
-        IN_PLACE
-        if at.width_of(index) == 32
-        else at.emit(at.opcode, vector, at.resize(index, 32, "G_ZEXT"), type=at.type)
-    )
-
-
-def _insert_element(at: StepSite, vector: str, value: str, index: str) -> Replacement:
-    if at.constant(index) is not None or not _is_indexable(at, vector):
-        return lower_insert_element(at, vector, value, index)
     return _with_word_index(at, index, vector)
 
 
