@@ -17,7 +17,7 @@ from mirtool.targets.amdgpu.legality import class_for_slot, commuted, encoding_o
 from .addresses import frame_index, global_address, has_room_beside_frame_index
 from .copies import copy, scalar_copy, sequence_part
 from .folder import REMEMBERED_CONSTANTS, Address, Assembly, Constant, Copy, Draft, Folder, Use, Value
-from .immediates import NO_SPELLING, ROUNDING, ZERO, inline_constant, literal, spell, without_tie
+from .immediates import ROUNDING, ZERO, inline_constant, literal, spell, without_tie
 
 ACCUMULATING = r"V_(?P<operation>F?MAC)_(?P<type>(LEGACY_)?F\d+)(?P<halves>_t16|_fake16|)_e(32|64)"
 MOST_ROUNDS = 8  # copies in unreachable code can form a cycle
@@ -47,7 +47,7 @@ OFFERS = (
     Offer("frame-index", Address, frame_index),
     Offer("global-address", Address, global_address),
 )
-SPELLINGS = ("inline-constant", "literal")
+SPELLINGS = ("inline-constant", "literal")  # the offers for the fields of a `Spelling`
 
 
 def commute(machine: Machine, draft: Draft) -> Draft | None:
@@ -103,13 +103,21 @@ class Choices:
         return [offer for offer in allowed if sub or offer.propose is not sequence_part]
 
     def _offers_of_constant(self, info: Opcode, position: int, whole: Constant, sub: str | None) -> list[Offer]:
-        """Without a spelling for which the slot has no room, unless another form may have."""
-        if self.forms(info):
-            return self.offers(Constant, sub)
-        constant = whole.read(self._machine.registers, sub)
-        spelling = spell(self._machine, info, position, constant) if constant else NO_SPELLING
-        unfit = [name for name, immediate in zip(SPELLINGS, spelling, strict=True) if immediate is None]
+        """Without a spelling for which no form of the instruction has room."""
+        machine, constant = self._machine, whole.read(self._machine.registers, sub)
+        spellings = [spell(machine, *place, constant) for place in self._places(info, position)] if constant else []
+        unfit = [name for kind, name in enumerate(SPELLINGS) if all(found[kind] is None for found in spellings)]
         return [offer for offer in self.offers(Constant, sub) if offer.name not in unfit]
+
+    def _places(self, info: Opcode, position: int) -> list[tuple[Opcode, int]]:
+        """Every opcode and position to which forms may move an operand."""
+        machine, forms = self._machine, self.forms(info)
+        opcodes = [
+            machine.opcode(info.related.get("commuted", info.name)) if "commute" in forms else None,
+            _untied(machine, info) if "untie-addend" in forms else None,
+        ]
+        others = [(other, source) for other in opcodes if other for source in encoding_of(machine, other).sources]
+        return [(info, position), *others]
 
 
 def fold_operands(at: Folder, inst: Instruction, choices: Choices) -> bool:
