@@ -88,7 +88,7 @@ class Choices:
         self._machine = machine
         self._disabled = disabled
         self.forms = cache(self._forms)
-        self.offers = cache(self._offers)
+        self.offers: Callable[[type[Value], str | None], list[Offer]] = cache(self._offers)
         self.offers_of_constant = lru_cache(REMEMBERED_CONSTANTS)(self._offers_of_constant)
 
     def _forms(self, info: Opcode) -> list[str]:
