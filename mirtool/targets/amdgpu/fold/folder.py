@@ -17,7 +17,9 @@ from mirtool.transform.base import Log
 from mirtool.transform.rewrite import IN_PLACE, Edit, Replacement, Site
 
 REMEMBERED_CONSTANTS = 8192  # bounds each cache that has a constant in its key
-WORD = 32
+HALF, WORD = 16, 32
+# A source's modifiers. Outside packed code, src0's OP_SEL_HI selects the half of the result.
+NEG, NEG_HI, OP_SEL, OP_SEL_HI = 1, 2, 4, 8
 MOVES = {  # by width, each with the class that it writes
     16: (("V_MOV_B16_t16_e64", "vgpr_16"),),
     32: (("V_MOV_B32_e32", "vgpr_32"), ("S_MOV_B32", "sreg_32")),

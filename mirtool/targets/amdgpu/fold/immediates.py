@@ -24,11 +24,10 @@ from mirtool.targets.amdgpu.legality import (
 )
 from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
-from .folder import REMEMBERED_CONSTANTS, WORD, Assembly, Constant, Folder, Use, become_move, is_plain
+from .folder import OP_SEL, REMEMBERED_CONSTANTS, WORD, Assembly, Constant, Folder, Use, become_move, is_plain
 
 PLAIN_ENCODINGS = frozenset({"SOP1", "SOP2", "SOPC", "VOP1", "VOP2", "VOPC", "VOP3", "MUBUF", "MTBUF"})
 SELECTING_ENCODINGS = frozenset({"SDWA", "DPP", "VINTERP"})
-SELECTS_HIGH_HALF = 4  # op_sel, among a source's modifiers
 MATRIX_TRAITS = frozenset({"IsMAI", "IsWMMA", "IsSWMMAC"})
 _constant = lru_cache(REMEMBERED_CONSTANTS)(Constant.of)
 # V_MAD_F16 and V_FMA_F16 clear the high half of their result, which the forms with a constant may keep.
@@ -112,7 +111,7 @@ def _spelling(at: Folder, use: Use) -> Spelling:
         return NO_SPELLING
     if slot.modifiers is not None and constant.value:
         modifiers = use.draft.operands[slot.modifiers]
-        if type(modifiers) is not Imm or modifiers.value & SELECTS_HIGH_HALF:
+        if type(modifiers) is not Imm or modifiers.value & OP_SEL:
             return NO_SPELLING
     return spell(at.machine, use.draft.info, use.position, constant)
 

@@ -16,10 +16,8 @@ from mirtool.transform.dead_code import is_removable
 from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
 from .arithmetic import LAST_TO_CLEAR_HIGH_HALVES, clears_high_half
-from .folder import Folder, is_plain, is_same_value
+from .folder import HALF, OP_SEL, OP_SEL_HI, Folder, is_plain, is_same_value
 
-HALF = 16
-OP_SEL, OP_SEL_HI = 4, 8  # among a source's modifiers; outside packed code, src0's second selects the result's half
 DOUBLING = next(field for field, factor in OUTPUT_FACTORS.items() if factor == 2)
 SUFFIXES = r"_F(16|32|64)(_t16|_fake16|_pseudo)?(_e32|_e64)"
 # The first type in a name is the result's. The exceptions give two values, half of one, or bits that are not rounded.

@@ -8,7 +8,7 @@ which is legal after every step, and the instruction is rewritten once.
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
 from mirtool.machine import Machine, Opcode
@@ -88,7 +88,12 @@ class Choices:
         self._machine = machine
         self._disabled = disabled
         self.forms = cache(self._forms)
-        self.offers: Callable[[type[Value], str | None], list[Offer]] = cache(self._offers)
+        allowed = [offer for offer in OFFERS if offer.name not in disabled]
+        self.of_part = {kind: [offer for offer in allowed if offer.kind is kind] for kind in get_args(Value)}
+        self.of_whole = {
+            kind: [offer for offer in offers if offer.propose is not sequence_part]
+            for kind, offers in self.of_part.items()
+        }
         self.offers_of_constant = lru_cache(REMEMBERED_CONSTANTS)(self._offers_of_constant)
 
     def _forms(self, info: Opcode) -> list[str]:
@@ -98,16 +103,12 @@ class Choices:
         }
         return [name for name in FORMS if applies[name] and name not in self._disabled]
 
-    def _offers(self, kind: type[Value], sub: str | None) -> list[Offer]:
-        allowed = (offer for offer in OFFERS if offer.kind is kind and offer.name not in self._disabled)
-        return [offer for offer in allowed if sub or offer.propose is not sequence_part]
-
     def _offers_of_constant(self, info: Opcode, position: int, whole: Constant, sub: str | None) -> list[Offer]:
         """Without a spelling for which no form of the instruction has room."""
         machine, constant = self._machine, whole.read(self._machine.registers, sub)
         spellings = [spell(machine, *place, constant) for place in self._places(info, position)] if constant else []
         unfit = [name for kind, name in enumerate(SPELLINGS) if all(found[kind] is None for found in spellings)]
-        return [offer for offer in self.offers(Constant, sub) if offer.name not in unfit]
+        return [offer for offer in (self.of_part if sub else self.of_whole)[Constant] if offer.name not in unfit]
 
     def _places(self, info: Opcode, position: int) -> list[tuple[Opcode, int]]:
         """Every opcode and position to which forms may move an operand."""
@@ -172,7 +173,7 @@ def _attempts(at: Folder, inst: Instruction, waiting: Places, choices: Choices) 
         if type(value) is Constant:
             offers = choices.offers_of_constant(inst.info, positions[0], value, part[1])
         else:
-            offers = choices.offers(type(value), part[1])
+            offers = (choices.of_part if part[1] else choices.of_whole)[type(value)]
         for offer in offers:
             attempts.append((offer, part))
     if len(waiting) > 1 and len(attempts) > 1:

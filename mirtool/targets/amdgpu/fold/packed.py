@@ -15,12 +15,10 @@ from mirtool.machine import Machine, Opcode
 from mirtool.targets.amdgpu.legality import OperandType, Slot, encoding_of, is_inline, operands_problem, signed
 from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
-from .folder import REMEMBERED_CONSTANTS, WORD, Folder, is_plain
+from .folder import HALF, NEG, NEG_HI, OP_SEL, OP_SEL_HI, REMEMBERED_CONSTANTS, WORD, Folder, is_plain
 from .immediates import MATRIX_TRAITS, SELECTING_ENCODINGS
 
 PACKED = r"IsPacked|IsDOT|V_\w*BF16\w*"
-NEG, NEG_HI, OP_SEL, OP_SEL_HI = 1, 2, 4, 8  # a source's modifiers
-HALF = 16
 OPPOSITE = {
     "V_PK_ADD_U16": "V_PK_SUB_U16",
     "V_PK_SUB_U16": "V_PK_ADD_U16",
