@@ -91,11 +91,13 @@ def _submit(pool: Executor, batches: list[range], jobs: int) -> dict[range, Futu
     from multiprocessing import active_children
 
     try:
-        return {batch: pool.submit(_run_batch, batch) for batch in batches}
+        futures = {batch: pool.submit(_run_batch, batch) for batch in batches}
+        pool.submit(_run_batch, range(0))  # the pool watches a spawned worker for death only from the next submission
     except OSError as error:
         for worker in active_children():
             worker.kill()
         raise MirError(f"cannot start {jobs} worker processes: {error.strerror}; try -j 1") from None
+    return futures
 
 
 def _set_up(work: Callable[[Any], Any], items: Sequence[Any]) -> None:
