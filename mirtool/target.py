@@ -9,14 +9,45 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from mirtool.machine import Machine
 
+if TYPE_CHECKING:
+    from mirtool.analysis.domains import DomainRules
+    from mirtool.analysis.instructions import InstructionRules
+    from mirtool.analysis.registers import RegisterRules
+    from mirtool.checks.rules import CheckRules
+    from mirtool.passes.bit_simplify import BitSimplifying
+    from mirtool.passes.cse import Sharing
+    from mirtool.passes.fold import Folding
+    from mirtool.passes.regbank import Selector
+    from mirtool.semantics.abi import Abi
+    from mirtool.semantics.registry import Semantics
+    from mirtool.transform.combiner import Combining
+    from mirtool.transform.policy import Policy
+
+Kind = TypeVar("Kind")
+
 TARGET_NAMES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
+
+
+class _Part(Generic[Kind]):
+    """A field that is read from the target's module of the same name, where it is spelt in capitals."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, target: Target | None, owner: type) -> Kind | None:
+        if target is None:
+            return None
+        module = import_module(f"mirtool.targets.{target.name}.{self._name}") if target.has(self._name) else None
+        part: Kind | None = getattr(module, self._name.upper(), None)
+        vars(target)[self._name] = part  # later reads find it there
+        return part
 
 
 @dataclass(frozen=True)
@@ -25,69 +56,34 @@ class Target:
     passes: Mapping[str, str] = field(default_factory=dict)  # its own: each name with `module.Class` in its folder
     llvm_names: Mapping[str, str] = field(default_factory=dict)  # its passes in llc, each with mirtool's name
 
-    def _part(self, name: str) -> Any:
-        module = f"mirtool.targets.{self.name}.{name}"
-        return getattr(import_module(module), name.upper()) if self.name and find_spec(module) else None
+    # The calling convention.
+    abi: ClassVar[_Part[Abi]] = _Part()
+    # Which registers are reserved, and how the others are counted, allocated and spilled.
+    registers: ClassVar[_Part[RegisterRules]] = _Part()
+    # What the tables cannot say of its instructions: jumps, lanes, commuted and three-address forms.
+    instructions: ClassVar[_Part[InstructionRules]] = _Part()
+    # What its opcodes compute.
+    semantics: ClassVar[_Part[Semantics]] = _Part()
+    # What the verifier and the equivalence check must know besides.
+    checks: ClassVar[_Part[CheckRules]] = _Part()
+    # How constants and copies go into its selected instructions.
+    fold: ClassVar[_Part[Folding]] = _Part()
+    # What is cheap on it, and its own rules for generic code.
+    combine: ClassVar[_Part[Combining]] = _Part()
+    # Rewrites of its selected instructions that follow from known bits.
+    bit_simplify: ClassVar[_Part[BitSimplifying]] = _Part()
+    # Which of its instructions compute the same, and how far a result reaches.
+    cse: ClassVar[_Part[Sharing]] = _Part()
+    # Which generic instructions are legal, and how the others become so.
+    legalize: ClassVar[_Part[Callable[[Machine], Policy]]] = _Part()
+    # How generic registers get their banks.
+    banks: ClassVar[_Part[type[Selector]]] = _Part()
+    # Its execution domains, and the forms of an instruction in each.
+    domains: ClassVar[_Part[DomainRules]] = _Part()
 
-    @cached_property
-    def abi(self) -> Any:
-        """The calling convention."""
-        return self._part("abi")
-
-    @cached_property
-    def registers(self) -> Any:
-        """Which registers are reserved, and how the others are counted, allocated and spilled."""
-        return self._part("registers")
-
-    @cached_property
-    def instructions(self) -> Any:
-        """What the tables cannot say of its instructions: jumps, lanes, commuted and three-address forms."""
-        return self._part("instructions")
-
-    @cached_property
-    def semantics(self) -> Any:
-        """What its opcodes compute."""
-        return self._part("semantics")
-
-    @cached_property
-    def checks(self) -> Any:
-        """What the verifier and the equivalence check must know besides."""
-        return self._part("checks")
-
-    @cached_property
-    def fold(self) -> Any:
-        """How constants and copies go into its selected instructions."""
-        return self._part("fold")
-
-    @cached_property
-    def combine(self) -> Any:
-        """What is cheap on it, and its own rules for generic code."""
-        return self._part("combine")
-
-    @cached_property
-    def bit_simplify(self) -> Any:
-        """Rewrites of its selected instructions that follow from known bits."""
-        return self._part("bit_simplify")
-
-    @cached_property
-    def cse(self) -> Any:
-        """Which of its instructions compute the same, and how far a result reaches."""
-        return self._part("cse")
-
-    @cached_property
-    def legalize(self) -> Any:
-        """Which generic instructions are legal, and how the others become so."""
-        return self._part("legalize")
-
-    @cached_property
-    def banks(self) -> Any:
-        """How generic registers get their banks."""
-        return self._part("banks")
-
-    @cached_property
-    def domains(self) -> Any:
-        """Its execution domains, and the forms of an instruction in each."""
-        return self._part("domains")
+    def has(self, part: str) -> bool:
+        """Without importing the part."""
+        return bool(self.name) and find_spec(f"mirtool.targets.{self.name}.{part}") is not None
 
 
 @cache
@@ -102,5 +98,5 @@ def target_of(machine: Machine) -> Target:
 
 
 def targets_with(has: Callable[[Target], object]) -> tuple[str, ...]:
-    """The names of those that can do something, for a message. It loads that part of each."""
+    """The names of those that can do something."""
     return tuple(name for name in TARGET_NAMES if has(target_named(name)))

@@ -29,7 +29,7 @@ _STARTS = {
     "$": rf"{_LINE}\${_NAME}\s*+=\s*+comdat\b",
 }
 _END = (
-    rf"{_LINE}(?:(?:define|declare|attributes|source_filename|module|uselistorder(?:_bb)?)\b|target\s++[td]"
+    rf"{_LINE}(?:(?:define|declare|attributes|source_filename|module|uselistorder(?:_bb)?)(?![\w.$:-])|target\s++[td]"
     rf"|[@!$^]{_NAME}\s*+=|%{_NAME}\s*+=\s*+type\b)"
     r"|\n(?:#|name:[ \t]++[^\s;])"  # YAML, where no `...` ends the module
 )

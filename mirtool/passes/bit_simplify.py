@@ -16,7 +16,7 @@ from mirtool.analysis.control_flow import Dominators
 from mirtool.ir import NO_REGISTER, Block, Function, Instruction, Property, Reg, Scalar, TypedInt
 from mirtool.ir.phi_inputs import replace_uses, written_by
 from mirtool.semantics.value import ones, signed
-from mirtool.target import target_named, target_of, targets_with
+from mirtool.target import TARGET_NAMES, target_named, target_of
 from mirtool.transform.base import ALL_TABLES, Log, Pass
 from mirtool.transform.branches import JumpFor, fold_branches, generic_jump_for
 from mirtool.transform.dead_code import erase_if_dead, is_removable
@@ -190,7 +190,7 @@ class BitSimplify(Pass):
 
     @classmethod
     def rule_names(cls) -> tuple[str, ...]:
-        parts = [target_named(name).bit_simplify for name in targets_with(lambda target: target.bit_simplify)]
+        parts = filter(None, (target_named(name).bit_simplify for name in TARGET_NAMES))
         own = Rules(*(rules for part in parts for rules in (part.rules, part.effect_rules)))
         return (*_COMMON_RULES.names, "unread-bits", "known-branch", *own.names)
 

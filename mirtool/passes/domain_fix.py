@@ -29,7 +29,8 @@ class DomainFix(Pass):
     needs = (Property.NO_VIRTUAL_REGISTERS,)
 
     def run(self, function: Function, log: Log) -> None:
-        rules: DomainRules = target_of(function.machine).domains
+        rules = target_of(function.machine).domains
+        assert rules is not None
         choices = {inst: found for inst in function.instructions() if (found := rules.choices(inst))}
         if not choices:
             return

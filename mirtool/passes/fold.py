@@ -25,7 +25,8 @@ class Fold(Pass):
     def rule_names(cls) -> tuple[str, ...]:
         from mirtool.transform.folding import RULES
 
-        selected = (name for target in _folding_targets() for name in target_named(target).fold.rule_names)
+        parts = filter(None, (target_named(name).fold for name in _folding_targets()))
+        selected = (name for part in parts for name in part.rule_names)
         return tuple(dict.fromkeys((*selected, *RULES.names)))
 
     def run(self, function: Function, log: Log) -> None:
@@ -46,7 +47,7 @@ class Fold(Pass):
 
 
 def _folding_targets() -> tuple[str, ...]:
-    return targets_with(lambda target: target.fold)
+    return targets_with(lambda target: target.has("fold"))
 
 
 def _is_only_portable(function: Function) -> bool:

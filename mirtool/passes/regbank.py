@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import NamedTuple
 
 from mirtool.analysis.control_flow import BlockOrder
@@ -27,7 +26,7 @@ class RegbankSelect(Pass):
     """Assign register banks to legalized generic MIR."""
 
     name = "regbank-select"
-    targets = targets_with(lambda target: find_spec(f"mirtool.targets.{target.name}.banks"))  # without loading them
+    targets = targets_with(lambda target: target.has("banks"))
     needs = (Property.SSA,)
 
     def run(self, function: Function, log: Log) -> None:
@@ -36,7 +35,8 @@ class RegbankSelect(Pass):
         if function.has(Property.FAILED_SELECTION) or not function.has(Property.LEGALIZED):
             log.note(function.header.line_of("name"), f"'{function.name}' is not legalized, so it gets no banks")
             return
-        selector: type[Selector] = target_of(function.machine).banks
+        selector = target_of(function.machine).banks
+        assert selector is not None
         selector(function, log).run()
         function.set(Property.BANKS_SELECTED, True)
 

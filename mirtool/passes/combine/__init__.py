@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from mirtool.ir import Block, Function, Property, Reg
-from mirtool.target import target_named, targets_with
+from mirtool.target import TARGET_NAMES, target_named, targets_with
 from mirtool.transform import folding
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.branches import fold_branches, generic_jump_for
@@ -61,7 +61,7 @@ class Combine(Pass):
 
     @classmethod
     def rule_names(cls) -> tuple[str, ...]:
-        own = (target_named(name).combine.rules for name in targets_with(lambda target: target.combine))
+        own = (part.rules for part in (target_named(name).combine for name in TARGET_NAMES) if part)
         return (*Rules(RULES, *own).names, "constant-branch", "inverted-branch")
 
     def run(self, function: Function, log: Log) -> None:

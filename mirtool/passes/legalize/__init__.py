@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 from mirtool.errors import MirError
 from mirtool.ir import Function, Property
@@ -23,7 +22,7 @@ class Legalize(Pass):
     """Make generic MIR legal for the target."""
 
     name = "legalize"
-    targets = targets_with(lambda target: find_spec(f"mirtool.targets.{target.name}.legalize"))  # without loading them
+    targets = targets_with(lambda target: target.has("legalize"))
     needs = (Property.SSA,)
 
     keep_going: bool = False
