@@ -73,6 +73,10 @@ class State(ABC):
         """The address of a global, a stack object or another symbol, with the operand's offset."""
         raise UnsupportedError("it takes an address")
 
+    def slot_of(self, symbol: Operand, bits: int) -> Value:
+        """The address of the symbol's entry in the global offset table. A load from there gives its address."""
+        raise UnsupportedError("it uses the global offset table")
+
     def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
         """`size` bytes, little-endian. `active` is one bit: whether, and in which lanes, the access happens.
 
@@ -86,6 +90,17 @@ class State(ABC):
     def branch(self, target: Block, condition: Value | None = None) -> None:
         """Leave for `target` once this instruction is done. The condition is the same in every lane."""
         raise UnsupportedError("it branches")
+
+    def jump(self, address: Value) -> None:
+        """Leave for the block that has this address, which `address_of` or a jump table gave."""
+        raise UnsupportedError("it jumps to a computed address")
+
+    def call(self, address: Value) -> None:
+        """Call what lies there; a tail call if the instruction is also a return.
+
+        The state itself sets the link register or pushes the return address, as the target's `Abi` says.
+        """
+        raise UnsupportedError("it calls a function")
 
     def stop(self, condition: Value | None = None) -> None:
         """Return. The results are the registers that the current instruction reads."""
