@@ -1,4 +1,4 @@
-"""What generic code means on x86. Its selected instructions have no semantics."""
+"""The table that the other modules fill, and what generic code means on x86."""
 
 from mirtool.semantics.registry import Semantics
 

@@ -1,0 +1,6 @@
+"""x86-64's selected instructions, from Intel's Software Developer's Manual."""
+
+from . import floats, vectors
+from .table import SEMANTICS
+
+__all__ = ["SEMANTICS", "floats", "vectors"]
