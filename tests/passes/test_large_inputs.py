@@ -14,7 +14,7 @@ sys.path.append(str(ROOT / "tools"))
 from dialects import DIALECTS
 from shapes import SHAPES, generate
 
-FRAMES = 120
+FRAMES = 150
 SIZE = 2 * FRAMES + 10  # a step of depth takes at most two of size
 PIPELINES = {
     "amdgpu": "cse,bit-simplify,fold,dce,tail-dup<size=8>,live-vars,lower-indirect,phi-elim,lower-cf,two-address",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from mirtool.ir import Block, Function, Property, Reg
-from mirtool.target import TARGET_NAMES, target_named, targets_with
+from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform import folding
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.branches import fold_branches, generic_jump_for
