@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import repeat
 from operator import or_
 from random import Random
 from typing import NamedTuple, cast
 
 from mirtool.errors import MirError
-from mirtool.ir import Block, Function, Instruction, Operand
-from mirtool.semantics import phis
+from mirtool.ir import Block, Function, Imm, Instruction, Operand, StackRef
+from mirtool.semantics import abi, phis
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.ordering import Order
 from mirtool.semantics.physical import Cell, PhysicalRegisters, is_zero
@@ -24,6 +24,8 @@ from .layout import Constants
 from .memory import SHARED, Memory, Place, noise
 
 DEFAULT_STEP_LIMIT = 1_000_000
+
+_FIRST_FRAME = 1 << 12  # the unit of its room, so that two versions of a function have one stack pointer
 
 Inputs = Mapping[str, Sequence[int]]
 """Physical registers, each with one number or with one for each lane, repeated to fill the wave."""
@@ -52,6 +54,10 @@ class Effect(NamedTuple):
         return f"{self.order} {self.name}" if self.order else self.name
 
 
+def _known_addresses(function: Function) -> dict[Operand, int]:
+    return {}
+
+
 class Interpreter(State):
     """`seed` decides the registers and the memory that nothing set; `choice`, the values that are arbitrary.
 
@@ -63,6 +69,7 @@ class Interpreter(State):
         self.control_masks = self.semantics.lanes.control_masks(function)
         self.seed = seed
         self.constants = function.analysis(Constants)
+        self._taken: set[tuple[Function, Operand]] = set()
         self.memory = Memory(seed, self.constants.byte)
         self.effects: list[Effect] = []
         self.results: dict[str, Concrete] = {}
@@ -79,10 +86,34 @@ class Interpreter(State):
         if self.wave_size:
             mask = self.semantics.lanes.whole_mask
             self.put(mask, Concrete.of(ones(self.wave_size), self.width(mask)))
+        self.stack_pointer = None if self.wave_size else abi.abi_of(function).stack_pointer(function)
+        self.frame_base = layout.CALLER_FRAME  # where the stack arguments start
+        self._before_arguments: Value | None = None
+        self._start_stack(inputs)
         for name, numbers in inputs.items():
             self._set_input(name, numbers)
         self.at_entry = PhysicalRegisters(self.machine, self._initial)
         self.at_entry.cells.update(self.physical.cells)
+
+    def _start_stack(self, inputs: Inputs) -> None:
+        if not self.stack_pointer:
+            return
+        pushed, bits = abi.abi_of(self.function).pushed_bytes, self.width(self.stack_pointer, 64)
+        if self.stack_pointer in inputs:
+            self.frame_base = (inputs[self.stack_pointer][0] & ones(bits)) + pushed
+        self.put(self.stack_pointer, Concrete.of(self.frame_base - pushed, bits))
+
+    def _move_stack_pointer(self, distance: int) -> None:
+        if distance and self.stack_pointer:
+            self.put(self.stack_pointer, self.get(self.stack_pointer, self.width(self.stack_pointer, 64)) + distance)
+
+    def place_objects(self) -> layout.ObjectAddresses:
+        """Where the first function's stack objects lie. A subclass may put them elsewhere; it is asked once."""
+        return layout.stack_addresses(self.function, self.frame_base)
+
+    @cached_property
+    def objects(self) -> layout.ObjectAddresses:
+        return self.place_objects()
 
     def _set_input(self, name: str, numbers: Sequence[int]) -> None:
         bits = self.input_width(name)
@@ -107,6 +138,9 @@ class Interpreter(State):
         if not self.function.blocks:
             raise self.function.error(f"'{self.function.name}' has no body")
         previous, block = None, self.function.blocks[0]
+        room = self.function.analysis(layout.room_below)
+        room = room and layout.round_up(room, _FIRST_FRAME) - abi.abi_of(self.function).pushed_bytes
+        self._move_stack_pointer(-room)
         try:
             while not self._stopped:
                 self._enter(previous, block)
@@ -123,6 +157,7 @@ class Interpreter(State):
                 previous, block = block, self._next_block(block)
         except UnsupportedError as reason:
             raise self._failure(NoSemanticsError, f"cannot run {self.inst.opcode}: {reason}") from None
+        self._move_stack_pointer(room)
 
     def step(self, inst: Instruction) -> None:
         execute(self, inst)
@@ -161,6 +196,26 @@ class Interpreter(State):
     def branch(self, target: Block, condition: Value | None = None) -> None:
         if self._target is None and self._holds(condition):
             self._target = target
+
+    def jump(self, address: Value) -> None:
+        self.undefined_if(address.is_poison(), "a branch depends on poison")
+        target = self.function.analysis(layout.Code).blocks.get(cast(Concrete, address).lanes[0])
+        if target is None:
+            raise UnsupportedError("it jumps to an address that no block of the function has")
+        self.branch(target, address.eq(address))  # the condition carries the address's marks
+
+    def mark_call_frame(self, inst: Instruction) -> None:
+        """There is room for arguments above the stack pointer, unless they are pushed or an `alloca` lies there."""
+        size, _, pushed = [*(each.value for each in inst.operands if isinstance(each, Imm)), 0, 0, 0][:3]
+        if not (size and self.stack_pointer):
+            return
+        if "DOWN" not in inst.opcode:
+            if self._before_arguments is not None:
+                self.put(self.stack_pointer, self._before_arguments)
+            self._before_arguments = None
+        elif pushed or any(slot.kind == "variable-sized" for slot in self.function.frame.objects):
+            self._before_arguments = self.read(self.stack_pointer)
+            self.put(self.stack_pointer, self._before_arguments - (layout.round_up(size, 16) - pushed))
 
     def stop(self, condition: Value | None = None) -> None:
         if self._holds(condition):
@@ -232,8 +287,19 @@ class Interpreter(State):
         return ideal
 
     def address_of(self, symbol: Operand, bits: int) -> Value:
-        self.constants.add(symbol)
-        return Concrete.of(layout.address_of(self.function, symbol), bits)
+        if isinstance(symbol, StackRef):
+            return Concrete.of(layout.object_address(self.objects, symbol), bits)
+        known = self.function.analysis(_known_addresses)
+        if symbol not in known:
+            known[symbol] = layout.address_of(self.function, symbol)
+        if (self.function, symbol) not in self._taken:
+            self._taken.add((self.function, symbol))
+            self.constants.add(symbol, self.function)
+        return Concrete.of(known[symbol], bits)
+
+    def slot_of(self, symbol: Operand, bits: int) -> Value:
+        self.constants.add_slot(symbol, self.function)
+        return Concrete.of(layout.slot_of(self.function, symbol), bits)
 
     # Memory
 

@@ -1,45 +1,148 @@
-"""Where symbols and stack objects lie, and which bytes the constants among them hold.
+"""Where symbols, blocks and stack objects lie, and which bytes the constants among them hold.
 
-An address depends on the name alone, so two versions of a function agree.
+A symbol's name hashes to its place, and it takes the next free one if that is taken. So two versions of a module agree
+on all but the rare symbols that collide with one that only one version has. Everything lies below 2^31.
 """
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from mirtool import ir
-from mirtool.ir import Function, Operand
-from mirtool.llvm_ir import unquoted
-from mirtool.semantics import data
+from mirtool.ir import Block, Function, Operand
+from mirtool.llvm_ir import EmbeddedModule, unquoted
+from mirtool.semantics import abi, data
 from mirtool.semantics.registry import semantics_of
 from mirtool.semantics.state import UnsupportedError
+from mirtool.semantics.value import ones
 
 from .memory import noise
 
 STACK = range(0x7000_0000, 0x7800_0000)
-"""The function's own stack objects. What is left there on return is no result."""
+"""The stack objects of frames that are not laid out. What is left there on return is no result."""
 
-_ARGUMENTS = 0x7900_0000  # fixed stack objects, by their offsets
-_SLOT_ALIGNMENT = 1 << 12
-_SYMBOLS = 0x1000_0000
-_SYMBOL_SPACING_BITS = 16
-_SYMBOL_CHOICE_BITS = 14
+CALLER_FRAME = 0x7900_0000
+"""Where the first function's stack arguments start. The stack pointer goes down from here, as far as `STACK`."""
+
+_SMALL_GLOBALS = range(0x1000_0000, 0x3000_0000)
+_LARGE_GLOBALS = range(0x3000_0000, 0x6000_0000)
+_OTHER_SYMBOLS = range(0x6000_0000, 0x7000_0000)
+_SMALL, _LARGE, _PAGE = 1 << 13, 1 << 16, 1 << 12  # the units of those three
+_UNKNOWN_SIZE = 1 << 20  # the room for an array that is declared with no length
+_BLOCK_BYTES = 4
+_ENTRY_BYTES = {"label-difference32": 4, "label-difference64": 8, "custom32": 4}
+_TAKEN = "ir-block-address-taken %ir-block."
 
 _WITH_OFFSET = (ir.Global, ir.ExternalSymbol, ir.McSymbol, ir.ConstantRef, ir.BlockAddress, ir.TargetIndex)
 
-_PAGE = 1 << 12
+
+def round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+class _Area:
+    def __init__(self, span: range, unit: int) -> None:
+        self._span, self._unit = span, unit
+        self._taken: set[int] = set()
+        self.starts: dict[object, int] = {}
+
+    def place(self, key: object, size: int = 1, alignment: int = 1) -> int:
+        if key not in self.starts:
+            self.starts[key] = self._find(key, round_up(max(size, 1), self._unit), max(alignment, self._unit))
+        return self.starts[key]
+
+    def _find(self, key: object, size: int, alignment: int) -> int:
+        span, unit = self._span, self._unit
+        for start in (span.start + noise(32, key) % len(span), span.start):
+            while (start := round_up(start, alignment)) + size <= span.stop:
+                units = range(start, start + size, unit)
+                if (blocked := next((each for each in reversed(units) if each in self._taken), None)) is None:
+                    self._taken.update(units)
+                    return start
+                start = blocked + unit
+        raise UnsupportedError(f"there is no room for {size:,} more bytes of globals")
+
+
+class _Symbols:
+    """Those of one module. A global is parsed only when its address is needed, or that of a large one."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.others = _Area(_OTHER_SYMBOLS, _PAGE)
+        self.names: dict[int, str] = {}  # of the addresses that were handed out
+        self._addresses: dict[str, int] = {}
+        self._small = _Area(_SMALL_GLOBALS, _SMALL)
+        self._large: _Area | None = None
+        self._declared = sorted(names)
+        for name in self._declared[: len(_SMALL_GLOBALS) // _SMALL // 2]:
+            self._small.place(name)
+
+    def address(self, function: Function, name: str) -> int:
+        if name not in self._addresses:
+            if _is_variable(function, name) and (found := data.resolve_alias(function, name))[0] != name:
+                return self.address(function, found[0]) + found[1]
+            room = _large_room(function, name)
+            start = self._small.place(name) if room is None else self._large_area(function).place(name, *room)
+            self._addresses[name], self.names[start] = start, name
+        return self._addresses[name]
+
+    def _large_area(self, function: Function) -> _Area:
+        if self._large is None:
+            self._large = _Area(_LARGE_GLOBALS, _LARGE)
+            for name in self._declared:
+                with suppress(UnsupportedError):
+                    if room := _large_room(function, name):
+                        self._large.place(name, *room)
+        return self._large
+
+
+_SYMBOLS: WeakKeyDictionary[EmbeddedModule, _Symbols] = WeakKeyDictionary()
+
+
+def _symbols(function: Function) -> _Symbols:
+    module = function.ir.module
+    if module not in _SYMBOLS:
+        _SYMBOLS[module] = _Symbols(module.names("@"))
+    return _SYMBOLS[module]
+
+
+def _is_variable(function: Function, name: str) -> bool:
+    """Or an alias."""
+    return (function.ir.module.source("@", name) or "").startswith("@")
+
+
+def _large_room(function: Function, name: str) -> tuple[int, int] | None:
+    """The size and the alignment of a global that is not small. The end of one is never the start of the next."""
+    found = data.global_variable(function, name) if _is_variable(function, name) else None
+    if found is None:
+        return None
+    size = (found.size or _UNKNOWN_SIZE) + 1
+    return (size, found.alignment) if max(size, found.alignment) > _SMALL else None
+
+
+def named_address(function: Function, name: str) -> int:
+    """Of a global, a function or a `data.block_symbol`, by its unquoted name."""
+    return _symbols(function).address(function, name)
+
+
+def name_at(function: Function, address: int) -> str | None:
+    return _symbols(function).names.get(address)
 
 
 def address_of(function: Function, symbol: Operand) -> int:
-    """Target flags select a part or a form of the address, so a flagged symbol counts as a symbol of its own."""
+    """Target flags select a part or a form of the address, so a flagged symbol counts as a symbol of its own.
+
+    Stack objects lie where the first function of a run has them by default.
+    """
     bare = ir.without_target_flags(symbol)
     flags = symbol.flags if isinstance(symbol, ir.TargetFlagged) else ()
     parts = semantics_of(function.machine).address_parts
     if flags and flags[0] in parts:
         return address_of(function, bare) >> parts[flags[0]]
     if isinstance(bare, ir.StackRef):
-        return _stack_address(function, bare)
+        return object_address(function.analysis(stack_addresses), bare)
     offset = 0
     if isinstance(bare, _WITH_OFFSET):
         offset, bare = bare.offset, replace(bare, offset=0)
@@ -47,63 +150,170 @@ def address_of(function: Function, symbol: Operand) -> int:
         return bare.value
     elif not isinstance(bare, ir.JumpTableRef | ir.BlockRef):
         raise UnsupportedError(f"the operand {bare} has no value")
-    return _SYMBOLS + (noise(_SYMBOL_CHOICE_BITS, str(bare), flags) << _SYMBOL_SPACING_BITS) + offset
+    return offset + (_symbols(function).others.place((str(bare), flags)) if flags else _start(function, bare))
 
 
-def _stack_address(function: Function, ref: ir.StackRef) -> int:
-    found = function.frame.lookup(ref)
-    if found is None:
-        raise UnsupportedError(f"the header does not describe {ref}")
-    return _ARGUMENTS + found.offset if ref.fixed else function.analysis(_stack_addresses)[ref.index]
+def _start(function: Function, symbol: Operand) -> int:
+    others = _symbols(function).others
+    match symbol:
+        case ir.Global(name) | ir.ExternalSymbol(name) | ir.McSymbol(name):
+            return named_address(function, unquoted(name))
+        case ir.BlockAddress(owner, block):
+            return named_address(function, data.block_symbol(unquoted(owner), unquoted(block)))
+        case ir.BlockRef(number) if function.has_block(number):
+            return function.analysis(Code).addresses[function.block(number)]
+        case ir.JumpTableRef(index):
+            size = round_up(8 * len(function.analysis(Code).tables.get(index, ())), _LARGE)
+            return others.place((function.name, index, size), size)
+        case ir.ConstantRef(index):  # by its value, since passes renumber the pool
+            size = 1
+            with suppress(UnsupportedError):
+                size = len(data.pool_image(function, index, lambda name: 0).content)
+            return others.place(data.pool_text(function, index) or str(symbol), size)
+    return others.place(str(symbol))
 
 
-def _stack_addresses(function: Function) -> dict[int, int]:
-    addresses, position = {}, STACK.start
-    for slot in sorted(
-        (slot for slot in function.frame.objects if not slot.ref.fixed), key=lambda slot: slot.ref.index
-    ):
-        addresses[slot.ref.index] = position
-        position += (slot.size // _SLOT_ALIGNMENT + 1) * _SLOT_ALIGNMENT
-    return addresses
+def slot_of(function: Function, symbol: Operand) -> int:
+    """The symbol's entry in the global offset table."""
+    return _symbols(function).others.place(("slot", address_of(function, ir.without_target_flags(symbol))))
 
 
-class Constants:
-    """The bytes of the constant globals and pool entries whose addresses a run has taken. All runs share them."""
+class Code:
+    """The addresses of a function's blocks. One whose address the IR takes has that of its `blockaddress`."""
 
     cfg_only = True
 
     def __init__(self, function: Function) -> None:
         self._function = function
-        self._seen: set[ir.Global | ir.ConstantRef] = set()
+        size = round_up(_BLOCK_BYTES * len(function.blocks), _LARGE)
+        start = _symbols(function).others.place(("code", function.name, size), size)
+        self.addresses: dict[Block, int] = {}
+        for position, block in enumerate(sorted(function.blocks, key=lambda block: block.number)):
+            self.addresses[block] = start + _BLOCK_BYTES * position
+            for label in (each.removeprefix(_TAKEN) for each in block.attributes if each.startswith(_TAKEN)):
+                self.addresses[block] = named_address(function, data.block_symbol(function.name, unquoted(label)))
+        self.blocks = {address: block for block, address in self.addresses.items()}
+
+    @cached_property
+    def tables(self) -> dict[int, list[int]]:
+        return self._function.jump_tables()
+
+    def table_content(self, index: int) -> bytes:
+        function = self._function
+        kind = str(function.header.mapping("jumpTable").get("kind"))
+        size = function.machine.pointer_bits() // 8 if kind == "block-address" else _ENTRY_BYTES.get(kind)
+        numbers = self.tables.get(index, [])
+        if size is None or not all(map(function.has_block, numbers)):
+            return b""
+        origin = address_of(function, ir.JumpTableRef(index)) if kind.startswith("label-difference") else 0
+        return b"".join(_word(function, self.addresses[function.block(each)] - origin, size) for each in numbers)
+
+
+def _word(function: Function, value: int, size: int) -> bytes:
+    return (value & ones(8 * size)).to_bytes(size, "big" if function.machine.is_big_endian else "little")
+
+
+# The stack
+
+ObjectAddresses = dict[tuple[bool, int], int]
+"""By whether the object is fixed, and its number."""
+
+
+def object_address(addresses: ObjectAddresses, ref: ir.StackRef) -> int:
+    if (ref.fixed, ref.index) not in addresses:
+        raise UnsupportedError(f"the header does not describe {ref}")
+    return addresses[ref.fixed, ref.index]
+
+
+def stack_addresses(
+    function: Function, base: int = CALLER_FRAME, start: int = STACK.start, spacing: int = _PAGE
+) -> ObjectAddresses:
+    """Fixed objects lie at their offsets from `base`, where the stack arguments start; the others from `start` up."""
+    addresses = {}
+    for slot in sorted(function.frame.objects, key=lambda slot: slot.ref.index):
+        if slot.ref.fixed:
+            addresses[True, slot.ref.index] = base + slot.offset
+        else:
+            addresses[False, slot.ref.index] = start = round_up(start, max(slot.alignment, spacing))
+            start += max(slot.size, 0) + 1
+    return addresses
+
+
+def is_laid_out(function: Function) -> bool:
+    """Whether the function moves the stack pointer itself, if it needs a frame."""
+    if (stated := abi.saves_own_registers(function)) is not None:
+        return stated
+    return not any(
+        inst.opcode.startswith("ADJCALLSTACK") or any(isinstance(each, ir.StackRef) for each in inst.operands)
+        for inst in function.instructions()
+        if not inst.is_debug
+    )
+
+
+def room_below(function: Function) -> int:
+    """How far below the stack arguments the stack pointer is put, in place of a prologue that is not there yet."""
+    fixed = [-slot.offset for slot in function.frame.objects if slot.ref.fixed]
+    markers = (inst for inst in function.instructions() if inst.opcode.startswith("ADJCALLSTACK"))
+    outgoing = [each.value for inst in markers for each in inst.operands[:1] if isinstance(each, ir.Imm)]
+    if function.analysis(is_laid_out) or not (fixed or outgoing):
+        return 0
+    return max([0, *fixed]) + max([0, *outgoing]) + 64
+
+
+class Constants:
+    """The bytes behind the addresses that runs have taken: constant globals, pools, jump tables and GOT entries.
+
+    With `variables`, also the initial values of the other globals.
+    """
+
+    cfg_only = True
+
+    def __init__(self, function: Function, variables: bool = False) -> None:
+        self._function = function
+        self._variables = variables
+        self._seen: set[int] = set()
         self._pages: dict[int, bytes] = {}
 
     def byte(self, address: int) -> int | None:
         page = self._pages.get(address // _PAGE, b"")
         return page[address % _PAGE] if address % _PAGE < len(page) else None
 
-    def add(self, symbol: Operand) -> None:
-        pending: list[ir.Global | ir.ConstantRef] = []
-        if isinstance(symbol, ir.Global):
-            pending.append(ir.Global(symbol.name))
-        elif isinstance(symbol, ir.ConstantRef):
-            pending.append(ir.ConstantRef(symbol.index))
+    def add(self, symbol: Operand, function: Function | None = None) -> None:
+        """`function` has the operand, if it is another one of the module."""
+        function, symbol = function or self._function, ir.without_target_flags(symbol)
+        pending: list[str] = []
 
         def referenced(name: str) -> int:
-            pending.append(ir.Global(name))
-            return address_of(self._function, pending[-1])
+            pending.append(name)
+            return named_address(function, name)
 
+        with suppress(UnsupportedError):
+            if isinstance(symbol, ir.Global | ir.ExternalSymbol):
+                if _is_variable(function, name := unquoted(symbol.name)):
+                    pending.append(data.resolve_alias(function, name)[0])
+            elif isinstance(symbol, ir.JumpTableRef) and self._is_new(start := address_of(function, symbol)):
+                self._fill(start, function.analysis(Code).table_content(symbol.index))
+            elif isinstance(symbol, ir.ConstantRef) and self._is_new(start := _start(function, symbol)):
+                self._fill(start, data.pool_image(function, symbol.index, referenced).content)
         while pending:
-            if (each := pending.pop()) not in self._seen:
-                self._seen.add(each)
-                with suppress(UnsupportedError):
-                    content, start = self._content(each, referenced), address_of(self._function, each)
-                    self._pages.update(
-                        {(start + at) // _PAGE: content[at : at + _PAGE] for at in range(0, len(content), _PAGE)}
-                    )
+            name = pending.pop()
+            with suppress(UnsupportedError):
+                if self._is_new(start := named_address(function, name)) and self._is_known(name):
+                    self._fill(start, data.global_image(function, name, referenced).content)
 
-    def _content(self, symbol: ir.Global | ir.ConstantRef, address_of: data.AddressOf) -> bytes:
-        if isinstance(symbol, ir.ConstantRef):
-            return data.pool_image(self._function, symbol.index, address_of).content
-        found = data.global_variable(self._function, unquoted(symbol.name))
-        is_known = found is not None and found.is_constant and found.is_final
-        return data.global_image(self._function, unquoted(symbol.name), address_of).content if is_known else b""
+    def add_slot(self, symbol: Operand, function: Function) -> None:
+        self.add(symbol, function)
+        address = address_of(function, ir.without_target_flags(symbol))
+        self._fill(slot_of(function, symbol), _word(function, address, function.machine.pointer_bits() // 8))
+
+    def _is_new(self, start: int) -> bool:
+        is_new = start not in self._seen
+        self._seen.add(start)
+        return is_new
+
+    def _is_known(self, name: str) -> bool:
+        found = data.global_variable(self._function, name) if _is_variable(self._function, name) else None
+        return found is not None and (self._variables or (found.is_constant and found.is_final))
+
+    def _fill(self, start: int, content: bytes) -> None:
+        self._pages.update({(start + at) // _PAGE: content[at : at + _PAGE] for at in range(0, len(content), _PAGE)})

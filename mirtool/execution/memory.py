@@ -20,6 +20,15 @@ def noise(bits: int, *key: object) -> int:
     return int.from_bytes(b"".join(blocks), "little") & ones(bits)
 
 
+def _untouched_word(seed: int, word: Place) -> int:
+    space, lane, index = word
+    pair = noise(4, seed, space, lane, index // 2)
+    if pair < 2:  # a 64-bit 0 or 1
+        return 0 if index % 2 else pair
+    kind, value = divmod(noise(8 * _WORD + 3, seed, word), 1 << 8 * _WORD)
+    return {0: 0, 1: value % 16, 2: ones(8 * _WORD) - value % 4, 3: value & 0x01010101}.get(kind, value)
+
+
 class Memory:
     def __init__(self, seed: int, constant_byte: Callable[[int], int | None] = lambda address: None) -> None:
         self._seed = seed
@@ -31,14 +40,13 @@ class Memory:
         self._changed: dict[Place, int] = {}
 
     def initial_byte(self, place: Place) -> int:
-        """Some words are zero, small or all ones, so that code which tests what it loads takes both ways."""
+        """Some bytes and words are 0, 1, small or all ones, so that code which tests what it loads takes both ways."""
         space, lane, address = place
         if not space and (known := self.constant_byte(address)) is not None:
             return known
         word = space, lane, address // _WORD
         if word not in self._initial:
-            kind, value = divmod(noise(8 * _WORD + 3, self._seed, word), 1 << 8 * _WORD)
-            self._initial[word] = {0: 0, 1: value % 16, 2: ones(8 * _WORD) - value % 4}.get(kind, value)
+            self._initial[word] = _untouched_word(self._seed, word)
         return self._initial[word] >> 8 * (address % _WORD) & 0xFF
 
     def byte(self, place: Place) -> int | None:

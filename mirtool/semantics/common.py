@@ -81,6 +81,11 @@ def nothing(state: State, inst: Instruction) -> None:
     pass
 
 
+@SEMANTICS.family(r"ADJCALLSTACK(?:DOWN|UP)(?:32|64)?")
+def call_frame_marker() -> Meaning:
+    return lambda state, inst: state.mark_call_frame(inst)
+
+
 def leave(state: State, inst: Instruction) -> None:
     state.stop()
 

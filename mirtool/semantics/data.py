@@ -128,13 +128,22 @@ def global_image(function: Function, name: str, address_of: AddressOf = _no_addr
 
 def pool_image(function: Function, index: int, address_of: AddressOf = _no_address) -> Image:
     """The entry `%const.index`. Raises `UnsupportedError` if there is none, or one that is not modelled."""
-    text = function.analysis(_pool).get(str(index))
+    text = pool_text(function, index)
     if text is None:
         raise UnsupportedError(f"the header does not describe %const.{index}")
     constant = parse(text, "constant")
     if not isinstance(constant, Constant):
         raise UnsupportedError(f"the constant {text} is not modelled")
     return _guarded(text, _Evaluator(function, address_of).image, constant)
+
+
+def pool_text(function: Function, index: int) -> str | None:
+    return function.analysis(_pool).get(str(index))
+
+
+def block_symbol(function_name: str, label: str) -> str:
+    """The name by which `AddressOf` is asked for a `blockaddress`."""
+    return f"blockaddress({function_name}, {label})"
 
 
 def _pool(function: Function) -> dict[str, str]:
@@ -225,6 +234,8 @@ class _Evaluator:
         opcode, operands = expression.opcode, expression.operands
         if opcode in _CASTS:
             return self._number(operands[0])
+        if opcode == "blockaddress" and isinstance(owner := operands[0].value, Reference):
+            return self._address_of(block_symbol(owner.name, *expression.flags))
         if opcode == "sext":
             return self._signed(operands[0])
         if opcode == "getelementptr":

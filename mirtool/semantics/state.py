@@ -102,6 +102,9 @@ class State(ABC):
         """
         raise UnsupportedError("it calls a function")
 
+    def mark_call_frame(self, inst: Instruction) -> None:  # noqa: B027
+        """An ADJCALLSTACK marker. Only a state that has a real stack needs it."""
+
     def stop(self, condition: Value | None = None) -> None:
         """Return. The results are the registers that the current instruction reads."""
         raise UnsupportedError("it returns")

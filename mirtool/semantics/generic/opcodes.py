@@ -237,6 +237,11 @@ def branch_by_table(state: State, inst: Instruction) -> None:
     state.branch(function.block(numbers[-1]))
 
 
+@SEMANTICS.opcode("G_BRINDIRECT")
+def branch_to_address(state: State, inst: Instruction) -> None:
+    state.jump(_uniform(state, read(state, inst.operands[0])))
+
+
 @SEMANTICS.opcode("G_TRAP", "G_UBSANTRAP", "G_DEBUGTRAP")
 def trap(state: State, inst: Instruction) -> None:
     state.effect(" ".join([inst.opcode, *map(str, inst.explicit_operands)]), [])
