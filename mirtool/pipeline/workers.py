@@ -22,7 +22,8 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _CAN_FORK = sys.platform == "linux"
-_BATCHES_PER_WORKER = 64
+# Each batch costs half a millisecond to send, and the last ones decide how evenly the workers finish. So they shrink.
+_LARGEST_BATCH, _SMALLEST_BATCH = 1 / 4, 1 / 64  # of one worker's part of what is left, and of the whole
 
 _work: Callable[[Any], Any]  # in a worker: what to do with an item
 _items: Sequence[Any]
@@ -44,8 +45,8 @@ def map_in_workers(
     from concurrent.futures import BrokenExecutor
 
     sizes = list(map(size, items))
-    share = sum(sizes) / (jobs * _BATCHES_PER_WORKER)
-    batches = _batches(sizes, share)
+    share = sum(sizes) / jobs * _SMALLEST_BATCH
+    batches = _batches(sizes, jobs, share)
     # An outsize item starts first, or all would wait for it at the end.
     by_urgency = sorted(batches, key=lambda batch: -max(share, sizes[batch.start]))
     try:
@@ -61,15 +62,16 @@ def map_in_workers(
         pool.shutdown(cancel_futures=True)
 
 
-def _batches(sizes: list[int], share: float) -> list[range]:
-    """Runs of neighbours that cost at most `share`, or single items."""
+def _batches(sizes: list[int], jobs: int, share: float) -> list[range]:
+    """Runs of neighbours that shrink until they cost at most `share`. An item that costs more than that starts one."""
     starts = []
-    room = -1.0
+    room, left = -1.0, sum(sizes)
     for position, size in enumerate(sizes):
-        if size > room:
+        if size > min(room, share):
             starts.append(position)
-            room = share
+            room = max(share, left / jobs * _LARGEST_BATCH)
         room -= size
+        left -= size
     return [range(start, end) for start, end in pairwise([*starts, len(sizes)])]
 
 

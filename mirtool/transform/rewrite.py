@@ -150,16 +150,18 @@ class Site(Emitter):
         for rule in rules:
             if rule.takes_sources:
                 read = read or sources(self.inst)
-                fired = self._try(rule, read) or (rule.commutative and self._try(rule, [*read[1::-1], *read[2:]]))
+                fired = self._settle(rule.rewrite(self, *read))
+                if rule.commutative and not fired:
+                    fired = self._settle(rule.rewrite(self, *read[1::-1], *read[2:]))
             else:
-                fired = self._try(rule, ())
+                fired = self._settle(rule.rewrite(self))
             if fired:
                 self.log.count(rule.name)
                 return rule
         return None
 
-    def _try(self, rule: Rule, read: Sequence[object]) -> bool:
-        found = rule.rewrite(self, *read)
+    def _settle(self, found: Replacement) -> bool:
+        """Carry out a rule's answer, or take back what it built. Answers whether it has fired."""
         if found is IN_PLACE:
             return True
         if found is not None and self.accepts(values := self.registers_for(found, self.inst)):
