@@ -1,6 +1,6 @@
 """x86-64's selected instructions, from Intel's Software Developer's Manual."""
 
-from . import floats, packed, vectors
+from . import arithmetic, atomics, bits, control, floats, moves, packed, vectors
 from .table import SEMANTICS
 
-__all__ = ["SEMANTICS", "floats", "packed", "vectors"]
+__all__ = ["SEMANTICS", "arithmetic", "atomics", "bits", "control", "floats", "moves", "packed", "vectors"]

@@ -19,6 +19,11 @@ FLAG_BITS = {"cf": 0, "pf": 2, "af": 4, "zf": 6, "sf": 7, "of": 11}
 _WHOLE_OF = {f"$e{name}": f"$r{name}" for name in ("ax", "bx", "cx", "dx", "si", "di", "bp", "sp")} | {
     f"$r{number}d": f"$r{number}" for number in range(8, 32)
 }
+_WHOLE_OF_NARROW = {
+    **{f"${letter}{part}": f"$r{letter}x" for letter in "abcd" for part in "lx"},
+    **{f"${name}{part}": f"$r{name}" for name in ("si", "di", "bp", "sp") for part in ("l", "")},
+    **{f"$r{number}{part}": f"$r{number}" for number in range(8, 32) for part in "bw"},
+}
 _GOT_FLAGS = {("x86-gotpcrel",), ("x86-gotpcrel-norelax",)}
 _DIRECT_FLAGS = {("x86-plt",), ("x86-abs8",)}
 
@@ -41,14 +46,31 @@ def read(state: State, operand: Operand | str, bits: int) -> Value:
     return symbol_address(state, operand).trunc(bits)
 
 
+def is_low_half(reg: Reg) -> bool:
+    """Whether it names the low 32 bits of a general register of 64."""
+    return reg.sub == "sub_32bit" or reg.name in _WHOLE_OF
+
+
 def write(state: State, target: Operand | str, value: Value) -> None:
     """Writing the low 32 bits of a general register clears the rest."""
     if value.bits == 32:
         reg = Reg(target) if isinstance(target, str) else target
-        if isinstance(reg, Reg) and (reg.sub == "sub_32bit" or reg.name in _WHOLE_OF):
+        if isinstance(reg, Reg) and is_low_half(reg):
             state.put(_WHOLE_OF.get(reg.name, reg.name), value.concat(state.constant(0, 32)))
             return
     state.write(target, value)
+
+
+def write_clearing(state: State, target: Reg, value: Value) -> None:
+    """APX's new destinations lose their upper bits at any width."""
+    if target.name in _WHOLE_OF_NARROW or target.sub in ("sub_8bit", "sub_16bit"):
+        state.put(_WHOLE_OF_NARROW.get(target.name, target.name), value.zext(64).trunc(_whole_bits(state, target)))
+    else:
+        write(state, target, value)
+
+
+def _whole_bits(state: State, reg: Reg) -> int:
+    return state.width(reg.name) if reg.is_virtual else 64
 
 
 def effective_address(state: State, inst: Instruction, at: int, bits: int = 64) -> Value:
@@ -120,6 +142,15 @@ def sets_flags(inst: Instruction) -> bool:
     return EFLAGS in inst.info.implicit_defs
 
 
+def needs_flags(state: State, inst: Instruction) -> bool:
+    """As `sets_flags`. Dead flags become undefined here, so that nothing reads the old ones across the instruction."""
+    if sets_flags(inst):
+        return True
+    if EFLAGS in inst.info.implicit_defs:
+        state.put(EFLAGS, state.arbitrary(32))
+    return False
+
+
 def read_flags(state: State) -> Value:
     return state.get(EFLAGS, 32)
 
@@ -140,7 +171,7 @@ def pack_flags(state: State, **flags: Value | int) -> Value:
 
 
 def write_flags(state: State, **flags: Value | int) -> None:
-    """As `pack_flags`. Ask `sets_flags` before computing them."""
+    """As `pack_flags`. Ask `needs_flags` before computing them."""
     state.put(EFLAGS, pack_flags(state, **flags))
 
 
