@@ -1,5 +1,0 @@
-"""What generic code means on AArch64. Its selected instructions have no semantics."""
-
-from mirtool.semantics.registry import Semantics
-
-SEMANTICS = Semantics(zero_registers=("$xzr",), data_layout="i64:64-i128:128", true_in_scalars=1, true_in_vectors=-1)
