@@ -95,7 +95,7 @@ def _rounded(rounding: Callable[[float], int]) -> Callable[..., Value]:
     return partial(_computed, lambda format: floats.to_integral(format, rounding))
 
 
-def _round_away(value: float) -> int:
+def round_away(value: float) -> int:
     whole = math.trunc(value)
     return whole + int(math.copysign(abs(value - whole) >= 0.5, value))
 
@@ -202,12 +202,12 @@ OPERATIONS: dict[str, FloatOperation] = {
     "G_FRINT": _rounded(round),
     "G_FNEARBYINT": _rounded(round),
     "G_INTRINSIC_ROUNDEVEN": _rounded(round),
-    "G_INTRINSIC_ROUND": _rounded(_round_away),
+    "G_INTRINSIC_ROUND": _rounded(round_away),
     "G_INTRINSIC_TRUNC": _rounded(math.trunc),
     "G_INTRINSIC_LRINT": partial(_round_to_integer, round),
     "G_INTRINSIC_LLRINT": partial(_round_to_integer, round),
-    "G_LROUND": partial(_round_to_integer, _round_away),
-    "G_LLROUND": partial(_round_to_integer, _round_away),
+    "G_LROUND": partial(_round_to_integer, round_away),
+    "G_LLROUND": partial(_round_to_integer, round_away),
     "G_FNEG": partial(_on_signs, float_bits.negate),
     "G_FABS": partial(_on_signs, float_bits.magnitude),
     "G_FCOPYSIGN": partial(_on_signs, float_bits.copy_sign),

@@ -1,24 +1,24 @@
 """What RISC-V's legalized code means: calls of the routines that stand for generic opcodes, and its own opcodes.
 
-Any other call has no semantics, and neither has a call in selected code, where its clobbers matter too.
+Any other call is left to the state, and so is each call in selected code, where its clobbers matter too.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from mirtool.ir import ExternalSymbol, Instruction, Property, without_target_flags
-from mirtool.semantics import floats
 from mirtool.semantics.generic import float_bits, floating, integers, memory
 from mirtool.semantics.generic.operands import Context, Operation, context_of, elementwise, require
-from mirtool.semantics.registry import Semantics
-from mirtool.semantics.state import State
+from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 
-SEMANTICS = Semantics(zero_registers=("$x0",), data_layout="i64:64-i128:128", true_in_scalars=1, true_in_vectors=1)
+from .floating import classify, to_integer
+from .operands import SEMANTICS
 
 _QUAD = 128  # this format is not modelled, so its routines are unknown functions
 _BITS = {"si": 32, "di": 64, "ti": 128, "hf": 16, "sf": 32, "df": 64, "tf": 128, "f": 32, "": 64, "l": 128}
@@ -48,8 +48,6 @@ _LIBM = {
     "modf": ("G_FMODF", "fff"),
 }
 _STORE_SECOND_RESULT = ("G_FFREXP", "G_FMODF")
-
-_TOWARDS_ZERO = 1
 
 
 class _Routine(NamedTuple):
@@ -101,13 +99,19 @@ def _compare(state: State, inst: Instruction, relation: str, bits: int) -> None:
     _give(state, inst, unordered.zext(32) if relation == "unord" else result, is_float=False)
 
 
-def _move_block(state: State, inst: Instruction, name: str) -> None:
+def _length(state: State, inst: Instruction) -> int | None:
+    """Of a block move, if it is a constant that the generic opcode's meaning takes too."""
     setter = inst.prev
-    while setter is not None and setter.opcode == "COPY" and setter.reg(0).name != "$x12":
+    while setter is not None and setter.opcode == "COPY":
+        if setter.reg(0).name == "$x12":
+            with suppress(UnsupportedError):
+                return memory.block_length(state, setter.operands[1])
+            break
         setter = setter.prev
-    require(setter is not None and setter.opcode == "COPY", "its length is not a constant")
-    assert setter is not None
-    length = memory.block_length(state, setter.operands[1])
+    return None
+
+
+def _move_block(state: State, inst: Instruction, name: str, length: int) -> None:
     target, source, _ = _arguments(state, inst, [64, 64, 64])
     if length:
         state.store(
@@ -138,25 +142,18 @@ def _compute(state: State, inst: Instruction, name: str, routine: _Routine) -> N
 
 
 @SEMANTICS.opcode("PseudoCALL")
-def library_call(state: State, inst: Instruction) -> None:
+def call(state: State, inst: Instruction) -> None:
     callee, function = without_target_flags(inst.operands[0]), state.function
     is_generic = function.has(Property.LEGALIZED) and not function.has(Property.SELECTED)
     name = callee.name if isinstance(callee, ExternalSymbol) and is_generic else ""
-    if name in ("memcpy", "memmove", "memset") and len(inst.defs) == 1:
-        _move_block(state, inst, name)
+    if name in ("memcpy", "memmove", "memset") and len(inst.defs) == 1 and (length := _length(state, inst)) is not None:
+        _move_block(state, inst, name, length)
     elif found := re.fullmatch(r"__(eq|ne|lt|le|gt|ge|unord)([sdt]f)2", name):
         _compare(state, inst, found[1], _BITS[found[2]])
-    else:
-        routine = _routine(name)
-        require(routine is not None, "mirtool does not know what it computes")
-        assert routine is not None
+    elif name and (routine := _routine(name)):
         _compute(state, inst, name, routine)
-
-
-@SEMANTICS.opcode("ADJCALLSTACKDOWN", "ADJCALLSTACKUP")
-def mark_call_frame(state: State, inst: Instruction) -> None:
-    """With no arguments on the stack, the stack pointer stays."""
-    require(all(str(size) == "0" for size in inst.explicit_operands), "mirtool does not know what it computes")
+    else:
+        state.call(state.address_of(callee, state.machine.pointer_bits()))
 
 
 # The generic opcodes that only RISC-V has. Those on words read 32 bits of each source, and sign-extend the result.
@@ -173,19 +170,13 @@ def _on_words(opcode: str, at: Context, *sources: Value) -> Value:
 
 
 def _convert_to_word(is_signed: bool, at: Context, value: Value, rounding: int) -> Value:
-    """It saturates, and takes a NaN for the largest number."""
-    require(rounding == _TOWARDS_ZERO and at.bits >= 32)
-    word = value.call(floats.to_integer(floats.format_of(value.bits), 32, is_signed), 32)
-    return float_bits.is_nan(value).select(0x7FFFFFFF if is_signed else -1, word).extend(at.bits, True)
+    require(at.bits >= 32)
+    return to_integer(value, 32, is_signed, rounding).extend(at.bits, True)
 
 
 def _classify(at: Context, value: Value) -> Value:
-    """One bit for each class from minus infinity up to plus infinity, then the signalling and the quiet NaN."""
     require(at.bits >= 10)
-    result = float_bits.is_in_classes(value, 1 << 2).zext(at.bits)
-    for bit in range(1, 10):
-        result = float_bits.is_in_classes(value, 1 << (bit + 2) % 10).select(1 << bit, result)
-    return result
+    return classify(value).zext(at.bits)
 
 
 _OPERATIONS: dict[str, Operation] = {

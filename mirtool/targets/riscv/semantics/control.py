@@ -1,0 +1,74 @@
+"""Branches, jumps, calls, and the selects that become branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mirtool.ir import Block, Instruction, Operand, without_target_flags
+from mirtool.semantics.registry import Meaning
+from mirtool.semantics.state import State, UnsupportedError
+from mirtool.semantics.value import Value
+
+from .operands import SEMANTICS, XLEN, get, number, offset, put
+
+# In the order of LLVM's condition codes
+_CONDITIONS: dict[str, Callable[[Value, Value], Value]] = {
+    "EQ": lambda a, b: a.eq(b),
+    "NE": lambda a, b: a.ne(b),
+    "LT": lambda a, b: a.slt(b),
+    "GE": lambda a, b: a.sge(b),
+    "LTU": lambda a, b: a.ult(b),
+    "GEU": lambda a, b: a.uge(b),
+}
+_BY_CODE = tuple(_CONDITIONS.values())
+
+
+def _block(operand: Operand) -> Block:
+    target = without_target_flags(operand)
+    if not isinstance(target, Block):
+        raise UnsupportedError(f"{operand} is no block")
+    return target
+
+
+@SEMANTICS.family(rf"B({'|'.join(_CONDITIONS)})")
+def branch(name: str) -> Meaning:
+    holds = _CONDITIONS[name]
+
+    def meaning(state: State, inst: Instruction) -> None:
+        operands = inst.operands
+        state.branch(_block(operands[2]), holds(get(state, operands[0]), get(state, operands[1])))
+
+    return meaning
+
+
+@SEMANTICS.opcode("PseudoBR")
+def jump(state: State, inst: Instruction) -> None:
+    state.branch(_block(inst.operands[0]))
+
+
+@SEMANTICS.opcode("PseudoJump")
+def far_jump(state: State, inst: Instruction) -> None:
+    put(state, inst.operands[0], state.arbitrary(XLEN))
+    state.branch(_block(inst.operands[1]))
+
+
+@SEMANTICS.opcode("PseudoBRIND", "PseudoBRINDNonX7", "PseudoBRINDX7")
+def indirect_jump(state: State, inst: Instruction) -> None:
+    state.jump(get(state, inst.operands[0]) + offset(state, inst.operands[1]))
+
+
+@SEMANTICS.opcode("PseudoTAIL")
+def tail_call(state: State, inst: Instruction) -> None:
+    state.call(state.address_of(without_target_flags(inst.operands[0]), XLEN))
+
+
+@SEMANTICS.family(r"Pseudo(?:CALL|TAIL)Indirect(?:NonX7|X7)?")
+def indirect_call() -> Meaning:
+    return lambda state, inst: state.call(get(state, inst.operands[0]))
+
+
+@SEMANTICS.opcode(*(f"Select_{kind}_Using_CC_GPR" for kind in ("GPR", "FPR32", "FPR64")))
+def select(state: State, inst: Instruction) -> None:
+    target, left, right, code, *arms = inst.operands[:6]
+    holds = _BY_CODE[number(code, range(len(_BY_CODE)))](get(state, left), get(state, right))
+    state.write(target, holds.select(*(state.read(arm, state.width(inst.reg(0))) for arm in arms)))
