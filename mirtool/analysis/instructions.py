@@ -30,6 +30,7 @@ class InstructionRules:
     program_counter: str | None = None  # if branches name it as a result
     lane_registers: tuple[str, ...] = ()  # the mask of the active lanes, and then its parts
     has_untied_forms: bool = False  # whether `commutes` or `untie` ever finds one
+    freely_typed: tuple[str, ...] = ()  # generic opcodes whose types llc itself does not hold to the tables
 
     @property
     def has_lanes(self) -> bool:

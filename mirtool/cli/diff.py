@@ -10,7 +10,7 @@ from itertools import groupby
 import click
 
 from mirtool.compare.alignment import align, align_equal
-from mirtool.compare.structure import UnreadableSideError, structural_diff
+from mirtool.compare.structure.modules import UnreadableSideError, structural_diff
 from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import Module
 

@@ -54,7 +54,7 @@ def rewrite_files(
     run_files(pipeline, [run for _, run in rewritten], jobs, with_progress)
     _stop_on([SourceError(source.name, source.text, run.error) for source, run in rewritten if run.error])
     if page is not None:
-        from mirtool.compare.report import html_report
+        from mirtool.compare.report.page import html_report
 
         write_result(page, html_report([(source.name, run) for source, run in rewritten]))
     _report_outcomes(rewritten)

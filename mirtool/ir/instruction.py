@@ -9,7 +9,7 @@ from mirtool.errors import MirError
 from mirtool.machine import Machine, Opcode, unknown_opcode
 
 from .memory import MemoryOperand
-from .operands import BlockRef, McSymbol, MetadataRef, Operand, Reg, RegisterMask, TargetFlagged
+from .operands import BlockRef, Intrinsic, McSymbol, MetadataRef, Operand, Reg, RegisterMask, TargetFlagged
 
 if TYPE_CHECKING:
     from .block import Block
@@ -131,6 +131,11 @@ class Instruction:
     def error(self, message: str) -> MirError:
         indent = len(self.text) - len(self.text.lstrip()) if self.text else 0
         return MirError(message, self.line, indent + 1)
+
+    @property
+    def intrinsic(self) -> str:
+        """The whole name of the intrinsic that it calls; empty if there is none."""
+        return next((operand.name for operand in self.operands if isinstance(operand, Intrinsic)), "")
 
     def set_operand(self, position: int, operand: Operand) -> None:
         self.rewrite(operands=(*self.operands[:position], operand, *self.operands[position + 1 :]))

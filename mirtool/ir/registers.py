@@ -113,18 +113,13 @@ class Registers:
         if self.classes[name] != register_class:
             self.classes[name] = register_class
             self._reclassed[name] = None
-            self._respell(name, ":")
+            self._respell(name)
 
-    def set_type(self, name: str, type: Type) -> None:
-        if self.types.get(name) != type:
-            self.types[name] = type
-            self._respell(name, "(")
-
-    def _respell(self, name: str, mark: str) -> None:
-        """Drop the saved text of each line that may spell the register's old class or type."""
+    def _respell(self, name: str) -> None:
+        """Drop the saved text of each line that may spell the register's old class."""
         self._function.version += 1
         for inst in self.mentions(name):
-            if inst.text and mark in inst.text.partition(name)[2]:
+            if inst.text and ":" in inst.text.partition(name)[2]:
                 inst.text = None
 
     def constrain(self, name: str, register_class: str) -> bool:

@@ -4,6 +4,7 @@ EXTENSIONS = ("G_ZEXT", "G_SEXT", "G_ANYEXT")
 SHIFTS = ("G_SHL", "G_LSHR", "G_ASHR")
 LOADS = ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD")
 BUILDS = ("G_BUILD_VECTOR", "G_BUILD_VECTOR_TRUNC")
+INDEXING = ("G_EXTRACT_VECTOR_ELT", "G_INSERT_VECTOR_ELT")
 JOINS = ("G_MERGE_VALUES", "G_BUILD_VECTOR", "G_CONCAT_VECTORS")  # the inverses of G_UNMERGE_VALUES
 
 # Exchanging the two sources of these changes nothing, not even the sign of a zero.

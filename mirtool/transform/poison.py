@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from mirtool.ir import Block, Function, Instruction, Vector
 
-from .opcodes import JOINS, LOADS, SHIFTS
+from .opcodes import INDEXING, JOINS, LOADS, SHIFTS
 from .values import Values
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ _PARTIAL = (  # poison for some operands, with no flag
     *("G_USHLSAT", "G_SSHLSAT", "G_SBFX", "G_UBFX", "G_CTLZ_ZERO_UNDEF", "G_CTTZ_ZERO_UNDEF", "G_FPTOSI", "G_FPTOUI"),
     *("G_ASSERT_ZEXT", "G_ASSERT_SEXT", "G_ASSERT_ALIGN", "G_SHUFFLE_VECTOR"),
 )
-_INDEXED = ("G_EXTRACT_VECTOR_ELT", "G_INSERT_VECTOR_ELT")
 _MOVES_BITS = (
     *("COPY", "G_PHI", "PHI", "G_SELECT", "G_BITCAST", "G_TRUNC", "G_UNMERGE_VALUES", "G_EXTRACT"),
     *("G_EXTRACT_VECTOR_ELT", "G_PTRTOINT", "G_INTTOPTR", *JOINS),
@@ -124,10 +123,10 @@ class Poison(Values):
     def _makes_poison(self, inst: Instruction) -> bool:
         if inst.opcode in _PARTIAL or not _HARMLESS_FLAGS.issuperset(inst.flags):
             return True
-        if inst.opcode not in (*SHIFTS, *_INDEXED):
+        if inst.opcode not in (*SHIFTS, *INDEXING):
             return False
         if not self.is_plain(inst):
             return True
         type = self.type_of(inst.reg(1).name)
-        limit = type.count if inst.opcode in _INDEXED and isinstance(type, Vector) else self.width_of(inst.reg(1).name)
+        limit = type.count if inst.opcode in INDEXING and isinstance(type, Vector) else self.width_of(inst.reg(1).name)
         return self._bits.known(inst.reg(-1).name).possible >= limit

@@ -13,7 +13,7 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from mirtool.ir import Function, Instruction, Intrinsic, Pointer, Reg, Scalar, Type, Vector, element_of
+from mirtool.ir import Function, Instruction, Pointer, Reg, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
 from mirtool.target import target_of
 
@@ -79,8 +79,9 @@ def query_of(function: Function, inst: Instruction) -> Query:
         for access in inst.memory
         if access.type is not None
     )
-    intrinsic = next((operand.name for operand in inst.operands if isinstance(operand, Intrinsic)), "")
-    return Query(function.machine, inst.opcode, tuple(types[index] for index in sorted(types)), accesses, intrinsic)
+    return Query(
+        function.machine, inst.opcode, tuple(types[index] for index in sorted(types)), accesses, inst.intrinsic
+    )
 
 
 Clause = Callable[[Query], Step | None]

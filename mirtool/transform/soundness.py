@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mirtool.analysis.control_flow import BlockOrder
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.ir import Function, Instruction, Predicate, Reg, Type, Vector
 
 from .opcodes import EXTENSIONS, JOINS
@@ -13,15 +14,18 @@ _NARROWINGS = ("G_TRUNC", "G_FPTRUNC")
 
 
 def require_fitting_types(function: Function) -> None:
-    values = Values(function)
+    values, exempt = Values(function), instruction_rules(function.machine).freely_typed
     for inst in function.instructions():
-        if inst.info.is_generic and values.is_plain(inst) and not _types_fit(values, inst):
+        if (
+            inst.info.is_generic
+            and values.is_plain(inst)
+            and inst.opcode not in exempt
+            and not _types_fit(values, inst)
+        ):
             raise inst.error(f"the operands of {inst.opcode} do not have the types that it needs")
 
 
 def _types_fit(values: Values, inst: Instruction) -> bool:
-    if inst.opcode == "G_AMDGPU_CVT_PK_I16_I32":  # llc's tables give it one type, but its combiner two
-        return True
     by_index: dict[int, Type] = {}
     for spec, operand in zip(inst.info.operands, inst.operands, strict=False):
         if spec.type_index is not None:

@@ -9,7 +9,7 @@ from support import ROOT, cli, function_text
 
 from mirtool.cli.diff import highlighted_diff
 from mirtool.compare.alignment import align_equal
-from mirtool.compare.structure import structural_diff
+from mirtool.compare.structure.modules import structural_diff
 from mirtool.syntax import read_module
 
 SWITCH = """\

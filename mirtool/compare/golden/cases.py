@@ -148,7 +148,7 @@ def _has_comments(golden: str) -> bool:
 def _difference(golden: str, expected: str, output: str) -> str:
     if expected == output:
         return ""
-    from mirtool.compare.structure import structural_diff
+    from mirtool.compare.structure.modules import structural_diff
 
     try:
         return structural_diff(read_module(expected), read_module(output), golden, "output")

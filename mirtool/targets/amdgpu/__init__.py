@@ -4,7 +4,7 @@ from mirtool.target import Target
 
 TARGET = Target(
     "amdgpu",
-    passes={"lower-cf": "lower_cf.LowerCf", "lower-indirect": "lower_indirect.LowerIndirect"},
+    passes={"lower-cf": "lower_cf.LowerCf", "lower-indirect": "lower_cf.LowerIndirect"},
     llvm_names={
         "si-fold-operands": "fold",
         "si-lower-control-flow": "lower-cf",

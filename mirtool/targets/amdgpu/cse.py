@@ -7,8 +7,8 @@ from mirtool.analysis.control_flow import Loops
 from mirtool.ir import Block, Function, Instruction
 from mirtool.passes.cse import Reach, Sharing
 
-from .instructions import INSTRUCTIONS, writes_exec
-from .lanes import EXEC, Lanes, reads_other_lanes
+from .instructions import EXEC_REGISTERS, INSTRUCTIONS, writes_exec
+from .lanes import Lanes, reads_other_lanes
 from .legality import LANE_MASK_CLASS, SCALAR, commuted, register_files
 
 _WHOLE_WAVE_INTRINSIC = re.compile(r"amdgcn\.(.*w[wq]m|set\.inactive|init\.|.*whole\.wave)")
@@ -69,13 +69,13 @@ class LaneReach(Reach):
 
     def _involves_lanes(self, inst: Instruction) -> bool:
         names = [register.name for register in (*inst.defs, *inst.uses)]
-        if not EXEC.isdisjoint([*names, *inst.info.implicit_uses]):
+        if any(name in EXEC_REGISTERS for name in (*names, *inst.info.implicit_uses)):
             return True
         return any(name[0] == "%" and register_files(self._function, name) != SCALAR for name in names)
 
     def _is_per_thread(self, inst: Instruction) -> bool:
         """Whether each lane gets a result of its own. A lane mask is not one: it also tells which lanes were off."""
-        if any(use.name in EXEC and not use.implicit for use in inst.uses):
+        if any(use.name in EXEC_REGISTERS and not use.implicit for use in inst.uses):
             return False
         registers = self._function.registers
         for name in (written.name for written in inst.defs if written.is_virtual):
@@ -87,23 +87,17 @@ class LaneReach(Reach):
     def _lanes_are_threads(self) -> bool:
         """Whether every lane that runs a block has run the blocks that dominate it."""
         for inst in self._function.instructions():
-            if _WHOLE_WAVE_INTRINSIC.search(_intrinsic(inst)):
+            if _WHOLE_WAVE_INTRINSIC.search(inst.intrinsic):
                 return False
             if inst.opcode == "SI_END_CF" and not _is_join(inst.block):
                 return False
         return Lanes(self._function).are_threads
 
 
-def _intrinsic(inst: Instruction) -> str:
-    """The text of a generic intrinsic's name operand; empty for other instructions."""
-    position = len(inst.defs)
-    return str(inst.operands[position]) if "G_INTRINSIC" in inst.opcode and position < len(inst.operands) else ""
-
-
 def _adds_lanes(inst: Instruction) -> bool:
     if inst.opcode in ("SI_END_CF", "SI_ELSE"):
         return True
-    return any(name in _intrinsic(inst) for name in ("amdgcn.end.cf", "amdgcn.else"))
+    return any(name in inst.intrinsic for name in ("amdgcn.end.cf", "amdgcn.else"))
 
 
 def _is_join(block: Block) -> bool:

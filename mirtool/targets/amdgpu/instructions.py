@@ -10,7 +10,7 @@ import re
 from functools import cache
 
 from mirtool.analysis.instructions import InstructionRules
-from mirtool.ir import Block, Function, Imm, Instruction, Operand, Reg
+from mirtool.ir import Block, Function, Imm, Instruction, Operand, Property, Reg
 from mirtool.machine import Machine, Opcode
 
 EXEC_REGISTERS = ("$exec", "$exec_lo", "$exec_hi")
@@ -19,6 +19,15 @@ _TERMINATOR_COPIES = {32: "S_MOV_B32_term", 64: "S_MOV_B64_term"}
 # The 16-bit forms are left out: they differ in what becomes of the other half of the result.
 _ACCUMULATING = re.compile(r"V_(?P<kind>MAC|FMAC)(?P<type>(_LEGACY)?_F(32|64))_e(32|64)")
 _UNTIED = {"MAC": "MAD", "FMAC": "FMA"}
+_TIMING = ("S_NOP", "V_NOP", "S_WAITCNT", "S_WAIT_", "S_DELAY_ALU", "S_CLAUSE")
+
+
+def exec_name(wave_size: int) -> str:
+    return "$exec_lo" if wave_size == 32 else "$exec"
+
+
+def vcc_name(wave_size: int) -> str:
+    return "$vcc_lo" if wave_size == 32 else "$vcc"
 
 
 def writes_exec(inst: Instruction) -> bool:
@@ -28,13 +37,18 @@ def writes_exec(inst: Instruction) -> bool:
     return False
 
 
+def may_write_exec(inst: Instruction) -> bool:
+    """Also if the instruction lacks the implicit operand, or the tables do not describe it."""
+    return inst.info.is_opaque or writes_exec(inst) or any(name in EXEC_REGISTERS for name in inst.info.implicit_defs)
+
+
 class _Rules(InstructionRules):
     def changes_lanes(self, inst: Instruction) -> bool:
         return writes_exec(inst) or inst.opcode.startswith("SI_KILL")  # not every kill says so
 
     def may_change_lanes(self, inst: Instruction) -> bool:
         info = inst.info
-        if info.is_opaque or self.changes_lanes(inst) or any(name in EXEC_REGISTERS for name in info.implicit_defs):
+        if may_write_exec(inst) or self.changes_lanes(inst):
             return True
         return info.is_call or inst.opcode.startswith("INLINEASM") or (info.is_generic and info.has_side_effects)
 
@@ -81,9 +95,16 @@ class _Rules(InstructionRules):
                 )
 
     def counts_on_distances(self, function: Function) -> bool:
-        from .timing import counts_on_distances
+        """llc adds waits and hazard no-ops last, and counts every instruction and branch between a hazard's two ends.
 
-        return counts_on_distances(function)
+        Its `_soft` waits come earlier, and a no-op with register operands only keeps values alive.
+        """
+        return function.has(Property.NO_VIRTUAL_REGISTERS) and any(
+            inst.opcode.startswith(_TIMING)
+            and not inst.opcode.endswith("_soft")
+            and not (inst.opcode == "S_NOP" and inst.uses)
+            for inst in function.instructions()
+        )
 
     def untie(self, inst: Instruction) -> bool:
         """False, with no change, if the GPU has no such form or it cannot take these operands."""
@@ -131,4 +152,9 @@ def _untied(inst: Instruction) -> Opcode | None:
     return machine.opcode(name) if name != inst.opcode and machine.supports(name) else None
 
 
-INSTRUCTIONS = _Rules(jump="S_BRANCH", lane_registers=EXEC_REGISTERS, has_untied_forms=True)
+INSTRUCTIONS = _Rules(
+    jump="S_BRANCH",
+    lane_registers=EXEC_REGISTERS,
+    has_untied_forms=True,
+    freely_typed=("G_AMDGPU_CVT_PK_I16_I32",),  # llc's tables give it one type, but its combiner two
+)

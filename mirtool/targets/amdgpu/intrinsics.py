@@ -6,8 +6,6 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from mirtool.ir import Instruction, Intrinsic
-
 
 class Result(Enum):
     PURE = "a function of each lane's operands, computed by the vector unit"
@@ -46,11 +44,6 @@ _NAMES = {
 }
 _SIGNATURES = {f"llvm.amdgcn.{name}": signature for signature, names in _NAMES.items() for name in names.split()}
 _SIGNATURES["llvm.returnaddress"] = Signature(Result.SCALAR)
-
-
-def name_of(inst: Instruction) -> str | None:
-    """The whole name of the intrinsic that an instruction calls."""
-    return next((operand.name for operand in inst.operands if isinstance(operand, Intrinsic)), None)
 
 
 @cache

@@ -7,9 +7,8 @@ from itertools import accumulate
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.machine import Opcode
 
-from .instructions import writes_exec
+from .instructions import may_write_exec
 
-EXEC = frozenset({"$exec", "$exec_lo", "$exec_hi"})
 STRUCTURED_CONTROL_FLOW = frozenset({"SI_IF", "SI_ELSE", "SI_LOOP", "SI_END_CF"})
 # A later pass runs what feeds these in more lanes, though they name no change of exec.
 WIDENS_EXEC = r"(ENTER_|EXIT_)?(STRICT_|SOFT_)?W[WQ]M|WWM_COPY|V_SET_INACTIVE.*|SI_WHOLE_WAVE.*"
@@ -37,7 +36,7 @@ class Lanes:
     def are_threads(self) -> bool:
         """Whether exec only follows structured control flow, so that each lane runs the function as a thread would."""
         for inst in self.unusual:
-            if _widens_exec(inst.opcode) or (inst.opcode not in STRUCTURED_CONTROL_FLOW and _may_write_exec(inst)):
+            if _widens_exec(inst.opcode) or (inst.opcode not in STRUCTURED_CONTROL_FLOW and may_write_exec(inst)):
                 return False
         return True
 
@@ -53,7 +52,7 @@ def reads_other_lanes(inst: Instruction) -> bool:
 
 def _number_stretches(block: Block) -> dict[Instruction, int]:
     code = list(block)
-    writers = set(filter(_may_write_exec, _unusual_in(block)))
+    writers = set(filter(may_write_exec, _unusual_in(block)))
     if not writers:
         return dict.fromkeys(code, 0)
     return dict(zip(code, accumulate(map(writers.__contains__, code), initial=0), strict=False))
@@ -83,7 +82,3 @@ def _is_unusual(info: Opcode) -> bool:
 @cache
 def _widens_exec(opcode: str) -> bool:
     return re.fullmatch(WIDENS_EXEC, opcode) is not None
-
-
-def _may_write_exec(inst: Instruction) -> bool:
-    return inst.info.is_opaque or writes_exec(inst) or not EXEC.isdisjoint(inst.info.implicit_defs)

@@ -11,7 +11,7 @@ from collections import defaultdict
 
 from mirtool.analysis.control_flow import BlockOrder, Dominators, Loop, Loops
 from mirtool.ir import Block, Function, Instruction, Pointer, Reg, Scalar
-from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
+from mirtool.targets.amdgpu.intrinsics import Result, signature_of
 from mirtool.targets.amdgpu.legality import register_files
 from mirtool.targets.amdgpu.wave import control_masks
 
@@ -86,7 +86,7 @@ class Uniformity:
             return any(is_boolean or use.implicit or register_files(function, use.name) != {"sgpr"} for use in physical)
         if not inst.opcode.startswith("G_"):
             return is_boolean or register_files(function, name) != {"sgpr"}
-        if intrinsic := name_of(inst):
+        if intrinsic := inst.intrinsic:
             signature = signature_of(intrinsic)
             return signature is None or signature.result is Result.PER_LANE
         if inst.opcode in ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD"):
@@ -118,7 +118,7 @@ class Uniformity:
         if inst.info.is_branch:
             self._add_branch(inst.block)
         elif inst.opcode.startswith("G_") or inst.opcode in ("COPY", "PHI"):
-            signature = signature_of(name_of(inst) or "")
+            signature = signature_of(inst.intrinsic)
             if signature is None or signature.result is not Result.SCALAR:
                 for written in inst.defs:
                     self._mark(written.name)

@@ -7,6 +7,8 @@ code after the loop can come before that.
 
 from mirtool.ir import Block, Builder, Instruction
 
+from .instructions import exec_name
+
 
 class Waterfall:
     """The blocks follow each other, and `loop` may be `body`. Call the methods in their order."""
@@ -16,7 +18,7 @@ class Waterfall:
         self._at_end, self._at_restore = Builder(body, None, origin), Builder(restore, None, origin)
         self._registers = head.function.registers
         self._lanes = head.function.machine.wave_size
-        self._exec = "$exec" if self._lanes == 64 else "$exec_lo"
+        self._exec = exec_name(self._lanes)
         self.mask_class = "sreg_64_xexec" if self._lanes == 64 else "sreg_32_xm0_xexec"
 
     def save_exec(self) -> None:

@@ -13,6 +13,8 @@ from mirtool import ir
 from mirtool.ir import Function, Instruction, Reg
 from mirtool.semantics.registry import INTRINSIC_OPCODES, Lanes
 
+from .instructions import exec_name
+
 PRIVATE_SPACE = 5
 IF, ELSE, IF_BREAK, LOOP, END_CF = "if", "else", "if.break", "loop", "end.cf"
 
@@ -23,11 +25,8 @@ _PREFIX = "llvm.amdgcn."
 
 def intrinsic_name(inst: Instruction) -> str | None:
     """Of an AMDGPU intrinsic, without the prefix that they share."""
-    if inst.opcode in INTRINSIC_OPCODES:
-        for operand in inst.operands:
-            if isinstance(operand, ir.Intrinsic) and operand.name.startswith(_PREFIX):
-                return operand.name.removeprefix(_PREFIX)
-    return None
+    name = inst.intrinsic if inst.opcode in INTRINSIC_OPCODES else ""
+    return name.removeprefix(_PREFIX) if name.startswith(_PREFIX) else None
 
 
 def control_masks(function: Function) -> set[str]:
@@ -54,16 +53,12 @@ def control_masks(function: Function) -> set[str]:
     return found
 
 
-def vcc_name(wave_size: int) -> str:
-    return "$vcc_lo" if wave_size == 32 else "$vcc"
-
-
 class WaveLanes(Lanes):
     whole_mask = "$exec"
     private_space = PRIVATE_SPACE
 
     def mask_register(self, wave_size: int) -> str:
-        return "$exec_lo" if wave_size == 32 else "$exec"
+        return exec_name(wave_size)
 
     def control_masks(self, function: Function) -> Collection[str]:
         return function.analysis(control_masks)

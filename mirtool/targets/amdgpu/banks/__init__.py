@@ -10,11 +10,11 @@ from collections.abc import Iterable
 
 from mirtool.ir import Instruction, Predicate, Vector, element_of
 from mirtool.passes.regbank import Mapping, Selector, read_registers
-from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
+from mirtool.targets.amdgpu.intrinsics import Result, signature_of
 from mirtool.targets.amdgpu.legality import register_files
 from mirtool.targets.amdgpu.uniformity import Uniformity
 from mirtool.transform.emitter import Emitter
-from mirtool.transform.opcodes import EXTENSIONS, LOADS
+from mirtool.transform.opcodes import EXTENSIONS, INDEXING, LOADS
 from mirtool.transform.policy import S1
 from mirtool.transform.rewrite import Rule
 from mirtool.transform.values import results
@@ -24,11 +24,10 @@ from .lanes import AGPR, SGPR, VCC, VGPR, keep_last_rounds, read_first_lane, wid
 from .rules import CARRIES, FIELDS, LONG_MULTIPLIES, MULTIPLY_ADDS, SCALAR_BUFFER_LOAD, WIDENINGS
 from .waterfall import build_waterfall
 
-_INDEXING = ("G_EXTRACT_VECTOR_ELT", "G_INSERT_VECTOR_ELT")
 _HINTS = ("G_ASSERT_ZEXT", "G_ASSERT_SEXT", "G_ASSERT_ALIGN")
 _COUNTS = (*rules.COUNTS_FROM_TOP, *rules.COUNTS_FROM_BOTTOM)
 _EITHER_UNIT = frozenset({
-    *WIDENINGS, *EXTENSIONS, *CARRIES, *FIELDS, *_INDEXING, *LONG_MULTIPLIES, *_HINTS, *_COUNTS,
+    *WIDENINGS, *EXTENSIONS, *CARRIES, *FIELDS, *INDEXING, *LONG_MULTIPLIES, *_HINTS, *_COUNTS,
     "COPY", "PHI", "G_PHI", "G_FREEZE", "G_SELECT", "G_BRCOND", "G_TRUNC", "G_BITCAST", "G_PTRTOINT", "G_INTTOPTR",
     "G_CONSTANT", "G_FCONSTANT", "G_IMPLICIT_DEF", "G_FRAME_INDEX", "G_GLOBAL_VALUE", "G_BLOCK_ADDR",
     "G_CONSTANT_FOLD_BARRIER", "G_PTR_ADD", "G_PTRMASK", "G_SEXT_INREG", "G_CTPOP", "G_BITREVERSE", "G_FNEG", "G_FABS",
@@ -91,7 +90,7 @@ class Banks(Selector):
 
     def _accumulates_in_agprs(self, inst: Instruction) -> bool:
         """The first matrix units could use no other registers."""
-        return (name_of(inst) or "").startswith("llvm.amdgcn.mfma.") and not self.function.machine.has("gfx90a-insts")
+        return inst.intrinsic.startswith("llvm.amdgcn.mfma.") and not self.function.machine.has("gfx90a-insts")
 
     def _bits(self, name: str) -> int:
         return self.function.bits(self.registers.types[name])
@@ -100,7 +99,7 @@ class Banks(Selector):
         """Whether the results are computed for each lane, by the banks that are known so far."""
         if inst.opcode in _ONLY_SCALAR:
             return False
-        if intrinsic := name_of(inst):
+        if intrinsic := inst.intrinsic:
             signature = signature_of(intrinsic)
             return signature is None or signature.result is not Result.SCALAR
         if not self._has_scalar_form(inst):
@@ -126,7 +125,7 @@ class Banks(Selector):
         if not self._is_vector(inst):
             return rules.SCALAR_RULES[inst.info]
         read = read_registers(inst)
-        if inst.opcode in _INDEXING and self._indexes_through_m0(read[0], read[-1]):
+        if inst.opcode in INDEXING and self._indexes_through_m0(read[0], read[-1]):
             return ()
         if splits := rules.WIDE_VECTOR_RULES[inst.info]:
             return splits if self._bits(read[-1] if inst.opcode == "G_SELECT" else read[0]) > 32 else ()
@@ -143,7 +142,7 @@ class Banks(Selector):
         if opcode == "G_PREFETCH":
             return Mapping([], [SGPR])
         is_vector = self._is_vector(inst)
-        if not is_vector and not name_of(inst):
+        if not is_vector and not inst.intrinsic:
             return Mapping([SGPR] * len(written), [SGPR] * len(read))
         sources = [VGPR if opcode in EXTENSIONS else self._vector_bank(name) for name in read]
         for index in self._scalar_sources(inst):
@@ -166,17 +165,17 @@ class Banks(Selector):
 
     def _scalar_sources(self, inst: Instruction) -> tuple[int, ...]:
         """Which of a vector instruction's registers the hardware reads from scalar registers."""
-        intrinsic = name_of(inst)
+        intrinsic = inst.intrinsic
         if inst.opcode.startswith(_BUFFERS):
             return -4, -1  # the descriptor and the scalar offset
         if inst.opcode.startswith(_IMAGES):
-            has_sampler = any(word in (intrinsic or "") for word in (".sample", ".gather4", ".getlod"))
+            has_sampler = any(word in intrinsic for word in (".sample", ".gather4", ".getlod"))
             return (-2, -1) if has_sampler else (-1,)
         if intrinsic:
             if signature := signature_of(intrinsic):
                 return signature.scalar_sources
             raise self.refusal(inst, f"the intrinsic {intrinsic} is not covered")
-        return (-1,) if inst.opcode in _INDEXING else ()
+        return (-1,) if inst.opcode in INDEXING else ()
 
     def _indexes_through_m0(self, vector_name: str, index: str) -> bool:
         type = self.registers.types[vector_name]

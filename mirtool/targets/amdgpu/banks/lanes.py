@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from mirtool.ir import Builder, Instruction, Intrinsic, Pointer, Predicate, Reg, Scalar, Type, Vector
 from mirtool.passes.regbank import Selector, after_phis, end_of
-from mirtool.targets.amdgpu.intrinsics import Result, name_of, signature_of
+from mirtool.targets.amdgpu.intrinsics import Result, signature_of
 from mirtool.targets.amdgpu.uniformity import Uniformity, is_invariant
 from mirtool.transform.emitter import Emitter
 from mirtool.transform.policy import S1, S16, S32
@@ -97,7 +97,7 @@ def _shield_sources(banks: Selector, uniformity: Uniformity) -> dict[str, dict[I
 
 
 def _is_always_scalar(inst: Instruction) -> bool:
-    signature = signature_of(name_of(inst) or "")
+    signature = signature_of(inst.intrinsic)
     return signature is not None and signature.result is Result.SCALAR
 
 

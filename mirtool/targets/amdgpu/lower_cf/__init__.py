@@ -1,4 +1,7 @@
-"""`lower-cf`: turns AMDGPU's structured control-flow pseudos into code that edits the exec mask."""
+"""`lower-cf`: turns AMDGPU's structured control-flow pseudos into code that edits the exec mask.
+
+`lower-indirect` does its part for indexed register accesses alone, so that SSA code stays SSA.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,13 @@ from mirtool.transform.leave_ssa import leave_ssa
 
 from .cleanup import drop_short_skips, remove_branches_to_next, remove_redundant_restores
 from .context import Lowering
-from .indirect import INDIRECT, lower_indirect
+from .indirect import INDIRECT, is_divergent, lower_indirect
 from .kills import KILLS, end_blocks_at_kills, lower_kills
 from .older import replace_older
 from .structured import STRUCTURED, lower_structured
 
 _KILLING = ("SI_KILL", "SI_DEMOTE")
+_ACT_AT_BLOCK_TOP = ("SI_END_CF", "SI_ELSE")
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,30 @@ class LowerCf(Pass):
             lower_kills(lowering, kills)
         if (kills or indirect) and function.header.flag(Property.SSA.value) is not False and function.ssa_violation():
             leave_ssa(function)  # their masks and results are written more than once
+
+
+@dataclass(frozen=True)
+class LowerIndirect(Pass):
+    """Lower SI_INDIRECT_SRC and SI_INDIRECT_DST, and keep SSA form."""
+
+    name = "lower-indirect"
+    targets = ("amdgpu",)
+    rules = ("base-register",)
+
+    def run(self, function: Function, log: Log) -> None:
+        pseudos: list[Instruction] = []
+        for block in function.blocks:
+            joins_later = False
+            for inst in reversed(block):
+                joins_later |= inst.opcode in _ACT_AT_BLOCK_TOP
+                if not inst.opcode.startswith(INDIRECT):
+                    continue
+                if joins_later and not inst.info.is_opaque and is_divergent(inst):
+                    log.note(inst.line, f"{inst.opcode} is left: its loop would miss lanes that rejoin in its block")
+                else:
+                    pseudos.append(inst)
+        if pseudos:
+            lower_indirect(Lowering(function, log, self.disabled), pseudos, keep_ssa=function.has(Property.SSA))
 
 
 def _pseudos(function: Function) -> list[Instruction]:

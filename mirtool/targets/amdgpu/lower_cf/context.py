@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from mirtool.analysis.liveness import LiveRegisters, needed_liveins
 from mirtool.ir import Block, Builder, Function, Instruction, LiveIn, OperandLike, Property, Reg
-from mirtool.targets.amdgpu.instructions import SCALAR_FILE, writes_exec
+from mirtool.targets.amdgpu.instructions import SCALAR_FILE, exec_name, writes_exec
 from mirtool.transform.base import Log
 
 SCC = "$scc"
@@ -22,7 +22,7 @@ class Lowering:
         self.log = log
         self.disabled = disabled
         self.lanes = function.machine.wave_size
-        self.exec = "$exec" if self.lanes == 64 else "$exec_lo"
+        self.exec = exec_name(self.lanes)
         self.whole_masks: set[str] = set()  # each holds every lane that was active at its SI_IF
         self.restores: dict[Instruction, Reg] = {}  # what each SI_END_CF became, with its mask
         self.skips: list[Instruction] = []  # the branches around regions that have no lanes

@@ -7,6 +7,7 @@ as the exec of the function's entry, and every kill takes its lanes out of that 
 from __future__ import annotations
 
 from mirtool.ir import Builder, Function, Imm, Instruction, Reg
+from mirtool.targets.amdgpu.instructions import vcc_name
 from mirtool.targets.amdgpu.kills import GREATER, LESS, exits_early, living_outcomes
 from mirtool.targets.amdgpu.legality import OperandType, is_inline, register_files
 
@@ -125,7 +126,7 @@ def _dying_lanes(lowering: Lowering, at: Builder, kill: Instruction) -> str:
     if isinstance(value, Reg) and register_files(lowering.function, value.name) == {"vgpr"}:
         # The short encoding takes the constant first. It writes vcc, which a kill may overwrite.
         at.emit(f"V_CMP_{_FATAL[_mirrored(outcomes)]}_F32_e32", _number(kill, 1), value.as_use())
-        return "$vcc" if lowering.lanes == 64 else "$vcc_lo"
+        return vcc_name(lowering.lanes)
     dying = lowering.new_mask()
     first, second = (_compared(at, kill, position) for position in (0, 1))
     at.emit(f"V_CMP_{_FATAL[outcomes]}_F32_e64", dying, 0, first, 0, second, 0)

@@ -14,8 +14,7 @@ from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
 from mirtool.targets.amdgpu import kills, wave
-from mirtool.targets.amdgpu.instructions import writes_exec
-from mirtool.targets.amdgpu.wave import vcc_name
+from mirtool.targets.amdgpu.instructions import INSTRUCTIONS, vcc_name
 
 from .mode_register import start_mode
 from .scalar import SCC, read_scc, source, write_scc
@@ -224,7 +223,7 @@ def _switched_on_at_entry(function: Function) -> dict[Block, dict[Instruction, R
         for inst in block:
             if _kind(inst) in _MASK_POSITIONS and _is_understood(inst) and (mask := _mask_at_entry(inst)):
                 found.setdefault(block, {})[inst] = mask
-            elif _changes_exec(inst):
+            elif INSTRUCTIONS.changes_lanes(inst):
                 break
     return found
 
@@ -233,11 +232,6 @@ def _is_understood(pseudo: Instruction) -> bool:
     """The SI_ELSE of older LLVMs has a fourth operand, which changes nothing outside whole-quad mode."""
     kinds = [type(operand) for operand in pseudo.explicit_operands]
     return not pseudo.info.is_opaque or (pseudo.opcode == "SI_ELSE" and kinds == [Reg, Reg, BlockRef, Imm])
-
-
-def _changes_exec(inst: Instruction) -> bool:
-    """Not every kill says so."""
-    return writes_exec(inst) or inst.opcode.startswith("SI_KILL")
 
 
 def _mask_at_entry(pseudo: Instruction) -> Reg | None:
@@ -262,7 +256,7 @@ def _defines(inst: Instruction, mask: Reg) -> bool:
 
 
 def _fixes_mask(inst: Instruction, mask: Reg) -> bool:
-    return _changes_exec(inst) or _defines(inst, mask)
+    return INSTRUCTIONS.changes_lanes(inst) or _defines(inst, mask)
 
 
 @SEMANTICS.opcode("SI_INIT_EXEC")

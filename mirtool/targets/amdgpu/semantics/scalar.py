@@ -15,6 +15,7 @@ from mirtool.semantics import common
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
+from mirtool.targets.amdgpu.instructions import exec_name
 
 from .table import SEMANTICS
 from .vector.integers import COMPARISONS, first_set, first_unlike_sign
@@ -262,7 +263,7 @@ def compare(with_constant: str, relation: str, sign: str) -> Meaning:
 def exec_operation(logic: str, kind: str, width: str) -> Meaning:
     """SAVEEXEC gives the mask as it was, and WREXEC as it becomes."""
     operation, saves, bits = _LOGIC[logic], kind == "SAVE", int(width)
-    register = "$exec" if bits == 64 else "$exec_lo"
+    register = exec_name(bits)
 
     def meaning(state: State, inst: Instruction) -> None:
         old = state.read(register, bits)

@@ -16,9 +16,9 @@ from mirtool.semantics.generic.float_bits import magnitude, negate
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
+from mirtool.targets.amdgpu.instructions import vcc_name
 from mirtool.targets.amdgpu.legality import OperandType, is_exact_literal, is_inline
 from mirtool.targets.amdgpu.semantics.table import SEMANTICS
-from mirtool.targets.amdgpu.wave import vcc_name
 
 from .floating import convert
 from .operation import (
