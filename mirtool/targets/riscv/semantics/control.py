@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mirtool.ir import Block, Instruction, Operand, without_target_flags
+from mirtool.ir import Instruction, without_target_flags
 from mirtool.semantics.registry import Meaning
-from mirtool.semantics.state import State, UnsupportedError
+from mirtool.semantics.state import State
 from mirtool.semantics.value import Value
 
 from .operands import SEMANTICS, XLEN, get, number, offset, put
@@ -23,33 +23,26 @@ _CONDITIONS: dict[str, Callable[[Value, Value], Value]] = {
 _BY_CODE = tuple(_CONDITIONS.values())
 
 
-def _block(operand: Operand) -> Block:
-    target = without_target_flags(operand)
-    if not isinstance(target, Block):
-        raise UnsupportedError(f"{operand} is no block")
-    return target
-
-
 @SEMANTICS.family(rf"B({'|'.join(_CONDITIONS)})")
 def branch(name: str) -> Meaning:
     holds = _CONDITIONS[name]
 
     def meaning(state: State, inst: Instruction) -> None:
         operands = inst.operands
-        state.branch(_block(operands[2]), holds(get(state, operands[0]), get(state, operands[1])))
+        state.branch(inst.targets[0], holds(get(state, operands[0]), get(state, operands[1])))
 
     return meaning
 
 
 @SEMANTICS.opcode("PseudoBR")
 def jump(state: State, inst: Instruction) -> None:
-    state.branch(_block(inst.operands[0]))
+    state.branch(inst.targets[0])
 
 
 @SEMANTICS.opcode("PseudoJump")
 def far_jump(state: State, inst: Instruction) -> None:
     put(state, inst.operands[0], state.arbitrary(XLEN))
-    state.branch(_block(inst.operands[1]))
+    state.branch(inst.targets[0])
 
 
 @SEMANTICS.opcode("PseudoBRIND", "PseudoBRINDNonX7", "PseudoBRINDX7")
