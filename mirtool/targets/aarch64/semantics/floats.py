@@ -13,7 +13,7 @@ from mirtool.semantics import floats
 from mirtool.semantics.floats import Format, format_of
 from mirtool.semantics.generic import float_bits
 from mirtool.semantics.generic.float_bits import magnitude, negate
-from mirtool.semantics.generic.floating import _round_away
+from mirtool.semantics.generic.floating import round_away
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State
 from mirtool.semantics.value import Value, join
@@ -23,7 +23,7 @@ from .vectors import lanewise, mask
 
 Operation = Callable[..., Value]
 
-_ROUNDINGS: dict[str, Callable[[float], int]] = {"A": _round_away, "M": math.floor, "P": math.ceil, "Z": math.trunc}
+_ROUNDINGS: dict[str, Callable[[float], int]] = {"A": round_away, "M": math.floor, "P": math.ceil, "Z": math.trunc}
 _ROUNDINGS |= dict.fromkeys("NIX", round)
 _LANES = r"v([248])f(16|32|64)"
 
