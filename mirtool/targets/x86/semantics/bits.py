@@ -9,18 +9,21 @@ from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State
 from mirtool.semantics.value import Value
 
-from .forms import VARIANT, WIDTH, Flags, Operation, apply, result_flags
+from .forms import VARIANT, WIDTH, Flags, Operation, apply, readers, result_flags
 from .operands import (
     EFLAGS,
     MEMORY_OPERANDS,
     address,
     flag,
+    is_low_half,
     load_from,
     needs_flags,
     pack_flags,
     read,
     read_flags,
     store_to,
+    whole_of,
+    write,
     write_flags,
 )
 from .table import SEMANTICS
@@ -87,6 +90,7 @@ def rotate_through_carry(direction: str, width: str, form: str, variant: str) ->
 
 @SEMANTICS.family(f"SH([LR])D{WIDTH}([rm]r(?:i8|CL)){VARIANT}")
 def double_shift(direction: str, width: str, form: str, variant: str) -> Meaning:
+    """A count above the width, which only 16 bits allow, leaves the result and the flags undefined."""
     bits = int(width)
 
     def operation(state: State, inst: Instruction, value: Value, filling: Value, count: Value) -> Value:
@@ -95,12 +99,11 @@ def double_shift(direction: str, width: str, form: str, variant: str) -> Meaning
             result, carry = value.shl(count) | filling.lshr(bits - count), value.shl(count - 1).sign()
         else:
             result, carry = value.lshr(count) | filling.shl(bits - count), value.lshr(count - 1).bit(0)
-        if bits == 16:  # a count above the width leaves everything undefined
-            fits = count.ule(bits)
-            result, carry = fits.select(result, state.arbitrary(bits)), fits.select(carry, state.arbitrary(1))
         if needs_flags(state, inst):
             _write_shift_flags(state, count, (value ^ result).sign(), {"cf": carry, **result_flags(result)})
-        return result
+            if bits == 16:
+                state.put(EFLAGS, count.ule(bits).select(read_flags(state), state.arbitrary(32)))
+        return count.ule(bits).select(result, state.arbitrary(bits)) if bits == 16 else result
 
     return apply(operation, form, bits, variant)
 
@@ -160,14 +163,24 @@ def bit_in_string(change: str, width: str) -> Meaning:
 
 @SEMANTICS.family(f"BS([FR]){WIDTH}(r[rm])")
 def bit_scan(direction: str, width: str, form: str) -> Meaning:
-    """A source of zero leaves the destination as it was."""
+    """A source of zero leaves the destination as it was. Processors differ in whether that clears an upper half."""
+    bits = int(width)
+    fallback, source = readers(form, bits)
 
-    def operation(state: State, inst: Instruction, fallback: Value, value: Value) -> Value:
+    def meaning(state: State, inst: Instruction) -> None:
+        value, target = source(state, inst), inst.reg(0)
+        is_zero = value.eq(0)
+        result = is_zero.select(fallback(state, inst), value.ctz() if direction == "F" else bits - 1 - value.clz())
+        if target.is_physical and is_low_half(target):
+            whole = whole_of(target)
+            upper = (is_zero & state.arbitrary(1)).select(state.get(whole, 64).extract(32, 32), 0)
+            state.put(whole, result.concat(upper))
+        else:
+            write(state, target, result)
         if needs_flags(state, inst):
-            write_flags(state, zf=value.eq(0))
-        return value.eq(0).select(fallback, value.ctz() if direction == "F" else value.bits - 1 - value.clz())
+            write_flags(state, zf=is_zero)
 
-    return apply(operation, form, int(width))
+    return meaning
 
 
 @SEMANTICS.family(f"(POP|LZ|TZ)CNT{WIDTH}r([rm]){VARIANT}")

@@ -136,7 +136,7 @@ def selection() -> Meaning:
     def meaning(state: State, inst: Instruction) -> None:
         bits = state.width(inst.reg(0))
         if_clear, if_set = (state.read(operand, bits) for operand in inst.operands[1:3])
-        state.write(inst.operands[0], condition(state, inst, 3).select(if_set, if_clear))
+        write(state, inst.operands[0], condition(state, inst, 3).select(if_set, if_clear))
 
     return meaning
 

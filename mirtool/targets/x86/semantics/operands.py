@@ -51,12 +51,16 @@ def is_low_half(reg: Reg) -> bool:
     return reg.sub == "sub_32bit" or reg.name in _WHOLE_OF
 
 
+def whole_of(low_half: Reg) -> str:
+    return _WHOLE_OF.get(low_half.name, low_half.name)
+
+
 def write(state: State, target: Operand | str, value: Value) -> None:
     """Writing the low 32 bits of a general register clears the rest."""
     if value.bits == 32:
         reg = Reg(target) if isinstance(target, str) else target
         if isinstance(reg, Reg) and is_low_half(reg):
-            state.put(_WHOLE_OF.get(reg.name, reg.name), value.concat(state.constant(0, 32)))
+            state.put(whole_of(reg), value.concat(state.constant(0, 32)))
             return
     state.write(target, value)
 
