@@ -55,6 +55,7 @@ class Target:
     name: str
     passes: Mapping[str, str] = field(default_factory=dict)  # its own: each name with `module.Class` in its folder
     llvm_names: Mapping[str, str] = field(default_factory=dict)  # its passes in llc, each with mirtool's name
+    cpu_aliases: Mapping[str, str] = field(default_factory=dict)  # each with the name that the tables list
 
     # The calling convention.
     abi: ClassVar[_Part[Abi]] = _Part()

@@ -14,26 +14,11 @@ from mirtool.ir import IrFunction
 from mirtool.machine import Machine, select_machine
 from mirtool.machine.triples import GENERIC, back_end
 from mirtool.syntax import Module
+from mirtool.target import target_named
 
 _RUN_LINE = r"RUN:((?:[^\n]*\\[ \t\r]*+\n)*[^\n]*)"
 _TARGET_FLAG = r"""(?<!\S)--?(mtriple|march|mcpu|mattr)[= ]\s*+['"]?([^\s'"]+)"""
 _RUN_LINE_REACH = 100_000
-# llc takes these names for other CPUs before it looks one up, so the tables do not list them.
-_CPU_ALIASES = {
-    alias: cpu
-    for cpu, aliases in {
-        "apple-a7": "cyclone apple-a8 apple-a9",
-        "apple-a12": "apple-s4 apple-s5",
-        "apple-a13": "apple-s6 apple-s7 apple-s8",
-        "apple-a14": "apple-m1",
-        "apple-a15": "apple-m2",
-        "apple-a16": "apple-m3 apple-s9 apple-s10",
-        "apple-m4": "apple-a18",
-        "apple-m5": "apple-a19 apple-latest",
-        "neoverse-n2": "cobalt-100",
-    }.items()
-    for alias in aliases.split()
-}
 
 
 class TargetFlags(NamedTuple):
@@ -57,7 +42,12 @@ class TargetChooser:
         cpu = function.attributes.get("target-cpu", self._cpu)
         features = (_as_flag(function.attributes.get("target-features", "")), self._features)
         triple = self._triple or ("amdgcn" if cpu.startswith("gfx") else "")
-        return select_machine(triple, _CPU_ALIASES.get(cpu, cpu), ",".join(filter(None, features)))
+        return select_machine(triple, _listed_cpu(triple, cpu), ",".join(filter(None, features)))
+
+
+@cache
+def _listed_cpu(triple: str, cpu: str) -> str:
+    return target_named(back_end(triple)).cpu_aliases.get(cpu, cpu)
 
 
 def _architecture(triple: str) -> str:

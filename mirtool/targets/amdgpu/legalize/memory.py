@@ -8,6 +8,7 @@ from typing import Any
 from mirtool.ir import Global, Imm, MemoryOperand, Operand, Pointer, Scalar, TargetFlagged, Type, Vector, element_of
 from mirtool.ir.memory import PseudoSource
 from mirtool.machine import Machine
+from mirtool.passes.legalize.parts import as_integer, as_result
 from mirtool.passes.legalize.site import StepSite
 from mirtool.transform.policy import S16, S32, S64, Action, Policy, Query, Step, custom, legal, lower, only, scalarize
 from mirtool.transform.powers_of_two import next_power_of_two
@@ -183,14 +184,6 @@ def _space_of(at: StepSite, pointer: str) -> int:
     return type.address_space
 
 
-def _as_integer(at: StepSite, pointer: str) -> str:
-    return at.emit("G_PTRTOINT", pointer, type=Scalar(at.width_of(pointer)))
-
-
-def _as_result(at: StepSite, address: str) -> str:
-    return at.emit("G_INTTOPTR", at.resize(address, at.width), type=at.type)
-
-
 def _global_address(at: StepSite, symbol: Operand) -> str | int | None:
     if not isinstance(symbol, Global):
         return None
@@ -203,7 +196,7 @@ def _global_address(at: StepSite, symbol: Operand) -> str | int | None:
         words = [at.registers.new("sreg_32", S32) for _ in range(2)]
         for word, part in zip(words, _relocations("abs32", symbol), strict=True):
             at.emit_into("S_MOV_B32", [word], part)
-        return _as_result(at, at.merge([at.emit("COPY", word) for word in words], S64))
+        return as_result(at, at.merge([at.emit("COPY", word) for word in words], S64))
     type = at.type if at.width == 64 else CONSTANT_POINTER
     if known.is_local:
         address = _relative_address(at, "rel", symbol, type)
@@ -211,7 +204,7 @@ def _global_address(at: StepSite, symbol: Operand) -> str | int | None:
         slot = _relative_address(at, "gotprel", Global(symbol.name), CONSTANT_POINTER)
         access = MemoryOperand(True, False, type, PseudoSource("got"), flags=_UNCHANGING, address_space=4)
         address = at.offset_pointer(at.emit("G_LOAD", slot, type=type, memory=[access]), symbol.offset)
-    return address if at.width == 64 else _as_result(at, _as_integer(at, address))
+    return address if at.width == 64 else as_result(at, as_integer(at, address))
 
 
 def _relocations(kind: str, symbol: Global) -> list[TargetFlagged]:
@@ -249,14 +242,14 @@ def _has_aperture(at: StepSite, space: int) -> bool:
 def _cast(at: StepSite, pointer: str, may_be_null: bool = True) -> str | None:
     source, target = _space_of(at, pointer), _space_of(at, at.results[0])
     if at.width_of(pointer) == 64 and (at.width == 64 or target == _SHORT_CONSTANT):
-        return _as_result(at, _as_integer(at, pointer))
+        return as_result(at, as_integer(at, pointer))
     if source == _SHORT_CONSTANT and at.width == 64:
         high = at.make_constant(header_number(at, "highBitsOf32BitAddress"), S32)
-        return _as_result(at, at.merge([_as_integer(at, pointer), high], S64))
+        return as_result(at, at.merge([as_integer(at, pointer), high], S64))
     if source == _FLAT and _has_aperture(at, target):
-        cast, source_null, target_null = _as_result(at, _as_integer(at, pointer)), 0, _SEGMENT_NULL
+        cast, source_null, target_null = as_result(at, as_integer(at, pointer)), 0, _SEGMENT_NULL
     elif target == _FLAT and (aperture := _aperture(at, source)):
-        cast = _as_result(at, at.merge([_as_integer(at, pointer), aperture], S64))
+        cast = as_result(at, at.merge([as_integer(at, pointer), aperture], S64))
         source_null, target_null = _SEGMENT_NULL, 0
     else:
         return None
@@ -267,7 +260,7 @@ def _cast(at: StepSite, pointer: str, may_be_null: bool = True) -> str | None:
 
 def _is_in_segment(space: int, at: StepSite, name: Operand, pointer: str) -> str | None:
     aperture = _aperture(at, space)
-    return aperture and at.compare("eq", at.unmerge(_as_integer(at, pointer), S32)[1], aperture)
+    return aperture and at.compare("eq", at.unmerge(as_integer(at, pointer), S32)[1], aperture)
 
 
 # Buffer loads and stores without a format, as the opcodes that have a field for a constant offset
