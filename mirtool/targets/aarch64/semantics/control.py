@@ -40,8 +40,11 @@ def branch_on_zero(negated: str, size: str) -> Meaning:
 
 @SEMANTICS.family(r"TB(N?)Z([WX])")
 def branch_on_bit(negated: str, size: str) -> Meaning:
+    bits = BITS[size]
+
     def meaning(state: State, inst: Instruction) -> None:
-        bit = state.read(inst.operands[0], BITS[size]).bit(field(inst, 1, BITS[size]))
+        # The X form encodes only the upper 32 bits.
+        bit = state.read(inst.operands[0], bits).bit(field(inst, 1, bits, bits - 32))
         state.branch(target_of(inst, 2), bit if negated else ~bit)
 
     return meaning
