@@ -43,6 +43,7 @@ STAGES = [
     "-stop-after=finalize-isel -O0",
     "-stop-after=finalize-isel -relocation-model=pic",
     "-stop-after=finalize-isel -code-model=large",
+    "-stop-after=twoaddressinstruction",
     "-stop-after=register-coalescer",
     "-stop-after=virtregrewriter",
     "-stop-after=aarch64-expand-pseudo -relocation-model=pic",
@@ -122,6 +123,7 @@ def test_forms_that_are_not_modelled_are_refused(code):
         ("$w0 = LDARW $x1 :: (load seq_cst (s32))", "$w0 = LDAPRW $x1 :: (load seq_cst (s32))", "differs"),
         ("$w0 = LDARW $x1 :: (load acquire (s32))", "$w0 = LDAPRW $x1 :: (load acquire (s32))", None),
         ("STLRW $w0, $x1", "STRWui $w0, $x1, 0", "differs"),
+        ("DMB 11", "MEMBARRIER", "differs"),
         ("DMB 11", "DMB 9", "differs"),
     ],
 )
@@ -131,3 +133,8 @@ def test_the_opcode_decides_how_an_access_is_ordered(tmp_path, before, after, ve
         path.write_text(text_of(code))
     done = cli("equiv", *paths, f"--mtriple={TRIPLE}")
     assert verdict in done.stdout if verdict else done.exit_code == 0
+
+
+def test_a_trap_ends_the_function():
+    run = interpret(text_of("BRK 1; $w0 = MOVi32imm 1"), triple=TRIPLE)
+    assert run.inst.opcode == "BRK" and len(run.effects) == 1

@@ -83,6 +83,17 @@ def call(is_tail_call: str | None) -> Meaning:
     return meaning
 
 
+@SEMANTICS.opcode("BRK")
+def trap(state: State, inst: Instruction) -> None:
+    """Its effect is that of the generic opcode that is selected to this code."""
+    code = field(inst, 0, 1 << 16)
+    other = f"G_UBSANTRAP {code & 0xFF}" if code >> 8 == ord("U") else f"BRK {code}"
+    name = {1: "G_TRAP", 0xF000: "G_DEBUGTRAP"}.get(code, other)
+    state.effect(name, [])
+    if name != "G_DEBUGTRAP":
+        state.stop()
+
+
 @SEMANTICS.opcode("HINT")
 def hint(state: State, inst: Instruction) -> None:
     require(immediate(inst, 0) in _HINTS_WITHOUT_EFFECT, "this hint is not modelled")

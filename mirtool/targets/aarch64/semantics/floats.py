@@ -19,7 +19,7 @@ from mirtool.semantics.state import State
 from mirtool.semantics.value import Value, join
 
 from .operands import BITS, SEMANTICS, computes, field, flags_of, gives, set_flags, set_flags_if
-from .vectors import lanewise, mask
+from .vectors import by_element, lanewise, mask
 
 Operation = Callable[..., Value]
 
@@ -78,6 +78,19 @@ def arithmetic(name: str, size: str | None, scalar: str | None, count: str | Non
         if name in table:
             return computes(lanewise(table[name], bits), *[bits * int(count or 1)] * sources)
     return None
+
+
+@SEMANTICS.family(r"F(MUL|MLA|MLS)v([1248])i(16|32|64)_indexed")
+def multiply_by_element(name: str, count: str, size: str) -> Meaning:
+    return by_element((_BINARY | _TERNARY)[name], int(count), int(size), 1 + (name in _TERNARY))
+
+
+@SEMANTICS.family(r"FCM(EQ|GE|GT|LE|LT)v([1248])i(16|32|64)rz")
+def compare_with_zero(name: str, count: str, size: str) -> Meaning:
+    def test(lane: Value) -> Value:
+        return mask(float_bits.compare(f"o{name.lower()}", lane, lane.constant(0)), lane)
+
+    return computes(lanewise(test, int(size)), int(count) * int(size))
 
 
 @SEMANTICS.family(r"FADDPv2i(16|32|64)p")
@@ -157,6 +170,13 @@ def _scaled(value: Value, exponent: int) -> Value:
 @SEMANTICS.family(r"FCVT([HSD])([HSD])r")
 def change_format(target: str, source: str) -> Meaning:
     return computes(lambda value: _converted(value, BITS[target]), BITS[source])
+
+
+@SEMANTICS.family(r"FCVT([LN])v(?:4i(16)|2i32)")
+def change_format_of_lanes(direction: str, is_half: str | None) -> Meaning:
+    narrow = 16 if is_half else 32
+    source, target = (narrow, 2 * narrow) if direction == "L" else (2 * narrow, narrow)
+    return computes(lanewise(lambda lane: _converted(lane, target), source), 64 // narrow * source)
 
 
 @SEMANTICS.family(r"FCVT([AMNPZ])([SU])U([WX])([HSD])r")

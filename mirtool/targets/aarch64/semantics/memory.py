@@ -284,3 +284,8 @@ def barrier(state: State, inst: Instruction) -> None:
         state.effect("fence", [], order=_FENCES[option])
     else:
         state.effect(f"{inst.opcode} {option}", [], order=Order(("seq_cst",)))
+
+
+@SEMANTICS.opcode("MEMBARRIER")
+def compiler_barrier(state: State, inst: Instruction) -> None:
+    state.effect("fence", [], order=Order(("seq_cst",), "singlethread"))

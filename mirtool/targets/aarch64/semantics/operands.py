@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mirtool.ir import Imm, Instruction, Operand, Reg, TargetFlagged
+from mirtool.ir import Imm, Instruction, Operand, Reg, SubRegisterIndex, TargetFlagged
 from mirtool.semantics import common
+from mirtool.semantics.generic.operands import definition
 from mirtool.semantics.registry import Meaning, Semantics
 from mirtool.semantics.state import State, UnsupportedError, immediate
-from mirtool.semantics.value import Value
+from mirtool.semantics.value import Value, ones
 
 SEMANTICS = Semantics(zero_registers=("$xzr",), data_layout="i64:64-i128:128", true_in_scalars=1, true_in_vectors=-1)
 
@@ -21,7 +22,8 @@ PAGE_OFFSET = 0xFFF
 _WHOLE = {f"$w{number}": (f"$x{number}", 64) for number in range(29)}
 _WHOLE |= {"$w29": ("$fp", 64), "$w30": ("$lr", 64), "$wsp": ("$sp", 64)}
 _WHOLE |= {f"${size}{number}": (f"$q{number}", 128) for size in "bhsd" for number in range(32)}
-_LOW_PARTS = ("sub_32", "bsub", "hsub", "ssub", "dsub")
+_VECTOR_PARTS = ("bsub", "hsub", "ssub", "dsub")
+_LOW_PARTS = ("sub_32", *_VECTOR_PARTS)
 
 
 def require(condition: object, reason: str = "no encoding has these operands") -> None:
@@ -76,8 +78,31 @@ def copy(state: State, inst: Instruction) -> None:
     if target.name == source.name or not (target.name in _WHOLE or (target.undef and target.sub in _LOW_PARTS)):
         common.copy(state, inst)
         return
-    value = state.read(source, state.width(target))
-    write(state, target, state.fit(value, 32) if value.bits < 32 else value)  # B and H registers move as S registers
+    bits = state.width(target)
+    if bits < 32 and source.name in _WHOLE and target.is_physical:  # B and H registers move as S registers
+        write(state, target, state.read(_WHOLE[source.name][0], 32))
+        return
+    if target.is_virtual and source.sub == target.sub:
+        # If the two get one register there is no move, and the rest is the source's.
+        whole = state.width(target.name)
+        kept = state.read(source._replace(sub=None), whole)
+        state.write(target.name, kept & (state.arbitrary(whole) | ones(bits)))
+    else:
+        write(state, target, state.read(source, bits))
+
+
+@SEMANTICS.opcode("INSERT_SUBREG")
+def insert_subreg(state: State, inst: Instruction) -> None:
+    """Selection widens a scalar that NEON computed by putting it into an undefined vector, and counts on the zeros."""
+    index = inst.operands[3]
+    if isinstance(index, SubRegisterIndex) and index.name in _VECTOR_PARTS and state.width(inst.reg(0)) <= 128:
+        rest, part = (definition(state, operand) for operand in inst.operands[1:3])
+        is_undefined = inst.reg(1).undef or (rest is not None and rest.opcode == "IMPLICIT_DEF")
+        if is_undefined and part is not None and not part.info.is_pseudo and inst.reg(2).sub is None:
+            value = state.read(inst.operands[2], state.part(index.name)[1])
+            state.write(inst.reg(0), _cleared_above(value, state.width(inst.reg(0))))
+            return
+    common.insert_subreg(state, inst)
 
 
 # The flags

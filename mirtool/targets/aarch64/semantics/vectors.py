@@ -214,6 +214,21 @@ def same_width(name: str, count: str, size: str) -> Meaning | None:
     return None
 
 
+def by_element(operation: Operation, count: int, bits: int, vectors: int) -> Meaning:
+    """The last source, after so many whole `vectors`, is one lane for all."""
+
+    def result(state: State, inst: Instruction) -> Value:
+        sources = [state.read(source, count * bits) for source in inst.operands[1 : 1 + vectors]]
+        return lanewise(operation, bits)(*sources, join([_lane(state, inst, 1 + vectors, bits)] * count))
+
+    return gives(result)
+
+
+@SEMANTICS.family(rf"(MUL|MLA|MLS){_LANES}_indexed")
+def multiply_by_element(name: str, count: str, size: str) -> Meaning:
+    return by_element((_BINARY | _TERNARY)[name], int(count), int(size), 1 + (name in _TERNARY))
+
+
 @SEMANTICS.family(rf"CM(EQ|GE|GT|LE|LT){_LANES}rz")
 def compare_with_zero(name: str, count: str, size: str) -> Meaning:
     return computes(lanewise(_BINARY[f"CM{name}"], int(size)), int(count) * int(size))
