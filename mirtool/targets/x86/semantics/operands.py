@@ -138,21 +138,17 @@ def source(state: State, inst: Instruction, at: int, form: str, bits: int) -> Va
 # The flags
 
 
-def sets_flags(inst: Instruction) -> bool:
-    """Whether the instruction defines flags that anything may read."""
+def needs_flags(state: State, inst: Instruction) -> bool:
+    """Whether the instruction defines flags that anything may read.
+
+    Dead flags become undefined here, so that nothing reads the old ones across the instruction.
+    """
     for operand in reversed(inst.operands):
         if isinstance(operand, Reg) and operand.is_def and operand.name == EFLAGS:
+            if operand.dead:
+                state.put(EFLAGS, state.arbitrary(32))
             return not operand.dead
     return EFLAGS in inst.info.implicit_defs
-
-
-def needs_flags(state: State, inst: Instruction) -> bool:
-    """As `sets_flags`. Dead flags become undefined here, so that nothing reads the old ones across the instruction."""
-    if sets_flags(inst):
-        return True
-    if EFLAGS in inst.info.implicit_defs:
-        state.put(EFLAGS, state.arbitrary(32))
-    return False
 
 
 def read_flags(state: State) -> Value:
@@ -169,9 +165,7 @@ def pack_flags(state: State, **flags: Value | int) -> Value:
         state.arbitrary(1) if each is None else state.constant(each, 1) if isinstance(each, int) else each
         for each in map(flags.get, FLAG_BITS)
     )
-    zero = state.constant(0, 1)
-    low = cf.concat(state.constant(1, 1)).concat(pf).concat(zero).concat(af).concat(zero).concat(zf).concat(sf)
-    return low.concat(state.constant(0, 3)).concat(of).concat(state.constant(0, 20))
+    return cf.zext(2).concat(pf.zext(2)).concat(af.zext(2)).concat(zf).concat(sf.zext(4)).concat(of.zext(21))
 
 
 def write_flags(state: State, **flags: Value | int) -> None:
