@@ -25,11 +25,9 @@ DOUBLES = [0x3FF8, 0xBFE0, 0x4004, 0xC00C, 0x7FF0, 0xFFF0, 0x7FF8, 0x7FF4, 0x800
 WORDS = [0, 1, 31, 32, 63, 64, 0x80, 0xFF, 0x8000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF, 0xFFFFFFFE]
 WORDS += [0x3FC00000, 0xC0200000, 0x7F800000, 0x7FA00000, 0x4F000000, 0x3E00C100, 0x7C007D00]
 
-# They need symbols or other instructions, or give no result. test_aarch64_programs.py runs them.
-IN_PROGRAMS = (
-    r"COPY|INSERT_SUBREG|BL?R?|BLRNoIP|TCRETURN.*|JumpTable.*|MOVaddr.*|ADRP?|LOADgot"
+# They need symbols or other instructions, or give no result.
+IN_PROGRAMS = r"COPY|INSERT_SUBREG|BL?R?|BLRNoIP|TCRETURN.*|JumpTable.*|MOVaddr.*|ADRP?|LOADgot"
 IN_PROGRAMS += r"|HINT|BRK|STL?X[RP].|CMP_SWAP.*"
-)
 CONDITION, NIBBLE, BIT, BYTE = range(16), range(16), range(2), range(256)
 
 

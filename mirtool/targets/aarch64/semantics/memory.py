@@ -48,7 +48,7 @@ def _announce(state: State, inst: Instruction, action: str, values: list[Value],
     access = next((access for access in inst.memory if access.is_ordered), None)
     if access is None and not strength.is_atomic:
         return
-    order = strength.order(access and Order.of_access(access), inst.info.may_load, inst.info.may_store)
+    order = strength.order(Order.of_access(access) if access else None, inst.info.may_load, inst.info.may_store)
     name = f"volatile {action}" if access and "volatile" in access.flags else action
     state.effect(name, values, state.active(), order)
 
