@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, cast
 
 import click
 
+from mirtool.checks import memory_operands
 from mirtool.checks.equivalence.inputs import DEFAULT_CHOICE
 from mirtool.checks.equivalence.model import ModelledRun
 from mirtool.checks.equivalence.recording import Stores
 from mirtool.checks.equivalence.refinement import in_lanes
 from mirtool.errors import MirError
 from mirtool.execution.interpreter import DEFAULT_STEP_LIMIT, Effect, Inputs, Interpreter
-from mirtool.execution.memory import SHARED
+from mirtool.execution.memory import SHARED, Place
+from mirtool.execution.program import ProgramRun
 from mirtool.ir import Function, Instruction
 from mirtool.pipeline.files import require_matches, select_tasks, target_warnings
 from mirtool.pipeline.selection import TargetFlags
 from mirtool.semantics.concrete import Concrete
+from mirtool.semantics.value import Value
 from mirtool.syntax import Module, format_instruction, read_function
 
 from . import options
@@ -54,17 +58,54 @@ def command(
     as_json: bool,
     target: TargetFlags,
 ) -> None:
-    """Run a function, and print the registers that its return reads, its stores and its effects."""
+    """Run a function with its callees, and print the registers that its return reads, its stores and its effects."""
     source = read_source(file)
     with source.locating_errors():
-        function = _chosen_function(source.module(), name, target)
-        run = ModelledRun(function, _inputs(function, settings), seed, choice, modelling=model)
+        module = source.module()
+        function = _chosen_function(module, name, target)
+        inputs = _inputs(function, settings)
+        if model:
+            run: Run = ModelledRun(function, inputs, seed, choice)
+        else:
+            kind = _WaveRun if function.machine.wave_size else _CpuRun
+            run = kind(function, inputs, seed, choice, partial(_callee, module, target))
         run.run(steps, (lambda inst: _trace(run, inst)) if trace else None)
     if as_json:
         click.echo(json.dumps(_report(run)))
     else:
         for line in _lines(run):
             click.echo(printable(line))
+
+
+class _CpuRun(ProgramRun):
+    def stores(self) -> list[Stores]:
+        return [Stores({place for place in self.memory.stored_places() if not self.is_stack(place)}, self.memory, 0)]
+
+
+class _WaveRun(_CpuRun):
+    """Only its memory operand tells that a store goes to a GPU's stack."""
+
+    def start(self) -> None:
+        self.entry_lanes = self.active()
+        self._slots: set[Place] = set()
+        super().start()
+
+    def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
+        super().store(address, value, space, active)
+        if memory_operands.writes_stack_slot(self.inst) or memory_operands.passes_argument(self.inst):
+            for place in filter(None, self._places(address, space, active)):
+                self._slots.update((*place[:2], place[2] + offset) for offset in range(value.bits // 8))
+
+    def is_stack(self, place: Place) -> bool:
+        return place in self._slots or super().is_stack(place)
+
+
+Run = ModelledRun | _CpuRun
+
+
+def _callee(module: Module, target: TargetFlags, name: str) -> Function | None:
+    tasks = (task for task in select_tasks(module, target, [name]) if task.document.name == name)
+    return next((read_function(*task) for task in tasks), None)
 
 
 class _Span(NamedTuple):
@@ -88,13 +129,13 @@ def _spans(stores: Stores) -> list[_Span]:
     return spans
 
 
-def _changed_exec(run: ModelledRun) -> int | None:
-    if not run.wave_size or run.active().lanes == run.entry_lanes.lanes:
+def _changed_exec(run: Run) -> int | None:
+    if not (isinstance(run, ModelledRun | _WaveRun) and run.wave_size) or run.active().lanes == run.entry_lanes.lanes:
         return None
     return cast(Concrete, run.ballot(run.active())).lanes[0]
 
 
-def _report(run: ModelledRun) -> dict[str, object]:
+def _report(run: Run) -> dict[str, object]:
     """What a run does not have is left out."""
     registers = {name.removeprefix("$"): _numbers(run, name, value) for name, value in run.results.items()}
     rest = {
@@ -112,15 +153,16 @@ def _report(run: ModelledRun) -> dict[str, object]:
     return {"registers": registers, **{key: value for key, value in rest.items() if value not in (None, [])}}
 
 
-def _lines(run: ModelledRun) -> Iterator[str]:
+def _lines(run: Run) -> Iterator[str]:
     for name, value in run.results.items():
         yield f"{name} = {_spelt(value)}"
     if (mask := _changed_exec(run)) is not None:
         yield f"{run.exec_name} = {mask}"
     for number, effect in enumerate(run.effects, 1):
         yield f"effect {number}: {_spelt_effect(run, effect)}"
-    for number, stores in enumerate(run.stores(), 1):
-        when = f" at call or barrier {number}" if number <= len(run.published) else ""
+    periods = run.stores()
+    for number, stores in enumerate(periods, 1):
+        when = f" at call or barrier {number}" if number < len(periods) else ""
         for span in _spans(stores):
             owner = f" of address space {span.space}" * bool(span.space)
             owner += "" if span.lane is None else f" in lane {span.lane}"
@@ -128,7 +170,7 @@ def _lines(run: ModelledRun) -> Iterator[str]:
             yield f"bytes from {span.address:#x}{owner}{when} = {contents}"
 
 
-def _spelt_effect(run: ModelledRun, effect: Effect) -> str:
+def _spelt_effect(run: Run, effect: Effect) -> str:
     return f"{effect}({', '.join(map(_spelt, effect.values))}){in_lanes(run, effect.active)}"
 
 

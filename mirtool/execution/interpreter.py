@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from dataclasses import dataclass, field
+from functools import cache, partial, reduce
 from itertools import repeat
 from operator import or_
 from random import Random
 from typing import NamedTuple, cast
 
 from mirtool.errors import MirError
-from mirtool.ir import Block, Function, Imm, Instruction, Operand, StackRef
+from mirtool.ir import Block, Function, Imm, Instruction, Operand, Reg, StackRef
+from mirtool.ir.instruction import DEBUG_OPCODES, PHI_OPCODES
 from mirtool.semantics import abi, phis
-from mirtool.semantics.concrete import Concrete
+from mirtool.semantics.concrete import Concrete, Scalar, concrete
 from mirtool.semantics.ordering import Order
-from mirtool.semantics.physical import Cell, PhysicalRegisters, is_zero
-from mirtool.semantics.registry import execute
+from mirtool.semantics.physical import Cell, PhysicalRegisters, WholeRegisters, is_zero
+from mirtool.semantics.registry import Meaning, meaning_of
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value, ones
 
@@ -25,6 +27,7 @@ from .memory import SHARED, Memory, Place, noise
 
 DEFAULT_STEP_LIMIT = 1_000_000
 
+_BEFORE_CODE = PHI_OPCODES | DEBUG_OPCODES
 _FIRST_FRAME = 1 << 12  # the unit of its room, so that two versions of a function have one stack pointer
 
 Inputs = Mapping[str, Sequence[int]]
@@ -54,8 +57,26 @@ class Effect(NamedTuple):
         return f"{self.order} {self.name}" if self.order else self.name
 
 
-def _known_addresses(function: Function) -> dict[Operand, int]:
-    return {}
+class _Decoded:
+    """What runs have found out about a function's code."""
+
+    def __init__(self, function: Function) -> None:
+        self.code: dict[Block, list[Instruction]] = {}
+        self.meanings: dict[Instruction, Meaning | None] = {}
+        self.widths: dict[str, int] = {}  # of the registers that the tables or the function describe
+        self.addresses: dict[Operand, int] = {}
+
+
+@dataclass(slots=True)
+class Frame:
+    """One call of a function, and how far it has come."""
+
+    function: Function
+    block: Block
+    objects: layout.ObjectAddresses | None = None  # the first frame's are placed when they are needed
+    virtual: dict[str, Value] = field(default_factory=dict)
+    rest: Iterator[Instruction] = field(default_factory=lambda: iter(()))  # of the block
+    before_arguments: Value | None = None  # the stack pointer, while a call's arguments have moved it
 
 
 class Interpreter(State):
@@ -66,6 +87,10 @@ class Interpreter(State):
 
     def __init__(self, function: Function, inputs: Inputs, seed: int = 0, choice: int = 2) -> None:
         super().__init__(function)
+        if not function.blocks:
+            raise function.error(f"'{function.name}' has no body")
+        self._first = Frame(function, function.blocks[0])
+        self._switch_to(self._first)
         self.control_masks = self.semantics.lanes.control_masks(function)
         self.seed = seed
         self.constants = function.analysis(Constants)
@@ -76,8 +101,13 @@ class Interpreter(State):
         self.inst: Instruction  # the one that is running; in the end, the one that returned
         self.steps = 0
         self.ran_off_the_end = False  # of the last block
-        self.physical = PhysicalRegisters(self.machine, self.untouched)
-        self._virtual: dict[str, Value] = {}
+        self.is_suspended = False
+        self.physical = WholeRegisters(self.machine, self.untouched)
+        self._whole = self.physical.whole
+        self._is_constant = cache(self.machine.registers.is_constant)
+        self._has_started = False
+        self._room = 0  # how far the stack pointer was moved in place of the first function's prologue
+        self._transfer: Callable[[], None] | None = None  # what to do once the running instruction is done
         self._choice = choice
         self._random = Random(choice)
         self._target: Block | None = None
@@ -88,7 +118,6 @@ class Interpreter(State):
             self.put(mask, Concrete.of(ones(self.wave_size), self.width(mask)))
         self.stack_pointer = None if self.wave_size else abi.abi_of(function).stack_pointer(function)
         self.frame_base = layout.CALLER_FRAME  # where the stack arguments start
-        self._before_arguments: Value | None = None
         self._start_stack(inputs)
         for name, numbers in inputs.items():
             self._set_input(name, numbers)
@@ -111,14 +140,16 @@ class Interpreter(State):
         """Where the first function's stack objects lie. A subclass may put them elsewhere; it is asked once."""
         return layout.stack_addresses(self.function, self.frame_base)
 
-    @cached_property
+    @property
     def objects(self) -> layout.ObjectAddresses:
-        return self.place_objects()
+        if self.frame.objects is None:
+            self.frame.objects = self.place_objects()
+        return self.frame.objects
 
     def _set_input(self, name: str, numbers: Sequence[int]) -> None:
         bits = self.input_width(name)
         count = self.wave_size if self.is_per_lane(name) else 1
-        self.put(name, Concrete(bits, [numbers[lane % len(numbers)] & ones(bits) for lane in range(count)]))
+        self.put(name, concrete(bits, [numbers[lane % len(numbers)] & ones(bits) for lane in range(count)]))
 
     def input_width(self, name: str) -> int:
         return self.width(name, self._width_by_use(name))
@@ -134,38 +165,82 @@ class Interpreter(State):
     # Walking the blocks
 
     def run(self, step_limit: int = DEFAULT_STEP_LIMIT, watch: Callable[[Instruction], None] | None = None) -> None:
-        """`watch` sees each instruction, PHIs too, once it has run."""
-        if not self.function.blocks:
-            raise self.function.error(f"'{self.function.name}' has no body")
-        previous, block = None, self.function.blocks[0]
-        room = self.function.analysis(layout.room_below)
-        room = room and layout.round_up(room, _FIRST_FRAME) - abi.abi_of(self.function).pushed_bytes
-        self._move_stack_pointer(-room)
+        """`watch` sees each instruction, PHIs too, once it has run. A suspended run goes on where it was."""
+        self.is_suspended = False
         try:
-            while not self._stopped:
-                self._enter(previous, block)
-                for inst in self._in_order(block):
-                    self.inst, self.steps = inst, self.steps + 1
+            if not self._has_started:
+                self.start()
+            while not (self._stopped or self.is_suspended):
+                frame = self.frame
+                for inst in frame.rest:
+                    self.inst = inst
+                    self.steps += 1
                     if self.steps > step_limit:
                         raise self._failure(StepLimitError, f"still running after {step_limit:,} steps")
-                    if not inst.is_phi:
+                    if inst.opcode not in PHI_OPCODES:
                         self.step(inst)
                     if watch is not None:
                         watch(inst)
-                    if self._target is not None or self._stopped:
+                    if self._target is not None or self._stopped or self._transfer is not None:
                         break
-                previous, block = block, self._next_block(block)
+                if self._transfer is not None:
+                    transfer, self._transfer = self._transfer, None
+                    transfer()
+                elif not (self._stopped and frame is not self._first):
+                    following = self._next_block(frame.block)
+                    if not self._stopped:
+                        self._begin_block(frame.block, following)
         except UnsupportedError as reason:
             raise self._failure(NoSemanticsError, f"cannot run {self.inst.opcode}: {reason}") from None
-        self._move_stack_pointer(room)
+        if self._stopped and self.frame is self._first:
+            self._move_stack_pointer(self._room)
+            self._room = 0
+
+    def start(self) -> None:
+        function = self.function
+        self._has_started = True
+        if room := function.analysis(layout.room_below):
+            self._room = layout.round_up(room, _FIRST_FRAME) - abi.abi_of(function).pushed_bytes
+            self._move_stack_pointer(-self._room)
+        self._begin_block(None, function.blocks[0])
+
+    def suspend(self) -> None:
+        """Makes `run` return once this instruction, which must not branch, is done."""
+        self._transfer = partial(setattr, self, "is_suspended", True)
 
     def step(self, inst: Instruction) -> None:
-        execute(self, inst)
+        meaning = self._meanings.get(inst)
+        if meaning is None:
+            meaning = self._meanings[inst] = meaning_of(inst.info, self.machine.arch)
+            self.perform(inst, meaning)
+            return
+        self._executing = inst
+        if self._undefined_reads:
+            self._undefined_reads.clear()
+        meaning(self, inst)
+        self._executing = None
+
+    def _switch_to(self, frame: Frame) -> None:
+        self.frame, self.function, self.machine = frame, frame.function, frame.function.machine
+        self._virtual = frame.virtual
+        self._decoded = frame.function.analysis(_Decoded)
+        self._widths, self._meanings = self._decoded.widths, self._decoded.meanings
+
+    def _begin_block(self, previous: Block | None, block: Block) -> None:
+        self._enter(previous, block)
+        self.frame.block = block
+        if self.wave_size:
+            self.frame.rest = self._in_order(block)
+        else:
+            code = self._decoded.code
+            if block not in code:
+                code[block] = [inst for inst in block if not inst.is_debug]
+            self.frame.rest = iter(code[block])
 
     def _enter(self, previous: Block | None, block: Block) -> None:
         if block.first is not None:
             self.inst = block.first
-        if previous is not None:
+        if previous is not None and block.first is not None and block.first.opcode in _BEFORE_CODE:
             phis.cross_edge(self, previous, block)
         phis.enter_block(self, block)
 
@@ -210,12 +285,12 @@ class Interpreter(State):
         if not (size and self.stack_pointer):
             return
         if "DOWN" not in inst.opcode:
-            if self._before_arguments is not None:
-                self.put(self.stack_pointer, self._before_arguments)
-            self._before_arguments = None
-        elif pushed or any(slot.kind == "variable-sized" for slot in self.function.frame.objects):
-            self._before_arguments = self.read(self.stack_pointer)
-            self.put(self.stack_pointer, self._before_arguments - (layout.round_up(size, 16) - pushed))
+            if self.frame.before_arguments is not None:
+                self.put(self.stack_pointer, self.frame.before_arguments)
+            self.frame.before_arguments = None
+        elif pushed or self.function.analysis(layout.has_allocas):
+            self.frame.before_arguments = self.read(self.stack_pointer)
+            self.put(self.stack_pointer, self.frame.before_arguments - (layout.round_up(size, 16) - pushed))
 
     def stop(self, condition: Value | None = None) -> None:
         if self._holds(condition):
@@ -233,6 +308,8 @@ class Interpreter(State):
     def _holds(self, condition: Value | None) -> bool:
         if condition is None:
             return True
+        if type(condition) is Scalar:
+            return condition.number != 0
         self.undefined_if(condition.is_poison(), "a branch depends on poison")
         return bool(cast(Concrete, condition).lanes[0])
 
@@ -251,10 +328,48 @@ class Interpreter(State):
     # Registers
 
     def constant(self, value: int, bits: int) -> Concrete:
-        return Concrete.of(value, bits)
+        return Scalar(bits, value & (1 << bits) - 1)
 
     def arbitrary(self, bits: int) -> Concrete:
         return Concrete.of(self._random.getrandbits(bits) if self._choice > 1 else -self._choice, bits)
+
+    # `width`, `read` and `write` take a short way for whole registers, and leave the rest to the base.
+
+    def width(self, reg: Reg | str, default: int = 0) -> int:
+        name = reg if isinstance(reg, str) else reg.name if reg.sub is None else ""
+        if name in self._widths:
+            return self._widths[name]
+        bits = super().width(reg, default)
+        if name and super().width(name, -1) == bits > 0:
+            self._widths[name] = bits
+        return bits
+
+    def read(self, operand: Operand | str, bits: int = 0) -> Value:
+        if type(operand) is Reg:
+            name = "" if operand.undef or operand.sub else operand.name
+        elif type(operand) is str:
+            name = operand
+        elif type(operand) is Imm and bits:
+            return self.constant(operand.value, bits)
+        else:
+            name = ""
+        value = self._virtual.get(name)
+        if value is None:
+            value = self._whole.get(name)
+            if value is None:
+                if name not in self._widths:
+                    return super().read(operand, bits)
+                value = self.get(name, self._widths[name])
+        if value.bits == bits or not bits:
+            return value
+        return value.extract(0, bits) if bits < value.bits else super().read(operand, bits)
+
+    def write(self, reg: Operand | str, value: Value, all_lanes: bool = False) -> None:
+        name = reg.name if type(reg) is Reg and reg.sub is None else reg if type(reg) is str else ""
+        if self._widths.get(name) == value.bits and not self.wave_size:
+            self.put(name, value)
+        else:
+            super().write(reg, value, all_lanes)
 
     def get(self, name: str, bits: int) -> Value:
         if name[0] == "$":
@@ -266,7 +381,7 @@ class Interpreter(State):
     def put(self, name: str, value: Value) -> None:
         if name[0] == "%":
             self._virtual[name] = value
-        elif not self.machine.registers.is_constant(name):
+        elif not self._is_constant(name):
             self.physical.put(name, value)
 
     def untouched(self, cell: Cell) -> Value:
@@ -278,7 +393,7 @@ class Interpreter(State):
             return Concrete.of(0, cell.bits)
         count = self.wave_size if self.is_per_lane(cell.owner) else 1
         everything = noise(cell.bits * count, self.seed, cell)
-        return Concrete(cell.bits, [everything >> cell.bits * lane & ones(cell.bits) for lane in range(count)])
+        return concrete(cell.bits, [everything >> cell.bits * lane & ones(cell.bits) for lane in range(count)])
 
     def initial(self, name: str, bits: int) -> Value:
         return self.at_entry.get(name, bits)
@@ -289,7 +404,7 @@ class Interpreter(State):
     def address_of(self, symbol: Operand, bits: int) -> Value:
         if isinstance(symbol, StackRef):
             return Concrete.of(layout.object_address(self.objects, symbol), bits)
-        known = self.function.analysis(_known_addresses)
+        known = self._decoded.addresses
         if symbol not in known:
             known[symbol] = layout.address_of(self.function, symbol)
         if (self.function, symbol) not in self._taken:
@@ -309,7 +424,7 @@ class Interpreter(State):
             for place in self._places(address, space, active)
         ]
         values, poison, marks = zip(*read, strict=True)
-        return Concrete(8 * size, values, poison, reduce(or_, marks, cast(Concrete, address).marks))
+        return concrete(8 * size, values, poison, reduce(or_, marks, cast(Concrete, address).marks))
 
     def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
         stored = cast(Concrete, value)
@@ -351,9 +466,9 @@ class Interpreter(State):
         flags = cast(Concrete, condition)
         lanes = range(self.wave_size)
         poison = [sum(flags.poison_bits(lane) << lane for lane in lanes)] if flags.poison else None
-        return Concrete(self.wave_size, [sum(flags.lane(lane) << lane for lane in lanes)], poison, flags.marks)
+        return concrete(self.wave_size, [sum(flags.lane(lane) << lane for lane in lanes)], poison, flags.marks)
 
     def read_lane(self, value: Value, lane: Value) -> Value:
         source, chosen = cast(Concrete, value), [index % self.wave_size for index in cast(Concrete, lane).lanes]
         marks = source.marks | cast(Concrete, lane).marks
-        return Concrete(source.bits, list(map(source.lane, chosen)), list(map(source.poison_bits, chosen)), marks)
+        return concrete(source.bits, list(map(source.lane, chosen)), list(map(source.poison_bits, chosen)), marks)

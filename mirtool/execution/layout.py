@@ -250,12 +250,17 @@ def is_laid_out(function: Function) -> bool:
     )
 
 
+def has_allocas(function: Function) -> bool:
+    is_listed = any(slot.kind == "variable-sized" for slot in function.frame.objects)
+    return is_listed or any(inst.opcode == "G_DYN_STACKALLOC" for inst in function.instructions())
+
+
 def room_below(function: Function) -> int:
     """How far below the stack arguments the stack pointer is put, in place of a prologue that is not there yet."""
     fixed = [-slot.offset for slot in function.frame.objects if slot.ref.fixed]
     markers = (inst for inst in function.instructions() if inst.opcode.startswith("ADJCALLSTACK"))
     outgoing = [each.value for inst in markers for each in inst.operands[:1] if isinstance(each, ir.Imm)]
-    if function.analysis(is_laid_out) or not (fixed or outgoing):
+    if function.analysis(is_laid_out) or not (fixed or outgoing or function.analysis(has_allocas)):
         return 0
     return max([0, *fixed]) + max([0, *outgoing]) + 64
 
@@ -271,12 +276,17 @@ class Constants:
     def __init__(self, function: Function, variables: bool = False) -> None:
         self._function = function
         self._variables = variables
+        self.skips_initializer = False  # whether `variables` makes a difference to what has been added
         self._seen: set[int] = set()
         self._pages: dict[int, bytes] = {}
 
     def byte(self, address: int) -> int | None:
         page = self._pages.get(address // _PAGE, b"")
         return page[address % _PAGE] if address % _PAGE < len(page) else None
+
+    def span(self, address: int, size: int) -> bytes:
+        """The known bytes from the address on, within one page."""
+        return self._pages.get(address // _PAGE, b"")[address % _PAGE : address % _PAGE + size]
 
     def add(self, symbol: Operand, function: Function | None = None) -> None:
         """`function` has the operand, if it is another one of the module."""
@@ -297,9 +307,12 @@ class Constants:
                 self._fill(start, data.pool_image(function, symbol.index, referenced).content)
         while pending:
             name = pending.pop()
-            with suppress(UnsupportedError):
+            try:
                 if self._is_new(start := named_address(function, name)) and self._is_known(name):
                     self._fill(start, data.global_image(function, name, referenced).content)
+            except UnsupportedError:
+                if self._variables:
+                    raise
 
     def add_slot(self, symbol: Operand, function: Function) -> None:
         self.add(symbol, function)
@@ -313,7 +326,11 @@ class Constants:
 
     def _is_known(self, name: str) -> bool:
         found = data.global_variable(self._function, name) if _is_variable(self._function, name) else None
-        return found is not None and (self._variables or (found.is_constant and found.is_final))
+        if found is None or not found.has_initializer:
+            return False
+        is_fixed = found.is_constant and found.is_final
+        self.skips_initializer |= not is_fixed and found.address_space in (0, 1)
+        return is_fixed or self._variables
 
     def _fill(self, start: int, content: bytes) -> None:
         self._pages.update({(start + at) // _PAGE: content[at : at + _PAGE] for at in range(0, len(content), _PAGE)})

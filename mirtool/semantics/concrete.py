@@ -13,6 +13,19 @@ Lanes = Sequence[int]
 
 _WRAPPING: dict[str, Callable[[int, int], int]] = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _EXACT: dict[str, Callable[[int, int], int]] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+_ON_NUMBERS: dict[str, Callable[[int, int, int], int]] = {  # also of the width; the results still have to wrap
+    "add": lambda left, right, bits: left + right,
+    "sub": lambda left, right, bits: left - right,
+    "mul": lambda left, right, bits: left * right,
+    "and": lambda left, right, bits: left & right,
+    "or": lambda left, right, bits: left | right,
+    "xor": lambda left, right, bits: left ^ right,
+    "shl": lambda value, amount, bits: value << amount if amount < bits else 0,
+    "lshr": lambda value, amount, bits: value >> amount if amount < bits else 0,
+    "ashr": lambda value, amount, bits: signed(value, bits) >> min(amount, bits),
+    "udiv": lambda value, divisor, bits: value // divisor if divisor else -1,
+    "urem": lambda value, divisor, bits: value % divisor if divisor else value,
+}
 
 
 def _across(function: Callable[..., int], *inputs: Lanes) -> list[int]:
@@ -39,7 +52,7 @@ class Concrete(Value):
 
     @classmethod
     def of(cls, value: int, bits: int) -> Concrete:
-        return cls(bits, (value & ones(bits),))
+        return Scalar(bits, value & (1 << bits) - 1)
 
     def __repr__(self) -> str:
         return f"Concrete({self.bits}, {self.numbers()})"
@@ -62,7 +75,7 @@ class Concrete(Value):
             if value.poison:
                 sources.append(value.poison)
         poison = _across(lambda *each: ones(bits) * any(each), *sources) if sources else None
-        return Concrete(bits, lanes, poison, marks)
+        return concrete(bits, lanes, poison, marks)
 
     def marked(self, marks: int) -> Concrete:
         return Concrete(self.bits, self.lanes, self.poison, self.marks | marks) if marks & ~self.marks else self
@@ -76,16 +89,8 @@ class Concrete(Value):
             lanes = _across(_EXACT[operation], left, right)
         elif operation in _WRAPPING:
             lanes = [lane & mask for lane in _across(_WRAPPING[operation], left, right)]
-        elif operation == "shl":
-            lanes = _across(lambda value, amount: value << amount & mask if amount < bits else 0, left, right)
-        elif operation == "lshr":
-            lanes = _across(lambda value, amount: value >> amount if amount < bits else 0, left, right)
-        elif operation == "ashr":
-            lanes = _across(lambda value, amount: signed(value, bits) >> min(amount, bits) & mask, left, right)
-        elif operation == "udiv":
-            lanes = _across(lambda value, divisor: value // divisor if divisor else mask, left, right)
         else:
-            lanes = _across(lambda value, divisor: value % divisor if divisor else value, left, right)
+            lanes = [lane & mask for lane in _across(_ON_NUMBERS[operation], left, right, (bits,))]
         return self._result(bits, lanes, other)
 
     def compare(self, comparison: Comparison, other: Value) -> Concrete:
@@ -115,7 +120,7 @@ class Concrete(Value):
             return self
         mask = ones(bits)
         poison = self.poison and [lane >> low & mask for lane in self.poison]
-        return Concrete(bits, [lane >> low & mask for lane in self.lanes], poison, self.marks)
+        return concrete(bits, [lane >> low & mask for lane in self.lanes], poison, self.marks)
 
     def concat(self, high: Value) -> Concrete:
         above, shift = cast(Concrete, high), self.bits
@@ -124,7 +129,7 @@ class Concrete(Value):
             return _across(operator.or_, low_lanes, [lane << shift for lane in high_lanes])
 
         poison = side_by_side(self.poison or (0,), above.poison or (0,)) if self.poison or above.poison else None
-        return Concrete(shift + above.bits, side_by_side(self.lanes, above.lanes), poison, self.marks | above.marks)
+        return concrete(shift + above.bits, side_by_side(self.lanes, above.lanes), poison, self.marks | above.marks)
 
     def call(self, function: Callable[..., int], bits: int, *others: Value) -> Concrete:
         mask = ones(bits)
@@ -140,14 +145,14 @@ class Concrete(Value):
         return Concrete(self.bits, self.lanes, poison, self.marks | flag.marks)
 
     def is_poison(self) -> Concrete:
-        return Concrete(1, [int(lane != 0) for lane in self.poison or (0,)], None, self.marks if self.poison else 0)
+        return concrete(1, [int(lane != 0) for lane in self.poison or (0,)], None, self.marks if self.poison else 0)
 
     def freeze(self, replacement: Value) -> Concrete:
         if self.poison is None:
             return self
         inputs = self.lanes, cast(Concrete, replacement).lanes, self.poison
         lanes = _across(lambda own, other, poison: own & ~poison | other & poison, *inputs)
-        return Concrete(self.bits, lanes, None, self.marks)
+        return concrete(self.bits, lanes, None, self.marks)
 
     # Python's integers do these faster than their expansions.
 
@@ -172,6 +177,155 @@ class Concrete(Value):
         if unit > 1:
             return super().reverse(unit)
         return self.call(lambda lane: int(f"{lane:0{self.bits}b}"[::-1], 2), self.bits)
+
+
+class Scalar(Concrete):
+    """One number with no poison and no marks: nearly every value of a CPU. The base deals with all others."""
+
+    __slots__ = ("number",)
+    marks = 0
+    poison = None
+
+    def __init__(self, bits: int, number: int) -> None:
+        self.bits = bits
+        self.number = number
+
+    def __reduce__(self) -> tuple[type, tuple[int, int]]:
+        return Scalar, (self.bits, self.number)
+
+    @property
+    def lanes(self) -> Lanes:  # type: ignore[override]
+        return [self.number]
+
+    def lane(self, index: int) -> int:
+        return self.number
+
+    def constant(self, value: int, bits: int | None = None) -> Concrete:
+        bits = self.bits if bits is None else bits
+        return Scalar(bits, value & (1 << bits) - 1)
+
+    def __add__(self, other: Value | int) -> Value:
+        bits = self.bits
+        if type(other) is Scalar and other.bits == bits:
+            other = other.number
+        if type(other) is int:
+            return Scalar(bits, (self.number + other) & (1 << bits) - 1)
+        return super().__add__(other)
+
+    def __sub__(self, other: Value | int) -> Value:
+        bits = self.bits
+        if type(other) is Scalar and other.bits == bits:
+            other = other.number
+        if type(other) is int:
+            return Scalar(bits, (self.number - other) & (1 << bits) - 1)
+        return super().__sub__(other)
+
+    def __mul__(self, other: Value | int) -> Value:
+        bits = self.bits
+        if type(other) is Scalar and other.bits == bits:
+            other = other.number
+        if type(other) is int:
+            return Scalar(bits, (self.number * other) & (1 << bits) - 1)
+        return super().__mul__(other)
+
+    def __and__(self, other: Value | int) -> Value:
+        bits = self.bits
+        if type(other) is Scalar and other.bits == bits:
+            other = other.number
+        if type(other) is int:
+            return Scalar(bits, self.number & other)
+        return super().__and__(other)
+
+    def __or__(self, other: Value | int) -> Value:
+        bits = self.bits
+        if type(other) is Scalar and other.bits == bits:
+            other = other.number
+        if type(other) is int:
+            return Scalar(bits, (self.number | other) & (1 << bits) - 1)
+        return super().__or__(other)
+
+    def __xor__(self, other: Value | int) -> Value:
+        bits = self.bits
+        if type(other) is Scalar and other.bits == bits:
+            other = other.number
+        if type(other) is int:
+            return Scalar(bits, (self.number ^ other) & (1 << bits) - 1)
+        return super().__xor__(other)
+
+    def __invert__(self) -> Value:
+        return Scalar(self.bits, self.number ^ (1 << self.bits) - 1)
+
+    def binary(self, operation: Binary, other: Value) -> Concrete:
+        if type(other) is not Scalar:
+            return super().binary(operation, other)
+        return Scalar(self.bits, _ON_NUMBERS[operation](self.number, other.number, self.bits) & (1 << self.bits) - 1)
+
+    def compare(self, comparison: Comparison, other: Value) -> Concrete:
+        if type(other) is not Scalar:
+            return super().compare(comparison, other)
+        if comparison == "eq":
+            return _BITS[self.number == other.number]
+        sign = 1 << self.bits - 1 if comparison == "slt" else 0
+        return _BITS[self.number ^ sign < other.number ^ sign]
+
+    def eq(self, other: Value | int) -> Value:
+        if type(other) is int:
+            return _BITS[self.number == other & (1 << self.bits) - 1]
+        return self.compare("eq", self._like(other))
+
+    def choose(self, if_set: Value, if_clear: Value) -> Value:
+        return if_set if self.number else if_clear
+
+    def extract(self, low: int, bits: int) -> Concrete:
+        assert low >= 0 and bits > 0 and low + bits <= self.bits, f"bits {low} to {low + bits} of {self.bits}"
+        return self if bits == self.bits else Scalar(bits, self.number >> low & (1 << bits) - 1)
+
+    def bit(self, position: int) -> Value:
+        assert position < self.bits
+        return _BITS[self.number >> position & 1]
+
+    def sign(self) -> Value:
+        return _BITS[self.number >> self.bits - 1]
+
+    def concat(self, high: Value) -> Concrete:
+        if type(high) is not Scalar:
+            return super().concat(high)
+        return Scalar(self.bits + high.bits, self.number | high.number << self.bits)
+
+    def insert(self, low: int, part: Value) -> Value:
+        if type(part) is not Scalar or low + part.bits > self.bits:
+            return super().insert(low, part)
+        return Scalar(self.bits, self.number & ~((1 << part.bits) - 1 << low) | part.number << low)
+
+    def call(self, function: Callable[..., int], bits: int, *others: Value) -> Concrete:
+        numbers = [other.number for other in others if type(other) is Scalar]
+        if len(numbers) < len(others):
+            return super().call(function, bits, *others)
+        return Scalar(bits, function(self.number, *numbers) & (1 << bits) - 1)
+
+    def poison_if(self, condition: Value) -> Concrete:
+        return self if type(condition) is Scalar and not condition.number else super().poison_if(condition)
+
+    def is_poison(self) -> Concrete:
+        return _BITS[0]
+
+    def zext(self, bits: int) -> Concrete:
+        assert bits >= self.bits
+        return self if bits == self.bits else Scalar(bits, self.number)
+
+    def sext(self, bits: int) -> Concrete:
+        assert bits >= self.bits
+        return self if bits == self.bits else Scalar(bits, signed(self.number, self.bits) & (1 << bits) - 1)
+
+
+_BITS = Scalar(1, 0), Scalar(1, 1)
+
+
+def concrete(bits: int, lanes: Lanes, poison: Lanes | None = None, marks: int = 0) -> Concrete:
+    """A `Scalar` where one will do."""
+    if len(lanes) == 1 and not marks and not (poison and any(poison)):
+        return Scalar(bits, lanes[0])
+    return Concrete(bits, lanes, poison, marks)
 
 
 def _pick(condition: int, if_set: int, if_clear: int) -> int:

@@ -52,6 +52,7 @@ class GlobalVariable(NamedTuple):
     is_constant: bool
     is_final: bool  # it has an initializer, which neither the linker nor the loader replaces
     is_thread_local: bool
+    has_initializer: bool = False
 
 
 def layout_of(function: Function) -> DataLayout:
@@ -111,7 +112,8 @@ def global_variable(function: Function, name: str) -> GlobalVariable | None:
         return None
     is_final = found.initializer is not None and _NOT_FINAL.isdisjoint(attributes)
     is_thread_local = "thread_local" in attributes
-    return GlobalVariable(name, size, int(stated) or 1, int(space), found.is_constant, is_final, is_thread_local)
+    facts = found.is_constant, is_final, is_thread_local, found.initializer is not None
+    return GlobalVariable(name, size, int(stated) or 1, int(space), *facts)
 
 
 def _no_address(name: str) -> int:

@@ -43,21 +43,34 @@ def before_terminators(state: State, block: Block) -> None:
 
 def _scalar_input(state: State, result: Reg, source: Reg) -> Value:
     value = state.read(source, state.width(result))
+    if not state.wave_size:
+        return value
     is_generic = source.name in state.function.registers.types
     narrows = is_generic and state.is_per_lane(source.name) and not state.is_per_lane(result.name)
     return state.first_active(value) if narrows else value
 
 
+def _inputs_by_edge(function: Function) -> dict[tuple[Block, Block], list[tuple[Instruction, Reg | None]]]:
+    """Filled as edges are crossed."""
+    return {}
+
+
 def cross_edge(state: State, source: Block, target: Block) -> None:
     """Give the scalar PHIs of `target` their values."""
-    inputs = state.function.analysis(_inputs_by_predecessor)[source]
-    taken = {phi: value for phi, value in inputs if phi.block is target}
-    scalar = [phi for phi in target.phis if not _is_per_lane(state, phi)]
-    if any(phi not in taken for phi in scalar):
-        raise UnsupportedError(f"a PHI of {target} has no value for {source}")
-    values = [_scalar_input(state, phi.reg(0), taken[phi]) for phi in scalar]
-    for phi, value in zip(scalar, values, strict=True):
-        state.write(phi.reg(0), value, all_lanes=True)
+    known = state.function.analysis(_inputs_by_edge)
+    if (source, target) not in known:
+        inputs = state.function.analysis(_inputs_by_predecessor)[source]
+        taken = {phi: value for phi, value in inputs if phi.block is target}
+        known[source, target] = [(phi, taken.get(phi)) for phi in target.phis]
+    results = []
+    for phi, value in known[source, target]:
+        if not (state.wave_size and _is_per_lane(state, phi)):
+            if value is None:
+                raise UnsupportedError(f"a PHI of {target} has no value for {source}")
+            result = phi.reg(0)
+            results.append((result, _scalar_input(state, result, value)))
+    for result, computed in results:
+        state.write(result, computed, True)
 
 
 def enter_block(state: State, block: Block) -> None:

@@ -41,7 +41,7 @@ class State(ABC):
             raise UnsupportedError("mirtool does not know what it computes")
         self.begin(inst)
         meaning(self, inst)
-        self.begin(None)
+        self._executing = None
 
     def begin(self, inst: Instruction | None) -> None:
         """Says whose operands are read and written from here on."""
@@ -86,6 +86,17 @@ class State(ABC):
 
     def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
         raise UnsupportedError("it writes memory")
+
+    def move_block(self, target: Value, source: Value, length: Value) -> None:
+        """`memmove` in address space 0, for any length."""
+        raise UnsupportedError("its length is not a small constant")
+
+    def fill_block(self, target: Value, byte: Value, length: Value) -> None:
+        raise UnsupportedError("its length is not a small constant")
+
+    def own_stack_pointer(self) -> str:
+        """The register, in a state whose stack may grow."""
+        raise UnsupportedError("it changes the size of the stack")
 
     def branch(self, target: Block, condition: Value | None = None) -> None:
         """Leave for `target` once this instruction is done. The condition is the same in every lane."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from mirtool.checks.duties import Duties, left_defined
 from mirtool.errors import MirError
-from mirtool.execution.interpreter import Effect
+from mirtool.execution.interpreter import Effect, Interpreter
 from mirtool.execution.memory import SHARED, Place
 from mirtool.ir import Function, Property, Reg, StackRef
 from mirtool.semantics import abi
@@ -55,7 +55,7 @@ def describe(spot: Spot, mismatch: Mismatch) -> str:
     return f"{what}{'' if lane == SHARED else f' in lane {lane}'} was {mismatch.old} and is now {mismatch.new}"
 
 
-def in_lanes(run: ModelledRun, active: Concrete) -> str:
+def in_lanes(run: Interpreter, active: Concrete) -> str:
     return "" if all(active.lanes) else f" in lanes {cast(Concrete, run.ballot(active)).lanes[0]:#x}"
 
 

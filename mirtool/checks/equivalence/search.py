@@ -201,7 +201,8 @@ def difference(judge: Judge, trial: Trial, finding: Finding) -> Verdict:
         words += ["--set", f"{name[1:]}={','.join(map(str, numbers))}"]
     words += ["--seed", str(trial.seed)] if trial.seed else []
     words += ["--choice", str(trial.choice)] if trial.choice != DEFAULT_CHOICE else []
-    words += ["--model"] if finding.old.run.used_model or finding.new.run.used_model else []
+    runs = finding.old.run, finding.new.run  # a plain `run` gives globals their initializers
+    words += ["--model"] if any(run.used_model or run.constants.skips_initializer for run in runs) else []
     if isinstance(finding.new.failure, StepLimitError):
         words += ["--steps", str(finding.new.run.steps - 1)]
     detail = describe(*next(iter(finding.differences.items())))

@@ -140,6 +140,16 @@ def block_length(state: State, operand: Operand) -> int:
     return length
 
 
+def _short_length(state: State, inst: Instruction, operand: Operand, space: int) -> int | None:
+    """None where the state has to move the block itself, which it does only for plain memory."""
+    try:
+        return block_length(state, operand)
+    except UnsupportedError:
+        if space or any(access.is_ordered for access in inst.memory):
+            raise
+        return None
+
+
 def announced_load(
     state: State, inst: Instruction, address: Value, size: int, space: int, active: Value | None
 ) -> Value:
@@ -168,7 +178,9 @@ def repeated(byte: Value, length: int) -> Value:
 @SEMANTICS.opcode("G_MEMCPY", "G_MEMCPY_INLINE", "G_MEMMOVE")
 def copy_block(state: State, inst: Instruction) -> None:
     (target, target_space), (source, space) = place(state, inst.operands[0]), place(state, inst.operands[1])
-    length = block_length(state, inst.operands[2])
+    length = _short_length(state, inst, inst.operands[2], space or target_space)
+    if length is None:
+        state.move_block(target, source, read(state, inst.operands[2]))
     if not length:
         return
     if inst.opcode != "G_MEMMOVE" and space == target_space:
@@ -181,11 +193,33 @@ def copy_block(state: State, inst: Instruction) -> None:
 @SEMANTICS.opcode("G_MEMSET", "G_BZERO")
 def fill_block(state: State, inst: Instruction) -> None:
     is_zero = inst.opcode == "G_BZERO"
-    length = block_length(state, inst.operands[1 if is_zero else 2])
+    count = inst.operands[1 if is_zero else 2]
+    length = _short_length(state, inst, count, space_of(state, inst.operands[0]))
     filling = state.constant(0, 8) if is_zero else read(state, inst.operands[1]).resize(8)
-    if length:
+    if length is None:
+        state.fill_block(place(state, inst.operands[0])[0], filling, read(state, count))
+    elif length:
         address, space = place(state, inst.operands[0])
         announced_store(state, inst, address, repeated(filling, length), space, state.active())
+
+
+@SEMANTICS.opcode("G_DYN_STACKALLOC")
+def allocate(state: State, inst: Instruction) -> None:
+    pointer = state.own_stack_pointer()
+    top = state.read(pointer)
+    start = (top - read(state, inst.operands[1]).resize(top.bits)) & -max(immediate(inst, 2), 1)
+    state.write(pointer, start)
+    write(state, inst.reg(0), start)
+
+
+@SEMANTICS.opcode("G_STACKSAVE")
+def save_stack(state: State, inst: Instruction) -> None:
+    write(state, inst.reg(0), state.read(state.own_stack_pointer()))
+
+
+@SEMANTICS.opcode("G_STACKRESTORE")
+def restore_stack(state: State, inst: Instruction) -> None:
+    state.write(state.own_stack_pointer(), read(state, inst.operands[0]))
 
 
 @SEMANTICS.opcode("G_PREFETCH")
