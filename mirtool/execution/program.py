@@ -159,7 +159,8 @@ class ProgramRun(Interpreter):
         self._pay_debt()
         expected, pointer = self._return_address(), self.own_stack_pointer()
         if self._abi.link:
-            found = self.read(abi.jump_register(self.inst) or self._abi.link, expected.bits)
+            named = abi.jump_register(self.inst)  # llc marks it `undef`
+            found = self.read(named.name if named else self._abi.link, expected.bits)
         else:
             found = self.load(self.read(pointer), expected.bits // 8)
             self._move_stack_pointer(expected.bits // 8)
