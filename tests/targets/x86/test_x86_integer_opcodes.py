@@ -37,7 +37,7 @@ MODULES = tuple(f"x86.semantics.{name}" for name in ("forms", "arithmetic", "bit
 # No processor at hand has APX. The others need a context, which test_x86_semantics.py gives them.
 ELSEWHERE = r".*_(ND|NF|EVEX).*|C(CMP|TEST).*|SETZU.*|MOVBE..rr.*"
 ELSEWHERE += r"|(INC|DEC).*_alt|[A-Z_]+8[rm]i8"  # not in 64-bit mode
-ELSEWHERE += r"|COPY|CMOV_.*|PUSH.*|POPP?64.*|LEAVE64|REP_.*|VASTART.*|.*_DB|OR32mi8Locked|LEA32r|MULX..H.*"
+ELSEWHERE += r"|COPY|CMOV_.*|PUSH.*|POPP?64.*|LEAVE64|REP_.*|VASTART.*|.*_DB|OR32mi8Locked|LEA32r"
 
 
 def word(rng):
@@ -69,7 +69,7 @@ def register(number, kind):
 def constant(name, rng):
     if re.match("CMOV|SETCC", name):
         return rng.randrange(16)
-    if re.match("S[HA][LR]|R[OC][LR]|BT", name):
+    if re.match("S[HA][LR]|R[OC][LR]|(LOCK_)?BT", name):
         return rng.choice([1, rng.randrange(64), rng.randrange(64)])
     field = re.search(r"i(8|32)", name) or re.search(r"(8|16|32|64)", name)
     bits = int(field[1])

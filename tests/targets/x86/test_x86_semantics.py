@@ -106,9 +106,10 @@ def test_a_string_move_onto_its_own_source_repeats_it():
         (f"LOCK_INC32m {AT_RDI}, {FLAGS} :: (load store monotonic (s32))", "atomicrmw_add"),
         (f"LOCK_OR32mr {AT_RDI}, $eax, {FLAGS}", "atomicrmw_or"),
         (f"OR32mi8Locked $rsp, 1, $noreg, -64, $noreg, 0, {FLAGS}", "fence"),
+        ("TRAP", "G_TRAP"),
     ],
 )
-def test_ordered_accesses_are_the_generic_effects(line, name):
+def test_effects_have_the_generic_names(line, name):
     assert [effect.name for effect in run(line, rdi=0x1000).effects] == [name]
 
 

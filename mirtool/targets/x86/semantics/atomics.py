@@ -10,6 +10,7 @@ from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 
 from .arithmetic import BINARY, UNARY
+from .bits import bit_test
 from .forms import ACCUMULATOR, WIDTH, reader
 from .operands import MEMORY_OPERANDS, address, needs_flags, read, write, write_flags
 from .table import SEMANTICS
@@ -81,6 +82,19 @@ def compare_and_exchange(width: str) -> Meaning:
             state.put("$rax", old.concat(old.eq(expected).select(whole.extract(32, 32), 0)))
         else:
             write(state, ACCUMULATOR[bits], old)
+
+    return meaning
+
+
+@SEMANTICS.family(f"LOCK_BT([SRC]){WIDTH}m")
+def locked_bit_change(change: str, width: str) -> Meaning:
+    bits, action = int(width), {"S": "atomicrmw_or", "R": "atomicrmw_and", "C": "atomicrmw_xor"}[change]
+
+    def meaning(state: State, inst: Instruction) -> None:
+        position = read(state, inst.operands[MEMORY_OPERANDS], bits) & (bits - 1)
+        mask = state.constant(1, bits).shl(position)
+        place, old = _fetch(state, inst, 0, action, ~mask if change == "R" else mask)
+        _store(state, place, bit_test(change)(state, inst, old, position))
 
     return meaning
 

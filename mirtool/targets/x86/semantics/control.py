@@ -54,4 +54,15 @@ def tail_call_if(state: State, inst: Instruction) -> None:
         state.call(read(state, inst.operands[0], 64))
 
 
+@SEMANTICS.opcode("TRAP")
+def trap(state: State, inst: Instruction) -> None:
+    state.effect("G_TRAP", [])
+    state.stop()
+
+
+@SEMANTICS.opcode("INT3")
+def debug_trap(state: State, inst: Instruction) -> None:
+    state.effect("G_DEBUGTRAP", [])
+
+
 SEMANTICS.opcode("NOOP", "ENDBR64", *(f"PREFETCH{hint}" for hint in ("NTA", "T0", "T1", "T2", "W")))(nothing)
