@@ -28,6 +28,7 @@ class Commute(NamedTuple):
 class InstructionRules:
     jump: str | None = None  # the unconditional branch, whose only explicit operand is its target
     program_counter: str | None = None  # if branches name it as a result
+    flags_register: str | None = None  # the conditions that branches read; nothing that is written overlaps it
     lane_registers: tuple[str, ...] = ()  # the mask of the active lanes, and then its parts
     has_untied_forms: bool = False  # whether `commutes` or `untie` ever finds one
     freely_typed: tuple[str, ...] = ()  # generic opcodes whose types llc itself does not hold to the tables

@@ -17,9 +17,11 @@ from mirtool.ir import NO_REGISTER, Block, Function, Instruction, Property, Reg,
 from mirtool.ir.phi_inputs import replace_uses, written_by
 from mirtool.semantics.value import ones, signed
 from mirtool.target import TARGET_NAMES, target_named, target_of
+from mirtool.transform import selected
 from mirtool.transform.base import ALL_TABLES, Log, Pass
-from mirtool.transform.branches import JumpFor, fold_branches, generic_jump_for
+from mirtool.transform.branches import JumpFor, generic_jump_for
 from mirtool.transform.dead_code import erase_if_dead, is_removable
+from mirtool.transform.known_branches import fold_known_branches
 from mirtool.transform.poison import Poison
 from mirtool.transform.rewrite import IN_PLACE, NO_RULES, Edit, Rules, Site, rule
 
@@ -196,12 +198,10 @@ class BitSimplify(Pass):
 
     def run(self, function: Function, log: Log) -> None:
         is_generic = any(inst.info.is_generic for inst in function.instructions())
-        part = _GENERIC if is_generic else target_of(function.machine).bit_simplify
-        if part is None:
-            return
+        part = _GENERIC if is_generic else target_of(function.machine).bit_simplify or _SELECTED
         tracker = BitTracker(function)
         if "known-branch" not in self.disabled:
-            _fold_known_branches(function, tracker, part.jump_for, log)
+            fold_known_branches(function, tracker, part.jump_for, log)
         blocks = [block for block in function.analysis(Dominators).preorder if tracker.is_executable(block)]
         at = BitSite(function, log, tracker, part)
         _apply_rules(at, blocks, self.disabled)
@@ -209,28 +209,6 @@ class BitSimplify(Pass):
         if "unread-bits" not in self.disabled:
             _drop_unread(at, blocks)
         function.registers.release_debug_uses()
-
-
-def _fold_known_branches(function: Function, tracker: BitTracker, jump_for: JumpFor, log: Log) -> None:
-    taken = {block: only for block in function.blocks if (only := _only_way(block, tracker, jump_for))}
-    folded = fold_branches(function, taken, jump_for)
-    for name, times in (("known-branch", folded.branches), ("unreachable-block", folded.blocks)):
-        if times:
-            log.count(name, times)
-
-
-def _only_way(block: Block, tracker: BitTracker, jump_for: JumpFor) -> Block | None:
-    successors = list(dict.fromkeys(block.successors))
-    if len(successors) < 2 or not tracker.is_executable(block):
-        return None
-    live = [successor for successor in successors if tracker.is_edge_executable(block, successor)]
-    branches = block.terminators
-    if len(live) != 1 or not branches or any(other.is_landing_pad or other.is_address_taken for other in successors):
-        return None
-    for branch in branches:
-        if branch.info.is_opaque or branch.in_bundle or not branch.targets or not jump_for(branch):
-            return None
-    return live[0]
 
 
 def _apply_rules(at: BitSite, blocks: list[Block], disabled: frozenset[str]) -> None:
@@ -402,3 +380,10 @@ def _materialize(at: BitSite, value: int) -> Edit | None:
 
 
 _GENERIC = BitSimplifying(may_reuse=_may_reuse, materialize=_materialize, jump_for=generic_jump_for)
+
+# Selected code of a target that has no rules of its own.
+_SELECTED = BitSimplifying(
+    may_reuse=lambda at, held: selected.may_replace(at, at.result, held, constant_of(at.cell) is not None),
+    materialize=selected.materialize,
+    jump_for=selected.jump_for,
+)

@@ -140,7 +140,7 @@ def test_too_many_documents_are_refused(monkeypatch):
 
 
 def test_a_pass_refuses_another_target():
-    result = cli("opt", "--passes=fold", "--mtriple=x86_64", input=function_text("RET64"))
+    result = cli("opt", "--passes=fold", "--mtriple=mips", input=function_text("RetRA"))
     assert result.exit_code == 2
     assert "fold works on amdgpu" in result.stderr
 

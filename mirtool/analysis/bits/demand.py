@@ -16,7 +16,6 @@ from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Binary, Comparison, Value
 
 from .domain import Bits, positions
-from .transfer import FLAG
 
 
 def demanded_by(
@@ -28,8 +27,8 @@ def demanded_by(
         return -1 if not reads or any(reg.sub or reg.implicit for reg in reads) else demanded(inst.reg(0).name)
     if inst.in_bundle or any(reg.name == register and reg.implicit for reg in inst.uses):
         return -1
-    lane_registers = instruction_rules(inst.block.function.machine).lane_registers
-    if any(reg.name in lane_registers for reg in inst.defs):  # a pseudo may act elsewhere in its block
+    rules = instruction_rules(inst.block.function.machine)
+    if any(reg.name in rules.lane_registers for reg in inst.defs):  # a pseudo may act elsewhere in its block
         return -1
     state = _Demand(inst, register, constant)
     try:
@@ -38,7 +37,7 @@ def demanded_by(
         return -1
     if not state.was_read:
         return -1
-    dead = {reg.name for reg in inst.defs if reg.dead and reg.name == FLAG}
+    dead = {reg.name for reg in inst.defs if reg.dead and reg.name == rules.flags_register}
     mask = state.needed
     for name, value in state.written:
         if any(value.sources) and name not in dead:

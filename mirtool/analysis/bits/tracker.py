@@ -12,7 +12,7 @@ from mirtool.semantics.value import ones
 
 from .domain import Bit, Bits
 from .queries import Known
-from .transfer import FLAG, Transfer
+from .transfer import Transfer
 
 _CHANGES_BEFORE_WIDENING = 3
 _MOST_CHANGES = 100  # only code that reads a register before writing it gets this far
@@ -29,6 +29,7 @@ class BitTracker:
         self._function = function
         self._registers = function.registers
         self._state = Transfer(function, self._read)
+        self._flag = self._state.flags_register or ""
         self._is_ssa = function.ssa_violation() is None
         self._values: dict[str, Bits] = {}
         self._cells: dict[str, tuple[Bit, ...]] = {}
@@ -75,7 +76,7 @@ class BitTracker:
         return Bits(self._state.size(register)).held_in(register) if value is None else value
 
     def _read(self, name: str) -> Bits | None:
-        if name == FLAG:
+        if name == self._flag:
             writer = self._flag_writer.get(self._current)
             return None if writer is None else self._flags.get(writer)
         value = self._values.get(name)
@@ -106,12 +107,12 @@ class BitTracker:
         writer = None
         for inst in block:
             self._schedule(inst)
-            if self._state.wave_size and not inst.is_debug:
-                flags = [reg for reg in inst.operands if type(reg) is Reg and reg.name == FLAG]
+            if self._flag and not inst.is_debug:
+                flags = [reg for reg in inst.operands if type(reg) is Reg and reg.name == self._flag]
                 if writer is not None and any(not reg.is_def for reg in flags):
                     self._flag_writer[inst] = writer
                     self._flag_readers.setdefault(writer, []).append(inst)
-                if any(reg.is_def for reg in flags) or _may_clobber_flag(inst):
+                if any(reg.is_def for reg in flags) or _may_clobber(inst, self._flag):
                     writer = inst
         self._schedule(block)
 
@@ -128,7 +129,7 @@ class BitTracker:
             value = written.get(name)
             self._update(name, Bits(self._state.size(name)) if value is None else self._lasting(name, value))
         if inst in self._flag_readers:
-            self._flags[inst] = written.get(FLAG)
+            self._flags[inst] = written.get(self._flag)
             for reader in self._flag_readers[inst]:
                 self._schedule(reader)
 
@@ -218,9 +219,9 @@ class BitTracker:
         return {target for target in dead if target and not (target.is_landing_pad or target.is_address_taken)}
 
 
-def _may_clobber_flag(inst: Instruction) -> bool:
+def _may_clobber(inst: Instruction, flag: str) -> bool:
     info = inst.info
-    if info.is_opaque or info.is_call or FLAG in info.implicit_defs or inst.opcode.startswith(("INLINEASM", "G_")):
+    if info.is_opaque or info.is_call or flag in info.implicit_defs or inst.opcode.startswith(("INLINEASM", "G_")):
         return True
     return any(type(operand) is RegisterMask for operand in inst.operands)
 

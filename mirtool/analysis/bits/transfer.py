@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.ir import Block, Function, Instruction, Operand, Reg
 from mirtool.ir.phi_inputs import written_by
 from mirtool.semantics.ordering import Order
@@ -13,8 +14,8 @@ from mirtool.semantics.value import Value, join, ones
 
 from .domain import Bits
 
-FLAG = "$scc"  # the one physical register that is followed: nothing overlaps it, and branches read it
-
+# No code is left of these once registers are allocated.
+RENAMING = ("COPY", "SUBREG_TO_REG", "INSERT_SUBREG", "EXTRACT_SUBREG", "REG_SEQUENCE", "IMPLICIT_DEF")
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
 _ASSERTIONS = ("G_ASSERT_ZEXT", "G_ASSERT_SEXT", "G_ASSERT_ALIGN")
 
@@ -27,6 +28,9 @@ class Transfer(State):
     def __init__(self, function: Function, lookup: Lookup) -> None:
         super().__init__(function)
         self._lookup = lookup
+        self.flags_register = instruction_rules(
+            self.machine
+        ).flags_register  # the one physical register that is followed
         self._inst: Instruction | None = None
         self._widths: dict[str, int] = {}
         self.written: dict[str, Bits] = {}
@@ -38,10 +42,14 @@ class Transfer(State):
         self._inst, self.written, self.branches = inst, {}, []
         if inst.in_bundle or self.converts_lane_mask(inst):
             return False
+        if not self.wave_size and _is_strict(inst):
+            return False
         try:
             execute(self, inst)
             if inst.opcode in _ASSERTIONS:
                 self._trust(inst)
+            elif inst.opcode == "SUBREG_TO_REG" and not self.wave_size:
+                self._doubt_zeros(inst)
         except UnsupportedError:
             self.written, self.branches = {}, []
             return False
@@ -50,7 +58,9 @@ class Transfer(State):
     def converts_lane_mask(self, inst: Instruction) -> bool:
         if not self.wave_size or inst.opcode != "COPY":
             return False
-        return sum(self.size(reg.name) == 1 and reg.name != FLAG for reg in (inst.reg(0), inst.reg(1))) == 1
+        return (
+            sum(self.size(reg.name) == 1 and reg.name != self.flags_register for reg in (inst.reg(0), inst.reg(1))) == 1
+        )
 
     def _trust(self, inst: Instruction) -> None:
         """An assertion gives poison where it fails, so its result may be taken to satisfy it."""
@@ -63,6 +73,14 @@ class Transfer(State):
         elif 0 < amount < bits:
             is_signed = inst.opcode == "G_ASSERT_SEXT"
             self.put(name, join([element.trunc(amount).extend(bits, is_signed) for element in value.split(bits)]))
+
+    def _doubt_zeros(self, inst: Instruction) -> None:
+        """FastISel and GlobalISel also write SUBREG_TO_REG where nothing has cleared the upper bits."""
+        name, part = inst.reg(0).name, inst.reg(2)
+        made, bits = self.function.registers.definition(part.name), self.width(part)
+        is_cleared = made is not None and clears_above(made) and bits >= 32 and not part.sub
+        if not is_cleared and bits < self.written[name].bits:
+            self.put(name, self.fit(self.written[name].trunc(bits), self.written[name].bits))
 
     def size(self, name: str) -> int:
         """A register's width, or 0 if that is not known."""
@@ -95,14 +113,20 @@ class Transfer(State):
     def get(self, name: str, bits: int) -> Value:
         if name in self.written:
             value: Bits | None = self.written[name]
-        elif name == FLAG or (name[0] == "%" and self.function.registers.definition(name) is not self._inst):
+        elif name == self.flags_register or (
+            name[0] == "%" and self.function.registers.definition(name) is not self._inst
+        ):
             value = self._lookup(name)
+        elif name[0] == "$" and any(
+            self.machine.registers.overlap(name, zero) for zero in self.semantics.zero_registers
+        ):
+            value = Bits.of(0, bits)
         else:
             value = None
         return value if value is not None and value.bits == bits else Bits(bits)
 
     def put(self, name: str, value: Value) -> None:
-        if name[0] == "%" or name == FLAG:
+        if name[0] == "%" or name == self.flags_register:
             self.written[name] = _as_bits(value)
 
     def write(self, reg: Operand | str, value: Value, all_lanes: bool = False) -> None:
@@ -153,6 +177,16 @@ class Transfer(State):
     def read_lane(self, value: Value, lane: Value) -> Value:
         """The other lane may never have written the register."""
         return Bits(value.bits)
+
+
+def clears_above(inst: Instruction) -> bool:
+    """Whether it stays a real instruction, which clears the rest of the register if it writes 32 bits or more."""
+    return not (inst.opcode in RENAMING or inst.is_phi or inst.info.is_variadic or inst.info.is_opaque)
+
+
+def _is_strict(inst: Instruction) -> bool:
+    """Whether a floating-point instruction may run in another rounding mode than the default one."""
+    return inst.info.may_raise_fp_exception and not inst.info.is_generic and "nofpexcept" not in inst.flags
 
 
 def _as_bits(value: Value) -> Bits:

@@ -2,4 +2,4 @@
 
 from mirtool.analysis.instructions import InstructionRules
 
-INSTRUCTIONS = InstructionRules(jump="B")
+INSTRUCTIONS = InstructionRules(jump="B", flags_register="$nzcv")

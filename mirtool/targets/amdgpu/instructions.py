@@ -154,6 +154,7 @@ def _untied(inst: Instruction) -> Opcode | None:
 
 INSTRUCTIONS = _Rules(
     jump="S_BRANCH",
+    flags_register="$scc",
     lane_registers=EXEC_REGISTERS,
     has_untied_forms=True,
     freely_typed=("G_AMDGPU_CVT_PK_I16_I32",),  # llc's tables give it one type, but its combiner two

@@ -121,4 +121,4 @@ class _Rules(InstructionRules):
         return _to_lea(inst)
 
 
-INSTRUCTIONS = _Rules(jump="JMP_1", has_untied_forms=True)
+INSTRUCTIONS = _Rules(jump="JMP_1", flags_register="$eflags", has_untied_forms=True)

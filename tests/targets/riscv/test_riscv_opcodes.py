@@ -147,6 +147,8 @@ def test_each_opcode_agrees_with_qemu(is_virtual, start, least):
     text = "".join(function_text(body, f"f{index}", header) for index, (_, body) in enumerate(cases))
     flags = f"-start-before={start}", "-mattr=+zba,+zbb,+zbs,+zicond"
     text_for_llc = re.sub(r"(\S+) = CZERO_(EQZ|NEZ) (\S+), (\S+)", _without_zicond, text)
+    # qemu 7.2 counts on past the word if that is zero. Bit 32 stops it, and the instruction does not read that bit.
+    text_for_llc = re.sub(r"\S+ = CTZW (\S+)", r"\1 = BSETI \1, 32\n    \g<0>", text_for_llc)
     printed = iter(printed_numbers(run_program(driver(len(cases), rows), text_for_llc, "riscv64", *flags)))
     wrong = {}
     for index, task in enumerate(select_tasks(read_module(text), target_flags("riscv64"))):
