@@ -1,5 +1,5 @@
 #!/bin/bash
-# Compiles each kernel to MIR, stopped before LLVM's own folding. Needs LLVM 22, its clang and mirtool.
+# Compiles each example to MIR, stopped before LLVM's own folding. Needs LLVM 22, its clang and mirtool.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -20,3 +20,9 @@ compile saxpy gfx90a
 compile partition gfx90a
 compile collatz gfx90a
 compile collatz gfx1100
+
+clang-22 --target=riscv64-linux-gnu -march=rv64gc -O2 -fno-ident -fno-pic -S -emit-llvm pixel.c -o - |
+  llc-22 -O2 -stop-after=finalize-isel -o - |
+  sed '1i # RUN: mirtool opt %s --passes=bit-simplify --verify-each' >pixel-riscv64.mir
+mirtool check --update pixel-riscv64.mir
+mirtool fmt --simplify --in-place pixel-riscv64.golden.mir
