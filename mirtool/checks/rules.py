@@ -15,6 +15,7 @@ from mirtool.target import target_of
 if TYPE_CHECKING:
     from .equivalence.promises import Promise
     from .equivalence.surroundings import HeaderChange
+    from .immediates import Fields
 
 
 class Objection(NamedTuple):
@@ -42,6 +43,10 @@ class CheckRules:
     def problems(self, function: Function) -> Iterator[MirError]:
         """What the hardware cannot encode or run, beyond the operands' classes."""
         return iter(())
+
+    def immediate_fields(self, inst: Instruction) -> Fields:
+        """What the encoding holds, for each operand that may be a number and whose range is known."""
+        return {}
 
     def info_problems(self, function: Function, key: str) -> Iterator[MirError]:
         """Those of the header's `machineFunctionInfo`."""

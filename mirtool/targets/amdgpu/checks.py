@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from mirtool.checks.immediates import Fields, either_sign
 from mirtool.checks.rules import CanonicalForm, CheckRules, Objection
 from mirtool.checks.verifier.common import Problems, error_at, header_error, tables_apply
 from mirtool.checks.verifier.header import BOOLEANS, check_physical_register, check_stack_object, is_alignment
@@ -69,6 +70,10 @@ class AmdgpuChecks(CheckRules):
 
     def problems(self, function: Function) -> Problems:
         return _check_encodings(function)
+
+    def immediate_fields(self, inst: Instruction) -> Fields:
+        specs = enumerate(inst.info.operands)
+        return {at: either_sign(int(spec.kind.removeprefix("kimm"))) for at, spec in specs if "kimm" in spec.kind}
 
     def info_problems(self, function: Function, key: str) -> Problems:
         """The fields say by their names what they hold."""

@@ -2,10 +2,12 @@
 
 from typing import ClassVar
 
+from mirtool.checks.immediates import Fields
 from mirtool.checks.rules import CanonicalForm, CheckRules
 from mirtool.ir import Instruction
 
 from .domains import operation
+from .immediates import fields_of
 from .instructions import commutes
 
 
@@ -26,6 +28,9 @@ class X86Checks(CheckRules):
         return form._replace(
             is_symmetric=form.is_symmetric and any(each.opcode == inst.opcode for each in commutes(inst))
         )
+
+    def immediate_fields(self, inst: Instruction) -> Fields:
+        return fields_of(inst)
 
 
 CHECKS = X86Checks()
