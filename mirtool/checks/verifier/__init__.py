@@ -15,7 +15,7 @@ from .flow import check_control_flow, check_physical_liveness, check_virtual_reg
 from .generic import check_generic
 from .header import check_header, check_properties
 from .names import check_ir_references, check_names
-from .operands import check_classes, check_memory, check_operands
+from .operands import check_classes, check_immediates, check_memory, check_operands
 
 __all__ = ["ToleratedError", "verify"]
 
@@ -25,6 +25,7 @@ _TEXT_CHECKS: tuple[Check, ...] = (check_header, check_names, check_memory)
 _CODE_CHECKS: tuple[Check, ...] = (
     check_properties,
     check_operands,
+    check_immediates,
     check_classes,
     check_generic,
     check_control_flow,

@@ -11,7 +11,7 @@ from mirtool.ir import NO_BANK, Function, Instruction, MemoryOperand, Reg, SubRe
 from mirtool.machine import Machine, Opcode
 from mirtool.transform.powers_of_two import is_power_of_two
 
-from .common import Problems, error_at, is_from_newer_llvm, is_shared_generic, tables_apply
+from .common import Problems, error_at, is_from_newer_llvm, is_shared_generic, tables_apply, tolerated
 from .names import type_fault
 
 _SHAPED_BY_THE_TARGET = ("FAULTING_OP", "LOAD_STACK_GUARD", "PATCHPOINT", "STATEPOINT")
@@ -148,6 +148,24 @@ def _check_attributes(inst: Instruction) -> Problems:
     is_complete = len(inst.operands) == _BARE_DEBUG_OPERANDS
     if location is None and inst.opcode == "DBG_VALUE" and is_complete:
         yield inst.error("DBG_VALUE needs a 'debug-location'")
+
+
+# Immediates, against what the encoding holds. llc often cuts one short without a word.
+
+
+def check_immediates(function: Function) -> Problems:
+    if not tables_apply(function):
+        return
+    rules = check_rules(function)
+    for inst in function.instructions():
+        operands = inst.operands
+        if inst.info.is_opaque or len(operands) < len(inst.info.operands) or ir.Imm not in map(type, operands):
+            continue
+        for position, field in rules.immediate_fields(inst).items():
+            operand = operands[position]
+            if isinstance(operand, ir.Imm) and operand.value not in field.values:
+                error = inst.error(f"operand {position} of {inst.opcode} must be {field.description}, not {operand}")
+                yield tolerated(error) if field.is_tolerated else error
 
 
 # Register classes and sub-register indices, against what each operand takes.
