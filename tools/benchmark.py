@@ -4,6 +4,7 @@ An INPUT is a file, or a workload that is built on first use:
   libclc-CPU      the scalar functions of the OpenCL library
   fmod-CPU        one of them, which shows the start-up time
   functionN-CPU   one long function; function10 is ten times function1
+  run-ARCH        instead, how many selected instructions `mirtool run` interprets in a second of processor time
 
 Every figure is the median of the rounds. Memory is that of the largest process, from GNU time.
 """
@@ -15,13 +16,32 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import NamedTuple
 
 import workloads
 
+from mirtool.execution.program import ProgramRun
+from mirtool.pipeline.files import select_tasks
+from mirtool.pipeline.selection import TargetFlags
+from mirtool.syntax import read_function, read_module
+
 LLVM_PASSES = "si-fold-operands,dead-mi-elimination,phi-node-elimination,si-lower-control-flow"
 DEFAULT_INPUTS = ["libclc-gfx90a", "libclc-gfx1100", "fmod-gfx90a", "function1-gfx90a"]
+DEFAULT_INPUTS += ["run-x86_64", "run-aarch64", "run-riscv64"]
+LOOP = """
+unsigned table[64];
+__attribute__((noinline)) unsigned mix(unsigned a, unsigned b) { return (a ^ b) * 2654435761u >> 3; }
+unsigned f(void) {
+  unsigned sum = 1;
+  for (unsigned i = 0; i < 3000; i++) {
+    sum = sum * 33 + table[sum & 63];
+    if (sum & 16) table[i & 63] ^= sum >> 5; else sum += i << 2;
+    if (!(i & 7)) sum = mix(sum, i);
+  }
+  return sum;
+}
+"""
 ROW = "{:<24} {:>9} {:>7} {:>7} {:>12} {:>8} {:>7}"
 
 
@@ -62,6 +82,20 @@ def row(name: str, rounds: list[tuple[Cost, Cost]]) -> str:
     )
 
 
+def interpreter_row(name: str, rounds: int) -> str:
+    text = LOOP
+    clang = f"clang-22 --target={name.removeprefix('run-')}-linux-gnu -O2 -S -emit-llvm -x c - -o -"
+    for command in (clang, "llc-22 -stop-after=finalize-isel -o -"):
+        text = subprocess.run(command.split(), input=text, capture_output=True, text=True, check=True).stdout
+    functions = {task.document.name: read_function(*task) for task in select_tasks(read_module(text), TargetFlags())}
+    rates = []
+    for _ in range(rounds + 1):
+        run, start = ProgramRun(functions["f"], {}, find=functions.get), process_time()
+        run.run()
+        rates.append(run.steps / (process_time() - start))
+    return f"{name:<24} {median(rates[1:]):>9,.0f} instructions a second"
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("inputs", nargs="*", metavar="INPUT", default=DEFAULT_INPUTS)
@@ -82,6 +116,9 @@ def main() -> None:
     options = parse_options()
     print(ROW.format("input", "mirtool s", "llc s", "time", "mirtool MiB", "llc MiB", "memory"), flush=True)
     for name in options.inputs:
+        if name.startswith("run-") and not Path(name).is_file():
+            print(interpreter_row(name, options.rounds), flush=True)
+            continue
         path = Path(name) if Path(name).is_file() else workloads.build(name, options.cache)
         workload = workloads.NAME.fullmatch(path.stem)
         cpu = options.mcpu or (workload["cpu"] if workload else "")

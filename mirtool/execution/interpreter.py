@@ -94,7 +94,7 @@ class Interpreter(State):
         self.control_masks = self.semantics.lanes.control_masks(function)
         self.seed = seed
         self.constants = function.analysis(Constants)
-        self._taken: set[tuple[Function, Operand]] = set()
+        self._taken: dict[tuple[Function, Operand], int] = {}  # the addresses of symbols
         self.memory = Memory(seed, self.constants.byte)
         self.effects: list[Effect] = []
         self.results: dict[str, Concrete] = {}
@@ -331,12 +331,12 @@ class Interpreter(State):
         return Scalar(bits, value & (1 << bits) - 1)
 
     def arbitrary(self, bits: int) -> Concrete:
-        return Concrete.of(self._random.getrandbits(bits) if self._choice > 1 else -self._choice, bits)
+        return Scalar(bits, self._random.getrandbits(bits) if self._choice > 1 else -self._choice & ones(bits))
 
     # `width`, `read` and `write` take a short way for whole registers, and leave the rest to the base.
 
     def width(self, reg: Reg | str, default: int = 0) -> int:
-        name = reg if isinstance(reg, str) else reg.name if reg.sub is None else ""
+        name = ("" if reg.sub else reg.name) if isinstance(reg, Reg) else reg
         if name in self._widths:
             return self._widths[name]
         bits = super().width(reg, default)
@@ -350,7 +350,7 @@ class Interpreter(State):
         elif type(operand) is str:
             name = operand
         elif type(operand) is Imm and bits:
-            return self.constant(operand.value, bits)
+            return Scalar(bits, operand.value & (1 << bits) - 1)
         else:
             name = ""
         value = self._virtual.get(name)
@@ -381,7 +381,11 @@ class Interpreter(State):
     def put(self, name: str, value: Value) -> None:
         if name[0] == "%":
             self._virtual[name] = value
-        elif not self._is_constant(name):
+        elif self._is_constant(name):
+            return
+        elif name in self._whole and self._whole[name].bits == value.bits:
+            self._whole[name] = value
+        else:
             self.physical.put(name, value)
 
     def untouched(self, cell: Cell) -> Value:
@@ -404,13 +408,14 @@ class Interpreter(State):
     def address_of(self, symbol: Operand, bits: int) -> Value:
         if isinstance(symbol, StackRef):
             return Concrete.of(layout.object_address(self.objects, symbol), bits)
-        known = self._decoded.addresses
-        if symbol not in known:
-            known[symbol] = layout.address_of(self.function, symbol)
-        if (self.function, symbol) not in self._taken:
-            self._taken.add((self.function, symbol))
+        address = self._taken.get((self.function, symbol))
+        if address is None:
+            known = self._decoded.addresses
+            if symbol not in known:
+                known[symbol] = layout.address_of(self.function, symbol)
             self.constants.add(symbol, self.function)
-        return Concrete.of(known[symbol], bits)
+            address = self._taken[self.function, symbol] = known[symbol]
+        return self.constant(address, bits)
 
     def slot_of(self, symbol: Operand, bits: int) -> Value:
         self.constants.add_slot(symbol, self.function)

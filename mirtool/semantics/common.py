@@ -20,7 +20,7 @@ def copy(state: State, inst: Instruction) -> None:
     if bits < 0:
         raise UnsupportedError("the width of the copy is not known")
     value = state.read(source, bits)
-    if state.is_per_lane(source.name) and not state.is_per_lane(target.name):
+    if state.wave_size and state.is_per_lane(source.name) and not state.is_per_lane(target.name):
         value = state.first_active(value)
     state.write(target, value)
 

@@ -273,6 +273,30 @@ class Scalar(Concrete):
             return _BITS[self.number == other & (1 << self.bits) - 1]
         return self.compare("eq", self._like(other))
 
+    def ult(self, other: Value | int) -> Value:
+        if type(other) is Scalar and other.bits == self.bits:
+            return _BITS[self.number < other.number]
+        return super().ult(other)
+
+    def shl(self, amount: Value | int) -> Value:
+        steps = amount.number if type(amount) is Scalar else amount
+        if type(steps) is int and 0 <= steps < self.bits:
+            return Scalar(self.bits, self.number << steps & (1 << self.bits) - 1)
+        return super().shl(amount)
+
+    def lshr(self, amount: Value | int) -> Value:
+        steps = amount.number if type(amount) is Scalar else amount
+        if type(steps) is int and 0 <= steps < self.bits:
+            return Scalar(self.bits, self.number >> steps)
+        return super().lshr(amount)
+
+    def popcount(self) -> Concrete:
+        return Scalar(self.bits, self.number.bit_count())
+
+    def trunc(self, bits: int) -> Value:
+        assert 0 < bits <= self.bits, f"{bits} bits of {self.bits}"
+        return self if bits == self.bits else Scalar(bits, self.number & (1 << bits) - 1)
+
     def choose(self, if_set: Value, if_clear: Value) -> Value:
         return if_set if self.number else if_clear
 
@@ -314,8 +338,9 @@ class Scalar(Concrete):
         return self if bits == self.bits else Scalar(bits, self.number)
 
     def sext(self, bits: int) -> Concrete:
-        assert bits >= self.bits
-        return self if bits == self.bits else Scalar(bits, signed(self.number, self.bits) & (1 << bits) - 1)
+        number, own = self.number, self.bits
+        assert bits >= own
+        return Scalar(bits, number | (1 << bits) - (1 << own) if number >> own - 1 else number)
 
 
 _BITS = Scalar(1, 0), Scalar(1, 1)

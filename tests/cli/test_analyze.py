@@ -149,6 +149,13 @@ def test_random_code_agrees_with_a_search_of_every_path(seed):
     assert peaks(code) == {"vgpr": max(needed(number, start) for number in range(5) for start in range(5))}
 
 
+def test_stats_name_the_opcodes_with_no_semantics():
+    text = function_text(["$x0 = COPY $x1", "$x2 = COPY $x1", "BRAND_NEW $x0", "RET_ReallyLR"])
+    record = json.loads(cli("analyze", "stats", "--mtriple=aarch64", "--json", input=text).stdout)["functions"][0]
+    assert (record["with_semantics"], record["without_semantics"]) == (0.75, {"BRAND_NEW": 1})
+    assert "75%  BRAND_NEW" in cli("analyze", "stats", "--mtriple=aarch64", input=text).stdout
+
+
 def test_stats():
     record = json.loads(cli("analyze", "stats", ROOT / "examples/collatz-gfx90a.mir", "--json").stdout)["functions"][0]
     assert [record[key] for key in ("loops", "loads", "stores", "calls")] == [1, 2, 1, 0]

@@ -118,7 +118,24 @@ def test_globals_are_aligned_and_apart():
 
 def test_scalars_compute_what_lanes_do():
     random = Random(1)
-    binary = ["__add__", "__sub__", "__mul__", "__and__", "__or__", "__xor__", "shl", "lshr", "ashr", "udiv", "urem", "sdiv", "eq", "ult", "slt", "concat"]
+    binary = [
+        "__add__",
+        "__sub__",
+        "__mul__",
+        "__and__",
+        "__or__",
+        "__xor__",
+        "shl",
+        "lshr",
+        "ashr",
+        "udiv",
+        "urem",
+        "sdiv",
+        "eq",
+        "ult",
+        "slt",
+        "concat",
+    ]
     for _ in range(200):
         bits = random.choice([1, 8, 64])
         numbers = [random.choice([0, 1, 5, -1, random.getrandbits(64)]) % (1 << bits) for _ in range(2)]
