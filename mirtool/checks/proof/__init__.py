@@ -1,4 +1,4 @@
-"""Proves that one loop-free function refines another, or finds inputs on which it does not."""
+"""Proves that one function refines another, or finds inputs on which it does not."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from mirtool.ir import Function
 from mirtool.semantics.state import UnsupportedError
 
 from .execution import Access, Execution, Observation, Setting, forward_order
-from .terms import ACROSS_LANES, LimitError, Symbolic, Term, Terms, Wave, all_cases, reachable, satisfy, symbolic
+from .lockstep import prove_in_lockstep, suits
+from .terms import ACROSS_LANES, LimitError, Symbolic, Term, Terms, Wave, all_cases, reachable, satisfy, symbolic, worse
 
 _INSTRUCTION_LIMIT = 4000
 
@@ -31,6 +32,19 @@ class Proof:
 
 def prove(before: Function, after: Function, seconds: float) -> Proof:
     """Whether `after` does only what `before` may do, on every input."""
+    deadline = monotonic() + seconds
+    if not (suits(before) and suits(after) and before.machine.arch == after.machine.arch):
+        return _prove_whole(before, after, deadline, seconds)
+    try:
+        prove_in_lockstep(before, after, deadline, seconds)
+    except (UnsupportedError, LimitError) as reason:
+        whole = _prove_whole(before, after, deadline, seconds)
+        return whole if whole.proved or whole.counterexample is not None else Proof(False, reason=str(reason))
+    return Proof(True)
+
+
+def _prove_whole(before: Function, after: Function, deadline: float, seconds: float) -> Proof:
+    """All paths at once, so the two sides may branch as they like, but may not loop or call."""
     try:
         for function in (before, after):
             forward_order(function)
@@ -38,7 +52,7 @@ def prove(before: Function, after: Function, seconds: float) -> Proof:
                 raise LimitError("the function is too large to prove")
         if (before.machine.arch, before.machine.wave_size) != (after.machine.arch, after.machine.wave_size):
             raise UnsupportedError("the functions are for different machines")
-        terms = Terms(monotonic() + seconds)
+        terms = Terms(deadline)
         wave = Wave(terms, before.machine.wave_size)
         alignments = [slot.alignment for side in (before, after) for slot in side.frame.objects if not slot.ref.fixed]
         setting = Setting(terms, wave, min(alignments, default=1), Duties(before, after), left_defined(before))
@@ -68,7 +82,7 @@ def _violations(first: Execution, second: Execution) -> Iterator[Term]:
     yield second.unkept
     yield from (_strays(first, access) for access in dict.fromkeys(second.accesses) if access not in first.accesses)
     if first.wave_size:
-        yield _worse(*(side.get(side.exec_name, side.wave_size) for side in (first, second)))
+        yield worse(*(side.get(side.exec_name, side.wave_size) for side in (first, second)))
     for space, bits in sorted((first.address_bits | second.address_bits).items()):
         yield _memory_differs(first, second, space, bits)
 
@@ -100,24 +114,15 @@ def _strays(first: Execution, access: Access) -> Term:
 
 
 def _mismatch(terms: Terms, expected: Observation, found: Observation) -> Term:
-    wrong = reduce(terms.either, map(_worse, expected.values, found.values), terms.false)
+    wrong = reduce(terms.either, map(worse, expected.values, found.values), terms.false)
     return terms.either(terms.differ(expected.guard, found.guard), terms.both(expected.guard, wrong))
-
-
-def _worse(expected: Symbolic, found: Symbolic) -> Term:
-    """Whether a bit that was not poison has changed or become poison."""
-    terms = expected.terms
-    if expected.poison is None:
-        return terms.either(terms.differ(expected.term, found.term), found.is_poison().term)
-    changed = terms.either(terms.apply("xor", expected.term, found.term), found.poison_mask)
-    return terms.is_set(terms.both(changed, terms.invert(expected.poison)))
 
 
 def _memory_differs(first: Execution, second: Execution, space: int, bits: int) -> Term:
     """At an address that the solver chooses, outside the own stack."""
     terms, frame = first.terms, first.frame(bits)
     address = terms.unknown(("anywhere", space), bits)
-    differs = _worse(*(side.memory(space).load(address, 1, frame) for side in (first, second)))
+    differs = worse(*(side.memory(space).load(address, 1, frame) for side in (first, second)))
     if not (first.function.frame.objects or second.function.frame.objects) or layout.STACK.stop >> bits:
         return differs
     depth = Symbolic(terms, terms.apply("sub", address, frame)) - layout.STACK.start

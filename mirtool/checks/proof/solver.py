@@ -163,6 +163,17 @@ class Sweep:
             simpler[term] = self._merged[remade]
         return simpler[root]
 
+    def merge(self, root: Term) -> Term:
+        """As `simplify`, for a caller that brings each term as it is made."""
+        merged, self._failures = self._merged, 0
+        for term in reachable([root], lambda term: term not in merged):
+            if term not in merged:
+                remade = self._remake(term, tuple(merged[operand] for operand in term.operands))
+                if remade not in merged:
+                    merged[remade] = self._representative(remade, remade.op in ("unknown", "extract"))
+                merged[term] = merged[remade]
+        return merged[root]
+
     def _remake(self, term: Term, operands: tuple[Term, ...]) -> Term:
         if term.op == "ballot":
             return self._wave.ballot(*operands)

@@ -360,6 +360,15 @@ def guarded(guard: Term, if_set: Symbolic, if_clear: Symbolic) -> Symbolic:
     return Symbolic(terms, terms.select(guard, if_set.term, if_clear.term), poison)
 
 
+def worse(expected: Symbolic, found: Symbolic) -> Term:
+    """Whether a bit that was not poison has changed or become poison."""
+    terms = expected.terms
+    if expected.poison is None:
+        return terms.either(terms.differ(expected.term, found.term), found.is_poison().term)
+    changed = terms.either(terms.apply("xor", expected.term, found.term), found.poison_mask)
+    return terms.is_set(terms.both(changed, terms.invert(expected.poison)))
+
+
 # A wave, as one arbitrary lane sees it. A term that varies stands for its value in that lane.
 
 """Operations whose first operand counts in every lane. The solver knows them only through `Wave.own_share`."""
