@@ -26,7 +26,7 @@ from mirtool.semantics import abi
 from mirtool.semantics.physical import cells_of
 from mirtool.semantics.state import UnsupportedError
 
-from .segment import HISTORY, MEMORY, POISON, Event, Place, Places, Segment, Slot, Way
+from .segment import END, HISTORY, MEMORY, POISON, Event, Place, Places, Segment, Slot, Way
 from .storage import BYTE, WORD, Storage, WordTerms
 from .terms import FRAME, LimitError, Symbolic, Term, Wave, reachable, worse
 
@@ -234,7 +234,8 @@ class _Induction:
 
     def _compare(self, old: Event, new: Event) -> None:
         first, second = self._sides
-        self._has_compared |= old.name != abi.RETURNS or bool(old.registers or old.places[MEMORY].term.operands)
+        stores = old.places[MEMORY].term is not self._terms.unknown(MEMORY, WORD)
+        self._has_compared |= stores or bool(old.registers) or old.name not in (abi.RETURNS, END)
         for name in (HISTORY, MEMORY, POISON):
             self._require(old.places[name], new.places[name], name)
         for expected, found in zip(old.values, new.values, strict=True):
@@ -351,7 +352,9 @@ class _Join:
         def filled(byte: Term, bit: int) -> Term:
             return terms.select(terms.extract(byte, bit, 1), terms.constant(-1, BYTE), terms.constant(0, BYTE))
 
-        is_sign = low == WORD // 2 and all(terms.extract(value, low, BYTE) is filled(value, low - 1) for value in values)
+        is_sign = low == WORD // 2 and all(
+            terms.extract(value, low, BYTE) is filled(value, low - 1) for value in values
+        )
         return filled(parts[-1], BYTE - 1) if is_sign else None
 
 

@@ -24,6 +24,7 @@ from .storage import BYTE, WORD, Storage, has_frame, split
 from .terms import FRAME, Symbolic, Term, symbolic
 
 HISTORY, MEMORY, POISON = "history", "memory", "poison in memory"
+END = "the end of the code"
 _ROOM = "room for arguments"
 _RED_ZONE = 128  # only where a call pushes its return address
 _CALL_ALIGNMENT = 16
@@ -128,7 +129,7 @@ class Segment(State):
                     raise UnsupportedError("it branches from the middle of a block")
         following = self.function.block_after(block)
         if following not in block.successors:
-            self._add_event("the end of the code", [])
+            self._add_event(END, [])
         self._leave(following if following in block.successors else None, self.terms.true, None)
 
     def _step(self, inst: Instruction) -> None:
@@ -162,6 +163,8 @@ class Segment(State):
         room, *rest = (self.constant(each.value, WORD) for each in inst.operands if isinstance(each, ir.Imm))
         if "DOWN" in inst.opcode:
             self.places[_ROOM] = room
+            if self.storage.pushed and len(rest) > 1 and not self._depth():  # pushes will bring it back down
+                self.put(self.stack_pointer, self.value(self.first_stack) + rest.pop())
         elif self._held(_ROOM, WORD).term is not room.term:
             raise UnsupportedError("it frees another size than was reserved")
         if not all(number.term.equals(0) for number in rest):
@@ -271,6 +274,8 @@ class Segment(State):
         depth = self._depth()
         if self.has_frame and (depth % _CALL_ALIGNMENT or any(span.start < depth for span in storage.shared)):
             raise UnsupportedError("the stack is not ready for a call")
+        if depth and not self.has_frame:
+            raise UnsupportedError("the stack pointer has moved")
         stack = self.get(self.stack_pointer, WORD).term
         self._add_event(("a call", masks[0]), [address, *self._lasting()], inst, stack)
         self._pass_time()
@@ -279,7 +284,12 @@ class Segment(State):
         if self.has_frame:
             self._forget_below(depth)
         history = self.places[HISTORY].term
-        defined = {cell for reg in inst.defs if reg.is_physical and self.width(reg.name, -1) > 0 for cell in self.cells(reg.name)}
+        defined = {
+            cell
+            for reg in inst.defs
+            if reg.is_physical and self.width(reg.name, -1) > 0
+            for cell in self.cells(reg.name)
+        }
         link = self.cells(self.linkage.link) if self.linkage.link else ()
         for cell in (*self._clobbers(masks[0]), *sorted(defined), *link):
             if cell not in self._stack_cells:
