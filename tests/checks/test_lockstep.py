@@ -23,7 +23,8 @@ LAID_OUT = f"""bb.0:; $x2 = ADDI $x2, -32; SD $x1, $x2, 24; SD $x9, $x2, 16; $x9
 SD $x12, $x2, 0; $x10 = ADDI $x2, 8; {CALL}; $x11 = LD $x2, 8; $x10 = ADD $x10, $x11; $x10 = ADD $x10, $x9
 $x1 = LD $x2, 24; $x9 = LD $x2, 16; $x2 = ADDI $x2, 32; {RETURN}"""
 OBJECT = "stack: [{id: 0, size: 8, alignment: 8, offset: -24}]"
-FRAME = f"frameInfo: {{stackSize: 32, isCalleeSavedInfoValid: true}}\n{OBJECT}"
+SAVES = "{id: 1, type: spill-slot, size: 16, alignment: 8, offset: -16}"
+FRAME = f"frameInfo: {{stackSize: 32, isCalleeSavedInfoValid: true}}\n{OBJECT[:-1]}, {SAVES}]"
 
 
 def function(code, header=""):

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.analysis.liveness import LiveSets
 from mirtool.checks.duties import Duties, left_defined
+from mirtool.checks.equivalence.promises import argument_promises
 from mirtool.ir import Block, Function
 from mirtool.semantics import abi
 from mirtool.semantics.physical import cells_of
@@ -133,7 +134,8 @@ class _Induction:
 
     def run(self) -> None:
         first, second = self._sides
-        start = Knowledge((first.at_entry(), second.at_entry()), frozenset(), frozenset())
+        promises = argument_promises(first.function)
+        start = Knowledge((first.at_entry(promises), second.at_entry(promises)), frozenset(), frozenset())
         self._arrive(None, 0, (first.function.blocks[0], second.function.blocks[0]), start)
         while self._waiting or self._parked:
             if not self._waiting:
@@ -175,7 +177,6 @@ class _Induction:
             self._parked.pop((target, (cut, number)), None)
             self._waiting.add(target)
         cut.ways_out.clear()
-        first, second = self._sides
         for side, block, places in zip(self._sides, cut.blocks, knowledge.sides, strict=True):
             side.run(block, places, cut.mark)
         self._cut, self._facts = cut, set(knowledge.facts)
@@ -198,7 +199,9 @@ class _Induction:
         terms = self._terms
         if claim is terms.false or terms.invert(claim) in self._facts:
             return True
-        goal = reduce(terms.both, sorted(self._facts, key=lambda term: term.number), claim)
+        parts = {term for term in reachable([claim]) if term.op != "constant"}
+        related = (fact for fact in self._facts if not parts.isdisjoint(reachable([fact])))
+        goal = reduce(terms.both, sorted(related, key=lambda term: term.number), claim)
         return self._solver.refutes_quickly(goal, set(reachable([goal])))
 
     def _require(self, expected: Symbolic, found: Symbolic, what: str) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from mirtool import ir
+from mirtool.checks.equivalence.promises import Promise
 from mirtool.checks.memory_operands import cannot_fault
 from mirtool.ir import Block, Function, Instruction, Operand
 from mirtool.semantics import abi, phis
@@ -83,10 +84,18 @@ class Segment(State):
     def value(self, term: Term) -> Symbolic:
         return Symbolic(self.terms, term)
 
-    def at_entry(self) -> Places:
+    def at_entry(self, promises: Sequence[Promise]) -> Places:
         self.places = {cell: self.entry_value(cell) for cell in self._cells}
         self.places.update({name: self.value(self.terms.unknown(name, WORD)) for name in (HISTORY, MEMORY, POISON)})
         self.put(self.stack_pointer, self.value(self.first_stack))
+        for promise in promises:
+            name = promise.registers[0]
+            if 0 < promise.extended_bits <= WORD and not promise.low and len(promise.registers) == 1:
+                self.places.update({cell: self.entry_value(cell) for cell in self.cells(name)})
+                whole = self.get(name, self.width(name))
+                self.put(
+                    name, whole.insert(0, whole.trunc(promise.bits).extend(promise.extended_bits, promise.is_signed))
+                )
         return self.places
 
     def entry_value(self, cell: Cell) -> Symbolic:
@@ -105,14 +114,13 @@ class Segment(State):
         self.ways: list[Way] = []
         self._counts: Counter[Hashable] = Counter()
         seen = set()
-        while block not in seen:
+        while True:
             seen.add(block)
             self._run_block(block)
             way = self.ways[0] if len(self.ways) == 1 else None
-            if way is None or way.target is None or way.entry:
+            if way is None or way.target is None or way.entry or way.target in seen:
                 return
             self.ways, self.places, block = [], way.places, way.target
-        raise UnsupportedError("it has a loop with no way out")
 
     def _run_block(self, block: Block) -> None:
         self.terms.check_limits()

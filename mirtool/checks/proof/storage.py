@@ -31,7 +31,7 @@ _STACK_ALIGNMENT = 16
 
 
 class WordTerms(Terms):
-    """Also gives one form to 32-bit arithmetic and to the low half of the same arithmetic on 64 bits."""
+    """Also gives one form to what selection spells in several, such as 32-bit arithmetic in 64-bit registers."""
 
     def __init__(self, deadline: float) -> None:
         super().__init__(deadline)
@@ -58,10 +58,39 @@ class WordTerms(Terms):
     def concat(self, parts: Iterable[Term]) -> Term:
         whole = super().concat(parts)
         top = whole.operands[-1] if whole.op == "concat" else None
-        if top and top.op == "extract" and top.detail + top.bits == whole.bits == top.operands[0].bits:
-            if super().concat(whole.operands[:-1]) is self.extract(top.operands[0], 0, top.detail):
-                return top.operands[0]
-        return whole
+        if not (top and top.op == "extract" and top.detail + top.bits == whole.bits == top.operands[0].bits):
+            return whole
+        source = top.operands[0]
+        return source if super().concat(whole.operands[:-1]) is self.extract(source, 0, top.detail) else whole
+
+    def _fuse(self, low: Term, high: Term) -> Term | None:
+        if low.op == high.op == "select" and low.operands[0] is high.operands[0]:
+            arms = list(zip(low.operands[1:], high.operands[1:], strict=True))
+            if all(arm.op == "constant" for pair in arms for arm in pair):
+                return self.select(low.operands[0], *map(self.concat, arms))
+        return super()._fuse(low, high)
+
+    def _with_constant(self, op: str, left: Term, right: Term) -> Term | None:
+        """Shifts and masks become the parts that they keep."""
+        if simpler := super()._with_constant(op, left, right):
+            return simpler
+        number, bits = right.detail, left.bits
+        if op == "mul" and number.bit_count() == 1:
+            op, number = "shl", number.bit_length() - 1
+        if op == "shl" and 0 < number < bits:
+            return self.concat([self.constant(0, number), self.extract(left, 0, bits - number)])
+        if op in ("lshr", "ashr") and 0 < number < bits:
+            sign = self.extract(left, bits - 1, 1) if op == "ashr" else self.false
+            fill = self.select(sign, self.constant(-1, number), self.constant(0, number))
+            return self.concat([self.extract(left, number, bits - number), fill])
+        if op == "and" and (number + 1).bit_count() == 1:
+            return self.resize(self.extract(left, 0, number.bit_length()), bits)
+        if op == "eq" and number == 0 and left.op in ("sub", "xor"):
+            return self.apply("eq", *left.operands)
+        if op == "eq" and left.op == "concat" and left.operands[-1].equals(0):
+            low = self.concat(left.operands[:-1])
+            return self.false if number >> low.bits else self.apply("eq", low, self.constant(number, low.bits))
+        return None
 
 
 def split(address: Term) -> tuple[Term | None, int]:
