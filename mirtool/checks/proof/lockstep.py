@@ -19,7 +19,7 @@ from functools import cached_property, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from mirtool.analysis.control_flow import BlockOrder
-from mirtool.analysis.liveness import LiveSets
+from mirtool.analysis.liveness import Edge, LiveSets
 from mirtool.checks.duties import Duties, left_defined
 from mirtool.checks.equivalence.promises import argument_promises
 from mirtool.ir import Block, Function
@@ -56,7 +56,7 @@ class Cut:
     mark: int
     ways_in: dict[tuple[Cut | None, int], Knowledge] = field(default_factory=dict)
     ways_out: list[Cut] = field(default_factory=list)
-    known: Hashable = None  # what it was last run with
+    known: object = None  # what it was last run with
     visits: int = 0
 
 
@@ -82,7 +82,7 @@ def prove_in_lockstep(before: Function, after: Function, deadline: float, second
 def _live_sets(function: Function) -> LiveSets[str]:
     """A PHI's inputs count as read at the end of their blocks, and its result as set before its own."""
     exposed: dict[Block, list[str]] = {block: [] for block in function.blocks}
-    ended: dict[Block, set[str]] = {block: set() for block in function.blocks}
+    ended: dict[Block | Edge, set[str]] = {block: set() for block in function.blocks}
     for block in function.blocks:
         for inst in block:
             if not (inst.is_phi or inst.is_debug):
@@ -94,7 +94,7 @@ def _live_sets(function: Function) -> LiveSets[str]:
         exposed[block] += [name for name in passed if name not in ended[block]]
         if len(block.successors) == 1:
             ended[block].update(phi.reg(0).name for phi in set_on_edges)
-    return LiveSets(function, exposed, ended)  # type: ignore[arg-type]
+    return LiveSets(function, exposed, ended)
 
 
 class _Induction:
@@ -169,7 +169,7 @@ class _Induction:
         known = terms, knowledge.facts, knowledge.readable
         if known == cut.known:
             return
-        cut.known, cut.visits = known, cut.visits + 1  # type: ignore[assignment]
+        cut.known, cut.visits = known, cut.visits + 1
         if cut.visits > _MOST_VISITS:
             raise LimitError("no invariant was found for a loop")
         for number, target in enumerate(cut.ways_out):

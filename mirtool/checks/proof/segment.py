@@ -454,6 +454,8 @@ class Segment(State):
     def store(self, address: Value, value: Value, space: int = 0, active: Value | None = None) -> None:
         base, offsets = self._locate(address, value.bits // BYTE, space, active)
         stored, shared = self._merged(symbolic(value)), {}
+        if stored.bits < WORD // 2 and not self.storage.is_private(base, offsets.start):
+            stored = Symbolic(self.terms, self.terms.narrowed(stored.term), stored.poison)
         for index, offset in enumerate(offsets):
             byte = stored.extract(BYTE * index, BYTE)
             if byte.poison:

@@ -26,6 +26,8 @@ from .terms import FRAME, Term, Terms
 
 BYTE, WORD = 8, 64
 _HALF = 32
+_PAGE_BITS = 12
+_NARROWED_DEPTH = 4
 _LOW_BITS_SUFFICE = ("add", "sub", "mul", "and", "or", "xor")
 _STACK_ALIGNMENT = 16
 
@@ -70,6 +72,25 @@ class WordTerms(Terms):
                 return self.select(low.operands[0], *map(self.concat, arms))
         return super()._fuse(low, high)
 
+    def narrowed(self, term: Term, depth: int = _NARROWED_DEPTH) -> Term:
+        """A few low bits of arithmetic, computed from those bits alone."""
+        whole = term.operands[0] if term.op == "extract" and not term.detail else term
+        if whole is term or not depth or whole.op not in _LOW_BITS_SUFFICE:
+            return term
+        parts = (self.narrowed(self.extract(operand, 0, term.bits), depth - 1) for operand in whole.operands)
+        return self.apply(whole.op, *parts)
+
+    def _related(self, op: str, left: Term, right: Term) -> Term | None:
+        """The parts of an address add up again."""
+        for high, low in ((left, right), (right, left)) if op == "add" else ():
+            if high.op == "sub" and high.operands[1] is low:
+                return high.operands[0]
+            if high.op == "and" and high.operands[1].equals(-1 << _PAGE_BITS) and high.bits > _PAGE_BITS:
+                whole = high.operands[0]
+                if low is self.resize(self.extract(whole, 0, _PAGE_BITS), low.bits):
+                    return whole
+        return super()._related(op, left, right)
+
     def _with_constant(self, op: str, left: Term, right: Term) -> Term | None:
         """Shifts and masks become the parts that they keep."""
         if simpler := super()._with_constant(op, left, right):
@@ -101,7 +122,7 @@ def split(address: Term) -> tuple[Term | None, int]:
 class Storage:
     """What both sides of one proof know about addresses."""
 
-    def __init__(self, terms: Terms, before: Function, after: Function) -> None:
+    def __init__(self, terms: WordTerms, before: Function, after: Function) -> None:
         self.terms = terms
         self._after = after
         self.frame = self._aligned("the caller's stack pointer", _STACK_ALIGNMENT)
@@ -199,7 +220,10 @@ class Storage:
         if self._gains_frame and (False, ref.index) in self._places:
             return self.at(self.frame, self._places[False, ref.index].start)
         base = self._aligned(("object", ref.index, slot.size, slot.kind), slot.alignment)
-        (self.private_sizes if slot.kind == "spill-slot" else self._object_sizes)[base] = slot.size  # type: ignore[index]
+        if slot.kind == "spill-slot":
+            self.private_sizes[base] = slot.size
+        else:
+            self._object_sizes[base] = slot.size
         return base
 
     # Shared memory
