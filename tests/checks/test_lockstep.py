@@ -1,7 +1,12 @@
+from random import Random
+
 import pytest
 from support import function_text, parse_function
 
 from mirtool.checks.proof import prove
+from mirtool.checks.proof.storage import WordTerms
+from mirtool.checks.proof.terms import Symbolic, evaluate
+from mirtool.semantics.concrete import Concrete
 
 CALL = (
     "PseudoCALL target-flags(riscv-call) @g, csr_ilp32d_lp64d, implicit-def dead $x1, implicit $x10, implicit-def $x10"
@@ -94,3 +99,35 @@ def test_a_call_does_not_keep_what_its_mask_does_not():
 def test_only_stores_that_are_apart_commute(second, commutes):
     orders = (f"SD $x11, $x10, 0; {second}", f"{second}; SD $x11, $x10, 0")
     assert prove(*(function(f"bb.0:; {order}; {CALL}; {RETURN}") for order in orders), 60).proved == commutes
+
+
+def test_a_failed_step_suggests_the_one_input_that_shows_it():
+    right = f"bb.0:; $x10 = ADDI $x0, 0; {CALL}; {RETURN}"
+    wrong = changed(right, "ADDI $x0, 0", "XORI $x11, 1234; $x10 = SLTIU $x10, 1")
+    assert prove(function(right), function(wrong), 60).counterexample["$x11"] == [1234]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_word_terms_keep_their_values(seed):
+    random, terms = Random(seed), WordTerms(float("inf"))
+    inputs = {terms.unknown(name, 64): Concrete(64, [0, 2**64 - 1, random.getrandbits(64), 2**31]) for name in "xy"}
+    pool = [(Symbolic(terms, term), value) for term, value in inputs.items()]
+    steps = [
+        lambda a, b, n: a + b,
+        lambda a, b, n: (a - b) + b,
+        lambda a, b, n: (a ^ b).eq(0).zext(64),
+        lambda a, b, n: a.shl(n) + n,
+        lambda a, b, n: a.lshr(n) | b,
+        lambda a, b, n: a.ashr(n),
+        lambda a, b, n: a * (1 << n),
+        lambda a, b, n: (a & (1 << n) - 1).eq(n).sext(64),
+        lambda a, b, n: (a & -4096) + a.trunc(12).zext(64),
+        lambda a, b, n: a.trunc(n).sext(64),
+        lambda a, b, n: a.trunc(n).concat(b.extract(n, 64 - n)),
+    ]
+    for _ in range(40):
+        step, number = random.choice(steps), random.choice([1, 4, 8, 12, 31, 32, 63])
+        term, value = (step(a, b, number) for a, b in zip(random.choice(pool), random.choice(pool), strict=True))
+        pool.append((term, value))
+        for found, expected in ((term.term, value), (terms.narrowed(term.trunc(8).term), value.trunc(8))):
+            assert all(evaluate(found, inputs).lane(lane) == expected.lane(lane) for lane in range(4))

@@ -14,7 +14,7 @@ from mirtool.ir import Function
 from mirtool.semantics.state import UnsupportedError
 
 from .execution import Access, Execution, Observation, Setting, forward_order
-from .lockstep import prove_in_lockstep, suits
+from .lockstep import MismatchError, prove_in_lockstep, suits
 from .terms import ACROSS_LANES, LimitError, Symbolic, Term, Terms, Wave, all_cases, reachable, satisfy, symbolic, worse
 
 _INSTRUCTION_LIMIT = 4000
@@ -39,7 +39,9 @@ def prove(before: Function, after: Function, seconds: float) -> Proof:
         prove_in_lockstep(before, after, deadline, seconds)
     except (UnsupportedError, LimitError) as reason:
         whole = _prove_whole(before, after, deadline, seconds)
-        return whole if whole.proved or whole.counterexample is not None else Proof(False, reason=str(reason))
+        if whole.proved or whole.counterexample is not None:
+            return whole
+        return Proof(False, reason.candidate() if isinstance(reason, MismatchError) else None, str(reason))
     return Proof(True)
 
 

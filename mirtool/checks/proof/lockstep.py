@@ -22,6 +22,7 @@ from mirtool.analysis.control_flow import BlockOrder
 from mirtool.analysis.liveness import Edge, LiveSets
 from mirtool.checks.duties import Duties, left_defined
 from mirtool.checks.equivalence.promises import argument_promises
+from mirtool.execution.interpreter import Inputs
 from mirtool.ir import Block, Function
 from mirtool.semantics import abi
 from mirtool.semantics.physical import cells_of
@@ -41,6 +42,10 @@ _FIRST_MARK = FRAME << 1
 
 class MismatchError(UnsupportedError):
     """A step of the induction failed. That shows no difference, since the invariant may be too weak."""
+
+    def __init__(self, reason: str, candidate: Callable[[], Inputs | None]) -> None:
+        super().__init__(reason)
+        self.candidate = candidate  # registers on which the step may fail; only a run shows whether it does
 
 
 class Knowledge(NamedTuple):
@@ -118,6 +123,7 @@ class _Induction:
         self._waiting: set[Cut] = set()
         self._parked: dict[tuple[Cut, tuple[Cut | None, int]], Knowledge] = {}
         self._has_compared = False
+        self._doubt = terms.false  # the latest claim that was put to the solver
 
     @cached_property
     def _solver(self) -> Solver:
@@ -193,12 +199,26 @@ class _Induction:
 
     def _fail(self, what: str) -> MismatchError:
         first, second = self._cut.blocks
-        return MismatchError(f"after {first} and {second}, {what} could not be shown to agree")
+        return MismatchError(f"after {first} and {second}, {what} could not be shown to agree", self._candidate)
+
+    def _candidate(self) -> Inputs | None:
+        """Where the step that failed is in a loop's first round, its terms are still those of the inputs."""
+        first, terms = self._sides[0], self._terms
+        goal = reduce(terms.both, sorted(self._facts, key=lambda term: term.number), self._doubt)
+        convention = first.linkage.convention(first.function, "", False)
+        names = convention.arguments if convention else ()
+        wanted = [first.joined([first.entry_value(cell) for cell in first.cells(name)]).term for name in names]
+        try:
+            numbers = self._solver.satisfy(goal, wanted, is_quick=True)
+        except LimitError:
+            return None
+        return {name: [number] for name, number in zip(names, numbers, strict=True)} if numbers else None
 
     def _never(self, claim: Term) -> bool:
         terms = self._terms
         if claim is terms.false or terms.invert(claim) in self._facts:
             return True
+        self._doubt = claim
         parts = {term for term in reachable([claim]) if term.op != "constant"}
         related = (fact for fact in self._facts if not parts.isdisjoint(reachable([fact])))
         goal = reduce(terms.both, sorted(related, key=lambda term: term.number), claim)

@@ -32,7 +32,12 @@ class Solver:
         self._context = z3.Context()
 
     def satisfy(
-        self, goal: Term, wanted: Sequence[Term] = (), for_all: Collection[Term] = (), opaque: Collection[str] = ()
+        self,
+        goal: Term,
+        wanted: Sequence[Term] = (),
+        for_all: Collection[Term] = (),
+        opaque: Collection[str] = (),
+        is_quick: bool = False,
     ) -> list[int] | None:
         """Values of the `wanted` terms with which the goal holds, or None if there are none.
 
@@ -40,7 +45,9 @@ class Solver:
         """
         if goal is self._terms.false:
             return None
-        verdict, solver = self._check(_Script(opaque).text(goal, wanted, for_all), _MOST_STEPS)
+        verdict, solver = self._check(
+            _Script(opaque).text(goal, wanted, for_all), _QUICK_STEPS if is_quick else _MOST_STEPS
+        )
         if verdict == z3.unknown:
             raise LimitError("the solver reached its limit")
         if verdict == z3.unsat:

@@ -202,7 +202,9 @@ class Storage:
             self._object_sizes[base] = (found.size or 0) if found and found.is_final else 0
             if found and found.is_final and found.is_constant:
                 with suppress(UnsupportedError):
-                    self._contents[base] = data.global_image(function, found.name).content
+                    content = data.global_image(function, found.name).content
+                    if content == data.global_image(self._after, found.name).content:
+                        self._contents[base] = content
         return self.at(base, symbol.offset)
 
     def slot_of(self, function: Function, symbol: Operand) -> Term:
