@@ -37,6 +37,11 @@ def test_which_writes_clear_the_upper_bits(line, expected):
     assert rax(line, rax=ONES, rcx=5) == expected
 
 
+@pytest.mark.parametrize(("use", "results"), [(", implicit $cl", {5}), (", implicit $cx", {5}), ("", {0, 255})])
+def test_a_widened_copy_keeps_the_part_that_it_lists(use, results):
+    assert {rax(f"$eax = MOV32rr undef $ecx{use}", rcx=5, choice=choice) & 255 for choice in (0, 1)} == results
+
+
 def test_a_virtual_low_half_clears_the_upper_one():
     assert rax("%0:gr64 = COPY $rax", "%0.sub_32bit:gr64 = MOV32ri 3", "$rax = COPY %0", rax=ONES) == 3
 

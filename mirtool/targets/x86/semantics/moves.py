@@ -61,6 +61,17 @@ def move(swaps: str | None, width: str, form: str, variant: str) -> Meaning:
     return _move(form, int(width), bool(swaps))
 
 
+@SEMANTICS.opcode("MOV32rr")
+def move_low_half(state: State, inst: Instruction) -> None:
+    """LLVM widens a narrow copy to this. It marks the source `undef`, and lists the part that matters as a use."""
+    source = inst.reg(1)
+    if source.undef and source.is_physical:
+        overlap = state.machine.registers.overlap
+        if any(use.is_physical and not use.undef and overlap(use.name, source.name) for use in inst.uses):
+            source = source._replace(undef=False)
+    write(state, inst.operands[0], state.read(source, 32))
+
+
 @SEMANTICS.family("BSWAP(32|64)r")
 def swap_bytes(width: str) -> Meaning:
     return _move("rr", int(width), swaps=True)
