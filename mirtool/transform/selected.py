@@ -67,7 +67,8 @@ def _as_move(machine: Machine, info: Opcode) -> _Move | None:
 
 @cache
 def _candidates(machine: Machine) -> list[_Move]:
-    return [move for name in machine.opcode_names() if (move := _as_move(machine, machine.opcode(name)))]
+    opcodes = filter(None, map(machine.opcode, machine.opcode_names()))
+    return [move for info in opcodes if (move := _as_move(machine, info))]
 
 
 _MOVES: dict[tuple[Machine, str], list[tuple[_Move, int]]] = {}
