@@ -63,6 +63,10 @@ class Abi:
     def stack_pointer(self, function: Function) -> str | None:
         return function.machine.registers.stack_pointer
 
+    def red_zone(self, function: Function) -> int:
+        """The bytes below the stack pointer that no signal handler touches."""
+        return 0
+
     def whole_wave_registers(self, function: Function) -> list[str]:
         """Those whose inactive lanes the function may change, because its prologue will save them."""
         return []

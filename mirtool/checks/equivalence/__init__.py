@@ -16,6 +16,7 @@ from mirtool.ir import Function, Instruction, Property
 
 from .changes import is_same_code, new_claim
 from .evidence import redirected_setup, stray_branches
+from .frames import layout_fault
 from .inputs import Trial, keeping_promises
 from .judge import Judge
 from .search import KINDS, Search, Verdict, difference
@@ -34,7 +35,7 @@ def compare(before: Function, after: Function, seed: int = 0, proof_seconds: flo
     veto = _malformed(before, after)
     if is_same_code(before, after) and same_surroundings(before, after):
         return Verdict("unchecked", veto) if veto else Verdict("proved", "the code is the same")
-    veto = unmodelled_difference(before, after) or _claimed(before, after) or veto
+    veto = unmodelled_difference(before, after) or _claimed(before, after) or layout_fault(before, after) or veto
     if not before.blocks:
         return Verdict("unchecked", veto or "the headers differ, and there is no body to run")
     allocation = _allocation_verdict(before, after)
@@ -51,6 +52,8 @@ def compare(before: Function, after: Function, seed: int = 0, proof_seconds: flo
         return timing
     if proof_seconds:
         verdict = _ask_solver(judge, proof_seconds) or verdict
+    if verdict.kind in ("tested", "unchecked"):
+        verdict = search.dig() or verdict
     return Verdict("unchecked", veto) if veto and verdict.kind != "differs" else verdict
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 
@@ -9,9 +10,10 @@ from mirtool import ir
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import Block, Function, Instruction, MemoryOperand, Operand, Reg
 
-from . import liberties
+from . import frames, liberties
 
 _FRAME = "the frame"
+_THREAD_LOCAL = re.compile("tls|tprel|tpoff")
 _BLOCK_MOVES = ("G_MEMCPY", "G_MEMMOVE", "G_MEMSET")
 _CODE_GENERATION_HINTS = ("frame-setup", "frame-destroy")
 DEBUG_ATTRIBUTES = ("debug-location", "debug-instr-number")
@@ -19,6 +21,7 @@ _HINTS = ("frame-setup", "frame-destroy", "nomerge", "unpredictable", "nontempor
 _RUN_AS_POISON = ("nsw", "nuw", "nusw", "exact", "disjoint", "nneg", "samesign")  # on generic opcodes
 _MARKERS = ("ADJCALLSTACK", "LIFETIME_", "CFI_INSTRUCTION", "SEH_", "EH_LABEL", "GC_LABEL", "ANNOTATION_LABEL")
 _LARGEST_ALIGNMENT = 1 << 12
+_FEW = 2
 
 
 def is_same_code(before: Function, after: Function) -> bool:
@@ -50,6 +53,18 @@ def volatile_blocks_now_calls(removed: list[Instruction], added: list[Instructio
     return {inst for inst in moves if any(access.is_ordered for access in inst.memory)}
 
 
+def edits_numbers(removed: list[Instruction], added: list[Instruction]) -> bool:
+    """Whether a few instructions have other numbers, and all else is as it was. That is seldom harmless."""
+
+    def shape(inst: Instruction) -> list[object]:
+        return [inst.opcode, *(each.name if isinstance(each, Reg) else type(each) for each in inst.operands)]
+
+    gone = {(inst.opcode, *inst.operands) for inst in removed}
+    edited = [inst for inst in added if (inst.opcode, *inst.operands) not in gone]
+    is_numeric = all(any(isinstance(each, ir.Imm | ir.TypedInt) for each in inst.operands) for inst in edited)
+    return 0 < len(edited) <= _FEW and is_numeric and list(map(shape, removed)) == list(map(shape, added))
+
+
 def moves_objects(before: Function, after: Function) -> bool:
     return not set(before.frame.objects) <= set(after.frame.objects)
 
@@ -57,9 +72,13 @@ def moves_objects(before: Function, after: Function) -> bool:
 def lowered_address(before: Function, after: Function) -> str | None:
     """Something whose address the two sides form in ways that a run cannot relate to each other."""
     old, new = _address_forms(before), _address_forms(after)
+    has_real_addresses = bool(frames.stack_alignment(before))
     for name, forms in old.items():
         if name in new and not (forms <= new[name] or new[name] <= forms):
-            return name
+            if not has_real_addresses or any(_THREAD_LOCAL.search(" ".join(flags)) for flags in forms | new[name]):
+                return name
+    if frames.borrowed_offsets(before, after) is not None:
+        return None
     has_frame = after.frame.objects and str(after.frame.info.get("stackSize", 0)) != "0"
     return _FRAME if _FRAME in old and _FRAME not in new and has_frame else None
 

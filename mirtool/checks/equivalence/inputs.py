@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -35,6 +35,14 @@ class Trial(NamedTuple):
     seed: int = 0  # for memory, the other registers and the unknown functions
     choice: int = DEFAULT_CHOICE
     is_long: bool = False  # it may take many more steps
+    memory: Mapping[tuple[int, int], int] = {}  # bytes, by the number of calls so far and the address
+    answers: Mapping[int, int] = {}  # the results of calls, by the number of effects so far, the call included
+    goal: int | None = None  # the block that a detour leads to: see steering.py
+    planted: Mapping[str, int] = {}  # virtual registers, with what replaces their values
+
+    @property
+    def is_real(self) -> bool:
+        return self.goal is None and not self.planted
 
     def spelt_inputs(self) -> dict[str, int | list[int]]:
         """As `--set` takes them."""
@@ -133,6 +141,15 @@ class InputSource:
             inputs[self._mask] = [self._exec_mask()]
         return Trial(inputs, self._random.getrandbits(_SEED_BITS), _CHOICES[self._count % len(_CHOICES)])
 
+    def plain(self) -> Trial:
+        """Numbers as programs mostly have them: all bits random, or counts, with no liking for boundaries."""
+        random = self._random
+        inputs = {
+            name: [random.getrandbits(random.choice([bits, bits, bits, min(bits, 8), random.randint(1, bits)]))]
+            for name, bits, _ in self.registers
+        }
+        return Trial(inputs, random.getrandbits(_SEED_BITS))
+
     def near(self, trial: Trial, distances: Sequence[int]) -> Trial:
         """A trial with one register changed in each lane. `distances` lay between the sides of its comparisons."""
         random, other = self._random, self.fresh()
@@ -147,7 +164,7 @@ class InputSource:
                     step = random.choice(distances) * random.choice([1, -1]) + random.choice([0, 0, 0, 0, 1, -1])
                     number = inputs[name][lane] + step & ones(bits)
                 inputs[name][lane] = number
-        return Trial(inputs, trial.seed if random.getrandbits(2) else other.seed, trial.choice)
+        return trial._replace(inputs=inputs, seed=trial.seed if random.getrandbits(2) else other.seed)
 
     def _exec_mask(self) -> int:
         random, size = self._random, self._wave_size

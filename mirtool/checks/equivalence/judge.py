@@ -13,6 +13,7 @@ from mirtool.execution.interpreter import NoSemanticsError, StepLimitError, Unde
 from mirtool.ir import Block, Function, Instruction
 
 from .changes import changed_instructions, invented_fast_math, lowered_address, moves_objects, volatile_blocks_now_calls
+from .frames import borrowed_offsets
 from .inputs import Trial, constants_of
 from .liberties import (
     Draw,
@@ -26,7 +27,8 @@ from .liberties import (
 )
 from .model import ModelledRun
 from .recording import Variation
-from .refinement import WHOLE_RUN, Comparison, Mismatches, Outcome
+from .refinement import LOOSE_POINTER, WHOLE_RUN, Comparison, Mismatches, Outcome
+from .steering import Route
 
 Watch = Callable[[ModelledRun, Instruction], None]
 
@@ -34,6 +36,7 @@ _STEP_LIMIT = 8_000
 _GPU_STEP_LIMIT = 4_000
 _SLOWDOWN_LIMIT = 20  # a function that takes this many times the original's steps, and more, counts as endless
 _LONG_RUN = 30  # times the usual limit
+_PATIENCE = 4
 _FLOAT_VARIATIONS = 10
 
 
@@ -54,6 +57,7 @@ class Judge:
         self.removed = changed_instructions(before, after)
         self.added = changed_instructions(after, before)
         self.lost_volatility = volatile_blocks_now_calls(self.removed, self.added)
+        self.offsets = borrowed_offsets(before, after)
         self.duties = Duties(before, after)
         self._fences = _implied_fences(before, after)
         self._invented = invented_fast_math(before, after) & {"nsz"}
@@ -66,6 +70,10 @@ class Judge:
         everywhere = constants_of([*self.before.instructions(), *self.after.instructions()])
         return everywhere + constants_of(self.removed + self.added)
 
+    def be_patient(self) -> None:
+        """For a function that is slow whatever its inputs, such as a `main` with a loop of its own."""
+        self._limit *= _PATIENCE
+
     def _run(
         self,
         trial: Trial,
@@ -74,7 +82,14 @@ class Judge:
         old: ModelledRun | None = None,
     ) -> Outcome:
         """The original; or, given its run, the rewritten function."""
-        run = ModelledRun(self.after if old else self.before, trial.inputs, trial.seed, trial.choice, original=old)
+        function, offsets = (self.after, None) if old else (self.before, self.offsets)
+        run = ModelledRun(function, trial.inputs, trial.seed, trial.choice, original=old, offsets=offsets)
+        run.give_memory(trial.memory)
+        run.answers, run.planted, run.follows_path = trial.answers, trial.planted, trial.goal is not None
+        if trial.goal is not None and old is None:
+            run.route = Route(function, trial.goal, trial.seed)
+        if trial.planted:
+            watch = partial(_watch_and_plant, watch)
         run.variation = variation or run.variation
         run.taken_as_plain = self.lost_volatility
         run.implied_fences = self._fences if old else {}
@@ -103,6 +118,8 @@ class Judge:
         old, new, found = finding.old.run, finding.new, finding.comparison.found
         if not found:
             return finding
+        if all(mismatch.doubt == LOOSE_POINTER for mismatch in found.values()):
+            return finding._replace(doubt=LOOSE_POINTER)
         if old.journal.may_break_alias_promise():
             return Finding(finding.old)
         found = self._beyond_kept_subnormals(trial, new, self._beyond_undefined(trial, old, new, found))
@@ -191,10 +208,18 @@ class Judge:
 
     def _beyond_layout(self, trial: Trial, old: ModelledRun, new: Outcome, found: Mismatches) -> tuple[Mismatches, str]:
         starts = [{span.start for span in run.stack.escaped} for run in (old, new.run)]
-        if starts[0] and starts[0] != starts[1] and moves_objects(self.before, self.after):
+        if old.stack.has_loose_pointer or (new.run.stack.has_loose_pointer and self.offsets is None):
+            return {}, LOOSE_POINTER
+        if self.offsets is None and starts[0] and starts[0] != starts[1] and moves_objects(self.before, self.after):
             return {}, "a stack object whose address escapes has moved"
         doubt = lowered_address(self.before, self.after)
         return {} if doubt else found, f"the difference may come from the way in which {doubt} is addressed"
+
+
+def _watch_and_plant(watch: Watch | None, run: ModelledRun, inst: Instruction) -> None:
+    if watch:
+        watch(run, inst)
+    run.plant(inst)
 
 
 def _implied_fences(before: Function, after: Function) -> dict[Instruction | Block, list[Instruction]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
@@ -16,10 +16,8 @@ from mirtool.checks import memory_operands
 from mirtool.execution import layout
 from mirtool.execution.memory import Memory, Place, noise
 from mirtool.ir import Function, Instruction
-from mirtool.semantics.abi import abi_of
 from mirtool.semantics.ordering import Order
 
-_FRAME_REACH = 1 << 16  # below the stack pointer, beyond the frame's stated size
 _START = attrgetter("start")
 _FAULTING_SPACE = 0
 _ALIAS_METADATA = ("tbaa", "tbaa.struct", "alias.scope", "noalias")
@@ -30,21 +28,21 @@ _ALIAS_METADATA = ("tbaa", "tbaa.struct", "alias.scope", "noalias")
 class OwnStack:
     """The function's stack objects and its frame. An object is the outside's too once its address has escaped."""
 
-    def __init__(self, function: Function, stack_pointer: int | None) -> None:
-        self._objects: list[range] = []
+    def __init__(self, function: Function, addresses: layout.ObjectAddresses, frame: range) -> None:
+        """`frame` reaches from far below the stack pointer to where the stack arguments start."""
+        self._objects: list[range] = []  # those that can escape
         self._arguments: list[range] = []
+        self._spills: list[range] = []
         for slot in function.frame.objects:
-            start = layout.address_of(function, slot.ref)
-            (self._arguments if slot.ref.fixed else self._objects).append(range(start, start + max(slot.size, 1)))
-        self._regions = [layout.STACK] * bool(self._objects) + self._arguments
-        if stack_pointer is not None:
-            stated = str(function.frame.info.get("stackSize", 0))
-            reach = _FRAME_REACH + (int(stated) if stated.isdecimal() else 0)
-            self._regions.append(range(stack_pointer - reach, stack_pointer))
-            # Above it lie the return address and the caller's frame, of which only the arguments are the function's.
-            ends = [slot.offset + slot.size for slot in function.frame.objects if slot.ref.fixed]
-            first = stack_pointer + abi_of(function).pushed_bytes
-            self._regions.append(range(first, first + max(ends, default=0)))
+            start = layout.object_address(addresses, slot.ref)
+            span = range(start, start + max(slot.size, 1))
+            (self._spills if slot.kind == "spill-slot" else self._objects).append(span)
+            self._arguments += [span] * slot.ref.fixed
+        self.frame = frame
+        ends = [span.stop for span in self._arguments]
+        self._regions = [layout.STACK] * bool(function.frame.objects)
+        self._regions += [range(frame.start, max([frame.stop, *ends]))] if frame else self._arguments
+        self.has_loose_pointer = False  # one into the frame has escaped, and no object is known to lie there
         self._objects.sort(key=_START)
         self.escaped: set[range] = set()
         self.slots: set[Place] = set()  # what a memory operand calls a stack slot, wherever the frame has put it
@@ -53,14 +51,22 @@ class OwnStack:
         position = bisect_right(self._objects, address, key=_START) - 1
         return self._objects[position] if position >= 0 and address in self._objects[position] else None
 
-    def let_escape(self, numbers: Iterable[int]) -> set[range]:
+    def let_escape(self, numbers: Sequence[int]) -> set[range]:
         """The objects that escape for the first time."""
-        if not self._objects:
+        addresses = {number for number in numbers if number in layout.STACK or number in self.frame}
+        addresses.update(number for number in numbers for span in self._arguments if number in span)
+        if not addresses:
             return set()
-        addresses = {number for number in numbers if number in layout.STACK}
+        self.has_loose_pointer |= any(
+            number in self.frame and not (self.object_at(number) or self.object_at(number - 1)) for number in addresses
+        )
         fresh = set(filter(None, map(self.object_at, addresses))) - self.escaped
         self.escaped |= fresh
         return fresh
+
+    def is_vacant(self, address: int) -> bool:
+        """Whether it lies in the frame, but in no object: where arguments are passed."""
+        return address in self.frame and not (self.object_at(address) or any(address in span for span in self._spills))
 
     def holds(self, place: Place) -> bool:
         return place in self.slots or any(place[2] in region for region in self._regions)

@@ -8,7 +8,7 @@ What comes from such a stand-in carries the mark MADE_UP. It can show that two r
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from hashlib import shake_128
 from typing import NamedTuple, cast
@@ -16,25 +16,54 @@ from typing import NamedTuple, cast
 from mirtool import ir
 from mirtool.checks import memory_operands
 from mirtool.checks.rules import check_rules
+from mirtool.execution import layout
+from mirtool.execution.memory import SHARED
 from mirtool.ir import Instruction, Operand, Reg
 from mirtool.machine import Machine
+from mirtool.semantics.abi import abi_of
 from mirtool.semantics.concrete import Concrete
+from mirtool.semantics.generic.memory import repeated
 from mirtool.semantics.ordering import Order
 from mirtool.semantics.physical import Cell
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
 
-from . import promises
-from .recording import DEFAULT_BITS, MADE_UP, RecordedRun, digest
+from . import frames, promises
+from .callees import Callee, callee_named
+from .recording import DEFAULT_BITS, MADE_UP, RecordedRun, Source, digest
 
 _MARKERS = ("ADJCALLSTACK", "LIFETIME_")
 _ASSEMBLY_EFFECTS = 0b11001  # side effects, may load, may store
+_BLOCK_MOVES = {"G_MEMCPY": (0, 1), "G_MEMMOVE": (0, 1), "G_MEMSET": (0,)}  # with the positions of their pointers
+_LONGEST_BLOCK = 1 << 14
 _SWAPPED = {"src0": "src1", "src1": "src0"}
 _NO_INPUT = (ir.BlockRef, ir.RegisterMask, ir.MetadataRef, ir.MetadataNode, ir.LiveOut)
 
 
+class StackArgument(NamedTuple):
+    offset: int  # from the stack pointer at the call
+    size: int
+    is_certain: bool  # a memory operand calls it one
+
+
 class ModelledRun(RecordedRun):
+    answers: Mapping[int, int] = {}  # as a trial has them
+    planted: Mapping[str, int] = {}
+    misplaced_call: Instruction | None = None  # the stack pointer was not aligned, or above an object that has escaped
+    _tail_result: Concrete | None = None
+
+    @cached_property
+    def stack_arguments(self) -> dict[int, list[StackArgument]]:
+        """Those of each call, by the number of effects before it."""
+        return {}
+
+    def plant(self, inst: Instruction) -> None:
+        """The value has no marks, so it is no evidence for the instruction whose result it replaces."""
+        for reg in inst.defs:
+            if reg.name in self.planted:
+                self.put(reg.name, self.constant(self.planted[reg.name], self.width(reg.name, DEFAULT_BITS)))
+
     @cached_property
     def _call_masks(self) -> list[ir.RegisterMask]:
         """Those of the calls so far, which also clobber the registers that have not been touched yet."""
@@ -63,6 +92,7 @@ class ModelledRun(RecordedRun):
     def step(self, inst: Instruction) -> None:
         for fence in self.implied_fences.get(inst, ()):
             execute(self, fence)
+        self._lowest_access = None
         try:
             execute(self, inst)
         except UnsupportedError:
@@ -70,10 +100,22 @@ class ModelledRun(RecordedRun):
                 raise
             self.used_model = True
             self._stand_in(inst)
+        if self._lowest_access is not None and frames.has_frame(self.function):
+            self._check_protection(inst, self._lowest_access)
         if self.modelling and inst.opcode.startswith(self._rules.barriers):
             self._hand_over()
         elif self.modelling and inst.opcode.startswith("LIFETIME_"):
             self._end_lifetime(inst)
+
+    def _check_protection(self, inst: Instruction, address: int) -> None:
+        """A signal handler may write all that lies below the red zone. A pop has read before it moves the pointer."""
+        is_pop = inst.info.may_load and any(reg.name == self._stack_pointer for reg in inst.defs)
+        if not is_pop and address < self._top() - abi_of(self.function).red_zone(self.function):
+            self.unprotected = self.unprotected or inst
+
+    def _top(self) -> int:
+        assert self._stack_pointer is not None
+        return self.whole(self._stack_pointer).lanes[0]
 
     def _stand_in(self, inst: Instruction) -> None:
         info = inst.info
@@ -86,6 +128,14 @@ class ModelledRun(RecordedRun):
         if info.is_call:
             self._call(inst)
             return
+        if inst.opcode in _BLOCK_MOVES and self.function.analysis(frames.stack_alignment):
+            arguments = [self.whole(inst.reg(position)) for position in range(3)]
+            if all(
+                self.function.registers.types[inst.reg(at).name] == ir.Pointer(0) for at in _BLOCK_MOVES[inst.opcode]
+            ):
+                is_plain = not self._is_ordered(inst)
+                if is_plain and self._move_block(inst.opcode[2:].lower(), *arguments):
+                    return
         name, inputs = application(self, inst)
         if any(reg.name == self._rules.mode_register for reg in inst.uses):
             inputs.append(self.float_mode())
@@ -177,7 +227,112 @@ class ModelledRun(RecordedRun):
 
     # Calls
 
+    def call(self, address: Value) -> None:
+        inst, where = self.inst, cast(Concrete, address)
+        if not (self.modelling and self.function.analysis(frames.stack_alignment)):
+            super().call(address)
+            return
+        self.used_model = True
+        self.undefined_if(where.is_poison(), "a callee's address is poison")
+        self.control |= where.marks
+        callee = callee_named(self.function, layout.name_at(self.function, where.lanes[0]))
+        if not (callee.moves_block and self._call_block_routine(inst, callee)):
+            self._call_at(inst, callee, where)
+        if inst.info.is_return:
+            self._stopped, self.left_by = True, inst
+
+    def _call_at(self, inst: Instruction, callee: Callee, address: Concrete) -> None:
+        ambient = (*self._rules.ambient_registers, self._stack_pointer, ir.NO_REGISTER)
+        passed: dict[object, Value] = {}
+        for reg in inst.uses:
+            if reg.implicit and reg.name not in ambient:
+                name, bits = callee.received(reg) or (reg.name, 0)
+                bits = min(bits or self.width(reg, DEFAULT_BITS), self.width(reg, DEFAULT_BITS))
+                passed[min(self.machine.registers.units(name), default=name)] = self.read(reg, bits)
+        arguments = [address] * (callee.name is None) + [passed[key] for key in sorted(passed, key=str)]
+        effects, name = callee.effects, f"call {callee.spelling}".rstrip()
+        is_function = (callee.is_pure or effects.is_removable) and not inst.info.is_return
+        if not inst.info.is_return:
+            arguments += self._passed_on_stack(callee, is_effect=not is_function)
+            self._leave_stack(inst)
+            self._clobber([operand for operand in inst.operands if isinstance(operand, ir.RegisterMask)])
+        if is_function:
+            reads = effects.reads and not callee.is_pure
+            for value in arguments if reads else ():
+                self._let_escape(value)
+            self._define(inst, name, [*arguments, self._moment()] if reads else arguments)
+        else:
+            if callee.is_library:
+                self.unknown_names.add(callee.spelling)
+                self.control |= MADE_UP  # llc makes these calls itself, and knows what they compute
+            self._act(inst, name, arguments, writes_memory=effects.writes or effects.reads)
+        if not inst.info.is_return:
+            self._keep_result_promise(callee.result)
+
+    def _passed_on_stack(self, callee: Callee, is_effect: bool) -> list[Value]:
+        """What lies above the stack pointer where the original has stored since its last call, outside all objects."""
+        top, stored = self._top(), self._vacant_stores
+        self._vacant_stores, spans = {}, list[StackArgument]()
+        for address in () if callee.has_only_registers else sorted(each for each in stored if each >= top):
+            last, offset = spans[-1] if spans else None, address - top
+            if last and offset % 8 and (last.offset + last.size, last.is_certain) == (offset, stored[address]):
+                spans[-1] = last._replace(size=last.size + 1)
+            else:
+                spans.append(StackArgument(offset, 1, stored[address]))
+        if is_effect:
+            if isinstance(self._original, ModelledRun):
+                spans = self._original.stack_arguments.get(len(self.effects), spans)
+            self.stack_arguments[len(self.effects)] = spans
+        values: list[Value] = []
+        for offset, size, is_certain in spans:
+            number, poison, marks = self.memory.read((0, SHARED, top + offset), size)
+            values.append(Concrete(8 * size, [number], [poison], marks | (0 if is_certain else MADE_UP)))
+            if not is_certain:
+                self.unknown_names.add("a-callee")
+        return values
+
+    def _leave_stack(self, inst: Instruction) -> None:
+        """The callee's frame overwrites what lies below the stack pointer."""
+        if frames.has_frame(self.function):
+            top, frame, written = self._top(), self.stack.frame, self.memory.written
+            written.update({place: None for place in written if frame.start <= place[2] < top})
+            is_exposed = any(frame.start <= span.start < top for span in self.stack.escaped)
+            if is_exposed or top % self.function.analysis(frames.stack_alignment):
+                self.misplaced_call = self.misplaced_call or inst
+
+    def _call_block_routine(self, inst: Instruction, callee: Callee) -> bool:
+        assert callee.convention is not None and callee.name is not None
+        overlap, names = self.machine.registers.overlap, callee.convention.arguments[:3]
+        if not all(any(reg.is_physical and overlap(reg.name, name) for reg in inst.uses) for name in names):
+            return False
+        target, source, length = map(self.whole, names)
+        if not self._move_block(callee.name, target, source, length):
+            return False
+        if inst.info.is_return:
+            self._tail_result = target
+            return True
+        self._leave_stack(inst)
+        self._clobber([operand for operand in inst.operands if isinstance(operand, ir.RegisterMask)])
+        if link := abi_of(self.function).link:
+            self.write(link, self.arbitrary(self.width(link)))
+        self.write(callee.convention.results[0], target)
+        return True
+
+    def _move_block(self, routine: str, target: Concrete, source: Concrete, length: Concrete) -> bool:
+        """False if the block is too long to be moved here."""
+        size = length.lanes[0]
+        if size > _LONGEST_BLOCK or length.poison:
+            return False
+        self.control |= length.marks
+        if size and routine == "memcpy":
+            distance = (target - source).abs()
+            self.undefined_if(distance.ne(0) & distance.ult(size), "a copy overlaps its source")
+        if size:
+            self.store(target, repeated(source.trunc(8), size) if routine == "memset" else self.load(source, size))
+        return True
+
     def _call(self, inst: Instruction) -> None:
+        """One whose opcode has no meaning, or on a target whose conventions are not known."""
         symbols = [ir.without_target_flags(operand) for operand in inst.operands]
         callee = [str(each) for each in symbols if isinstance(each, ir.Global | ir.ExternalSymbol | ir.McSymbol)]
         ambient = (*self._rules.mask_registers, *self._rules.ambient_registers, self._stack_pointer, ir.NO_REGISTER)
@@ -190,6 +345,8 @@ class ModelledRun(RecordedRun):
             raise UnsupportedError("lanes call different functions, in an order that is not fixed")
         on_stack = sorted(zip(self._outgoing[::2], self._outgoing[1::2], strict=True), key=_offset)
         self._outgoing = []
+        if self.function.analysis(frames.stack_alignment) and not inst.info.is_return:
+            arguments += self._passed_on_stack(callee_named(self.function, None), is_effect=True)
         if self.semantics.mode_of:
             arguments.append(self.float_mode())
         arguments += [value for pair in on_stack for value in pair]
@@ -258,7 +415,15 @@ class ModelledRun(RecordedRun):
         """What the latest effect left in a register. Its low part gets the low part of the same answer."""
         key = min(self.machine.registers.units(reg.name), default=reg.name) if position is None else (position,)
         count = self.wave_size if self.is_per_lane(reg.name) else 1
-        return self._answer(self.width(reg, DEFAULT_BITS), count, (len(self.effects), key))
+        bits, moment = self.width(reg, DEFAULT_BITS), len(self.effects)
+        if self._tail_result is not None:
+            return cast(Concrete, self.fit(self._tail_result, bits))
+        if moment in self.answers:
+            return self.constant(self.answers[moment], bits)
+        value = self._answer(bits, count, (moment, key))
+        if not (self.wave_size or reg.dead or reg.name in self._rules.ambient_registers):
+            self.sources.append(Source(moment, None, bits, value.lanes[0]))
+        return value
 
 
 def _offset(argument: tuple[Value, Value]) -> int:

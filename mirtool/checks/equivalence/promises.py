@@ -39,6 +39,11 @@ class Promise(NamedTuple):
     noalias: bool = False
     is_pointer: bool = False
 
+    @property
+    def meaningful_bits(self) -> int:
+        """Those of its register that the receiver may rely on. A truth value fills a byte."""
+        return max(self.bits, self.extended_bits, 8)
+
     def keep(self, number: int) -> int:
         """A number like this one that keeps the promise: itself, if it does. Bits outside the field stay."""
         value = number >> self.low & ones(self.bits) & -self.align

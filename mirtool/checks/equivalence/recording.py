@@ -15,8 +15,9 @@ from typing import NamedTuple, cast
 from mirtool import ir
 from mirtool.checks import memory_operands
 from mirtool.checks.rules import check_rules
-from mirtool.execution.interpreter import Inputs, Interpreter
-from mirtool.execution.memory import Memory, Place, noise
+from mirtool.execution import layout
+from mirtool.execution.interpreter import Inputs, Interpreter, UndefinedBehaviourError
+from mirtool.execution.memory import SHARED, Memory, Place, noise
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.semantics import abi
 from mirtool.semantics.concrete import Concrete
@@ -24,7 +25,7 @@ from mirtool.semantics.ordering import FULL_FENCE, Order
 from mirtool.semantics.registry import execute
 from mirtool.semantics.value import Value, ones
 
-from . import promises
+from . import frames, promises
 from .memory import Access, ClobberedMemory, HiddenBytes, Journal, OwnStack
 
 MADE_UP = 1  # the mark of what comes from a stand-in
@@ -32,6 +33,7 @@ DEFAULT_BITS = 64  # of a register or an immediate whose width the tables do not
 
 _SMALL_RESULTS = (0, 1, -1)
 _WIDEST_ANSWER = 512
+_FRAME_REACH = 1 << 16  # below the stack pointer, beyond the frame's stated size
 
 
 class Stores(NamedTuple):
@@ -40,6 +42,15 @@ class Stores(NamedTuple):
     places: set[Place]
     memory: Memory
     control: int  # the marks of what led there
+
+
+class Source(NamedTuple):
+    """A value that came from outside: a call's result, or with an address, one that was loaded."""
+
+    moment: int  # as `Trial.answers` or `Trial.memory` counts
+    address: int | None
+    bits: int
+    value: int
 
 
 class Variation(NamedTuple):
@@ -53,6 +64,7 @@ class RecordedRun(Interpreter):
     """With `modelling` off it refuses to guess, as its base does, but still tells which stores the outside sees.
 
     `original` is the run that this one will be compared with. Other threads do to this run what they did to that one.
+    `offsets` are those that the other function's frame gives to this one's stack objects.
     """
 
     def __init__(
@@ -63,7 +75,9 @@ class RecordedRun(Interpreter):
         choice: int = 2,
         modelling: bool = True,
         original: RecordedRun | None = None,
+        offsets: frames.Offsets | None = None,
     ) -> None:
+        self._offsets = offsets or function.analysis(frames.own_offsets) or {}
         self.variation = Variation()
         self.control = 0  # the marks of all that has decided the path
         self._rules = check_rules(function)
@@ -84,19 +98,43 @@ class RecordedRun(Interpreter):
         self.busy: set[Instruction] = set()
         self._original = original
         self._at_entry = self.memory
+        self.sources: list[Source] = []
+        self.last_loaded: Concrete | None = None
+        self.path: list[tuple[int, int, int]] = []  # at each fork: the block, where it would go, and where it went
+        self.route: Callable[[Block, Block], Block] | None = None  # overrides the branches
+        self.follows_path = False  # of the original
+        self.unprotected: Instruction | None = None  # it used the stack below the stack pointer and the red zone
+        self._given: dict[int, dict[Place, int]] = {}
+        self._vacant_stores: dict[int, bool] = {}  # since the last call; whether the byte is said to be an argument
+        self._lowest_access: int | None = None  # in the frame, by the current instruction
         self._follow_promises()
         self._history = 0  # a digest of the stores and effects so far
         self._outgoing: list[Value] = []
         self._stack_pointer = abi.abi_of(function).stack_pointer(function)
-        self.stack = OwnStack(function, self._initial_stack_pointer())
+        self.stack = OwnStack(function, self.objects, self._frame(offsets or {}))
         self.journal: Journal = Journal(self.stack, seed, original.journal if original else None)
         self._hidden = HiddenBytes(self.stack)
 
-    def _initial_stack_pointer(self) -> int | None:
-        name = self._stack_pointer
-        if self.wave_size or not name:
-            return None
-        return cast(Concrete, self.get(name, self.width(name, DEFAULT_BITS))).lanes[0]
+    def place_objects(self) -> layout.ObjectAddresses:
+        placed = {(False, index): self.frame_base + offset for index, offset in self._offsets.items()}
+        return super().place_objects() | placed
+
+    def _frame(self, borrowed: frames.Offsets) -> range:
+        """Outgoing arguments must not land on the objects that lie where the other function has them."""
+        name = self.stack_pointer
+        if not name:
+            return range(0)
+        if borrowed:
+            self.put(name, self.whole(name) - layout.round_up(max(-min(borrowed.values()), 0), _FRAME_REACH))
+            self.at_entry.put(name, self.whole(name))
+        return range(self.whole(name).lanes[0] - _FRAME_REACH - frames.stack_size(self.function), self.frame_base)
+
+    def give_memory(self, content: Mapping[tuple[int, int], int]) -> None:
+        """As `Trial.memory` has it. A run that has an original finds what that found."""
+        for (moment, address), byte in content.items():
+            if self.constants.byte(address) is None:
+                self._given.setdefault(moment, {})[0, SHARED, address] = byte
+        self._follow_promises()
 
     def stores(self) -> list[Stores]:
         """At each point where the outside had control, and last at the return."""
@@ -151,7 +189,18 @@ class RecordedRun(Interpreter):
     def _next_block(self, block: Block) -> Block:
         for fence in self.implied_fences.get(block, ()):
             execute(self, fence)
-        return super()._next_block(block)
+        natural = super()._next_block(block)
+        if self._stopped or self.wave_size:
+            return natural
+        taken = self.route(block, natural) if self.route else natural
+        if len(block.successors) > 1:
+            if self.follows_path and self._original:
+                lead = self._original.path[len(self.path) : len(self.path) + 1]
+                if not lead or lead[0][:2] != (block.number, natural.number):
+                    raise self._failure(UndefinedBehaviourError, "it leaves the original's path")
+                taken = self.function.block(lead[0][2])
+            self.path.append((block.number, natural.number, taken.number))
+        return taken
 
     def undefined_if(self, condition: Value, reason: str) -> None:
         flag = cast(Concrete, condition)
@@ -199,6 +248,11 @@ class RecordedRun(Interpreter):
             value = cast(Concrete, super().load(address, size, space, active))
         finally:
             self.memory = current
+        self.last_loaded, start = value, cast(Concrete, address).lanes[0]
+        if self.modelling and not (self.wave_size or space or is_constant or self._original):
+            place = space, SHARED, start
+            if place not in current.written and not self.stack.hides(place):
+                self.sources.append(Source(len(self.published), start, value.bits, value.lanes[0]))
         if self.modelling and self.seed % 2 and not inst.info.may_store and self._is_ordered(inst):
             # Another thread may just have written it.
             other = self._answer(value.bits, len(value.lanes), (len(self.effects), "load")).marked(value.marks)
@@ -227,9 +281,11 @@ class RecordedRun(Interpreter):
             return
         self.control |= where.marks & MADE_UP  # it may have been meant for any place
         is_argument = memory_operands.passes_argument(self.inst)
-        if is_argument:
+        if self.function.analysis(frames.stack_alignment):
+            is_argument = self._note_argument(where.lanes[0], value.bits // 8)
+        elif is_argument:
             self._outgoing += [self.constant(self.inst.memory[0].offset, DEFAULT_BITS), value]
-        if is_argument or (self.wave_size and memory_operands.writes_stack_slot(self.inst)):
+        if (self._outgoing and is_argument) or (self.wave_size and memory_operands.writes_stack_slot(self.inst)):
             for place in places:
                 self.stack.slots.update((*place[:2], place[2] + offset) for offset in range(value.bits // 8))
         if is_argument or not self._is_spill():
@@ -239,6 +295,17 @@ class RecordedRun(Interpreter):
                 self.sunk |= stored.marks
         self.sunk |= where.marks | (cast(Concrete, active).marks if active is not None else 0)
 
+    def _note_argument(self, address: int, size: int) -> bool:
+        """Whether a store may pass an argument. A push may store more than its memory operand says that it passes."""
+        inst = self.inst
+        if "frame-setup" in inst.flags or not self.stack.is_vacant(address):
+            return False
+        labels = [access for access in inst.memory if access.source == ir.PseudoSource("stack")]
+        if len(inst.memory) == 1 and labels and labels[0].type:
+            size = min(size, max(self.function.bits(labels[0].type) // 8, 1))
+        self._vacant_stores.update(dict.fromkeys(range(address, address + size), bool(labels)))
+        return True
+
     def _record(
         self, address: Value, size: int, space: int, active: Value | None, is_store: bool, is_constant: bool = False
     ) -> list[Place]:
@@ -246,6 +313,8 @@ class RecordedRun(Interpreter):
         places = [place for place in self._places(address, space, active) if place is not None]
         (self.busy if places else self.idle).add(inst)
         if self.modelling and places:
+            if places[0][2] in self.stack.frame:
+                self._lowest_access = min(places[0][2], self._lowest_access or places[0][2])
             marks = cast(Concrete, address).marks | self.control
             may_move = is_constant or self._is_ordered(inst)
             self.journal.add(
@@ -254,7 +323,10 @@ class RecordedRun(Interpreter):
         return places
 
     def _let_escape(self, value: Value) -> None:
-        for span in self.stack.let_escape(cast(Concrete, value).lanes):
+        numbers, bits = cast(Concrete, value).lanes, self.machine.pointer_bits()
+        if value.bits > bits and not self.wave_size:
+            numbers = [numbers[0] >> low & ones(bits) for low in range(0, value.bits, bits)]
+        for span in self.stack.let_escape(numbers):
             self._hidden.reveal(span, self.memory)
 
     def _is_spill(self) -> bool:
@@ -300,9 +372,12 @@ class RecordedRun(Interpreter):
         self._follow_promises()
 
     def _follow_promises(self) -> None:
-        stores = self._original.stores() if self._original else []
-        if len(self.published) < len(stores):
-            self.memory.promised = stores[len(self.published)].memory.promised
+        moment, original = len(self.published), self._original
+        if original is None:
+            self.memory.promised.update(self._given.get(moment, {}))
+        elif moment <= len(original.published):
+            is_last = moment == len(original.published)
+            self.memory.promised = (original.memory if is_last else original.published[moment].memory).promised
 
 
 def digest(parts: Sequence[int | str]) -> int:

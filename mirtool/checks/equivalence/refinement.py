@@ -17,6 +17,7 @@ from mirtool.semantics.physical import cells_of
 from mirtool.semantics.value import join, ones
 
 from .model import ModelledRun
+from .promises import result_promise
 from .recording import MADE_UP
 
 Spot = tuple[str, int]  # what is observed, in words, and the lane
@@ -25,6 +26,8 @@ TRACE: Spot = ("the effects", SHARED)
 ACCESSES: Spot = ("the accesses", SHARED)
 WHOLE_RUN = (ENDING, TRACE, ACCESSES)
 EVERYTHING = -1
+
+LOOSE_POINTER = "a pointer into the frame escapes, and the header has no object there"
 
 _FALLS_OFF = "ends without a return"
 _ALL_LANES = Concrete.of(1, 1)
@@ -76,6 +79,7 @@ class Comparison:
             self._ending()
             self._memory()
             self._accesses()
+            self._stack()
 
     def _differ(self, spot: Spot, old: str, new: str, marks: int = 0, doubt: str = "") -> None:
         is_made_up = bool((self._control | marks) & MADE_UP)
@@ -194,6 +198,14 @@ class Comparison:
         return cast(Concrete, join(parts))
 
     def _result(self, reg: Reg, old: Concrete, new: Concrete, lanes: Concrete) -> None:
+        promise = None if self._old.wave_size else self._old.function.analysis(result_promise)
+        if (
+            promise
+            and len(promise.registers) == 1
+            and self._old.machine.registers.overlap(reg.name, *promise.registers)
+        ):
+            bits = min(promise.meaningful_bits, old.bits, new.bits)
+            old, new = old.extract(0, bits), new.extract(0, bits)
         self.saw_something |= set(old.numbers()) != {None}
         self._values(str(reg.as_use()), old, new, lanes)
 
@@ -201,7 +213,10 @@ class Comparison:
         old, new = self._old, self._new
         assert old.left_by is not None
         for name in duties.lasting:
-            self._values(name, old.whole(name), new.whole(name), _ALL_LANES)
+            was = old.whole(name)
+            if name == old.stack_pointer:  # it starts lower where the frame is not laid out
+                was = cast(Concrete, was - old.initial(name, was.bits) + new.initial(name, was.bits))
+            self._values(name, was, new.whole(name), _ALL_LANES)
         results = [reg.name for reg in abi.result_registers(old.left_by)] if not old.left_by.info.is_call else []
         doubt = "" if duties.is_convention_known else "it is not known which registers the calling convention keeps"
         overlap = new.machine.registers.overlap
@@ -240,6 +255,20 @@ class Comparison:
         for span in self._old.stack.escaped:
             if sizes.get(span.start, len(span)) < len(span):
                 self._differ(ACCESSES, f"it hands out {len(span)} bytes of its stack", f"only {sizes[span.start]}")
+
+    def _stack(self) -> None:
+        old, new = self._old, self._new
+        if self._duties is None:
+            return
+        doubt = ""
+        if new.unprotected and not old.unprotected:
+            doubt = f"line {new.unprotected.line} uses the stack below the stack pointer, where a signal may change it"
+        elif new.misplaced_call and not old.misplaced_call:
+            doubt = f"at the call on line {new.misplaced_call.line}, the stack pointer is not aligned or is too high"
+        elif old.stack.has_loose_pointer or new.stack.has_loose_pointer:
+            doubt = LOOSE_POINTER
+        if doubt:
+            self._differ(ACCESSES, "it uses its stack", "it may use it otherwise", doubt=doubt)
 
     def _byte(self, place: Place, when: str, was: int | None, now: int | None, marks: int) -> None:
         if was is not None and was != now:

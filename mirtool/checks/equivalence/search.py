@@ -5,28 +5,33 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from random import Random
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.execution.interpreter import NoSemanticsError, StepLimitError
-from mirtool.ir import Imm, Instruction, Reg
-from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.state import UnsupportedError
-from mirtool.semantics.value import signed
+from mirtool.ir import Instruction
 
+from .changes import edits_numbers
 from .evidence import Evidence, Narrowings, NewEdges
 from .inputs import DEFAULT_CHOICE, InputSource, Trial, keeping_promises
 from .judge import Finding, Judge
 from .model import ModelledRun
 from .refinement import describe
+from .steering import Compared, Decisions, Replay, compared, compares, has_same_branches, planted
 
 _STEERING_FACTOR = 5  # so much more is spent while some changed code has not been reached
 _MOST_DOUBTS = 3
 _MOST_DISTANCES = 64
+_SLOW_STARTS = 2  # if so many first trials are all cut off, runs may take longer
+_DETOUR_STEPS = 200_000
+_DETOURS_TO_BLOCK = 12
+_DIGGING_TRIALS = 3_000
+_DIGGING_STEPS = 300_000
 
 
 Kind = Literal["proved", "tested", "differs", "unchecked"]
@@ -66,9 +71,13 @@ class Search:
         self.evidence = Evidence(judge.removed, judge.added)
         self._narrowings = Narrowings(judge.removed, judge.added)
         self._edges = NewEdges(judge.removed, judge.added)
+        self._compared: dict[Instruction, Compared] = {}  # by the current trial, each the first time
         self._distances: list[int] = []
+        self._replay = Replay(Random(seed))
+        self._proposals: list[Trial] = []
+        self._decisions = Decisions([*judge.removed, *judge.added])
         self._pioneers: list[tuple[Trial, list[int]]] = []  # the trials that reached something new
-        self._trials = self._steps = self._passed = self._inputs = self._endless = 0
+        self._trials = self._steps = self._passed = self._inputs = self._endless = self._detours = 0
         self._doubts: list[str] = []
         self._failure: MirError | None = None
 
@@ -76,7 +85,9 @@ class Search:
         while self._should_go_on():
             if verdict := self._try(self._next_trial()):
                 return verdict
-        if self._endless and not (self._doubts or self.evidence.untried()):
+        if self.evidence.untried() and not self._doubts and has_same_branches(self._judge.before, self._judge.after):
+            self._take_detours()
+        elif self._endless and not (self._doubts or self.evidence.untried()):
             suspects = self._narrowings.suspects()
             for trial in self._narrowings.long_trials():
                 if verdict := self._try(trial._replace(is_long=True)):
@@ -85,15 +96,61 @@ class Search:
                 self._doubts.append(f"no run was long enough for {inst.opcode} on line {inst.line} to change its count")
         return self._conclusion()
 
+    def dig(self) -> Verdict | None:
+        """Many more inputs for an edited number, whose effect may be rare. Only a difference counts."""
+        judge, steps = self._judge, 0
+        if judge.before.machine.wave_size or self._doubts or not edits_numbers(judge.removed, judge.added):
+            return None
+        for count in range(_DIGGING_TRIALS if self._passed and self._source.registers else 0):
+            trial = keeping_promises(judge.before, self._source.plain() if count % 4 else self._source.fresh())
+            finding = judge.examine(trial)
+            if finding.differences:
+                return difference(judge, trial, finding)
+            if (steps := steps + finding.old.run.steps) > _DIGGING_STEPS:
+                break
+        return None
+
+    def _take_detours(self) -> None:
+        """To each block with untried code, and then to each changed condition that has gone only one way."""
+        attempts: Counter[int] = Counter()
+        budget = self._steps + _DETOUR_STEPS
+        while self._steps < budget and not self._doubts:
+            goals = dict.fromkeys(inst.block.number for inst in self.evidence.untried())
+            phis = (inst for inst in self.evidence.untried() if inst.is_phi)
+            goals |= dict.fromkeys(block.number for phi in phis for _, block in phi.incoming)
+            one_sided = self._decisions.one_sided()
+            goal = min([*reversed(goals), *one_sided], key=attempts.__getitem__, default=None)
+            if goal is None or attempts[goal] >= _DETOURS_TO_BLOCK:
+                return
+            attempts[goal] += 1
+            trial = self._source.fresh()._replace(goal=goal)
+            self._try(trial)
+            if goal in one_sided:
+                self._turn(trial, goal)
+
+    def _turn(self, trial: Trial, goal: int) -> None:
+        """Tries to make the condition of that block go the other way."""
+        seen = [each for inst, each in self._compared.items() if inst.block.function is self._judge.before]
+        seen = [each for each in seen if each.inst.block.number == goal][-1:] or seen[-1:]
+        for each in seen:
+            replays = Replay(self._random).proposals(trial, [each])
+            for other in chain(replays, (planted(trial, each, self._judge.after, self._random) for _ in range(3))):
+                if other and goal in self._decisions.one_sided():
+                    self._try(other)
+
     def _try(self, trial: Trial) -> Verdict | None:
         trial = keeping_promises(self._judge.before, trial)
-        self._distances = []
+        self._distances, self._compared = [], {}
         self.evidence.begin_trial()
         self._narrowings.begin_trial(trial)
         self._edges.begin_trial()
         finding = self._judge.examine(trial, self._watch)
-        if finding.differences:
+        if finding.differences and trial.is_real:
             return difference(self._judge, trial, finding)
+        if trial.planted and (finding.differences or finding.doubt):  # the new function may know better
+            finding = Finding(finding.old)
+        elif finding.differences:
+            finding = finding._replace(doubt=f"no input reached bb.{trial.goal}, and a run that was led there differs")
         self._record(trial, finding)
         return None
 
@@ -126,6 +183,8 @@ class Search:
 
     def _next_trial(self) -> Trial:
         self._trials += 1
+        if self._proposals and self._trials % 3:
+            return self._proposals.pop()
         is_steering = self._trials > self._effort().least_trials and self._trials % 2
         if is_steering and self._pioneers:
             return self._source.near(*self._random.choice(self._pioneers + self._pioneers[-1:] * len(self._pioneers)))
@@ -135,23 +194,18 @@ class Search:
         self.evidence.watch(run, inst)
         self._narrowings.watch(run, inst)
         self._edges.watch(inst)
-        if (inst.info.is_compare or inst.opcode == "G_ICMP") and len(self._distances) < _MOST_DISTANCES:
-            self._note_distance(run, inst)
-
-    def _note_distance(self, run: ModelledRun, inst: Instruction) -> None:
-        sides = [each for each in inst.explicit_operands[inst.info.def_count :] if isinstance(each, Reg | Imm)]
-        registers = [side for side in sides if isinstance(side, Reg)]
-        if len(sides) == 2 and registers and not any(reg.undef for reg in registers):
-            with suppress(UnsupportedError):
-                bits = min(map(run.width, registers))
-                first, second = (cast(Concrete, run.read(side, bits)).lanes[0] for side in sides)
-                self._distances.append(signed((first - second) % (1 << bits), bits))
+        is_wanted = len(self._distances) < _MOST_DISTANCES or not (run.wave_size or inst in self._compared)
+        if is_wanted and compares(inst) and (seen := compared(run, inst)):
+            self._distances.append(seen.distance)
+            self._compared.setdefault(inst, seen)
 
     def _record(self, trial: Trial, finding: Finding) -> None:
         run = finding.old.run
         self._steps += run.steps + (finding.new.run.steps if finding.new else 0) + 1
         if finding.new is None:
             self._endless += isinstance(finding.old.failure, StepLimitError)
+            if self._endless == self._trials == _SLOW_STARTS and not run.wave_size:
+                self._judge.be_patient()
             if not isinstance(self._failure, NoSemanticsError):
                 self._failure = finding.old.failure or self._failure
         elif finding.doubt:
@@ -159,14 +213,20 @@ class Search:
         else:
             self._passed += 1
             self._edges.accept()
-            self._inputs += sum(run.entry_lanes.lanes)
+            self._decisions.accept(run)
+            self._inputs += sum(run.entry_lanes.lanes) * trial.is_real
+            self._detours += not trial.is_real
+            if trial.is_real and not run.wave_size:
+                self._proposals += self._replay.proposals(trial, list(self._compared.values()))
             assert finding.comparison is not None
-            if self.evidence.accept(finding.comparison, [run, finding.new.run]):
+            if self.evidence.accept(finding.comparison, [run, finding.new.run]) and trial.is_real:
                 self._pioneers.append((trial, self._distances))
 
     def _conclusion(self) -> Verdict:
         untried = self.evidence.untried()
-        tested = f"no difference on {self._inputs:,} inputs"
+        tested = f"no difference on {self._inputs:,} inputs" + f" and {self._detours:,} forced paths" * bool(
+            self._detours
+        )
         if self._doubts:
             reason = self._doubts[0]
         elif self._failure and (not self._passed or (isinstance(self._failure, NoSemanticsError) and untried)):
@@ -179,6 +239,8 @@ class Search:
             reason = f"{tested}, but {what}"
         elif branch := self._edges.untaken():
             reason = f"{tested}, but none took {branch.opcode} in bb.{branch.block.number} to its new target"
+        elif blocks := self._decisions.one_sided():
+            reason = f"{tested}, but the changed condition of bb.{blocks[0]} always went the same way"
         elif not self.evidence.saw_something:
             reason = "no run of the original gave a result, stored or had an effect"
         elif self._judge.lost_volatility:
@@ -206,6 +268,8 @@ def difference(judge: Judge, trial: Trial, finding: Finding) -> Verdict:
     if isinstance(finding.new.failure, StepLimitError):
         words += ["--steps", str(finding.new.run.steps - 1)]
     detail = describe(*next(iter(finding.differences.items())))
+    if trial.memory or trial.answers or (judge.offsets and finding.old.run.stack.escaped):
+        return Verdict("differs", detail, inputs)  # `run` cannot be given those
     if finding.liberty:
         return Verdict("differs", f"{detail}, {finding.liberty}", inputs)
     return Verdict("differs", detail, inputs, tuple(words))

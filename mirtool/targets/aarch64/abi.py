@@ -28,5 +28,8 @@ class Aarch64Abi(Abi):
             return _AAPCS
         return _AAPCS._replace(float_arguments=_Q, float_results=_Q, has_vectors=machine.has("neon"))
 
+    def red_zone(self, function: Function) -> int:
+        return 128 if str(function.info.get("hasRedZone")).lower() == "true" else 0
+
 
 ABI = Aarch64Abi()

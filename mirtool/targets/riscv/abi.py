@@ -1,7 +1,7 @@
 """RISC-V's conventions. The ABI's name ends in `f` or `d` if floats have registers, and in `e` if there are few."""
 
 from mirtool.ir import Function
-from mirtool.semantics.abi import Abi, Convention, has_usual_saves, numbered
+from mirtool.semantics.abi import C_CONVENTIONS, Abi, Convention, has_usual_saves, numbered
 
 _FLOAT_BITS = {"f": 32, "d": 64}
 
@@ -12,13 +12,15 @@ class RiscvAbi(Abi):
     plain_returns = r"PseudoRET"
 
     def convention(self, function: Function, name: str, is_variadic: bool) -> Convention | None:
-        if name:
+        if name not in C_CONVENTIONS:
             return None
         machine, suffix = function.machine, function.ir.abi[-1:]
         word, is_embedded = machine.pointer_bits(), suffix == "e" or machine.has("e")
         integers = numbered("$x{}", 10, 6 if is_embedded else 8)
         alignment = word // 8 if is_embedded else 16
         plain = Convention(word, integers, integers[:2], word, word, alignment, splits=True)
+        if name:  # `fastcc` starts with the same integer registers, and has its own way with all else
+            return plain._replace(splits=False)
         if suffix not in _FLOAT_BITS:
             return plain._replace(float_arguments=()) if suffix else plain
         if not machine.has(suffix):

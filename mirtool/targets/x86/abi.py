@@ -32,6 +32,10 @@ class X86Abi(Abi):
             return _WINDOWS._replace(float_arguments=_XMM[:4], float_results=_XMM[:1])
         return _SYSTEM_V._replace(float_arguments=_XMM, float_results=_XMM[:2], has_vectors=True)
 
+    def red_zone(self, function: Function) -> int:
+        is_denied = _is_windows(function, function.ir.calling_convention) or "noredzone" in function.ir.attributes
+        return 0 if is_denied else 128
+
     def preserved_mask(self, function: Function) -> str | None:
         name = function.ir.calling_convention
         if name not in _EXPLICIT and not has_usual_saves(function):
