@@ -74,9 +74,10 @@ def lowered_address(before: Function, after: Function) -> str | None:
     old, new = _address_forms(before), _address_forms(after)
     has_real_addresses = bool(frames.stack_alignment(before))
     for name, forms in old.items():
-        if name in new and not (forms <= new[name] or new[name] <= forms):
-            if not has_real_addresses or any(_THREAD_LOCAL.search(" ".join(flags)) for flags in forms | new[name]):
-                return name
+        others = new.get(name, forms)
+        is_modelled = has_real_addresses and not any(_THREAD_LOCAL.search(" ".join(flags)) for flags in forms | others)
+        if not (is_modelled or forms <= others or others <= forms):
+            return name
     if frames.borrowed_offsets(before, after) is not None:
         return None
     has_frame = after.frame.objects and str(after.frame.info.get("stackSize", 0)) != "0"

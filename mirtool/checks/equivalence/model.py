@@ -35,7 +35,7 @@ from .recording import DEFAULT_BITS, MADE_UP, RecordedRun, Source, digest
 
 _MARKERS = ("ADJCALLSTACK", "LIFETIME_")
 _ASSEMBLY_EFFECTS = 0b11001  # side effects, may load, may store
-_BLOCK_MOVES = {"G_MEMCPY": (0, 1), "G_MEMMOVE": (0, 1), "G_MEMSET": (0,)}  # with the positions of their pointers
+_BLOCK_MOVES = ("G_MEMCPY", "G_MEMMOVE", "G_MEMSET")
 _LONGEST_BLOCK = 1 << 14
 _SWAPPED = {"src0": "src1", "src1": "src0"}
 _NO_INPUT = (ir.BlockRef, ir.RegisterMask, ir.MetadataRef, ir.MetadataNode, ir.LiveOut)
@@ -129,13 +129,10 @@ class ModelledRun(RecordedRun):
             self._call(inst)
             return
         if inst.opcode in _BLOCK_MOVES and self.function.analysis(frames.stack_alignment):
-            arguments = [self.whole(inst.reg(position)) for position in range(3)]
-            if all(
-                self.function.registers.types[inst.reg(at).name] == ir.Pointer(0) for at in _BLOCK_MOVES[inst.opcode]
-            ):
-                is_plain = not self._is_ordered(inst)
-                if is_plain and self._move_block(inst.opcode[2:].lower(), *arguments):
-                    return
+            operands = [inst.reg(position) for position in range(3)]
+            is_plain = not (self._is_ordered(inst) or any(access.address_space for access in inst.memory))
+            if is_plain and self._move_block(inst.opcode[2:].lower(), *map(self.whole, operands)):
+                return
         name, inputs = application(self, inst)
         if any(reg.name == self._rules.mode_register for reg in inst.uses):
             inputs.append(self.float_mode())

@@ -198,12 +198,9 @@ class Comparison:
         return cast(Concrete, join(parts))
 
     def _result(self, reg: Reg, old: Concrete, new: Concrete, lanes: Concrete) -> None:
-        promise = None if self._old.wave_size else self._old.function.analysis(result_promise)
-        if (
-            promise
-            and len(promise.registers) == 1
-            and self._old.machine.registers.overlap(reg.name, *promise.registers)
-        ):
+        run = self._old
+        promise = None if run.wave_size else run.function.analysis(result_promise)
+        if promise and len(promise.registers) == 1 and run.machine.registers.overlap(reg.name, *promise.registers):
             bits = min(promise.meaningful_bits, old.bits, new.bits)
             old, new = old.extract(0, bits), new.extract(0, bits)
         self.saw_something |= set(old.numbers()) != {None}

@@ -28,6 +28,7 @@ _STEERING_FACTOR = 5  # so much more is spent while some changed code has not be
 _MOST_DOUBTS = 3
 _MOST_DISTANCES = 64
 _SLOW_STARTS = 2  # if so many first trials are all cut off, runs may take longer
+_BEFORE_DETOURS = 2  # in place of the steering factor, where they can take over
 _DETOUR_STEPS = 200_000
 _DETOURS_TO_BLOCK = 12
 _DIGGING_TRIALS = 3_000
@@ -74,6 +75,7 @@ class Search:
         self._compared: dict[Instruction, Compared] = {}  # by the current trial, each the first time
         self._distances: list[int] = []
         self._replay = Replay(Random(seed))
+        self._has_detours = has_same_branches(judge.before, judge.after)
         self._proposals: list[Trial] = []
         self._decisions = Decisions([*judge.removed, *judge.added])
         self._pioneers: list[tuple[Trial, list[int]]] = []  # the trials that reached something new
@@ -85,9 +87,9 @@ class Search:
         while self._should_go_on():
             if verdict := self._try(self._next_trial()):
                 return verdict
-        if self.evidence.untried() and not self._doubts and has_same_branches(self._judge.before, self._judge.after):
+        if self.evidence.untried() and not self._doubts and self._has_detours:
             self._take_detours()
-        elif self._endless and not (self._doubts or self.evidence.untried()):
+        if self._endless and not (self._doubts or self.evidence.untried()):
             suspects = self._narrowings.suspects()
             for trial in self._narrowings.long_trials():
                 if verdict := self._try(trial._replace(is_long=True)):
@@ -173,6 +175,8 @@ class Search:
         effort = self._effort()
         is_open = self.evidence.untried() or self._edges.untaken()
         factor = _STEERING_FACTOR if is_open or self._passed < effort.least_trials else 1
+        if self._has_detours and self._steps > effort.steps * _BEFORE_DETOURS and self._passed >= effort.least_trials:
+            return bool(self._edges.untaken()) and self._steps < effort.steps * factor
         is_stuck = isinstance(self._failure, NoSemanticsError) and not self._passed
         is_hopeless = len(self._doubts) >= max(_MOST_DOUBTS, self._passed)
         if (is_hopeless or is_stuck) and self._trials >= effort.least_trials:
@@ -224,9 +228,8 @@ class Search:
 
     def _conclusion(self) -> Verdict:
         untried = self.evidence.untried()
-        tested = f"no difference on {self._inputs:,} inputs" + f" and {self._detours:,} forced paths" * bool(
-            self._detours
-        )
+        tested = f"no difference on {self._inputs:,} inputs"
+        tested += f" and {self._detours:,} forced paths" if self._detours else ""
         if self._doubts:
             reason = self._doubts[0]
         elif self._failure and (not self._passed or (isinstance(self._failure, NoSemanticsError) and untried)):
