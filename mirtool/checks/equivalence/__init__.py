@@ -50,7 +50,7 @@ def compare(before: Function, after: Function, seed: int = 0, proof_seconds: flo
         return allocation
     if timing := _timing_verdict(before, after, search):
         return timing
-    if proof_seconds:
+    if proof_seconds and not search.has_untaken_entries():
         verdict = _ask_solver(judge, proof_seconds) or verdict
     if verdict.kind in ("tested", "unchecked"):
         verdict = search.dig() or verdict

@@ -61,6 +61,8 @@ def edits_numbers(removed: list[Instruction], added: list[Instruction]) -> bool:
 
     gone = {(inst.opcode, *inst.operands) for inst in removed}
     edited = [inst for inst in added if (inst.opcode, *inst.operands) not in gone]
+    if any(inst.info.is_generic for inst in edited):  # the solver reads those well
+        return False
     is_numeric = all(any(isinstance(each, ir.Imm | ir.TypedInt) for each in inst.operands) for inst in edited)
     return 0 < len(edited) <= _FEW and is_numeric and list(map(shape, removed)) == list(map(shape, added))
 

@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from random import Random
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.checks.duties import left_defined
-from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.ir import Block, Function, Instruction, JumpTableRef, Reg, without_target_flags
 from mirtool.semantics.value import signed
 
 from .inputs import Trial
@@ -174,6 +175,58 @@ class NewEdges:
 
     def untaken(self) -> Instruction | None:
         return next(iter(self._untaken.values()), None)
+
+
+class NewEntries:
+    """The changed entries of the jump tables that only G_BRJT uses. The new function must take each of them."""
+
+    def __init__(self, before: Function, after: Function) -> None:
+        self._after = after
+        self.untaken: set[tuple[int, int]] = set()  # the table and the index
+        for table in followed_tables(before, after):
+            pairs = zip(before.jump_tables()[table], after.jump_tables()[table], strict=True)
+            self.untaken |= {(table, index) for index, (old, new) in enumerate(pairs) if old != new}
+        self._trial = Trial({})
+        self._taken: list[tuple[int, int]] = []
+        self._examples: dict[int, tuple[Trial, int]] = {}  # for each table, a trial and the index that it took
+
+    def begin_trial(self, trial: Trial) -> None:
+        self._trial, self._taken = trial, []
+
+    def watch(self, run: ModelledRun, inst: Instruction) -> None:
+        if self.untaken and run.function is self._after and inst.opcode == "G_BRJT":
+            table = inst.operands[1]
+            assert isinstance(table, JumpTableRef)
+            self._taken.append((table.index, run.whole(inst.reg(2)).lanes[0]))
+
+    def accept(self) -> None:
+        self.untaken.difference_update(self._taken)
+        for table, index in self._taken[:1]:
+            self._examples[table] = self._trial, index
+
+    def aim(self, random: Random) -> Trial | None:
+        """An index is mostly an input less a constant."""
+        table, wanted = min(self.untaken)
+        trial, index = self._examples.get(table, (Trial({}), 0))
+        if not (trial.inputs and trial.is_real):
+            return None
+        name = random.choice(list(trial.inputs))
+        moved = [number + wanted - index for number in trial.inputs[name]]
+        return trial._replace(inputs={**trial.inputs, name: moved}) if min(moved) >= 0 else None
+
+
+def followed_tables(before: Function, after: Function) -> set[int]:
+    """The jump tables of which runs tell the entry that they took."""
+    old, new = before.jump_tables(), after.jump_tables()
+    tables = {table for table in old if table in new and len(old[table]) == len(new[table])}
+    used = set()
+    for inst in after.instructions() if tables and not after.machine.wave_size else ():
+        named = {each.index for each in map(without_target_flags, inst.operands) if isinstance(each, JumpTableRef)}
+        if inst.opcode == "G_BRJT":
+            used |= named
+        elif inst.opcode != "G_JUMP_TABLE":
+            tables -= named
+    return tables & used
 
 
 def redirected_setup(before: Function, after: Function) -> Instruction | None:

@@ -17,7 +17,7 @@ from mirtool.execution.interpreter import NoSemanticsError, StepLimitError
 from mirtool.ir import Instruction
 
 from .changes import edits_numbers
-from .evidence import Evidence, Narrowings, NewEdges
+from .evidence import Evidence, Narrowings, NewEdges, NewEntries
 from .inputs import DEFAULT_CHOICE, InputSource, Trial, keeping_promises
 from .judge import Finding, Judge
 from .model import ModelledRun
@@ -27,12 +27,14 @@ from .steering import Compared, Decisions, Replay, compared, compares, has_same_
 _STEERING_FACTOR = 5  # so much more is spent while some changed code has not been reached
 _MOST_DOUBTS = 3
 _MOST_DISTANCES = 64
-_SLOW_STARTS = 2  # if so many first trials are all cut off, runs may take longer
+_SLOW_STARTS = 4  # if so many first trials are all cut off, runs may take longer
 _BEFORE_DETOURS = 2  # in place of the steering factor, where they can take over
 _DETOUR_STEPS = 200_000
 _DETOURS_TO_BLOCK = 12
 _DIGGING_TRIALS = 3_000
-_DIGGING_STEPS = 300_000
+_DIGGING_STEPS = 200_000
+_CALL_COST = 20  # in steps
+_BYTES_PER_STEP = 4
 
 
 Kind = Literal["proved", "tested", "differs", "unchecked"]
@@ -72,6 +74,7 @@ class Search:
         self.evidence = Evidence(judge.removed, judge.added)
         self._narrowings = Narrowings(judge.removed, judge.added)
         self._edges = NewEdges(judge.removed, judge.added)
+        self._entries = NewEntries(judge.before, judge.after)
         self._compared: dict[Instruction, Compared] = {}  # by the current trial, each the first time
         self._distances: list[int] = []
         self._replay = Replay(Random(seed))
@@ -108,7 +111,7 @@ class Search:
             finding = judge.examine(trial)
             if finding.differences:
                 return difference(judge, trial, finding)
-            if (steps := steps + finding.old.run.steps) > _DIGGING_STEPS:
+            if (steps := steps + _cost(finding.old.run)) > _DIGGING_STEPS:
                 break
         return None
 
@@ -146,6 +149,7 @@ class Search:
         self.evidence.begin_trial()
         self._narrowings.begin_trial(trial)
         self._edges.begin_trial()
+        self._entries.begin_trial(trial)
         finding = self._judge.examine(trial, self._watch)
         if finding.differences and trial.is_real:
             return difference(self._judge, trial, finding)
@@ -173,10 +177,10 @@ class Search:
 
     def _should_go_on(self) -> bool:
         effort = self._effort()
-        is_open = self.evidence.untried() or self._edges.untaken()
+        is_open = self.evidence.untried() or self._is_way_open()
         factor = _STEERING_FACTOR if is_open or self._passed < effort.least_trials else 1
         if self._has_detours and self._steps > effort.steps * _BEFORE_DETOURS and self._passed >= effort.least_trials:
-            return bool(self._edges.untaken()) and self._steps < effort.steps * factor
+            return self._is_way_open() and self._steps < effort.steps * factor
         is_stuck = isinstance(self._failure, NoSemanticsError) and not self._passed
         is_hopeless = len(self._doubts) >= max(_MOST_DOUBTS, self._passed)
         if (is_hopeless or is_stuck) and self._trials >= effort.least_trials:
@@ -185,8 +189,16 @@ class Search:
             return self._steps < effort.most_steps
         return self._trials < effort.most_trials * factor and self._steps < effort.steps * factor
 
+    def has_untaken_entries(self) -> bool:
+        return bool(self._entries.untaken)
+
+    def _is_way_open(self) -> bool:
+        return bool(self._edges.untaken() or self._entries.untaken)
+
     def _next_trial(self) -> Trial:
         self._trials += 1
+        if self._entries.untaken and self._trials % 4 and (aimed := self._entries.aim(self._random)):
+            return aimed
         if self._proposals and self._trials % 3:
             return self._proposals.pop()
         is_steering = self._trials > self._effort().least_trials and self._trials % 2
@@ -198,6 +210,7 @@ class Search:
         self.evidence.watch(run, inst)
         self._narrowings.watch(run, inst)
         self._edges.watch(inst)
+        self._entries.watch(run, inst)
         is_wanted = len(self._distances) < _MOST_DISTANCES or not (run.wave_size or inst in self._compared)
         if is_wanted and compares(inst) and (seen := compared(run, inst)):
             self._distances.append(seen.distance)
@@ -205,11 +218,12 @@ class Search:
 
     def _record(self, trial: Trial, finding: Finding) -> None:
         run = finding.old.run
-        self._steps += run.steps + (finding.new.run.steps if finding.new else 0) + 1
+        self._steps += _cost(run) + (_cost(finding.new.run) if finding.new else 0) + 1
         if finding.new is None:
             self._endless += isinstance(finding.old.failure, StepLimitError)
-            if self._endless == self._trials == _SLOW_STARTS and not run.wave_size:
+            if self._endless == self._trials == (_SLOW_STARTS if self._source.registers else 1) and not run.wave_size:
                 self._judge.be_patient()
+                self._steps = 0
             if not isinstance(self._failure, NoSemanticsError):
                 self._failure = finding.old.failure or self._failure
         elif finding.doubt:
@@ -217,6 +231,7 @@ class Search:
         else:
             self._passed += 1
             self._edges.accept()
+            self._entries.accept()
             self._decisions.accept(run)
             self._inputs += sum(run.entry_lanes.lanes) * trial.is_real
             self._detours += not trial.is_real
@@ -242,6 +257,9 @@ class Search:
             reason = f"{tested}, but {what}"
         elif branch := self._edges.untaken():
             reason = f"{tested}, but none took {branch.opcode} in bb.{branch.block.number} to its new target"
+        elif self._entries.untaken:
+            table, index = min(self._entries.untaken)
+            reason = f"{tested}, but %jump-table.{table} leads to other blocks, and none took its entry {index}"
         elif blocks := self._decisions.one_sided():
             reason = f"{tested}, but the changed condition of bb.{blocks[0]} always went the same way"
         elif not self.evidence.saw_something:
@@ -251,6 +269,14 @@ class Search:
         else:
             return Verdict("tested", tested)
         return Verdict("unchecked", reason)
+
+
+def _cost(run: ModelledRun) -> int:
+    """In steps. On a CPU, calls and block moves take much longer than other instructions."""
+    if run.wave_size:
+        return run.steps
+    moved = sum(access.size for access in run.journal.accesses)
+    return run.steps + _CALL_COST * len(run.published) + moved // _BYTES_PER_STEP
 
 
 def difference(judge: Judge, trial: Trial, finding: Finding) -> Verdict:

@@ -22,6 +22,7 @@ from mirtool.llvm_ir.nodes import Alias, Constant, Metadata, Node, Parameter, Re
 from mirtool.semantics.data import layout_of
 from mirtool.syntax.defaults import HEADER_DEFAULTS, without_defaults
 
+from .evidence import followed_tables
 from .promises import memory_access, metadata_node
 
 _INFO = "machineFunctionInfo"
@@ -355,8 +356,8 @@ class _Comparison:
         for name in old | new if shared else ():
             if name != "entries" and old.get(name) != new.get(name):
                 yield _described(f"the {name} of the jump tables", old.get(name), new.get(name))
-        # Even where a run follows the table, nothing says that one took the entry that has changed.
-        for index in map(int, shared):
+        # In selected code, nothing says that a run took the entry that has changed.
+        for index in sorted(set(map(int, shared)) - followed_tables(self._before, self._after)):
             numbers = [side.jump_tables().get(index, []) for side in (self._before, self._after)]
             names = _ir_blocks(self._before, numbers[0]), _ir_blocks(self._after, numbers[1])
             if numbers[0] != numbers[1] and (names[0] != names[1] or names[0] is None):
