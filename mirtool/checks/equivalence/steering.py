@@ -18,7 +18,7 @@ from contextlib import suppress
 from random import Random
 from typing import NamedTuple, cast
 
-from mirtool.ir import Block, Function, Imm, Instruction, Reg
+from mirtool.ir import NO_REGISTER, Block, Function, Imm, Instruction, Reg
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import ones, signed
@@ -55,15 +55,16 @@ def compared(run: ModelledRun, inst: Instruction) -> Compared | None:
     operands = inst.explicit_operands[inst.info.def_count :]
     sides: list[Reg | Imm | None] = [each for each in operands if isinstance(each, Reg | Imm)]
     loaded = run.last_loaded if inst.info.may_load else None
-    if loaded is not None:
-        sides = [None, sides[-1] if isinstance(sides[-1], Imm) or not isinstance(sides[0], Reg) else sides[0]]
+    if loaded is not None and sides:  # an address ends in a segment, which is seldom there
+        sides = [None, sides[0] if sides[-1] == Reg(NO_REGISTER) else sides[-1]]
     elif not run.wave_size:
         sides = [sides[0], Imm(0)] if len(set(sides)) == 1 else sides[:2]
     registers = [side for side in sides if isinstance(side, Reg)]
-    if len(sides) != 2 or not (registers or loaded) or any(reg.undef or reg.name == "$noreg" for reg in registers):
+    is_readable = not any(reg.undef or reg.name == NO_REGISTER for reg in registers)
+    if len(sides) != 2 or not is_readable or not (registers or loaded is not None):
         return None
     with suppress(UnsupportedError):
-        bits = loaded.bits if loaded else min(map(run.width, registers))
+        bits = min(map(run.width, registers)) if loaded is None else loaded.bits
         numbers = [cast(Concrete, run.read(side, bits) if side is not None else loaded).lanes[0] for side in sides]
         return Compared(inst, sides, numbers, bits, run.sources[-_RECENT_SOURCES:])
     return None

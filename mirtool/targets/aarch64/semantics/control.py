@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mirtool.ir import Block, BlockRef, Instruction, JumpTableRef, Reg, without_target_flags
+from mirtool.semantics.generic.operands import read_elements, shape
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
@@ -114,6 +115,23 @@ def near_address(state: State, inst: Instruction) -> Value:
 @gives
 def page(state: State, inst: Instruction) -> Value:
     return symbol_part(state, inst.operands[1], "page") & ~PAGE_OFFSET
+
+
+@SEMANTICS.opcode("G_ADD_LOW")
+@gives
+def with_page_offset(state: State, inst: Instruction) -> Value:
+    offset = page_offset(state, inst.operands[2])
+    return state.read(inst.operands[1], 64) + offset.zext(64)
+
+
+@SEMANTICS.opcode("G_UADDLV", "G_SADDLV")
+@gives
+def long_sum(state: State, inst: Instruction) -> Value:
+    """The legalizer's form, with the sum in the first element. Only that one is read."""
+    source, bits = inst.operands[1], shape(state, inst.operands[0])[1]
+    parts = [part.extend(2 * part.bits, inst.opcode == "G_SADDLV") for part in read_elements(state, source)]
+    total = sum(parts[1:], parts[0])
+    return state.fit(total.zext(max(bits, total.bits)), state.width(inst.reg(0)))
 
 
 @SEMANTICS.opcode("MOVaddr", "MOVaddrJT", "MOVaddrCP", "MOVaddrBA", "MOVaddrEXT")
