@@ -260,7 +260,8 @@ def room_below(function: Function) -> int:
     fixed = [-slot.offset for slot in function.frame.objects if slot.ref.fixed]
     markers = (inst for inst in function.instructions() if inst.opcode.startswith("ADJCALLSTACK"))
     outgoing = [each.value for inst in markers for each in inst.operands[:1] if isinstance(each, ir.Imm)]
-    if function.analysis(is_laid_out) or not (fixed or outgoing or function.analysis(has_allocas)):
+    is_dynamic = function.analysis(has_allocas)
+    if function.analysis(is_laid_out) or not (fixed or outgoing or is_dynamic):
         return 0
     return max([0, *fixed]) + max([0, *outgoing]) + 64
 

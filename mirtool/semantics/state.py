@@ -229,13 +229,25 @@ class State(ABC):
         if reg.name == ir.NO_REGISTER:
             return self.arbitrary(bits or self.width(reg))
         if reg.undef:
-            return self._read_undefined(reg, bits)
+            return self._with_live_parts(reg, self._read_undefined(reg, bits))
         value = self.get(reg.name, self.width(reg.name, bits))
         if bits > value.bits == 1 and self.is_boolean_mask(reg.name):
             value = self.ballot(value.freeze(self.arbitrary(1)))  # one lane's poison must not spoil the others
         if reg.sub is not None:
             value = value.extract(*self.part_within(reg.sub, value.bits))
         return self.fit(value, bits) if bits else value
+
+    def _with_live_parts(self, reg: Reg, value: Value) -> Value:
+        """llc copies a narrow register through the wide one, as in `$ecx = MOV32rr undef $edx, implicit $dl`."""
+        if self._executing is None or not reg.is_physical:
+            return value
+        table = self.machine.registers
+        live = {use.name for use in self._executing.uses if use.implicit and not use.undef}
+        if any(table.overlap(reg.name, name) for name in live):
+            for index, name in table.sub_registers(reg.name).items():
+                if name in live and (place := self.part(index))[0] + place[1] <= value.bits:
+                    value = value.insert(place[0], self.read(name, place[1]))
+        return value
 
     def _read_undefined(self, reg: Reg, bits: int) -> Value:
         """Any value, but the same one for each operand of an instruction that names the register."""

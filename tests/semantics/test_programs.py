@@ -98,6 +98,13 @@ def test_what_cannot_be_followed_is_an_error(first, second, message):
     assert result.exit_code and message in result.stderr
 
 
+@pytest.mark.parametrize(("rest", "is_kept"), [(", implicit $dl", True), ("", False)])
+def test_an_undefined_register_keeps_the_part_that_is_read_beside_it(rest, is_kept):
+    text = function_text([f"$ecx = MOV32rr undef $edx{rest}", "RET64 implicit $cl"])
+    result = run(text, "--mtriple=x86_64", "--set=edx=77", "--choice=0")
+    assert json.loads(result.stdout)["registers"] == {"cl": 77 * is_kept}
+
+
 def test_a_suspended_run_goes_on_where_it_was():
     function = parse_function(function_text("$x1 = COPY $x0\nRET_ReallyLR implicit $x1"), triple="aarch64")
     state = Interpreter(function, {"$x0": [3]})
