@@ -7,7 +7,7 @@ folder lacks is None. No code outside `targets/` asks which target it has.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -53,6 +53,7 @@ class _Part(Generic[Kind]):
 @dataclass(frozen=True)
 class Target:
     name: str
+    example: str = ""  # flags that name it, for messages, where `--mtriple=NAME` will not do
     passes: Mapping[str, str] = field(default_factory=dict)  # its own: each name with `module.Class` in its folder
     llvm_names: Mapping[str, str] = field(default_factory=dict)  # its passes in llc, each with mirtool's name
     cpu_aliases: Mapping[str, str] = field(default_factory=dict)  # each with the name that the tables list
@@ -96,6 +97,11 @@ def target_named(name: str) -> Target:
 def target_of(machine: Machine) -> Target:
     """For a back end without tables, a target with no parts."""
     return target_named(machine.arch)
+
+
+def example_flags(names: Sequence[str]) -> str:
+    """How to name the first of these targets on the command line."""
+    return target_named(names[0]).example or f"--mtriple={names[0]}"
 
 
 def targets_with(has: Callable[[Target], object]) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ from mirtool.execution.interpreter import Interpreter
 from mirtool.pipeline.files import FileRun, run_files, select_tasks
 from mirtool.pipeline.registry import parse_passes
 from mirtool.pipeline.runner import Pipeline
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import read_function, read_module
+from mirtool.targets.selection import TargetFlags
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"

@@ -23,8 +23,8 @@ import workloads
 
 from mirtool.execution.program import ProgramRun
 from mirtool.pipeline.files import select_tasks
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import read_function, read_module
+from mirtool.targets.selection import TargetFlags
 
 LLVM_PASSES = "si-fold-operands,dead-mi-elimination,phi-node-elimination,si-lower-control-flow"
 DEFAULT_INPUTS = ["libclc-gfx90a", "libclc-gfx1100", "fmod-gfx90a", "function1-gfx90a"]

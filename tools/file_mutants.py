@@ -26,10 +26,10 @@ from mirtool.ir import Function, Imm, Instruction, Reg, TypedInt
 from mirtool.machine import Machine, Opcode
 from mirtool.pipeline.files import select_tasks
 from mirtool.pipeline.runner import Task
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import available_cores, map_in_workers
 from mirtool.semantics.registry import meaning_of
 from mirtool.syntax import format_instruction, read_function, read_module
+from mirtool.targets.selection import TargetFlags
 
 STEP_LIMIT = 20_000
 SCALAR_RUNS_FOR_A_WAVE = 32

@@ -28,11 +28,11 @@ with atheris.instrument_imports(include=["mirtool.ir", "mirtool.syntax", "mirtoo
     from mirtool.machine import generic_machine
     from mirtool.pipeline.files import select_tasks
     from mirtool.pipeline.runner import Formatting
-    from mirtool.pipeline.selection import TargetFlags
     from mirtool.syntax import Module, print_function, read_function, read_module
     from mirtool.syntax.comments import around_body, strip_comments
     from mirtool.syntax.parser import line_parser
     from mirtool.syntax.shapes import cut_values, shape_cache
+    from mirtool.targets.selection import TargetFlags
 
 ROOT = Path(__file__).resolve().parent.parent
 MAX_INPUT = 3000  # small inputs run quickly, and a mutation is more likely to hit what matters

@@ -15,8 +15,8 @@ import workloads
 from mirtool.pipeline.files import select_tasks
 from mirtool.pipeline.registry import parse_passes
 from mirtool.pipeline.runner import Pipeline, run_task
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import read_module
+from mirtool.targets.selection import TargetFlags
 
 GOAL = 0.9
 

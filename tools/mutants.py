@@ -30,8 +30,8 @@ from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
 from mirtool.ir import Function
 from mirtool.pipeline.files import select_tasks
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import read_function, read_module
+from mirtool.targets.selection import TargetFlags
 
 
 class Target(NamedTuple):

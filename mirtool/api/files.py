@@ -13,8 +13,8 @@ from mirtool.pipeline.files import FileRun, run_files, select_tasks, target_warn
 from mirtool.pipeline.plugins import require_well_formed
 from mirtool.pipeline.registry import Loaded, load_passes, parse_passes
 from mirtool.pipeline.runner import Pipeline, require_subject
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import print_function, read_function, read_module
+from mirtool.targets.selection import TargetFlags
 from mirtool.transform.base import Note, Pass
 
 

@@ -15,7 +15,7 @@ from itertools import zip_longest
 import click
 
 from mirtool.ir import Function
-from mirtool.pipeline.selection import TargetFlags
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .analyses import ANALYSES, Analysis, Record, Row, load

@@ -13,7 +13,7 @@ import click
 from mirtool.analysis.control_flow import Loops
 from mirtool.errors import MirError
 from mirtool.ir import Block, Function
-from mirtool.pipeline.selection import TargetFlags
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .flow import inspect_functions, instruction_text

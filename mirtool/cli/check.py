@@ -13,8 +13,8 @@ from click.core import ParameterSource
 
 from mirtool.compare.golden.cases import Case, CaseFailedError, Checker, find_files
 from mirtool.errors import MirError
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import available_cores, map_in_workers
+from mirtool.targets.selection import TargetFlags
 
 from . import opt, options
 from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, printable, report, report_error

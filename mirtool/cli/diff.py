@@ -11,8 +11,8 @@ import click
 
 from mirtool.compare.alignment import align, align_equal
 from mirtool.compare.structure.modules import UnreadableSideError, structural_diff
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.syntax import Module
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .messages import FOUND_SOMETHING, SourceError, printable

@@ -12,9 +12,9 @@ import click
 from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, Verdict, compare, shell_command
 from mirtool.errors import MirError
 from mirtool.pipeline.runner import Task
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import available_cores, map_in_workers
 from mirtool.syntax import read_function
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .flow import choose_tasks

@@ -16,9 +16,9 @@ import click
 from mirtool.ir import Function, Instruction
 from mirtool.pipeline.files import FileRun, default_jobs, require_matches, run_files, select_tasks, target_warnings
 from mirtool.pipeline.runner import Pipeline, Task, require_subject
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import Module, format_instruction, read_function
+from mirtool.targets.selection import TargetFlags
 
 from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error
 from .streams import Source, read_source, write_result

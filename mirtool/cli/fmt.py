@@ -7,7 +7,7 @@ from itertools import zip_longest
 import click
 
 from mirtool.pipeline.runner import Formatting, Pipeline
-from mirtool.pipeline.selection import TargetFlags
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .flow import Destination, Rewritten, rewrite_files

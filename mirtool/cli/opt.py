@@ -12,7 +12,7 @@ import click
 from mirtool.pipeline.files import FileRun
 from mirtool.pipeline.registry import load_passes, parse_passes
 from mirtool.pipeline.runner import Pipeline, Step
-from mirtool.pipeline.selection import TargetFlags
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .flow import Destination, rewrite_files, stripped

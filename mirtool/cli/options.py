@@ -10,7 +10,7 @@ import click
 
 from mirtool.machine import select_machine
 from mirtool.machine.triples import ARCH_OF_TRIPLE
-from mirtool.pipeline.selection import TargetFlags
+from mirtool.targets.selection import TargetFlags
 
 from .streams import STANDARD_STREAM
 

@@ -16,7 +16,7 @@ from mirtool.pipeline.registry import (
     rule_names,
     user_pass_names,
 )
-from mirtool.pipeline.selection import TargetFlags
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .messages import report

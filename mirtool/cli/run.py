@@ -20,10 +20,10 @@ from mirtool.execution.memory import SHARED, Place
 from mirtool.execution.program import ProgramRun
 from mirtool.ir import Function, Instruction
 from mirtool.pipeline.files import require_matches, select_tasks, target_warnings
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.value import Value
 from mirtool.syntax import Module, format_instruction, read_function
+from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .messages import printable, report

@@ -14,9 +14,9 @@ from mirtool.errors import MirError
 from mirtool.ir import Function, Property
 from mirtool.pipeline.files import default_jobs
 from mirtool.pipeline.runner import Task
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import read_function
+from mirtool.targets.selection import TargetFlags
 
 from .flow import choose_tasks, read_files
 from .messages import BAD_INPUT, FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, report, report_error

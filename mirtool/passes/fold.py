@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mirtool.ir import Function, Property
-from mirtool.target import target_named, target_of, targets_with
+from mirtool.target import example_flags, target_named, target_of, targets_with
 from mirtool.transform.base import Log, Pass
 
 _KNOWN_RULES = ("known-result", "known-branch")
@@ -44,7 +44,7 @@ class Fold(Pass):
         if folding := target_of(machine).fold:
             folding.run(function, log, self.disabled)
         elif not machine.triple and not is_generic:
-            example = "--mtriple=amdgcn-amd-amdhsa --mcpu=gfx90a"
+            example = example_flags(_folding_targets())
             raise function.error(f"fold needs a target, and the file names none; give one, as in {example}")
         elif not is_generic and target_of(machine).has("semantics"):
             _fold_known(function, log, self.disabled)

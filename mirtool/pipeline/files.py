@@ -13,10 +13,10 @@ from mirtool.ir import IrFunction
 from mirtool.machine import generic_machine
 from mirtool.syntax import Module
 from mirtool.syntax.wave32 import widen_implicit_vcc
+from mirtool.targets.selection import TargetChooser, TargetFlags
 from mirtool.transform.base import Note
 
 from .runner import Outcome, Pipeline, Task, run_task
-from .selection import TargetChooser, TargetFlags
 from .workers import available_cores, map_in_workers
 
 _WORTH_WORKERS = 300_000  # characters; below this, starting workers costs more than they save

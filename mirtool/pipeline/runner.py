@@ -16,6 +16,7 @@ from mirtool.errors import MirError
 from mirtool.ir import Function, IrFunction, Property
 from mirtool.machine import Machine
 from mirtool.syntax import Document, print_function, read_function
+from mirtool.target import example_flags
 from mirtool.transform.base import DeclinedError, Log, Note, Pass
 
 from .registry import PROVIDERS, is_built_in, pass_class
@@ -175,7 +176,7 @@ def _require_target(wanted: Pass, function: Function) -> None:
     if wanted.targets is None or wanted.covers(machine):
         return
     if not machine.triple:
-        example = "--mtriple=amdgcn-amd-amdhsa --mcpu=gfx90a" if "amdgpu" in wanted.targets else "--mtriple=x86_64"
+        example = example_flags(wanted.targets)
         raise function.error(f"{wanted.name} needs a target, and the file names none; give one, as in {example}")
     raise function.error(f"{wanted.name} works on {', '.join(wanted.targets)}, not on '{machine.triple}'")
 

@@ -10,9 +10,9 @@ from mirtool.errors import MirError
 from mirtool.llvm_ir.spelling import code_lines
 from mirtool.pipeline.files import default_jobs, select_tasks
 from mirtool.pipeline.runner import Task
-from mirtool.pipeline.selection import TargetFlags
 from mirtool.pipeline.workers import map_in_workers
 from mirtool.syntax import Module, read_function
+from mirtool.targets.selection import TargetFlags
 
 from .matching import Line, differ_only_in_names, equal_lines, match
 from .outline import outline

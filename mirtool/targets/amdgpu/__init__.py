@@ -4,6 +4,7 @@ from mirtool.target import Target
 
 TARGET = Target(
     "amdgpu",
+    example="--mtriple=amdgcn-amd-amdhsa --mcpu=gfx90a",
     passes={"lower-cf": "lower_cf.LowerCf", "lower-indirect": "lower_cf.LowerIndirect"},
     llvm_names={
         "si-fold-operands": "fold",

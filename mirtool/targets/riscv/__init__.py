@@ -2,4 +2,4 @@
 
 from mirtool.target import Target
 
-TARGET = Target("riscv", llvm_names={"riscv-prelegalizer-combiner": "combine"})
+TARGET = Target("riscv", example="--mtriple=riscv64", llvm_names={"riscv-prelegalizer-combiner": "combine"})

@@ -2,4 +2,4 @@
 
 from mirtool.target import Target
 
-TARGET = Target("x86", llvm_names={"x86-execution-domain-fix": "domain-fix"})
+TARGET = Target("x86", example="--mtriple=x86_64", llvm_names={"x86-execution-domain-fix": "domain-fix"})
