@@ -300,3 +300,47 @@ def test_only_a_shader_may_return_by_falling_off_its_last_block(ending, number, 
     before = function_text([move.format(1), ending])
     blocks = ["bb.0:", f"  {move.format(number)}", f"  S_BRANCH %bb.{target}", "bb.1:", "  successors:", "bb.2:"]
     assert verdict(before, function_text(blocks), GPU).kind == kind
+
+
+COMPUTED_JUMP = (
+    "bb.0:; successors: %bb.1, %bb.2; liveins: $w0, $x1; %a:gpr32 = COPY $w0; %to:gpr64 = COPY $x1;"
+    "%r:gpr32 = {}; BR %to; bb.{} (machine-block-address-taken):; $w0 = COPY %a; RET_ReallyLR implicit $w0;"
+    "bb.{} (machine-block-address-taken):; $w0 = ORNWrr $wzr, %r; RET_ReallyLR implicit $w0"
+)
+
+
+def blocks(code):
+    return function_text([line if line.startswith("bb.") else f"  {line}" for line in map(str.strip, code.split(";"))])
+
+
+@pytest.mark.parametrize(
+    ("line", "numbers", "kinds"),
+    [
+        ("ANDWrr %a, %a", (1, 2), {"tested"}),
+        ("EORWrr %a, %a", (1, 2), {"differs"}),
+        ("ANDWrr %a, %a", (2, 1), {"tested", "unchecked"}),
+    ],
+)
+def test_an_input_that_is_jumped_to_is_a_blocks_address(line, numbers, kinds):
+    before, after = COMPUTED_JUMP.format("ORRWrr %a, %a", 1, 2), COMPUTED_JUMP.format(line, *numbers)
+    assert verdict(blocks(before), blocks(after)).kind in kinds
+
+
+@pytest.mark.parametrize(("guard", "kind"), [("$w0", "differs"), ("$wzr", "unchecked")])
+def test_an_instruction_with_no_encoding_differs_if_it_runs(guard, kind):
+    code = (
+        f"bb.0:; successors: %bb.1, %bb.2; liveins: $w0; CBZW {guard}, %bb.2; bb.1:; successors: %bb.2; liveins: $w0;"
+        "$w0 = ADDWri $w0, 1, {}; bb.2:; liveins: $w0; RET_ReallyLR implicit $w0"
+    )
+    assert verdict(blocks(code.format(0)), blocks(code.format(1))).kind == kind
+
+
+@pytest.mark.parametrize("flag", [0, 1])
+def test_a_flag_byte_in_memory_takes_both_values(flag):
+    code = (
+        "%p:vreg_64_align2 = REG_SEQUENCE %a, %subreg.sub0, %b, %subreg.sub1;"
+        "%f:vgpr_32 = GLOBAL_LOAD_UBYTE %p, 0, 0, implicit $exec :: (load (s8), addrspace 1);"
+        f"%c:sreg_64_xexec = V_CMP_EQ_U32_e64 {flag}, %f, implicit $exec;"
+        "%r:vgpr_32 = V_CNDMASK_B32_e64 0, 0, 0, {}, %c, implicit $exec"
+    )
+    assert verdict(vector(code.format(5)), vector(code.format(6)), GPU).kind == "differs"

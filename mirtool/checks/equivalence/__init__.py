@@ -12,6 +12,8 @@ from dataclasses import replace
 
 from mirtool.checks.rules import check_rules
 from mirtool.checks.verifier import verify
+from mirtool.checks.verifier.common import ToleratedError
+from mirtool.checks.verifier.operands import check_immediates
 from mirtool.ir import Function, Instruction, Property
 
 from .changes import is_same_code, new_claim
@@ -50,6 +52,8 @@ def compare(before: Function, after: Function, seed: int = 0, proof_seconds: flo
         return allocation
     if timing := _timing_verdict(before, after, search):
         return timing
+    if veto and verdict.kind == "unchecked" and (unencodable := _encoding_verdict(judge, search)):
+        return unencodable
     if proof_seconds and not search.has_untaken_entries():
         verdict = _ask_solver(judge, proof_seconds) or verdict
     if verdict.kind in ("tested", "unchecked"):
@@ -106,6 +110,18 @@ def _timing_verdict(before: Function, after: Function, search: Search) -> Verdic
         return None
     trial = search.trial_reaching(found.inst) if found.is_certain and found.inst else None
     return Verdict("differs", found.reason, trial.spelt_inputs()) if trial else Verdict("unchecked", found.reason)
+
+
+def _encoding_verdict(judge: Judge, search: Search) -> Verdict | None:
+    """To run an instruction that the machine does not have is undefined behaviour: llc emits another in its place."""
+    if any(not isinstance(fault, ToleratedError) for fault in check_immediates(judge.before)):
+        return None
+    faults = {fault.line: fault for fault in check_immediates(judge.after) if not isinstance(fault, ToleratedError)}
+    for inst in judge.added:
+        if inst.line and inst.line in faults and (trial := search.arrivals.get(inst)):
+            detail = f"it runs line {inst.line}, which has no encoding: {faults[inst.line].message}"
+            return Verdict("differs", detail, trial.spelt_inputs())
+    return None
 
 
 def _ask_solver(judge: Judge, seconds: float) -> Verdict | None:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from mirtool import ir
 from mirtool.checks.rules import check_rules
+from mirtool.execution import layout
 from mirtool.execution.interpreter import Inputs, Interpreter
-from mirtool.ir import Function, Instruction
+from mirtool.ir import Block, Function, Instruction
 from mirtool.semantics.floats import DOUBLE, HALF, SINGLE, Format
 from mirtool.semantics.registry import semantics_of
 from mirtool.semantics.value import ones
@@ -112,10 +113,49 @@ def constants_of(instructions: Iterable[Instruction]) -> list[int]:
     return list(found)
 
 
+def jump_addresses(before: Function, after: Function) -> dict[str, list[int]]:
+    """The registers whose value at entry an indirect branch jumps to, with the addresses of its successors.
+
+    An address is left out unless it clearly means the same block on both sides.
+    """
+    found: dict[str, list[int]] = {}
+    for block in before.blocks:
+        for jump in block.terminators:
+            if jump.info.is_indirect_branch and not jump.info.may_load and jump.uses:
+                old, new = before.analysis(layout.Code), after.analysis(layout.Code)
+                twins = ((each, new.blocks.get(old.addresses[each])) for each in block.successors)
+                addresses = [old.addresses[each] for each, twin in twins if twin and _label(each) == _label(twin)]
+                if addresses and (source := _copied_input(before, jump.uses[0])):
+                    found.setdefault(source, []).extend(addresses)
+    return found
+
+
+def _label(block: Block) -> object:
+    """A block that the IR does not name is known by its number and its code."""
+    named = [each for each in block.attributes if each.startswith("ir-block-address-taken")]
+    code = [[inst.opcode, *(each for each in inst.operands if not isinstance(each, ir.Reg))] for inst in block]
+    return named or (block.number, code)
+
+
+def _copied_input(function: Function, reg: ir.Reg) -> str | None:
+    seen = set()
+    while reg.is_virtual and reg.name not in seen:
+        seen.add(reg.name)
+        maker = function.registers.definition(reg.name)
+        if maker is None or maker.opcode != "COPY":
+            return None
+        reg = maker.reg(1)
+    return reg.name if reg.is_physical else None
+
+
 class InputSource:
     """Each lane of a trial draws all its registers in one style, since a function's inputs tend to share a type."""
 
-    def __init__(self, function: Function, constants: Sequence[int], seed: int) -> None:
+    def __init__(
+        self, function: Function, constants: Sequence[int], seed: int, addresses: Mapping[str, list[int]] | None = None
+    ) -> None:
+        """`addresses` are what some registers mostly hold."""
+        self._addresses = addresses or {}
         self.registers = input_registers(function)
         self._random = Random(seed)
         self._constants = list(constants) or [0]
@@ -137,6 +177,9 @@ class InputSource:
             register.name: [column[index] for column in columns[: register.lanes]]
             for index, register in enumerate(self.registers)
         }
+        for name, addresses in self._addresses.items():
+            if name in inputs and self._count % 4:  # the function may also use the register for something else
+                inputs[name] = [self._random.choice(addresses)]
         if self._wave_size and self._count % 3 == 0:
             inputs[self._mask] = [self._exec_mask()]
         return Trial(inputs, self._random.getrandbits(_SEED_BITS), _CHOICES[self._count % len(_CHOICES)])

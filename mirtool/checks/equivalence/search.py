@@ -18,9 +18,10 @@ from mirtool.ir import Instruction
 
 from .changes import edits_numbers
 from .evidence import Evidence, Narrowings, NewEdges, NewEntries
-from .inputs import DEFAULT_CHOICE, InputSource, Trial, keeping_promises
+from .inputs import DEFAULT_CHOICE, InputSource, Trial, jump_addresses, keeping_promises
 from .judge import Finding, Judge
 from .model import ModelledRun
+from .recording import MADE_UP
 from .refinement import describe
 from .steering import Compared, Decisions, Replay, compared, compares, has_same_branches, planted
 
@@ -70,7 +71,7 @@ class Search:
     def __init__(self, judge: Judge, seed: int) -> None:
         self._judge = judge
         self._random = Random(seed)
-        self._source = InputSource(judge.before, judge.constants, seed)
+        self._source = InputSource(judge.before, judge.constants, seed, jump_addresses(judge.before, judge.after))
         self.evidence = Evidence(judge.removed, judge.added)
         self._narrowings = Narrowings(judge.removed, judge.added)
         self._edges = NewEdges(judge.removed, judge.added)
@@ -84,6 +85,7 @@ class Search:
         self._pioneers: list[tuple[Trial, list[int]]] = []  # the trials that reached something new
         self._trials = self._steps = self._passed = self._inputs = self._endless = self._detours = 0
         self._doubts: list[str] = []
+        self.arrivals: dict[Instruction, Trial] = {}  # real inputs on which the original ends well and these run
         self._failure: MirError | None = None
 
     def run(self) -> Verdict:
@@ -157,6 +159,8 @@ class Search:
             finding = Finding(finding.old)
         elif finding.differences:
             finding = finding._replace(doubt=f"no input reached bb.{trial.goal}, and a run that was led there differs")
+        if trial.is_real and finding.new and not finding.old.run.control & MADE_UP:
+            self.arrivals.update(dict.fromkeys(self.evidence.visited - self.arrivals.keys(), trial))
         self._record(trial, finding)
         return None
 
