@@ -105,6 +105,7 @@ class Interpreter(State):
         self.physical = WholeRegisters(self.machine, self.untouched)
         self._whole = self.physical.whole
         self._is_constant = cache(self.machine.registers.is_constant)
+        self._parts: dict[str, tuple[int, int]] = {}
         self._has_started = False
         self._room = 0  # how far the stack pointer was moved in place of the first function's prologue
         self._transfer: Callable[[], None] | None = None  # what to do once the running instruction is done
@@ -336,17 +337,33 @@ class Interpreter(State):
     # `width`, `read` and `write` take a short way for whole registers, and leave the rest to the base.
 
     def width(self, reg: Reg | str, default: int = 0) -> int:
-        name = ("" if reg.sub else reg.name) if isinstance(reg, Reg) else reg
+        if isinstance(reg, str):
+            name = reg
+        elif reg.sub:
+            return self.part(reg.sub)[1]
+        else:
+            name = reg.name
         if name in self._widths:
             return self._widths[name]
         bits = super().width(reg, default)
-        if name and super().width(name, -1) == bits > 0:
+        if super().width(name, -1) == bits > 0:
             self._widths[name] = bits
         return bits
 
+    def part(self, sub: str) -> tuple[int, int]:
+        if sub not in self._parts:
+            self._parts[sub] = super().part(sub)
+        return self._parts[sub]
+
     def read(self, operand: Operand | str, bits: int = 0) -> Value:
         if type(operand) is Reg:
-            name = "" if operand.undef or operand.sub else operand.name
+            name = "" if operand.undef else operand.name
+            if operand.sub:
+                whole = self._virtual.get(name)
+                if whole is None or self.wave_size:
+                    return super().read(operand, bits)
+                part = whole.extract(*self.part_within(operand.sub, whole.bits))
+                return part if part.bits == bits or not bits else self.fit(part, bits)
         elif type(operand) is str:
             name = operand
         elif type(operand) is Imm and bits:

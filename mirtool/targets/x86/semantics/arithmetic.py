@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 from mirtool.ir import Instruction
@@ -91,20 +92,20 @@ def _multiply(state: State, inst: Instruction, left: Value, right: Value) -> Val
 
 
 BINARY: dict[str, Operation] = {
-    "ADD": _plain(Value.__add__, sum_flags),
-    "SUB": _plain(Value.__sub__, difference_flags),
-    "AND": _plain(Value.__and__, logic_flags),
-    "OR": _plain(Value.__or__, logic_flags),
-    "XOR": _plain(Value.__xor__, logic_flags),
-    "CMP": _plain(Value.__sub__, difference_flags, keeps=False),
-    "TEST": _plain(Value.__and__, logic_flags, keeps=False),
-    "ADC": _with_carry(Value.__add__, sum_flags),
-    "SBB": _with_carry(Value.__sub__, difference_flags),
+    "ADD": _plain(operator.add, sum_flags),
+    "SUB": _plain(operator.sub, difference_flags),
+    "AND": _plain(operator.and_, logic_flags),
+    "OR": _plain(operator.or_, logic_flags),
+    "XOR": _plain(operator.xor, logic_flags),
+    "CMP": _plain(operator.sub, difference_flags, keeps=False),
+    "TEST": _plain(operator.and_, logic_flags, keeps=False),
+    "ADC": _with_carry(operator.add, sum_flags),
+    "SBB": _with_carry(operator.sub, difference_flags),
     "IMUL": _multiply,
 }
 UNARY: dict[str, Operation] = {
-    "INC": _step(Value.__add__, sum_flags),
-    "DEC": _step(Value.__sub__, difference_flags),
+    "INC": _step(operator.add, sum_flags),
+    "DEC": _step(operator.sub, difference_flags),
     "NEG": lambda state, inst, value: BINARY["SUB"](state, inst, value.constant(0), value),
     "NOT": lambda state, inst, value: ~value,
 }

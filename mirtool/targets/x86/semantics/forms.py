@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from mirtool.ir import Imm, Instruction
+from mirtool.ir import Imm, Instruction, Reg
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State
-from mirtool.semantics.value import Value, ones, signed
+from mirtool.semantics.value import Value, ones
 
 from .operands import MEMORY_OPERANDS, address, load, load_from, read, store_to, write, write_clearing
 
@@ -45,17 +45,20 @@ def reader(letter: str, offset: int, bits: int) -> Reader:
         return lambda state, inst: state.constant(1, bits)
     if letter == "CL":
         return lambda state, inst: state.read("$cl", 8).zext(bits)
-    if letter == "r":
-        return lambda state, inst: read(state, inst.operands[inst.info.def_count + offset], bits)
     field = int(letter[1:] or bits)
+    mask, sign = ones(field), 1 << field - 1
+
+    def register(state: State, inst: Instruction) -> Value:
+        operand = inst.operands[inst.info.def_count + offset]
+        return state.read(operand, bits) if type(operand) is Reg else read(state, operand, bits)
 
     def constant(state: State, inst: Instruction) -> Value:
         operand = inst.operands[inst.info.def_count + offset]
         if isinstance(operand, Imm):
-            return state.constant(signed(operand.value & ones(field), field), bits)
+            return state.constant((operand.value & mask ^ sign) - sign, bits)
         return read(state, operand, bits)
 
-    return constant
+    return register if letter == "r" else constant
 
 
 def readers(form: str, bits: int) -> list[Reader]:
@@ -65,12 +68,16 @@ def readers(form: str, bits: int) -> list[Reader]:
 
 def apply(operation: Operation, form: str, bits: int, variant: str = "") -> Meaning:
     """The meaning of an operation in one form. An operation that gives None only sets flags."""
-    sources, is_new = readers(form, bits), "_ND" in variant
+    sources, put = readers(form, bits), write_clearing if "_ND" in variant else write
+    is_binary = len(sources) == 2
 
     def to_register(state: State, inst: Instruction) -> None:
-        result = operation(state, inst, *[source(state, inst) for source in sources])
+        if is_binary:  # most are, and a run spends much of its time here
+            result = operation(state, inst, sources[0](state, inst), sources[1](state, inst))
+        else:
+            result = operation(state, inst, *[source(state, inst) for source in sources])
         if result is not None:
-            (write_clearing if is_new else write)(state, inst.reg(0), result)
+            put(state, inst.reg(0), result)
 
     def to_memory(state: State, inst: Instruction) -> None:
         if inst.info.def_count:

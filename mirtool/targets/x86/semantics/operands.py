@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mirtool.ir import NO_REGISTER, Imm, Instruction, Operand, Reg, TargetFlagged
+from mirtool.semantics.concrete import Scalar
 from mirtool.semantics.generic.memory import announced_load, announced_store
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
@@ -24,6 +25,7 @@ _WHOLE_OF_NARROW = {
     **{f"${name}{part}": f"$r{name}" for name in ("si", "di", "bp", "sp") for part in ("l", "")},
     **{f"$r{number}{part}": f"$r{number}" for number in range(8, 32) for part in "bw"},
 }
+_PLAIN_SOURCES = Reg, Imm, str
 _GOT_FLAGS = {("x86-gotpcrel",), ("x86-gotpcrel-norelax",)}
 _DIRECT_FLAGS = {("x86-plt",), ("x86-abs8",)}
 
@@ -41,7 +43,7 @@ def symbol_address(state: State, symbol: Operand) -> Value:
 
 def read(state: State, operand: Operand | str, bits: int) -> Value:
     """A register, an immediate or a symbol's address."""
-    if isinstance(operand, Reg | Imm | str):
+    if isinstance(operand, _PLAIN_SOURCES):
         return state.read(operand, bits)
     return symbol_address(state, operand).trunc(bits)
 
@@ -58,8 +60,8 @@ def whole_of(low_half: Reg) -> str:
 def write(state: State, target: Operand | str, value: Value) -> None:
     """Writing the low 32 bits of a general register clears the rest."""
     if value.bits == 32:
-        reg = Reg(target) if isinstance(target, str) else target
-        if isinstance(reg, Reg) and is_low_half(reg):
+        reg = Reg(target) if type(target) is str else target
+        if type(reg) is Reg and is_low_half(reg):
             state.put(whole_of(reg), value.concat(state.constant(0, 32)))
             return
     state.write(target, value)
@@ -144,7 +146,7 @@ def needs_flags(state: State, inst: Instruction) -> bool:
     Dead flags become undefined here, so that nothing reads the old ones across the instruction.
     """
     for operand in reversed(inst.operands):
-        if isinstance(operand, Reg) and operand.is_def and operand.name == EFLAGS:
+        if type(operand) is Reg and operand.name == EFLAGS and operand.is_def:
             if operand.dead:
                 state.put(EFLAGS, state.arbitrary(32))
             return not operand.dead
@@ -161,10 +163,18 @@ def flag(state: State, name: str) -> Value:
 
 def pack_flags(state: State, **flags: Value | int) -> Value:
     """The register with these of `cf`, `pf`, `af`, `zf`, `sf` and `of`. Those that are not named are undefined."""
-    cf, pf, af, zf, sf, of = (
+    cf, pf, af, zf, sf, of = [
         state.arbitrary(1) if each is None else state.constant(each, 1) if isinstance(each, int) else each
         for each in map(flags.get, FLAG_BITS)
-    )
+    ]
+    # A run packs flags for most branches, and plain numbers need none of the values in between.
+    packed = 0
+    for each, position in zip((cf, pf, af, zf, sf, of), FLAG_BITS.values(), strict=True):
+        if type(each) is not Scalar:
+            break
+        packed |= each.number << position
+    else:
+        return Scalar(32, packed)
     return cf.zext(2).concat(pf.zext(2)).concat(af.zext(2)).concat(zf).concat(sf.zext(4)).concat(of.zext(21))
 
 
@@ -190,6 +200,6 @@ def condition(state: State, inst: Instruction, at: int) -> Value:
     code = immediate(inst, at)
     if not 0 <= code < 16:
         raise UnsupportedError(f"{code} is no condition code")
-    is_undefined = any(isinstance(each, Reg) and each.undef and each.name == EFLAGS for each in inst.operands[at:])
+    is_undefined = EFLAGS in [each.name for each in inst.operands[at + 1 :] if type(each) is Reg and each.undef]
     holds = _EVEN_CONDITIONS[code >> 1](state.arbitrary(32) if is_undefined else read_flags(state))
     return ~holds if code & 1 else holds
