@@ -326,11 +326,11 @@ def test_an_input_that_is_jumped_to_is_a_blocks_address(line, numbers, kinds):
     assert verdict(blocks(before), blocks(after)).kind in kinds
 
 
-@pytest.mark.parametrize(("guard", "kind"), [("$w0", "differs"), ("$wzr", "unchecked")])
+@pytest.mark.parametrize(("guard", "kind"), [(1, "differs"), (0, "unchecked")])
 def test_an_instruction_with_no_encoding_differs_if_it_runs(guard, kind):
     code = (
-        f"bb.0:; successors: %bb.1, %bb.2; liveins: $w0; CBZW {guard}, %bb.2; bb.1:; successors: %bb.2; liveins: $w0;"
-        "$w0 = ADDWri $w0, 1, {}; bb.2:; liveins: $w0; RET_ReallyLR implicit $w0"
+        f"bb.0:; successors: %bb.1, %bb.2; $w0 = MOVi32imm {guard}; CBZW $w0, %bb.2;"
+        "bb.1:; successors: %bb.2; liveins: $w0; $w0 = ADDWri $w0, 1, {}; bb.2:; liveins: $w0; RET_ReallyLR implicit $w0"
     )
     assert verdict(blocks(code.format(0)), blocks(code.format(1))).kind == kind
 
@@ -344,3 +344,16 @@ def test_a_flag_byte_in_memory_takes_both_values(flag):
         "%r:vgpr_32 = V_CNDMASK_B32_e64 0, 0, 0, {}, %c, implicit $exec"
     )
     assert verdict(vector(code.format(5)), vector(code.format(6)), GPU).kind == "differs"
+
+
+def test_an_edited_number_behind_many_conditions_is_found():
+    guards = "".join(
+        f"bb.{n}:; successors: %bb.{n + 1}, %bb.6; liveins: $w0; $w1 = UBFMWri $w0, {3 * n + 2}, {3 * n + 4};"
+        f"dead $wzr = SUBSWri $w1, {n + 1}, 0, implicit-def $nzcv; Bcc 1, %bb.6, implicit $nzcv;"
+        for n in range(5)
+    )
+    code = (
+        f"{guards} bb.5:; successors: %bb.6; liveins: $w0; $w0 = ADDWri $w0, {{}}, 0;"
+        "bb.6:; liveins: $w0; RET_ReallyLR implicit $w0"
+    )
+    assert verdict(blocks(code.format(2)), blocks(code.format(3))).kind == "differs"

@@ -52,12 +52,12 @@ def compare(before: Function, after: Function, seed: int = 0, proof_seconds: flo
         return allocation
     if timing := _timing_verdict(before, after, search):
         return timing
-    if veto and verdict.kind == "unchecked" and (unencodable := _encoding_verdict(judge, search)):
-        return unencodable
     if proof_seconds and not search.has_untaken_entries():
         verdict = _ask_solver(judge, proof_seconds) or verdict
     if verdict.kind in ("tested", "unchecked"):
         verdict = search.dig() or verdict
+    if veto and verdict.kind == "unchecked":
+        verdict = _encoding_verdict(judge, search) or verdict
     return Verdict("unchecked", veto) if veto and verdict.kind != "differs" else verdict
 
 

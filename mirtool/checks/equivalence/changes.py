@@ -53,18 +53,19 @@ def volatile_blocks_now_calls(removed: list[Instruction], added: list[Instructio
     return {inst for inst in moves if any(access.is_ordered for access in inst.memory)}
 
 
-def edits_numbers(removed: list[Instruction], added: list[Instruction]) -> bool:
-    """Whether a few instructions have other numbers, and all else is as it was. That is seldom harmless."""
+def edited_numbers(removed: list[Instruction], added: list[Instruction]) -> list[Instruction]:
+    """The original's few instructions that now have other numbers, if all else is as it was. It is seldom harmless."""
 
     def shape(inst: Instruction) -> list[object]:
         return [inst.opcode, *(each.name if isinstance(each, Reg) else type(each) for each in inst.operands)]
 
-    gone = {(inst.opcode, *inst.operands) for inst in removed}
-    edited = [inst for inst in added if (inst.opcode, *inst.operands) not in gone]
+    edited = [new for old, new in zip(removed, added, strict=False) if old.operands != new.operands]
     if any(inst.info.is_generic for inst in edited):  # the solver reads those well
-        return False
+        return []
     is_numeric = all(any(isinstance(each, ir.Imm | ir.TypedInt) for each in inst.operands) for inst in edited)
-    return 0 < len(edited) <= _FEW and is_numeric and list(map(shape, removed)) == list(map(shape, added))
+    if len(edited) > _FEW or not is_numeric or list(map(shape, removed)) != list(map(shape, added)):
+        return []
+    return [old for old, new in zip(removed, added, strict=True) if new in edited]
 
 
 def moves_objects(before: Function, after: Function) -> bool:

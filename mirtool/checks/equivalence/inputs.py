@@ -193,6 +193,14 @@ class InputSource:
         }
         return Trial(inputs, random.getrandbits(_SEED_BITS))
 
+    def flipped(self, trial: Trial) -> Trial:
+        """A scalar trial with some bits of one register drawn anew, since conditions tend to read fields."""
+        random = self._random
+        name, bits, _ = random.choice(self.registers)
+        field = ones(random.choice([1, 3, 4, 8, bits])) << random.choice([0, random.randrange(min(bits, _WORD))])
+        number = trial.inputs[name][0] ^ (random.getrandbits(bits) & field or field & -field)
+        return trial._replace(inputs={**trial.inputs, name: [number]})
+
     def near(self, trial: Trial, distances: Sequence[int]) -> Trial:
         """A trial with one register changed in each lane. `distances` lay between the sides of its comparisons."""
         random, other = self._random, self.fresh()

@@ -100,8 +100,12 @@ class Judge:
             return Outcome(run, failure)
         return Outcome(run)
 
-    def examine(self, trial: Trial, watch: Watch | None = None) -> Finding:
-        old = self._run(trial, watch)
+    def run_original(self, trial: Trial, watch: Watch | None = None) -> Outcome:
+        return self._run(trial, watch)
+
+    def examine(self, trial: Trial, watch: Watch | None = None, old: Outcome | None = None) -> Finding:
+        """`old` is the original's outcome, if it has been run already."""
+        old = old or self._run(trial, watch)
         if old.failure is not None:
             return Finding(old)
         new = self._run(trial, watch, old=old.run)

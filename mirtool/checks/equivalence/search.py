@@ -16,14 +16,14 @@ from mirtool.errors import MirError
 from mirtool.execution.interpreter import NoSemanticsError, StepLimitError
 from mirtool.ir import Instruction
 
-from .changes import edits_numbers
+from .changes import edited_numbers
 from .evidence import Evidence, Narrowings, NewEdges, NewEntries
 from .inputs import DEFAULT_CHOICE, InputSource, Trial, jump_addresses, keeping_promises
 from .judge import Finding, Judge
 from .model import ModelledRun
 from .recording import MADE_UP
 from .refinement import describe
-from .steering import Compared, Decisions, Replay, compared, compares, has_same_branches, planted
+from .steering import Approach, Compared, Decisions, Replay, compared, compares, has_same_branches, planted
 
 _STEERING_FACTOR = 5  # so much more is spent while some changed code has not been reached
 _MOST_DOUBTS = 3
@@ -34,6 +34,7 @@ _DETOUR_STEPS = 200_000
 _DETOURS_TO_BLOCK = 12
 _DIGGING_TRIALS = 3_000
 _DIGGING_STEPS = 200_000
+_SUSPICION_FACTOR = 4  # so much longer is dug once a forced path has differed
 _CALL_COST = 20  # in steps
 _BYTES_PER_STEP = 4
 
@@ -85,6 +86,7 @@ class Search:
         self._pioneers: list[tuple[Trial, list[int]]] = []  # the trials that reached something new
         self._trials = self._steps = self._passed = self._inputs = self._endless = self._detours = 0
         self._doubts: list[str] = []
+        self._forced_doubts = 0  # of those, the mismatches on a forced path
         self.arrivals: dict[Instruction, Trial] = {}  # real inputs on which the original ends well and these run
         self._failure: MirError | None = None
 
@@ -106,14 +108,22 @@ class Search:
     def dig(self) -> Verdict | None:
         """Many more inputs for an edited number, whose effect may be rare. Only a difference counts."""
         judge, steps = self._judge, 0
-        if judge.before.machine.wave_size or self._doubts or not edits_numbers(judge.removed, judge.added):
+        edited = edited_numbers(judge.removed, judge.added)
+        has_other_doubts = len(self._doubts) > self._forced_doubts
+        if judge.before.machine.wave_size or has_other_doubts or not (edited and self._source.registers):
             return None
-        for count in range(_DIGGING_TRIALS if self._passed and self._source.registers else 0):
-            trial = keeping_promises(judge.before, self._source.plain() if count % 4 else self._source.fresh())
-            finding = judge.examine(trial)
-            if finding.differences:
-                return difference(judge, trial, finding)
-            if (steps := steps + _cost(finding.old.run)) > _DIGGING_STEPS:
+        approach = Approach([inst.block for inst in edited], self._source, self._random)
+        factor = _SUSPICION_FACTOR if self._forced_doubts else 1
+        for _ in range(_DIGGING_TRIALS * factor if self._passed else 0):
+            trial = keeping_promises(judge.before, approach.next_trial())
+            old = judge.run_original(trial, approach.watch)
+            if old.failure is None and approach.accept(trial):
+                self.evidence.begin_trial()
+                finding = judge.examine(trial, self.evidence.watch, old)
+                self._note_arrivals(trial, finding)
+                if finding.differences:
+                    return difference(judge, trial, finding)
+            if (steps := steps + _cost(old.run)) > _DIGGING_STEPS * factor:
                 break
         return None
 
@@ -159,10 +169,13 @@ class Search:
             finding = Finding(finding.old)
         elif finding.differences:
             finding = finding._replace(doubt=f"no input reached bb.{trial.goal}, and a run that was led there differs")
-        if trial.is_real and finding.new and not finding.old.run.control & MADE_UP:
-            self.arrivals.update(dict.fromkeys(self.evidence.visited - self.arrivals.keys(), trial))
+        self._note_arrivals(trial, finding)
         self._record(trial, finding)
         return None
+
+    def _note_arrivals(self, trial: Trial, finding: Finding) -> None:
+        if trial.is_real and finding.new and not finding.old.run.control & MADE_UP:
+            self.arrivals.update(dict.fromkeys(self.evidence.visited - self.arrivals.keys(), trial))
 
     def trial_reaching(self, inst: Instruction) -> Trial | None:
         """One on which both functions ended well, and an instruction of the new one ran."""
@@ -232,6 +245,7 @@ class Search:
                 self._failure = finding.old.failure or self._failure
         elif finding.doubt:
             self._doubts.append(finding.doubt)
+            self._forced_doubts += not trial.is_real
         else:
             self._passed += 1
             self._edges.accept()

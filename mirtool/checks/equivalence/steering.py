@@ -1,6 +1,8 @@
-"""Leads runs to the code that random inputs do not reach. There are three ways, and only the first is a real input.
+"""Leads runs to the code that random inputs do not reach. There are four ways; the first two give real inputs.
 
 Replay: where one side of a comparison is an input, a loaded value or a call's result, that source gets the other side.
+
+An approach: the inputs whose runs came nearest to a goal in the control-flow graph are varied.
 
 A detour: if both functions have the same branches, the original is sent along a path to a goal whatever its conditions
 say, and the new function, whose conditions must say the same, follows. Agreement there is more than equivalence needs,
@@ -12,7 +14,7 @@ A planted value: for that purpose, a virtual register that both functions have i
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from random import Random
@@ -23,13 +25,14 @@ from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.state import UnsupportedError
 from mirtool.semantics.value import ones, signed
 
-from .inputs import Trial
+from .inputs import InputSource, Trial
 from .model import ModelledRun
 from .recording import Source
 
 _RECENT_SOURCES = 16
 _ATTEMPTS = 3  # for each comparison, in each of the ways
 _FREE_VISITS = 3  # of a block, before a detour leaves its loop
+_NEAREST_KEPT = 32
 _FAR = 1 << 30
 
 
@@ -101,6 +104,37 @@ def _with_source(trial: Trial, source: Source, number: int) -> Trial:
         return trial._replace(answers={**trial.answers, source.moment: number})
     content = enumerate(number.to_bytes(source.bits // 8, "little"), source.address)
     return trial._replace(memory={**trial.memory, **{(source.moment, at): byte for at, byte in content}})
+
+
+class Approach:
+    """Every other trial is a fresh one, and the rest vary those that came nearest to the goals."""
+
+    def __init__(self, goals: list[Block], source: InputSource, random: Random) -> None:
+        self._distances, self._source, self._random = _distances(goals), source, random
+        self._nearest: deque[Trial] = deque(maxlen=_NEAREST_KEPT)
+        self._least = _FAR
+        self._visited: set[Block] = set()  # by the current trial
+        self._count = 0
+
+    def next_trial(self) -> Trial:
+        self._count += 1
+        self._visited = set()
+        if self._nearest and self._count % 2:
+            return self._source.flipped(self._random.choice(self._nearest))
+        return self._source.plain() if self._count % 8 else self._source.fresh()
+
+    def watch(self, run: ModelledRun, inst: Instruction) -> None:
+        self._visited.add(inst.block)
+
+    def accept(self, trial: Trial) -> bool:
+        """Counts a run that ended well. Whether it reached a goal."""
+        distance = min((self._distances.get(block, _FAR) for block in self._visited), default=_FAR)
+        if distance < self._least:
+            self._least = distance
+            self._nearest.clear()
+        if distance == self._least:
+            self._nearest.append(trial)
+        return not distance
 
 
 def has_same_branches(before: Function, after: Function) -> bool:
