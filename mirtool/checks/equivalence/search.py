@@ -32,6 +32,7 @@ _SLOW_STARTS = 4  # if so many first trials are all cut off, runs may take longe
 _BEFORE_DETOURS = 2  # in place of the steering factor, where they can take over
 _DETOUR_STEPS = 200_000
 _DETOURS_TO_BLOCK = 12
+_CONFIRMATIONS = 3
 _DIGGING_TRIALS = 3_000
 _DIGGING_STEPS = 200_000
 _SUSPICION_FACTOR = 4  # so much longer is dug once a forced path has differed
@@ -138,12 +139,17 @@ class Search:
             one_sided = self._decisions.one_sided()
             goal = min([*reversed(goals), *one_sided], key=attempts.__getitem__, default=None)
             if goal is None or attempts[goal] >= _DETOURS_TO_BLOCK:
-                return
+                break
             attempts[goal] += 1
             trial = self._source.fresh()._replace(goal=goal)
             self._try(trial)
             if goal in one_sided:
                 self._turn(trial, goal)
+        # One run may agree by chance, as when its inputs are all equal.
+        for goal in [*attempts] * _CONFIRMATIONS:
+            if self._doubts or self.evidence.untried() or self._steps > budget + _DETOUR_STEPS // 2:
+                break
+            self._try(self._source.plain()._replace(goal=goal))
 
     def _turn(self, trial: Trial, goal: int) -> None:
         """Tries to make the condition of that block go the other way."""
