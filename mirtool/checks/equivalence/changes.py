@@ -151,7 +151,7 @@ def _falls_into(block: Block) -> int | None:
 
 def new_claim(before: Function, after: Function) -> tuple[Instruction, str] | None:
     """An instruction of `after`, with its claim in words."""
-    old, new, invented = _Tally(before), _Tally(after), invented_fast_math(before, after)
+    old, new, invented = _Tally(before), _Tally(after, before), invented_fast_math(before, after)
     for (opcode, claim), count in new.by_opcode.items():
         gained = max(new.opcodes[opcode] - old.opcodes[opcode], 0)
         is_more = new.totals[claim] > old.totals[claim] and count - old.by_opcode[opcode, claim] > gained
@@ -165,8 +165,14 @@ def invented_fast_math(before: Function, after: Function) -> set[str]:
     return after.analysis(liberties.fast_math_flags) - before.analysis(liberties.fast_math_flags)
 
 
+def _kept_flags(inst: Instruction, original: Function | None) -> set[str]:
+    """Those of the G_TRUNC that selection has turned into this copy."""
+    twin = original.registers.definition(inst.reg(0).name) if original and inst.opcode == "COPY" else None
+    return set(twin.flags) if twin and twin.opcode == "G_TRUNC" and twin.reg(1).name == inst.reg(1).name else set()
+
+
 class _Tally:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, original: Function | None = None) -> None:
         self.opcodes: Counter[str] = Counter()
         self.totals: Counter[str] = Counter()
         self.by_opcode: Counter[tuple[str, str]] = Counter()
@@ -174,6 +180,8 @@ class _Tally:
         for inst in function.instructions():
             self.opcodes[inst.opcode] += 1
             for claim in () if inst.is_debug else dict.fromkeys(_claims(inst)):
+                if claim in _RUN_AS_POISON and claim in _kept_flags(inst, original):
+                    continue
                 self.totals[claim] += 1
                 self.by_opcode[inst.opcode, claim] += 1
                 self.first.setdefault((inst.opcode, claim), inst)

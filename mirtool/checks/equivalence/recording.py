@@ -114,6 +114,10 @@ class RecordedRun(Interpreter):
         self.stack = OwnStack(function, self.objects, self._frame(offsets or {}))
         self.journal: Journal = Journal(self.stack, seed, original.journal if original else None)
         self._hidden = HiddenBytes(self.stack)
+        # No caller has such a pointer. The number is there by chance, and would be taken for one.
+        given = (number for name in inputs if name != self._stack_pointer for number in inputs[name])
+        is_original = modelling and original is None and not self.wave_size
+        self._inputs_in_frame = {number for number in given if number in self.stack.frame} if is_original else set()
 
     def place_objects(self) -> layout.ObjectAddresses:
         placed = {(False, index): self.frame_base + offset for index, offset in self._offsets.items()}
@@ -326,6 +330,8 @@ class RecordedRun(Interpreter):
         numbers, bits = cast(Concrete, value).lanes, self.machine.pointer_bits()
         if value.bits > bits and not self.wave_size:
             numbers = [numbers[0] >> low & ones(bits) for low in range(0, value.bits, bits)]
+        if self._inputs_in_frame.intersection(numbers):
+            raise self._failure(UndefinedBehaviourError, "an input points into the function's own frame")
         for span in self.stack.let_escape(numbers):
             self._hidden.reveal(span, self.memory)
 

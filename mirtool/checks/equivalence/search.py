@@ -23,7 +23,18 @@ from .judge import Finding, Judge
 from .model import ModelledRun
 from .recording import MADE_UP
 from .refinement import describe
-from .steering import Approach, Compared, Decisions, Replay, compared, compares, has_same_branches, planted
+from .steering import (
+    Approach,
+    Compared,
+    Decisions,
+    Replay,
+    compared,
+    compares,
+    deciding_comparison,
+    has_same_branches,
+    later_readers,
+    planted,
+)
 
 _STEERING_FACTOR = 5  # so much more is spent while some changed code has not been reached
 _MOST_DOUBTS = 3
@@ -136,6 +147,8 @@ class Search:
             goals = dict.fromkeys(inst.block.number for inst in self.evidence.untried())
             phis = (inst for inst in self.evidence.untried() if inst.is_phi)
             goals |= dict.fromkeys(block.number for phi in phis for _, block in phi.incoming)
+            readers = [reader for inst in self.evidence.untried() for reader in later_readers(inst)]
+            goals |= dict.fromkeys(reader.block.number for reader in readers)
             one_sided = self._decisions.one_sided()
             goal = min([*reversed(goals), *one_sided], key=attempts.__getitem__, default=None)
             if goal is None or attempts[goal] >= _DETOURS_TO_BLOCK:
@@ -145,16 +158,28 @@ class Search:
             self._try(trial)
             if goal in one_sided:
                 self._turn(trial, goal)
+            elif choosers := [reader for reader in readers if reader.block.number == goal]:
+                self._choose_otherwise(trial, self._random.choice(choosers))
         # One run may agree by chance, as when its inputs are all equal.
         for goal in [*attempts] * _CONFIRMATIONS:
             if self._doubts or self.evidence.untried() or self._steps > budget + _DETOUR_STEPS // 2:
                 break
             self._try(self._source.plain()._replace(goal=goal))
 
+    def _choose_otherwise(self, trial: Trial, reader: Instruction) -> None:
+        """Tries to make a select or a minimum take its other operand."""
+        seen = deciding_comparison(reader, self._compared)
+        for _ in range(2):
+            other = seen and planted(trial, seen, self._judge.after, self._random)
+            if other and all(map(self._judge.before.registers.definition, other.planted)):
+                self._try(other)
+
     def _turn(self, trial: Trial, goal: int) -> None:
         """Tries to make the condition of that block go the other way."""
         seen = [each for inst, each in self._compared.items() if inst.block.function is self._judge.before]
         seen = [each for each in seen if each.inst.block.number == goal][-1:] or seen[-1:]
+        branches = self._judge.before.block(goal).terminators
+        seen = [each for inst in branches if (each := deciding_comparison(inst, self._compared))][:1] or seen
         for each in seen:
             replays = Replay(self._random).proposals(trial, [each])
             for other in chain(replays, (planted(trial, each, self._judge.after, self._random) for _ in range(3))):

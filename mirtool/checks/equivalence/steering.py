@@ -15,7 +15,7 @@ A planted value: for that purpose, a virtual register that both functions have i
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from random import Random
 from typing import NamedTuple, cast
@@ -34,6 +34,7 @@ _ATTEMPTS = 3  # for each comparison, in each of the ways
 _FREE_VISITS = 3  # of a block, before a detour leaves its loop
 _NEAREST_KEPT = 32
 _FAR = 1 << 30
+_NEAR = 8  # instructions, along the flow of a value
 
 
 class Compared(NamedTuple):
@@ -227,7 +228,7 @@ def planted(trial: Trial, seen: Compared, after: Function, random: Random) -> Tr
     if not choices:
         return None
     (reg, number), registers = random.choice(choices[:1] * 3 + choices), seen.inst.block.function.registers
-    number += random.choice([0, 0, 1, -1, random.getrandbits(seen.bits)])
+    number += random.choice([0, 0, 1, -1, ~number, random.getrandbits(seen.bits)])
     for _ in range(3):  # selection folds an extension or a mask into the comparison
         maker = registers.definition(reg.name)
         sources = [each for each in maker.uses if each.is_virtual] if maker else []
@@ -235,3 +236,35 @@ def planted(trial: Trial, seen: Compared, after: Function, random: Random) -> Tr
             break
         reg = sources[0]
     return trial._replace(planted={reg.name: number}) if after.registers.definition(reg.name) else None
+
+
+def later_readers(inst: Instruction) -> list[Instruction]:
+    """The nearest instructions that a virtual result flows to. A constant is often made far from where it counts."""
+    found = [inst]
+    for each in found:
+        if len(found) <= _NEAR:
+            readers = inst.block.function.analysis(_readers)
+            found += [reader for reg in each.defs for reader in readers.get(reg.name, ()) if reader not in found]
+    return found[1 : _NEAR + 1]
+
+
+def _readers(function: Function) -> dict[str, list[Instruction]]:
+    found: dict[str, list[Instruction]] = {}
+    for inst in function.instructions():
+        for name in dict.fromkeys(reg.name for reg in inst.uses if reg.is_virtual and not inst.is_debug):
+            found.setdefault(name, []).append(inst)
+    return found
+
+
+def deciding_comparison(inst: Instruction, seen: Mapping[Instruction, Compared]) -> Compared | None:
+    """The nearest one that has run and whose result or flags the instruction reads. It may lie in another block."""
+    found, registers = [inst], inst.block.function.registers
+    for each in found:
+        if each in seen:
+            return seen[each]
+        earlier = list(each.block)[: list(each.block).index(each)]
+        flags = {reg.name for reg in each.uses if reg.implicit}
+        makers = [other for other in earlier if any(reg.name in flags for reg in other.defs)][-1:]
+        makers += filter(None, (registers.definition(reg.name) for reg in each.uses if reg.is_virtual))
+        found += [maker for maker in makers if maker not in found][: max(_NEAR - len(found), 0)]
+    return None
