@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from .spelling import unquoted
 
 if TYPE_CHECKING:
+    from .bodies import Body
     from .nodes import Node, Signature
 
 # The text is searched from each line's start, which keeps comments out and a long line from being searched twice.
@@ -131,6 +132,10 @@ class EmbeddedModule:
 
         found = self.entity("@", name)
         return found if isinstance(found, Signature) else None
+
+    def body(self, name: str) -> Body | None:
+        """That of a function that the module defines, read anew. What cannot be read raises a located `MirError`."""
+        raise NotImplementedError
 
     def is_local(self, name: str) -> bool:
         """Whether a global is bound within the linked object."""
