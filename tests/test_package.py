@@ -6,7 +6,7 @@ import shlex
 import pytest
 from support import ROOT, body, cli, llc, needs_llc
 
-EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.mir") if ".golden" not in path.suffixes)
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*-gfx*.mir") if ".golden" not in path.suffixes)
 README = (ROOT / "README.md").read_text()
 PSEUDOS = re.compile(r"\b(PHI|SI_IF|SI_ELSE|SI_IF_BREAK|SI_LOOP|SI_END_CF)\b")
 

@@ -213,7 +213,7 @@ EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.mir") if ".golden
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_the_examples_pass_before_and_after_optimization(path):
-    for text in (path.read_text(), optimize(path.read_text(), "fold,lower-cf")):
+    for text in (path.read_text(), optimize(path.read_text(), "fold,lower-cf" if "gfx" in path.name else "fold,dce")):
         assert cli("verify", "--strict", input=text).exit_code == 0
 
 

@@ -33,6 +33,22 @@ CASES = {
     "late": f'{ARGUMENT}\nINLINEASM &"", 0, 10, def %1:gr32, 9, %0\n$edi = COPY %1\nRET64 implicit $edi',
     "undef-tie": "%0:gr32 = NOT32r undef %1:gr32\n" + RETURN,
     "bundle": f"{ARGUMENT}\nBUNDLE implicit-def %1:gr32, implicit %0 {{\n%1 = MOV32ri 1\nNOOP implicit internal %1, implicit %0\n}}\nRET64",
+    "clobbered-loop": blocks(
+        ("bb.0", ARGUMENT),
+        ("bb.1", "NOOP implicit %0", CLOBBER_ALL, "JCC_1 %bb.1, 4, implicit undef $eflags"),
+        ("bb.2", RETURN),
+    ),
+    "crowded": blocks(
+        ("bb.0", *(f"%{n}:gr32 = MOV32r0 implicit-def dead $eflags" for n in range(20))),
+        (
+            "bb.1",
+            *(f"%{n}:gr32_abcd = MOV32r0 implicit-def dead $eflags" for n in range(20, 24)),
+            "NOOP " + ", ".join(f"implicit %{n}" for n in range(20, 24)),
+            *(f"NOOP implicit %{n}" for n in range(20)),
+            "JCC_1 %bb.1, 4, implicit undef $eflags",
+        ),
+        ("bb.2", "RET64"),
+    ),
     "narrow": "\n".join(
         [
             *(f"%{n}:gr32 = MOV32r0 implicit-def dead $eflags" for n in range(4)),
@@ -115,11 +131,24 @@ def test_values_make_way_for_a_narrower_class():
     assert len(set(re.findall(r"\$\w+", lines("narrow")[-2]))) == 8
 
 
-def test_values_stay_in_registers_between_blocks_but_not_around_loops():
-    assert opcodes("carry") == ["NOOP", "NOOP", "RET64"]
-    assert allocated("carry").count("liveins: $edi") == 3
-    assert "MOV32rm" in opcodes("carry", "regalloc-fast<no-carry>")
-    assert "MOV32rm" in opcodes("loop")
+@pytest.mark.parametrize("passes", ["regalloc-fast<no-pin>", "regalloc-fast<no-carry>"])
+def test_values_stay_in_registers_between_blocks(passes):
+    assert opcodes("carry", passes) == ["NOOP", "NOOP", "RET64"]
+    assert allocated("carry", passes).count("liveins: $edi") == 3
+    assert "MOV32rm" in opcodes("carry", "regalloc-fast<no-pin;no-carry>")
+
+
+def test_only_a_pinned_value_stays_in_its_register_around_a_loop():
+    assert "MOV32rm" not in opcodes("loop")
+    assert "MOV32rm" in opcodes("loop", "regalloc-fast<no-pin>")
+
+
+def test_a_value_is_not_pinned_across_a_call_that_keeps_no_register():
+    assert "MOV32rm" in opcodes("clobbered-loop")
+
+
+def test_pins_leave_an_instruction_the_registers_that_it_needs():
+    assert len(set(re.findall(r"\$\w+", next(line for line in lines("crowded") if line.count("implicit") == 4)))) == 4
 
 
 def test_a_landing_pad_gets_the_value_from_before_the_call():

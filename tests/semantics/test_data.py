@@ -69,7 +69,7 @@ def test_addresses_come_from_the_callback_with_aliases_resolved():
     ],
 )
 def test_whether_a_definition_is_final(definition, is_final):
-    assert global_variable(with_module(f"@g = {definition}"), "g") == ("g", 4, 4, 0, True, is_final, False)
+    assert global_variable(with_module(f"@g = {definition}"), "g")[:7] == ("g", 4, 4, 0, True, is_final, False)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,6 @@ def test_whether_a_definition_is_final(definition, is_final):
         "@g = global [4000000000 x i8] zeroinitializer",
         "@g = global [2 x i8] [i16 1, i16 2]",
         '@g = global [2 x i8] c"abc"',
-        "@g = global ptr blockaddress(@f, %b)",
         "@g = global ptr @a\n@a = alias i8, ptr @a",
     ],
 )

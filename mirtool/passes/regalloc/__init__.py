@@ -1,10 +1,11 @@
-"""`regalloc-fast`: one pass over the blocks, with a stack slot behind each value that leaves its block.
+"""`regalloc-fast`: one pass over the blocks, with a stack slot behind each value that has no register of its own.
 
-Each block is walked from the top, keeping track of which value is in which register. A value may leave its register
-only when it is safe: stored right after its write, or cheap to make again. So an eviction costs no code at its place,
-and no block depends on where another left a value, except where all predecessors agree.
+First, values that leave their block are pinned to a register where one is free for their whole life. Then each
+block is walked from the top, keeping track of which value is in which register. A value may leave its register only
+when it is safe: stored right after its write, or cheap to make again. So an eviction costs no code at its place, and no
+block depends on where another left a value, except where all predecessors agree.
 
-`steps` works out what the code demands, `choice` picks the registers, and `homes` keeps what is in none.
+`steps` works out what the code demands, `pins` and `choice` pick the registers, and `homes` keeps what is in none.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from mirtool.transform.leave_ssa import leave_ssa
 
 from .choice import Chooser, drop_identity_copy, is_identity_copy, rewrite_step
 from .homes import Arrival, Homes, Place, Sighting, Value, mark_read, relocate
+from .pins import Pins
 from .steps import CodeStep, Demand, Footprints, Order, Schedule, SlotLiveness
 
 __all__ = ["Place", "RegallocFast", "allocate"]
@@ -36,7 +38,7 @@ class RegallocFast(Pass):
     name = "regalloc-fast"
     targets = targets_with(lambda target: target.registers and target.registers.can_allocate)
     needs = (Property.TRACKS_LIVENESS, Property.NO_PHIS, Property.TWO_ADDRESS)
-    rules = ("hint", "carry", "rematerialize", "identity-copy")
+    rules = ("pin", "hint", "carry", "rematerialize", "identity-copy")
 
     def covers(self, machine: Machine) -> bool:
         return super().covers(_borrowed(machine) or machine)
@@ -104,6 +106,11 @@ class Allocator:
         self.liveness = SlotLiveness(function, self.schedules)
         self.homes = Homes(function, log, rematerialize="rematerialize" not in disabled)
         self.used: dict[str, dict[str, None]] = {name: {} for name in function.registers.names()}
+        if "pin" not in disabled:
+            pins = Pins(function, self.footprints, self.schedules, self.liveness, self.homes.recipes)
+            for name, register in pins.registers.items():
+                self.used[name][register] = None
+                log.count("pin")
         self.constants: list[Value] = []
         self.copies: list[Instruction] = []
         self.exits: dict[Block, dict[str, Value]] = {}  # what a block leaves in registers for its successors
@@ -142,7 +149,7 @@ class _BlockWalk:
         self._intact: dict[str, Value] = {}  # for the debugger: in a register, needed or not
         hints = "hint" not in allocator.disabled
         self._chooser = Chooser(
-            block.function, self._footprints, self._homes, schedule.timeline, self._residents, hints
+            block.function, self._footprints, self._homes, schedule.plan(self._footprints), self._residents, hints
         )
 
     def run(self) -> None:

@@ -137,8 +137,18 @@ class Schedule:
         for step in self.steps[1:]:
             _find_demands(step)
         _find_fixed_registers(block, self.steps, footprints)
-        self.first_uses = _look_ahead(self.steps, footprints)
-        self.timeline = Timeline([at for step in self.steps for at in (step.fixed_in, step.fixed_out | step.clobbered)])
+        self.first_uses: dict[str, int] = {}  # the step that first reads each value from another block
+        for number in range(len(self.steps) - 1, 0, -1):
+            step = self.steps[number]
+            for name in step.outputs:
+                self.first_uses.pop(name, None)
+            for name in step.inputs:
+                self.first_uses[name] = number
+
+    def plan(self, footprints: Footprints) -> Timeline:
+        """Call this once no more registers will be fixed."""
+        _look_ahead(self.steps, footprints)
+        return Timeline([at for step in self.steps for at in (step.fixed_in, step.fixed_out | step.clobbered)])
 
 
 def _cut(block: Block) -> list[CodeStep]:
@@ -237,11 +247,8 @@ def _find_fixed_registers(block: Block, steps: list[CodeStep], footprints: Footp
             step.fixed_in |= step.clobbered  # what it relocates has to survive the call
 
 
-def _look_ahead(steps: list[CodeStep], footprints: Footprints) -> dict[str, int]:
-    """Tell each demand how long its value is needed, and where copies will take it.
-
-    Return the step that first reads each value from another block.
-    """
+def _look_ahead(steps: list[CodeStep], footprints: Footprints) -> None:
+    """Tell each demand how long its value is needed, and where copies will take it."""
     upcoming: dict[str, tuple[int, Demand]] = {}
     written = set()
 
@@ -269,7 +276,6 @@ def _look_ahead(steps: list[CodeStep], footprints: Footprints) -> dict[str, int]
                 source.hint, source.reach = step.outputs[target.name].hint, step.outputs[target.name].reach
             else:
                 source.hint = footprints.of(target.name)
-    return {name: number for name, (number, _) in upcoming.items()}
 
 
 class SlotLiveness(LiveSets[str]):

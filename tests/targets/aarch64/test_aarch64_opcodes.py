@@ -165,6 +165,7 @@ def interpreted_hash(function, address, row):
 def test_every_opcode_agrees_with_qemu():
     opcodes = map(MACHINE.opcode, MACHINE.opcode_names())
     opcodes = [info for info in opcodes if SEMANTICS.find(info) and not re.fullmatch(IN_PROGRAMS, info.name)]
+    opcodes = [info for info in opcodes if not info.name.startswith("G_")]  # no processor runs those
     assert len(opcodes) > 1500
     rng = Random(SEED)
     rows = input_rows(rng)
