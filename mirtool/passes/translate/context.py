@@ -1,0 +1,274 @@
+"""The state of one function's translation: which registers hold each value, and where code goes.
+
+Blocks are translated in an order in which a definition comes before its uses, so a value is simply bound to registers
+that exist, and a cast that changes nothing costs no copy. Every machine block remembers the IR block that it came from.
+That is all that PHIs need, however many blocks a switch has become.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from mirtool import ir
+from mirtool.errors import MirError
+from mirtool.ir import Block, Builder, Function, MemoryOperand, Operand, Reg, Scalar, TypedInt
+from mirtool.ir.block import CERTAIN
+from mirtool.ir.operands import MetadataRef, StackRef
+from mirtool.llvm_ir import nodes
+from mirtool.llvm_ir.bodies import Body, Instruction, Local, MetadataOperand, Value
+from mirtool.llvm_ir.layout import DataLayout
+from mirtool.llvm_ir.spelling import FLOAT_BITS
+from mirtool.transform.emitter import Emitter
+
+from .constants import build_constant
+from .odds import Odds
+
+MAX_LEAVES = 65_536
+
+_FLAGS = {
+    **{flag: (flag,) for flag in ("nuw", "nsw", "exact", "nneg", "disjoint", "samesign")},
+    **{flag: (flag,) for flag in ("nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc")},
+    "fast": ("nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"),
+}
+_FLAG_ORDER = (*_FLAGS["fast"], "nuw", "nsw", "exact", "nneg", "disjoint", "samesign")
+
+
+class Leaf(NamedTuple):
+    """A scalar or a vector within a value. Each has a register."""
+
+    type: ir.Type
+    source: nodes.Type
+    offset: int  # in bytes, where the value is in memory
+
+
+class _LocatedBuilder(Builder):
+    """Gives all that it builds the place of the IR instruction that is being translated."""
+
+    def __init__(self, context: Context, block: Block, before: ir.Instruction | None) -> None:
+        super().__init__(block, before)
+        self._origin = context.origin
+
+
+class Context(Emitter):
+    """`emit` and its kin add to the end of `block`. A `MirError` with no line is given that of the instruction."""
+
+    def __init__(self, function: Function, body: Body, layout: DataLayout) -> None:
+        super().__init__(function)
+        self.body = body
+        self.module = function.ir.module
+        self.layout = layout
+        self.index_type = Scalar(function.machine.pointer_bits(0))
+        self.origin = ir.Instruction("COPY", (), ir.describe(function.machine, "COPY", ()))  # a line and a location
+        self.blocks: dict[str, Block] = {}  # where each reachable IR block starts
+        self.labels: dict[Block, str] = {}  # the IR block that each machine block is a part of
+        self.stack_objects: dict[str, StackRef] = {}  # of static allocas; only a named one is tied to its alloca
+        self.definitions = {inst.name: inst for block in body.blocks for inst in block.instructions if inst.name}
+        self.ir_blocks = {block.name: block for block in body.blocks}
+        self.odds = Odds(body, self.module)
+        self._bound: dict[str, Sequence[str]] = {}
+        self._leaves: dict[nodes.Type, tuple[Leaf, ...]] = {}
+        self._constants: dict[Block, dict[object, str]] = {}
+
+    # Places
+
+    def enter(self, block: Block, before: ir.Instruction | None = None) -> None:
+        """Go on in another block."""
+        self.block = block
+        self.start(_LocatedBuilder(self, block, before))
+
+    def locate(self, inst: Instruction) -> None:
+        self.origin.line = inst.line
+        location = inst.metadata.get("!dbg")
+        self.origin.attributes = ()
+        if isinstance(location, nodes.Reference):
+            self.origin.attributes = (("debug-location", MetadataRef(f"!{location.name}")),)
+
+    def error(self, message: str) -> MirError:
+        return MirError(message, self.origin.line)
+
+    def unsupported(self, construct: str) -> MirError:
+        return self.error(f"translate does not support {construct}")
+
+    def new_block(self, after: Block | None = None) -> Block:
+        """One more block for the current IR block, laid out after `after` or the current one. It is not entered."""
+        block = self.function.new_block(after or self.block)
+        self.labels[block] = self.labels[self.block]
+        return block
+
+    def link(self, edges: Iterable[tuple[Block, int]]) -> None:
+        """Give the current block its successors, each with a weight. One that is named twice gets the sum."""
+        weights: dict[Block, int] = {}
+        for target, weight in edges:
+            weights[target] = weights.get(target, 0) + weight
+        total = sum(weights.values())
+        shares = [(weight * CERTAIN + total // 2) // total if total else None for weight in weights.values()]
+        self.block.set_successors(weights, shares)
+
+    def jump(self, target: Block) -> None:
+        """End the block. Jumps to the next block are removed at the end, when the layout is known."""
+        self.emit_into("G_BR", (), target.ref)
+        self.link([(target, 1)])
+
+    def branch(self, condition: str, if_set: Block, if_clear: Block, weights: Sequence[int] = (1, 1)) -> None:
+        if if_set is not if_clear:
+            self.emit_into("G_BRCOND", (), condition, if_set.ref)
+        self.emit_into("G_BR", (), if_clear.ref)
+        self.link([(if_set, weights[0]), (if_clear, weights[1])])
+
+    def weights(self, inst: Instruction) -> Sequence[int]:
+        """One for each of a terminator's labels: from `!prof`, or else estimated."""
+        return self.odds.weights(self.labels[self.block], inst)
+
+    # Types
+
+    def leaves(self, type: nodes.Type) -> tuple[Leaf, ...]:
+        found = self._leaves.get(type)
+        if found is None:
+            found = self._leaves[type] = self._split(self.layout.resolved(type))
+        return found
+
+    def type_for(self, type: nodes.Type) -> ir.Type:
+        """Of a scalar or a vector. A vector of one element is that element."""
+        leaves = self.leaves(type)
+        if len(leaves) != 1:
+            raise self.error("expected a scalar or a vector")
+        return leaves[0].type
+
+    def _split(self, type: nodes.Type) -> tuple[Leaf, ...]:
+        match type:
+            case nodes.IntegerType(bits):
+                return (Leaf(Scalar(bits), type, 0),)
+            case nodes.PointerType(space):
+                return (Leaf(ir.Pointer(space), type, 0),)
+            case nodes.SimpleType("void"):
+                return ()
+            case nodes.SimpleType(name):
+                # A register's type would not tell these from the IEEE format of the same width.
+                if name not in FLOAT_BITS or name in ("bfloat", "ppc_fp128", "x86_fp80"):
+                    raise self.unsupported(f"the type {name}")
+                return (Leaf(Scalar(FLOAT_BITS[name]), type, 0),)
+            case nodes.VectorType(count, element, is_scalable):
+                if is_scalable:
+                    raise self.unsupported("scalable vectors")
+                self._limit(count)
+                scalar = ir.element_of(self.type_for(element))
+                return (Leaf(ir.Vector(count, scalar) if count > 1 else scalar, type, 0),)
+            case nodes.ArrayType(count, element):
+                self._limit(count * max(1, len(self.leaves(element))))
+                step = self.layout.size(element)
+                return self._side_by_side((element, index * step) for index in range(count))
+            case nodes.StructType(members):
+                if any(isinstance(member, nodes.VectorType) and member.is_scalable for member in members):
+                    raise self.unsupported("scalable vectors")
+                offsets = self.layout.offsets(type)
+                self._limit(sum(len(self.leaves(member)) for member in members))
+                return self._side_by_side(zip(members, offsets, strict=False))
+        raise self.unsupported("a value of this type")
+
+    def _side_by_side(self, members: Iterable[tuple[nodes.Type, int]]) -> tuple[Leaf, ...]:
+        return tuple(leaf._replace(offset=at + leaf.offset) for member, at in members for leaf in self.leaves(member))
+
+    def _limit(self, count: int) -> None:
+        if count > MAX_LEAVES:
+            raise self.unsupported(f"a value of more than {MAX_LEAVES:,} elements")
+
+    # Values
+
+    def values(self, value: Value | MetadataOperand) -> Sequence[str]:
+        """A register for each leaf. This may emit code, so ask before the block's first branch."""
+        if type(value) is Local:
+            if value.name in self.stack_objects:
+                return [self.shared("G_FRAME_INDEX", self.type_for(value.type), self.stack_objects[value.name])]
+            if value.name not in self._bound:
+                raise self.error(f"%{value.name} is used where its definition does not dominate")
+            return self._bound[value.name]
+        if not isinstance(value, nodes.Constant):
+            raise self.error("expected a value, not metadata")
+        return build_constant(self, value)
+
+    def value(self, value: Value | MetadataOperand) -> str:
+        """The register of a scalar or a vector."""
+        registers = self.values(value)
+        if len(registers) != 1:
+            raise self.error("expected a scalar or a vector")
+        return registers[0]
+
+    def bind(self, name: str, registers: Sequence[str]) -> None:
+        """Say which registers hold a parameter or an instruction's result."""
+        self._bound[name] = registers
+
+    def is_bound(self, name: str) -> bool:
+        return name in self._bound
+
+    def define(
+        self,
+        inst: Instruction,
+        opcode: str,
+        *sources: str | Operand,
+        flags: Iterable[str] | None = None,
+        memory: Iterable[MemoryOperand] = (),
+    ) -> Sequence[str]:
+        """Emit one instruction that gives all of `inst`'s result, by default with its flags, and bind that."""
+        written = [self.new(leaf.type) for leaf in self.leaves(inst.type)]
+        self.emit_into(opcode, written, *sources, flags=self.flags(inst) if flags is None else flags, memory=memory)
+        self._bound[inst.name] = written
+        return written
+
+    def flags(self, inst: Instruction) -> tuple[str, ...]:
+        """Its wrap and fast-math flags, as MIR spells them."""
+        if not inst.flags:
+            return ()
+        present = {flag for word in inst.flags for flag in _FLAGS.get(word, ())}
+        return tuple(flag for flag in _FLAG_ORDER if flag in present)
+
+    def shared(self, opcode: str, type: ir.Type, *sources: str | Operand) -> str:
+        """A constant or an address, made once in each block."""
+        made = self._constants.setdefault(self.block, {})
+        key = opcode, type, sources
+        if key not in made:
+            with self._nowhere():
+                made[key] = self.emit(opcode, *sources, type=type)
+        return made[key]
+
+    def scalar_constant(self, value: TypedInt, type: ir.Type) -> str:
+        return self.shared("G_CONSTANT", type, value)
+
+    @contextmanager
+    def _nowhere(self) -> Iterator[None]:
+        """What several lines share belongs to none of them, or a debugger would jump about."""
+        kept, self.origin.attributes = self.origin.attributes, ()
+        yield
+        self.origin.attributes = kept
+
+    def emit_into(
+        self,
+        opcode: str,
+        written: Sequence[str],
+        *sources: str | Operand,
+        flags: Iterable[str] = (),
+        memory: Iterable[MemoryOperand] = (),
+        dead: Collection[str] = (),
+    ) -> ir.Instruction:
+        operands = [Reg(name, None, True) for name in written]
+        read = [Reg(source) if isinstance(source, str) else source for source in sources]
+        return self.builder.emit(opcode, *operands, *read, flags=flags, memory=memory, dead=dead)
+
+    # Memory
+
+    def access(
+        self,
+        pointer: Value | MetadataOperand,
+        type: ir.Type | None,
+        alignment: int,
+        *,
+        loads: bool = False,
+        stores: bool = False,
+        offset: int = 0,
+        flags: Sequence[str] = (),
+    ) -> MemoryOperand:
+        """A memory operand. `alignment` is that of `pointer`, which the access is `offset` bytes after."""
+        from .memory import memory_operand
+
+        return memory_operand(self, pointer, type, alignment, loads, stores, offset, tuple(flags))
