@@ -2,10 +2,13 @@
 
 A symbol's name hashes to its place, and it takes the next free one if that is taken. So two versions of a module agree
 on all but the rare symbols that collide with one that only one version has. Everything lies below 2^31.
+The name also picks the offset within the page, which is never more aligned than the symbol is promised to be: on a
+round address, code that loses the low part would seem right.
 """
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -33,6 +36,7 @@ _OTHER_SYMBOLS = range(0x6000_0000, 0x7000_0000)
 _SMALL, _LARGE, _PAGE = 1 << 13, 1 << 16, 1 << 12  # the units of those three
 _UNKNOWN_SIZE = 1 << 20  # the room for an array that is declared with no length
 _BLOCK_BYTES = 4
+_USUAL_ALIGNMENT = 16  # the most that a compiler gives a small object that states none
 _ENTRY_BYTES = {"label-difference32": 4, "label-difference64": 8, "custom32": 4}
 _TAKEN = "ir-block-address-taken %ir-block."
 
@@ -47,12 +51,13 @@ class _Area:
     def __init__(self, span: range, unit: int) -> None:
         self._span, self._unit = span, unit
         self._taken: set[int] = set()
-        self.starts: dict[object, int] = {}
+        self._starts: dict[object, int] = {}
 
-    def place(self, key: object, size: int = 1, alignment: int = 1) -> int:
-        if key not in self.starts:
-            self.starts[key] = self._find(key, round_up(max(size, 1), self._unit), max(alignment, self._unit))
-        return self.starts[key]
+    def place(self, key: object, size: int = 1, alignment: int = _USUAL_ALIGNMENT) -> int:
+        """No two keys share a page. The room is one page more than the size, whatever the offset."""
+        if key not in self._starts:
+            self._starts[key] = self._find(key, round_up(size + _PAGE, self._unit), max(alignment, self._unit))
+        return self._starts[key] + (noise(32, ("offset", key)) | 1) * alignment % _PAGE
 
     def _find(self, key: object, size: int, alignment: int) -> int:
         span, unit = self._span, self._unit
@@ -83,8 +88,10 @@ class _Symbols:
         if name not in self._addresses:
             if _is_variable(function, name) and (found := data.resolve_alias(function, name))[0] != name:
                 return self.address(function, found[0]) + found[1]
-            room = _large_room(function, name)
-            start = self._small.place(name) if room is None else self._large_area(function).place(name, *room)
+            if room := _large_room(function, name):
+                start = self._large_area(function).place(name, *room)
+            else:
+                start = self._small.place(name, alignment=_alignment(function, name))
             self._addresses[name], self.names[start] = start, name
         return self._addresses[name]
 
@@ -119,7 +126,18 @@ def _large_room(function: Function, name: str) -> tuple[int, int] | None:
     if found is None:
         return None
     size = (found.size or _UNKNOWN_SIZE) + 1
-    return (size, found.alignment) if max(size, found.alignment) > _SMALL else None
+    return (size, _alignment(function, name)) if max(size + _PAGE, found.alignment) > _SMALL else None
+
+
+def _alignment(function: Function, name: str) -> int:
+    source = function.ir.module.source("@", name) or ""
+    if not _is_variable(function, name):
+        stated = re.search(r"\)[^()]* align ([1-9]\d*)[^()]*$", source.partition("\n")[0])
+        return int(stated[1]) if stated else _USUAL_ALIGNMENT
+    found = data.global_variable(function, name)
+    if found is None:
+        return _USUAL_ALIGNMENT
+    return max(found.alignment, 1 if re.search(r", align \d", source) else _USUAL_ALIGNMENT)
 
 
 def named_address(function: Function, name: str) -> int:
@@ -164,12 +182,15 @@ def _start(function: Function, symbol: Operand) -> int:
             return function.analysis(Code).addresses[function.block(number)]
         case ir.JumpTableRef(index):
             size = round_up(8 * len(function.analysis(Code).tables.get(index, ())), _LARGE)
-            return others.place((function.name, index, size), size)
+            return others.place((function.name, index, size), size, 8)
         case ir.ConstantRef(index):  # by its value, since passes renumber the pool
             size = 1
             with suppress(UnsupportedError):
                 size = len(data.pool_image(function, index, lambda name: 0).content)
-            return others.place(data.pool_text(function, index) or str(symbol), size)
+            entries = (each for each in function.header.entries("constants") if str(each.get("id")) == str(index))
+            stated = next((str(each.get("alignment")) for each in entries), "")
+            alignment = max(int(stated), 1) if stated.isdecimal() else 1 << (size - 1).bit_length()
+            return others.place(data.pool_text(function, index) or str(symbol), size, alignment)
     return others.place(str(symbol))
 
 
@@ -279,15 +300,16 @@ class Constants:
         self._variables = variables
         self.skips_initializer = False  # whether `variables` makes a difference to what has been added
         self._seen: set[int] = set()
-        self._pages: dict[int, bytes] = {}
+        self._pages: dict[int, tuple[int, bytes]] = {}  # the start and the content of what lies in each
 
     def byte(self, address: int) -> int | None:
-        page = self._pages.get(address // _PAGE, b"")
-        return page[address % _PAGE] if address % _PAGE < len(page) else None
+        start, content = self._pages.get(address // _PAGE, (0, b""))
+        return content[address - start] if 0 <= address - start < len(content) else None
 
-    def span(self, address: int, size: int) -> bytes:
-        """The known bytes from the address on, within one page."""
-        return self._pages.get(address // _PAGE, b"")[address % _PAGE : address % _PAGE + size]
+    def span(self, address: int, size: int) -> tuple[int, bytes]:
+        """The known bytes of a range within one page, after how far into the range they start."""
+        start, content = self._pages.get(address // _PAGE, (0, b""))
+        return max(start - address, 0), content[max(address - start, 0) : max(address - start + size, 0)]
 
     def add(self, symbol: Operand, function: Function | None = None) -> None:
         """`function` has the operand, if it is another one of the module."""
@@ -334,4 +356,5 @@ class Constants:
         return is_fixed or self._variables
 
     def _fill(self, start: int, content: bytes) -> None:
-        self._pages.update({(start + at) // _PAGE: content[at : at + _PAGE] for at in range(0, len(content), _PAGE)})
+        pages = range(start // _PAGE, (start + len(content) - 1) // _PAGE + 1)
+        self._pages.update(dict.fromkeys(pages, (start, content)))

@@ -103,11 +103,11 @@ class Memory:
 class FlatMemory(Memory):
     """A CPU's memory for long runs: address space 0 is kept in lines of bytes, without marks.
 
-    `known` gives the initial bytes from an address on, as far as they are known.
+    `known` gives the initial bytes that are known in a range, after how far into it they start.
     """
 
     def __init__(
-        self, seed: int, constant_byte: Callable[[int], int | None], known: Callable[[int, int], bytes]
+        self, seed: int, constant_byte: Callable[[int], int | None], known: Callable[[int, int], tuple[int, bytes]]
     ) -> None:
         super().__init__(seed, constant_byte)
         self._known = known
@@ -124,10 +124,10 @@ class FlatMemory(Memory):
         if index not in self._lines:
             if len(self._lines) * _LINE >= MAX_TOUCHED:
                 raise UnsupportedError(f"the run has touched more than {MAX_TOUCHED >> 20} MiB of memory")
-            content = bytes(_LINE) if is_replaced else self._known(index * _LINE, _LINE)
-            words = range((index * _LINE + len(content)) // _WORD, (index + 1) * _LINE // _WORD)
-            rest = b"".join(_untouched_word(self._seed, (0, SHARED, at)).to_bytes(_WORD, "little") for at in words)
-            self._lines[index] = bytearray(content + rest[len(content) % _WORD :])
+            start, content = (0, bytes(_LINE)) if is_replaced else self._known(index * _LINE, _LINE)
+            words = range(index * _LINE // _WORD, (index + 1) * _LINE // _WORD) if len(content) < _LINE else ()
+            filler = b"".join(_untouched_word(self._seed, (0, SHARED, at)).to_bytes(_WORD, "little") for at in words)
+            self._lines[index] = bytearray(filler[:start] + content + filler[start + len(content) :])
         return self._lines[index]
 
     def byte(self, place: Place) -> int | None:

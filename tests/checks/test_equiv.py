@@ -115,10 +115,10 @@ GENERIC_CASES = {
     "unknown of another input": ("%r:gpr32 = CRC32Wrr %a, %a", "%r:gpr32 = CRC32Wrr %b, %b", "unchecked"),
     "another unknown": ("%r:gpr32 = CRC32Wrr %a, %a", "%r:gpr32 = CRC32CWrr %a, %a", "unchecked"),
     "unknown undone": ("%t:gpr32 = CRC32Wrr %a, %a; %r:gpr32 = CRC32Wrr %t, %t", COPY, "unchecked"),
-    "address lowered": (
+    "address without its low part": (
         f"%g:_(p0) = G_GLOBAL_VALUE @g; {STORE.replace('%p', '%g')}; {COPY}",
         f"%g:gpr64(p0) = ADRP target-flags(aarch64-page) @g; {STORE.replace('%p', '%g')}; {COPY}",
-        "unchecked",
+        "differs",
     ),
     "dead unknown hides nothing": (f"%t:gpr32 = RBITWr %a; {ADD}", COPY, "differs"),
 }

@@ -165,7 +165,7 @@ def test_whole_registers_overlap_as_cells_do():
 
 
 def test_flat_memory_holds_what_plain_memory_does():
-    random, plain, flat = Random(3), Memory(5), FlatMemory(5, lambda address: None, lambda address, size: b"")
+    random, plain, flat = Random(3), Memory(5), FlatMemory(5, lambda address: None, lambda address, size: (0, b""))
     for _ in range(300):
         place, other, size = (
             (0, SHARED, random.randrange(300)),
