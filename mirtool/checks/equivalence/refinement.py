@@ -110,6 +110,8 @@ class Comparison:
             self._control = 0
             for run in (old, new):
                 self._control |= run.control_at_effects[index] if index < len(run.effects) else run.control
+            if first and second and _is_widened_update(first, second):
+                return self._other_effect(index, first, second, "an atomic update has become one of a whole word")
             if not (first and second and self._shape(first, first.name) == self._shape(second, second.name)):
                 is_split = all(each and each.name.startswith("volatile") and not each.order for each in (first, second))
                 is_split = is_split and first.name.split()[1] == second.name.split()[1] and first.name != second.name
@@ -294,6 +296,11 @@ class Comparison:
             break
         if not self._new.unknown_loads <= self._old.unknown_loads:
             self._differ(ACCESSES, "it does not do a load", "it does", MADE_UP)
+
+
+def _is_widened_update(first: Effect, second: Effect) -> bool:
+    is_update = all("atomic" in each.name and len(each.values) > 1 for each in (first, second))
+    return is_update and first.values[1].bits < 32 <= second.values[1].bits
 
 
 def _spell(value: Concrete, lane: int) -> str:

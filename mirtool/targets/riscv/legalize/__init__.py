@@ -59,6 +59,7 @@ from mirtool.transform.policy import (
 from mirtool.transform.powers_of_two import trailing_zeros
 from mirtool.transform.rewrite import IN_PLACE, Replacement
 
+from .atomics import update_within_word
 from .calls import abi_of, emit_call, record_calls, require_free_registers
 
 P0 = Pointer(0)
@@ -311,6 +312,9 @@ def _memory_rules(policy: Policy, machine: Machine) -> None:
         on("G_ATOMICRMW_SUB")(custom(_add_negated))
     if machine.has("zalrsc"):
         on("G_ATOMIC_CMPXCHG", "G_ATOMICRMW_NAND")(when(_is_word_or_double, custom(_in_whole_registers)))
+    if machine.has("zaamo") and machine.has("zalrsc"):
+        updates = (f"G_ATOMICRMW_{name}" for name in (*_UPDATES, "NAND"))
+        on("G_ATOMIC_CMPXCHG", *updates)(when(_is_one_access, custom(update_within_word)))
 
 
 def _is_plain_memory(query: Query) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mirtool.ir import Instruction
+from mirtool.ir import Instruction, Intrinsic
 from mirtool.semantics.generic.memory import UPDATES, announced_load, announced_store
 from mirtool.semantics.generic.operands import require
 from mirtool.semantics.ordering import Order
 from mirtool.semantics.registry import Meaning
-from mirtool.semantics.state import State, immediate
+from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value
+from mirtool.targets.riscv.atomics import MASKED_INTRINSIC
 
 from .operands import SEMANTICS, XLEN, get, offset, put, put_float
 
@@ -155,9 +156,7 @@ def _merged(old: Value, new: Value, mask: Value) -> Value:
     return old ^ ((old ^ new.trunc(32)) & mask.trunc(32))
 
 
-@SEMANTICS.opcode("PseudoMaskedCmpXchg32")
-def masked_compare_and_exchange(state: State, inst: Instruction) -> None:
-    ordering, values = _loop_operands(state, inst)
+def _masked_compare_and_exchange(state: State, inst: Instruction, ordering: str, values: list[Value]) -> None:
     address, expected, new, mask = values
     _announce(state, inst, "masked atomic_cmpxchg", ordering, values)
     _update(
@@ -165,22 +164,38 @@ def masked_compare_and_exchange(state: State, inst: Instruction) -> None:
     )
 
 
-@SEMANTICS.family(r"PseudoMaskedAtomic(?:Load)?(Swap|Add|Sub|Nand|U?Min|U?Max)32")
-def masked_atomic_loop(spelling: str) -> Meaning:
+def _masked(name: str, state: State, inst: Instruction, ordering: str, values: list[Value]) -> None:
     """On a field of a word. The signed extremes are also told how far its sign lies below the register's top."""
+    require(len(values) == 3 + (name in ("CMPXCHG", "MIN", "MAX")))
+    if name == "CMPXCHG":
+        _masked_compare_and_exchange(state, inst, ordering, values)
+        return
+    address, given, mask, *distances = values
+
+    def change(old: Value) -> Value:
+        field = old.sext(XLEN) & mask if name.endswith(("MIN", "MAX")) else old.sext(XLEN)
+        for distance in distances:
+            field = field.shl(distance & 63).ashr(distance & 63)
+        return _merged(old, UPDATES[name](field, given), mask)
+
+    _announce(state, inst, f"masked atomicrmw_{name.lower()}", ordering, values)
+    _update(state, inst, address, 32, change)
+
+
+@SEMANTICS.family(r"PseudoMasked(?:Atomic(?:Load)?)?(CmpXchg|Swap|Add|Sub|Nand|U?Min|U?Max)32")
+def masked_atomic_loop(spelling: str) -> Meaning:
     name = _GENERIC_NAMES.get(spelling.upper(), spelling.upper())
+    return lambda state, inst: _masked(name, state, inst, *_loop_operands(state, inst))
 
-    def meaning(state: State, inst: Instruction) -> None:
-        ordering, values = _loop_operands(state, inst)
-        address, given, mask, *distances = values
 
-        def change(old: Value) -> Value:
-            field = old.sext(XLEN) & mask if name.endswith(("MIN", "MAX")) else old.sext(XLEN)
-            for distance in distances:
-                field = field.shl(distance & 63).ashr(distance & 63)
-            return _merged(old, UPDATES[name](field, given), mask)
-
-        _announce(state, inst, f"masked atomicrmw_{name.lower()}", ordering, values)
-        _update(state, inst, address, 32, change)
-
-    return meaning
+@SEMANTICS.opcode("G_INTRINSIC_W_SIDE_EFFECTS")
+def intrinsic(state: State, inst: Instruction) -> None:
+    """The masked loops, before they are selected."""
+    called = inst.operands[len(inst.defs)]
+    found = MASKED_INTRINSIC.fullmatch(called.name) if isinstance(called, Intrinsic) else None
+    if found is None:
+        raise UnsupportedError(f"{called} is not modelled")
+    code = immediate(inst, len(inst.operands) - 1)
+    require(len(inst.defs) == 1 and code in _ORDERING_CODES)
+    values = [get(state, operand) for operand in inst.operands[2:-1]]
+    _masked(found[1].upper(), state, inst, _ORDERING_CODES[code], values)
