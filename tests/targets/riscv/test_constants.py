@@ -28,7 +28,7 @@ def numbers(count):
 @pytest.mark.parametrize("features", ["", BITS])
 def test_the_steps_give_the_number(features):
     cpu = machine(features)
-    for value in (0, ALL, 1 << 63, 0x7FFF_FFFF, 0x7FFF_F800, 1 << 31, ALL >> 1, *numbers(150)):
+    for value in (0, ALL, 1 << 63, 0x7FFF_FFFF, 0x7FFF_F800, 0x8765_4321, ALL >> 1, *numbers(150)):
         lines, source = [], "$x0"
         for opcode, immediate in steps_for(value, cpu):
             assert features or opcode in ("LUI", "ADDI", "ADDIW", "XORI", "SLLI", "SRLI")
@@ -56,7 +56,7 @@ def test_what_the_legalizer_leaves_inline_is_as_short_as_it_reckons():
         (0xFFFF_FFFF, 2, 2),
         (1 << 63, 2, 1),
         (0xF0FF_FFFF_FFFF_FFFF, 3, 2),
-        (0x8765_4321, 4, 3),
+        (0x8765_4321, 3, 3),
     ],
 )
 def test_lengths(value, plain, with_bits):

@@ -1,4 +1,4 @@
-"""Atomic updates of a byte or a halfword. They work on the aligned word around it, and leave its other bits as they are.
+"""Atomic updates of a byte or a halfword. They work on the aligned word around it, and keep its other bits.
 
 Bitwise ones need only the right filling. The others become the masked intrinsics, which end as loops of `lr` and `sc`.
 """

@@ -1,6 +1,6 @@
 """The A extension, fences, and ordered loads and stores, by the psABI's mapping of the C memory model.
 
-Loops of `lr` and `sc` stay pseudos until after register allocation, so that no spill lands inside one. llc expands them.
+Loops of `lr` and `sc` stay pseudos until registers are allocated, so that no spill lands in one. llc expands them.
 """
 
 from __future__ import annotations
