@@ -23,6 +23,8 @@ from mirtool.llvm_ir.spelling import FLOAT_BITS
 from mirtool.transform.emitter import Emitter
 
 from .constants import build_constant
+from .memory import memory_operand
+from .names import LocalNames
 from .odds import Odds
 
 MAX_LEAVES = 65_536
@@ -54,11 +56,14 @@ class _LocatedBuilder(Builder):
 class Context(Emitter):
     """`emit` and its kin add to the end of `block`. A `MirError` with no line is given that of the instruction."""
 
-    def __init__(self, function: Function, body: Body, layout: DataLayout) -> None:
+    odds: Odds
+
+    def __init__(self, function: Function, body: Body, layout: DataLayout, stack_alignment: int) -> None:
         super().__init__(function)
         self.body = body
         self.module = function.ir.module
         self.layout = layout
+        self.stack_alignment = stack_alignment
         self.index_type = Scalar(function.machine.pointer_bits(0))
         self.origin = ir.Instruction("COPY", (), ir.describe(function.machine, "COPY", ()))  # a line and a location
         self.blocks: dict[str, Block] = {}  # where each reachable IR block starts
@@ -66,7 +71,8 @@ class Context(Emitter):
         self.stack_objects: dict[str, StackRef] = {}  # of static allocas; only a named one is tied to its alloca
         self.definitions = {inst.name: inst for block in body.blocks for inst in block.instructions if inst.name}
         self.ir_blocks = {block.name: block for block in body.blocks}
-        self.odds = Odds(body, self.module)
+        self.names = LocalNames(body)
+        self._offsets: dict[nodes.StructType, list[int]] = {}
         self._bound: dict[str, Sequence[str]] = {}
         self._leaves: dict[nodes.Type, tuple[Leaf, ...]] = {}
         self._constants: dict[Block, dict[object, str]] = {}
@@ -135,6 +141,17 @@ class Context(Emitter):
         if len(leaves) != 1:
             raise self.error("expected a scalar or a vector")
         return leaves[0].type
+
+    def size_of(self, type: nodes.Type) -> int:
+        """In bytes, with its padding."""
+        if isinstance(type, nodes.VectorType) and type.is_scalable:
+            raise self.unsupported("scalable vectors")
+        return self.layout.size(type)
+
+    def offsets(self, struct: nodes.StructType) -> list[int]:
+        if struct not in self._offsets:
+            self._offsets[struct] = self.layout.offsets(struct)
+        return self._offsets[struct]
 
     def _split(self, type: nodes.Type) -> tuple[Leaf, ...]:
         match type:
@@ -235,6 +252,12 @@ class Context(Emitter):
     def scalar_constant(self, value: TypedInt, type: ir.Type) -> str:
         return self.shared("G_CONSTANT", type, value)
 
+    def splat(self, register: str, type: ir.Type) -> str:
+        """The register in every element, if `type` is a vector and the register is none."""
+        if not isinstance(type, ir.Vector) or isinstance(self.type_of(register), ir.Vector):
+            return register
+        return self.shared("G_BUILD_VECTOR", type, *[register] * type.count)
+
     @contextmanager
     def _nowhere(self) -> Iterator[None]:
         """What several lines share belongs to none of them, or a debugger would jump about."""
@@ -269,6 +292,4 @@ class Context(Emitter):
         flags: Sequence[str] = (),
     ) -> MemoryOperand:
         """A memory operand. `alignment` is that of `pointer`, which the access is `offset` bytes after."""
-        from .memory import memory_operand
-
         return memory_operand(self, pointer, type, alignment, loads, stores, offset, tuple(flags))
