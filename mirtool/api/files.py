@@ -13,13 +13,18 @@ from mirtool.pipeline.files import FileRun, run_files, select_tasks, target_warn
 from mirtool.pipeline.plugins import require_well_formed
 from mirtool.pipeline.registry import Loaded, load_passes, parse_passes
 from mirtool.pipeline.runner import Pipeline, require_subject
-from mirtool.syntax import print_function, read_function, read_module
+from mirtool.syntax import Module, print_function, read_function, read_module
+from mirtool.syntax.ir_input import is_llvm_ir, read_to_translate
+from mirtool.syntax.other_formats import not_mir
 from mirtool.targets.selection import TargetFlags
 from mirtool.transform.base import Note, Pass
 
 
 def parse(text: str | bytes, *, triple: str = "", cpu: str = "", features: str = "") -> MirFile:
-    """Read MIR. The keywords act as `--mtriple`, `--mcpu` and `--mattr` do. Raises `MirError`."""
+    """Read MIR, or LLVM IR for the pass `translate`. Raises `MirError`.
+
+    The keywords act as `--mtriple`, `--mcpu` and `--mattr` do.
+    """
     if not isinstance(text, str | bytes):
         raise TypeError(f"parse takes MIR as str or bytes, not {type(text).__name__}; for a path, use its read_bytes()")
     decoded = text.decode(errors="surrogateescape") if isinstance(text, bytes) else text
@@ -31,7 +36,8 @@ class MirFile:
 
     def __init__(self, text: str, target: TargetFlags) -> None:
         self._target = target
-        self._module = read_module(text)
+        self._is_ir = is_llvm_ir(text)
+        self._module = Module([text]) if self._is_ir else read_module(text)
         self._tasks = {task.document.name: task for task in select_tasks(self._module, target)}
         self._parsed: dict[str, Function] = {}
 
@@ -50,15 +56,21 @@ class MirFile:
     @property
     def functions(self) -> list[Function]:
         """Every function, in the file's order. Changing one changes this file."""
+        self._require_mir()
         return [self.function(name) for name in self._tasks]
 
     def function(self, name: str) -> Function:
         """One function; the others are not parsed. Raises `MirError` if it is missing or malformed."""
+        self._require_mir()
         if name not in self._tasks:
             raise MirError(f"no function is named '{name}'{suggestion(name, self._tasks)}")
         if name not in self._parsed:
             self._parsed[name] = read_function(*self._tasks[name])
         return self._parsed[name]
+
+    def _require_mir(self) -> None:
+        if self._is_ir:
+            raise not_mir(self._module.text, 1)
 
     def run(
         self,
@@ -77,9 +89,9 @@ class MirFile:
             raise TypeError("`load` takes a list of paths")
         loaded = load_passes(os.fspath(path) for path in load)
         configured = tuple(one for given in passes for one in _configured(given, loaded))
-        module = read_module(str(self))
-        run = FileRun(module, select_tasks(module, self._target))
         pipeline = Pipeline(configured, verify_each=verify_each, equiv=equiv, strict=strict)
+        module = (read_to_translate if pipeline.translates else read_module)(str(self))
+        run = FileRun(module, select_tasks(module, self._target))
         require_subject(pipeline, run.tasks)
         run_files(pipeline, [run], jobs=1)
         unchecked = [doubt for outcome in run.outcomes.values() for doubt in outcome.unchecked]

@@ -6,13 +6,14 @@ look at functions take the first two stages from here.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import click
 
+from mirtool.errors import MirError
 from mirtool.ir import Function, Instruction
 from mirtool.pipeline.files import FileRun, default_jobs, require_matches, run_files, select_tasks, target_warnings
 from mirtool.pipeline.runner import Pipeline, Task, require_subject
@@ -45,9 +46,11 @@ def rewrite_files(
     page: str | None = None,
 ) -> Rewritten:
     """Reports the first error of each file and exits if there is any. The `page` also shows runs that fail a check."""
-    files = read_files(paths)
+    files = read_files(paths, pipeline.translates)
     if len(files) < len(paths):
         raise click.exceptions.Exit(BAD_INPUT)
+    if pipeline.translates and destination is not None and destination.in_place:
+        _keep_ir_files(source for source, _ in files)
     tasks = choose_tasks(files, target, patterns)
     require_subject(pipeline, chain(*tasks))
     rewritten = [(source, FileRun(module, own)) for (source, module), own in zip(files, tasks, strict=True)]
@@ -64,13 +67,20 @@ def rewrite_files(
     return rewritten
 
 
-def read_files(paths: Sequence[str]) -> list[tuple[Source, Module]]:
+def _keep_ir_files(sources: Iterable[Source]) -> None:
+    from mirtool.syntax.ir_input import is_llvm_ir
+
+    error = MirError("--in-place would replace this LLVM IR with MIR; name the result with -o")
+    _stop_on([SourceError(source.name, source.text, error) for source in sources if is_llvm_ir(source.text)])
+
+
+def read_files(paths: Sequence[str], to_translate: bool = False) -> list[tuple[Source, Module]]:
     """Reports the files that cannot be read, and goes on with the rest."""
     readable = []
     for path in paths:
         try:
             source = read_source(path)
-            readable.append((source, source.module()))
+            readable.append((source, source.module(to_translate)))
         except SourceError as error:
             report_error(error)
     return readable

@@ -46,8 +46,12 @@ class Source(NamedTuple):
         except MirError as error:
             raise SourceError(self.name, self.text, error) from None
 
-    def module(self) -> Module:
+    def module(self, to_translate: bool = False) -> Module:
         with self.locating_errors():
+            if to_translate:
+                from mirtool.syntax.ir_input import read_to_translate
+
+                return read_to_translate(self.text)
             return read_module(self.text)
 
 

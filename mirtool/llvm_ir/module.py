@@ -11,11 +11,14 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from mirtool.errors import MirError
+
 from .spelling import unquoted
 
 if TYPE_CHECKING:
     from .bodies import Body
-    from .nodes import Node, Signature
+    from .body_reader import BodyReader
+    from .nodes import Attributes, Node, Signature
 
 # The text is searched from each line's start, which keeps comments out and a long line from being searched twice.
 # Patterns are strings, so that only those that a file needs are compiled.
@@ -66,15 +69,18 @@ def parse(text: str, start: str = "entity") -> Node:
 class EmbeddedModule:
     """Names are given unquoted and without their sigil. Text that the grammar does not cover gives an `Unknown`."""
 
-    def __init__(self, text: str = "") -> None:
+    def __init__(self, text: str = "", line: int = 1, as_written: str = "") -> None:
+        """`text` starts at `line` of the user's file. If it was edited, line for line, `as_written` is the file's."""
         self.text = text
+        self.line = line
+        self._as_written = as_written
         self._starts: dict[str, dict[str, int]] = {}
         self._entities: dict[tuple[str, str], Node | None] = {}
         self._attributes: dict[str, dict[str, str]] = {}
 
-    def __reduce__(self) -> tuple[object, tuple[str]]:
+    def __reduce__(self) -> tuple[object, tuple[str, int, str]]:
         """Only the text travels, and all the functions that reach a process share what it has parsed."""
-        return _shared_module, (self.text,)
+        return _shared_module, (self.text, self.line, self._as_written)
 
     @cached_property
     def is_empty(self) -> bool:
@@ -135,7 +141,39 @@ class EmbeddedModule:
 
     def body(self, name: str) -> Body | None:
         """That of a function that the module defines, read anew. What cannot be read raises a located `MirError`."""
-        raise NotImplementedError
+        try:
+            return self._body_reader.read(name)
+        except MirError:
+            if self._as_written:  # for the names and columns that the user knows
+                EmbeddedModule(self._as_written, self.line).body(name)
+            raise
+
+    def definition(self, name: str) -> tuple[str, str] | None:
+        """A defined function's `source`, cut before the brace that opens its body."""
+        text = self.source("@", name) or ""
+        if not text.startswith("define"):
+            return None
+        heading = re.match(_HEADING, text)
+        return (heading[0], text[heading.end() :]) if heading else (text, "")
+
+    def line_of(self, sigil: str, name: str) -> int:
+        """The line of the user's file on which an entity starts."""
+        return self._line_numbers[self._index(sigil)[name]]
+
+    def with_groups(self, attributes: Attributes) -> Attributes:
+        """With the attributes of each group in the place of its number."""
+        from .nodes import Group, Reference
+
+        found = {}
+        for key, value in attributes.items():
+            group = self.resolved(value) if isinstance(value, Reference) and value.sigil == "#" else Group({key: value})
+            if group is not None:  # as in LLVM, a group that is not defined is empty
+                found.update(group.attributes if isinstance(group, Group) else {key: value})
+        return found
+
+    def has_code(self, name: str) -> bool:
+        """Whether a global is a function that the object file defines."""
+        return self.definition(name) is not None and "available_externally" not in self._leading_words(name)
 
     def is_local(self, name: str) -> bool:
         """Whether a global is bound within the linked object."""
@@ -166,7 +204,7 @@ class EmbeddedModule:
     def _parse(self, text: str) -> Node:
         from dataclasses import replace
 
-        from .nodes import Group, Reference, Signature, Variable
+        from .nodes import Signature, Variable
         from .parser import unknown
 
         heading = re.match(_HEADING, text) if text.startswith("define") else None
@@ -175,12 +213,18 @@ class EmbeddedModule:
             return unknown(text)  # the brace may not have been the body's
         if not isinstance(parsed, Signature | Variable):
             return parsed
-        attributes = {}
-        for key, value in parsed.attributes.items():
-            group = self.resolved(value) if isinstance(value, Reference) and value.sigil == "#" else Group({key: value})
-            if group is not None:  # as in LLVM, a group that is not defined is empty
-                attributes.update(group.attributes if isinstance(group, Group) else {key: value})
-        return replace(parsed, attributes=attributes)
+        return replace(parsed, attributes=self.with_groups(parsed.attributes))
+
+    @cached_property
+    def _body_reader(self) -> BodyReader:
+        from .body_reader import BodyReader
+
+        return BodyReader(self)
+
+    @cached_property
+    def _line_numbers(self) -> dict[int, int]:
+        """By the position of the line break before the line."""
+        return {found.start(): line for line, found in enumerate(re.finditer("\n", self._lines), self.line)}
 
     @cached_property
     def _lines(self) -> str:
@@ -233,8 +277,8 @@ class EmbeddedModule:
 
 
 @lru_cache(maxsize=4)
-def _shared_module(text: str) -> EmbeddedModule:
-    return EmbeddedModule(text)
+def _shared_module(text: str, line: int, as_written: str) -> EmbeddedModule:
+    return EmbeddedModule(text, line, as_written)
 
 
 @lru_cache(maxsize=256)

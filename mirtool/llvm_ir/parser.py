@@ -1,4 +1,4 @@
-"""Parses the text of one entity or constant. Each public method of `_Builder` is named after a rule."""
+"""Parses the text of one entity or constant. Each public method of `EntityBuilder` is named after a rule."""
 
 from __future__ import annotations
 
@@ -46,14 +46,14 @@ def unknown(text: str) -> nodes.Unknown:
 
 @cache
 def _parser() -> Lark:
-    return load_parser("llvm_ir.lark", start=["entity", "constant"], transformer=_Builder())
+    return load_parser("llvm_ir.lark", start=["entity", "constant"], transformer=EntityBuilder())
 
 
 def _reference(spelt: str) -> Reference:
     return Reference(spelt[0], unquoted(spelt[1:]))
 
 
-def _constant(type: Type, value: Any) -> Constant:
+def typed_constant(type: Type, value: Any) -> Constant:
     """Gives a value its type, and the one form that all its spellings share."""
     if isinstance(value, Token):
         value = _literal(type, str(value))
@@ -104,17 +104,17 @@ def _without_implied(attributes: Attributes) -> Attributes:
 
 
 @v_args(inline=True)
-class _Builder(Transformer[Token, Any]):
+class EntityBuilder(Transformer[Token, Any]):
     def variable(
         self, _: Token, before: Attributes, kind: Token, type: Type, value: Any, after: Attributes
     ) -> nodes.Variable:
-        initializer = None if value is None else _constant(type, value)
+        initializer = None if value is None else typed_constant(type, value)
         return nodes.Variable(type, initializer, kind == "constant", _without_implied(before | after))
 
     def alias(
         self, _: Token, before: Attributes, kind: Token, type: Type, value: Any, after: Attributes
     ) -> nodes.Alias:
-        target = value if isinstance(value, Constant) else _constant(nodes.PointerType(), value)
+        target = value if isinstance(value, Constant) else typed_constant(nodes.PointerType(), value)
         return nodes.Alias(type, target, kind == "ifunc", _without_implied(before | after))
 
     def signature(
@@ -217,7 +217,7 @@ class _Builder(Transformer[Token, Any]):
     # Constants
 
     def constant(self, type: Type, value: Any) -> Constant:
-        return _constant(type, value)
+        return typed_constant(type, value)
 
     def literal(self, value: Any) -> Any:
         return value
@@ -228,10 +228,12 @@ class _Builder(Transformer[Token, Any]):
         return Expression("splat", (element,))
 
     def block_address(self, function: Token, block: Token) -> Expression:
-        return Expression("blockaddress", (_constant(nodes.PointerType(), function),), frozenset([unquoted(block[1:])]))
+        return Expression(
+            "blockaddress", (typed_constant(nodes.PointerType(), function),), frozenset([unquoted(block[1:])])
+        )
 
     def wrapped_global(self, word: Token, name: Token) -> Expression:
-        return Expression(str(word), (_constant(nodes.PointerType(), name),))
+        return Expression(str(word), (typed_constant(nodes.PointerType(), name),))
 
     def flags(self, *words: Token) -> frozenset[str]:
         return frozenset(str(word) for word in words if word.type == "WORD")

@@ -41,6 +41,11 @@ class Pipeline(NamedTuple):
     strict: bool = True  # what `equiv` leaves unchecked is an error, not a note
     formatting: Formatting | None = None  # in the place of passes
 
+    @property
+    def translates(self) -> bool:
+        """Whether it starts from LLVM IR."""
+        return bool(self.passes) and self.passes[0].name == "translate"
+
 
 class Task(NamedTuple):
     """All that a worker needs to know about one function."""

@@ -117,7 +117,7 @@ def read_module(text: str) -> Module:
             module.pieces.append(text[position:])
             break
         if opens_ir:
-            module.embedded = EmbeddedModule(content)
+            module.embedded = EmbeddedModule(content, line)
         module.pieces.append(content if opens_ir else _document(content, line, text))
         if marker:
             line += content.count("\n")

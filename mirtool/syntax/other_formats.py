@@ -10,7 +10,9 @@ from .defaults import HEADER_DEFAULTS
 
 _SAMPLE_SIZE = 100_000
 _FROM_IR = "get MIR with `llc -stop-before=PASS input.ll -o input.mir`"
-_FROM_BITCODE = _FROM_IR.replace(".ll", ".bc")
+_FROM_BITCODE = f"turn it into text with `llvm-dis` for the pass `translate`, or {_FROM_IR.replace('.ll', '.bc')}"
+_TRANSLATE = f"run the pass `translate` first, as in `mirtool opt input.ll --passes=translate`, or {_FROM_IR}"
+IR_LINE = r"^\ufeff?[ \t]*+(?:define\s|declare\s|target (?:triple|datalayout)|source_filename|; ModuleID|@\S++ = )"
 # The first pattern that matches decides. Bytes that are not UTF-8 appear as \udcXX.
 _MESSAGES = {
     r"\A(?:\udcff\udcfe\0\0|\0\0\udcfe\udcff)": "this is UTF-32, not MIR in UTF-8; "
@@ -22,7 +24,7 @@ _MESSAGES = {
     r"\0": f"this is a binary file, not MIR; {_FROM_IR}",
     r"\A[^\r\n]*+\r[^\r\n]*+\r[^\n]": "this is not MIR: its lines end in CR alone; convert it with `tr '\\r' '\\n'`",
     r"^(?:[#;] )?\*\*\* IR Dump|^# Machine code for function": f"this is a -print-after-all dump, not MIR; {_FROM_IR}",
-    r"^\ufeff?(?:define |declare |target triple|source_filename|; ModuleID)": f"this is LLVM IR, not MIR; {_FROM_IR}",
+    IR_LINE: f"this is LLVM IR, not MIR; {_TRANSLATE}",
     r"^[ \t]*+\.(?:text|file|globl|section|amdgcn_target)\b": f"this is assembly, not MIR; {_FROM_IR}",
 }
 _WITHOUT_DEFAULTS = ("isSSA", "noPhis", "noVRegs", "hasFakeUses", "calleeSavedRegisters", "jumpTable")
