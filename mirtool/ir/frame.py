@@ -25,7 +25,7 @@ class Frame:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._unwritten: list[StackObject] = []
-        self._stack_ids: dict[StackRef, str] = {}
+        self._fields: dict[StackRef, dict[str, str]] = {}
 
     @cached_property
     def _objects(self) -> dict[tuple[bool, int], StackObject]:
@@ -59,8 +59,9 @@ class Frame:
     def set_info(self, field: str, value: str) -> None:
         self._header.set_field("frameInfo", field, value)
 
-    def new_object(self, size: int, alignment: int, kind: str = "default") -> StackRef:
-        ref = StackRef(self._first_new_index)
+    def new_object(self, size: int, alignment: int, kind: str = "default", name: str = "") -> StackRef:
+        """A name ties it to the function's alloca of that name."""
+        ref = StackRef(self._first_new_index, name)
         self._first_new_index += 1
         self._objects[False, ref.index] = StackObject(ref, size, alignment, kind=kind)
         self._unwritten.append(self._objects[False, ref.index])
@@ -68,15 +69,21 @@ class Frame:
 
     def set_stack_id(self, ref: StackRef, stack_id: str) -> None:
         """Put an object from `new_object` on another stack, such as `scalable-vector`."""
-        self._stack_ids[ref] = stack_id
+        self.set_fields(ref, {"stack-id": stack_id})
+
+    def set_fields(self, ref: StackRef, fields: dict[str, str]) -> None:
+        """Say more about an object from `new_object`. The values are spelt as YAML."""
+        self._fields.setdefault(ref, {}).update(fields)
+
+    def _entry(self, new: StackObject) -> str:
+        name = f" name: '{new.ref.name}'," if new.ref.name else ""
+        size = "" if new.kind == "variable-sized" else f" size: {new.size},"
+        more = "".join(f", {key}: {value}" for key, value in self._fields.get(new.ref, {}).items())
+        return f"{{ id: {new.ref.index},{name} type: {new.kind},{size} alignment: {new.alignment}{more} }}"
 
     def write(self) -> None:
         """Add the new objects to the header. LLVM raises `maxAlignment` itself as it reads them."""
-        entries = [
-            f"{{ id: {new.ref.index}, type: {new.kind}, size: {new.size}, alignment: {new.alignment}"
-            + (f", stack-id: {self._stack_ids[new.ref]} }}" if new.ref in self._stack_ids else " }")
-            for new in self._unwritten
-        ]
+        entries = [self._entry(new) for new in self._unwritten]
         if entries:
             self._header.append_entries("stack", entries)
         self._unwritten.clear()

@@ -159,7 +159,7 @@ def _inspect(pipeline: Pipeline, document: Document, function: Function, step: S
 def _with_prerequisites(wanted: Pass, function: Function, outcome: Outcome) -> Iterator[Pass]:
     """Lazily, because what is still missing depends on what the passes before it did."""
     _require_target(wanted, function)
-    if not function.blocks:
+    if not (function.blocks or wanted.writes_bodies):
         return
     for need in wanted.needs:
         if function.has(need):

@@ -54,6 +54,7 @@ class Pass:
     targets: ClassVar[tuple[str, ...] | None] = None  # None: any back end, with tables or without
     needs: ClassVar[tuple[Property, ...]] = ()
     rules: ClassVar[tuple[str, ...]] = ()
+    writes_bodies: ClassVar[bool] = False  # it is also given the functions that have none
 
     disabled: frozenset[str] = frozenset()
 

@@ -79,15 +79,17 @@ def _expression(context: Context, type: nodes.Type, expression: Expression) -> S
     if opcode in ("dso_local_equivalent", "no_cfi"):
         return context.values(operands[0])
     if opcode == "blockaddress":
-        return [context.shared("G_BLOCK_ADDR", context.type_for(type), _block_address(context, operands))]
+        return [context.shared("G_BLOCK_ADDR", context.type_for(type), _block_address(context, expression))]
     if opcode not in OPERATIONS or opcode in ("icmp", "fcmp"):
         raise context.unsupported(f"the constant expression '{opcode}'")
     inst = Instruction(opcode, "", type, operands, flags=expression.flags, source=expression.source)
     return OPERATIONS[opcode](context, inst)
 
 
-def _block_address(context: Context, operands: Sequence[Constant]) -> BlockAddress:
-    function, label = (each.value.name if isinstance(each.value, Reference) else str(each.value) for each in operands)
+def _block_address(context: Context, expression: Expression) -> BlockAddress:
+    owner, [label] = expression.operands[0].value, expression.flags
+    assert isinstance(owner, Reference)
+    function = owner.name
     is_own = function == context.body.name
     body = context.body if is_own else context.module.body(function)
     if body is None or not (label in context.ir_blocks if is_own else any(at.name == label for at in body.blocks)):

@@ -20,6 +20,7 @@ from mirtool.llvm_ir import nodes
 from mirtool.llvm_ir.bodies import Body, Instruction, Local, MetadataOperand, Value
 from mirtool.llvm_ir.layout import DataLayout
 from mirtool.llvm_ir.spelling import FLOAT_BITS
+from mirtool.transform.calls import CallLowering
 from mirtool.transform.emitter import Emitter
 
 from .constants import build_constant
@@ -71,6 +72,7 @@ class Context(Emitter):
         self.stack_objects: dict[str, StackRef] = {}  # of static allocas; only a named one is tied to its alloca
         self.definitions = {inst.name: inst for block in body.blocks for inst in block.instructions if inst.name}
         self.ir_blocks = {block.name: block for block in body.blocks}
+        self.calls = CallLowering(self, layout)
         self.names = LocalNames(body)
         self._offsets: dict[nodes.StructType, list[int]] = {}
         self._bound: dict[str, Sequence[str]] = {}

@@ -142,7 +142,9 @@ def _update(context: Context, inst: Instruction) -> Sequence[str]:
         raise context.unsupported(f"atomicrmw {inst.predicate}")
     pointer, value = inst.operands[:2]
     alignment = inst.alignment or context.layout.store_size(value.type)
-    access = memory_operand(context, pointer, context.type_for(value.type), alignment, True, True, 0, _flags(inst), inst)
+    access = memory_operand(
+        context, pointer, context.type_for(value.type), alignment, True, True, 0, _flags(inst), inst
+    )
     opcode = "G_ATOMIC_CMPXCHG_WITH_SUCCESS" if inst.opcode == "cmpxchg" else f"G_ATOMICRMW_{inst.predicate.upper()}"
     return context.define(inst, opcode, *map(context.value, inst.operands), flags=(), memory=[access])
 

@@ -17,7 +17,9 @@ def spelt(name: str) -> str:
     if _BARE.fullmatch(name):
         return name
     raw = name.encode(errors="surrogateescape")
-    return '"' + "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in raw) + '"'
+    return (
+        '"' + "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in raw) + '"'
+    )
 
 
 def is_numbered(name: str) -> bool:
