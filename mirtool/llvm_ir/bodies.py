@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from .nodes import Attributes, Constant, FunctionType, Node, Signature, SimpleType, Type
 
 VOID = SimpleType("void")
+METADATA = SimpleType("metadata")
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -29,7 +30,7 @@ class MetadataOperand:
     """An argument of type `metadata`: a `Reference` to a node, a node, a string, or a value."""
 
     content: Node | str | Local
-    type: Type = SimpleType("metadata")
+    type: Type = METADATA
 
 
 # The address of a global is a `Constant` whose value is a `Reference`.

@@ -1,7 +1,8 @@
 """Edits a module's text, line for line, so that MIR can refer to its values.
 
-MIR ties a stack object to its alloca by name, and llc's stack colouring crashes without the tie. So each numbered alloca
-gets a name. MIR's `%ir.3` and `%ir-block.3` count a function's unnamed values without gaps, so the others are renumbered.
+MIR ties a stack object to its alloca by name, and llc's stack colouring crashes without the tie. So each numbered
+alloca gets a name. MIR's `%ir.3` and `%ir-block.3` count a function's unnamed values without gaps, so the others are
+renumbered.
 """
 
 from __future__ import annotations

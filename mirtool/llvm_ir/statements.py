@@ -44,7 +44,7 @@ _FLAGS |= {"volatile", "atomic", "weak", "inalloca", "swifterror"}
 _PREDICATES = {
     "icmp": "eq|ne|[us][gl][te]",
     "fcmp": "false|true|ord|uno|[ou](?:eq|ne|[gl][te])",
-    "atomicrmw": r"xchg|f?add|f?sub|n?and|x?or|[uf]?(?:max|min)|f(?:max|min)imum\w*|u(?:inc|dec)_wrap|usub_(?:cond|sat)",
+    "atomicrmw": r"xchg|f?add|f?sub|n?and|x?or|[uf]?(max|min)|f(max|min)imum\w*|u(inc|dec)_wrap|usub_(cond|sat)",
 }
 _OPERAND_COUNTS = {"fneg": 1, "freeze": 1, "extractvalue": 1, "extractelement": 2, "insertvalue": 2, "atomicrmw": 2}
 
@@ -204,6 +204,12 @@ class _Builder(EntityBuilder):
             _require(value[0] != HOLE or isinstance(type, IntegerType), "a number needs an integer type")
             return self._slot(value, type)
         return typed_constant(type, value)
+
+    def nested(self, type: Type, value: Any) -> Constant:
+        constant = self.typed(type, value)
+        if not isinstance(constant, Constant):
+            raise MirError("a constant can hold only constants")
+        return constant
 
     def label(self, name: Token) -> Slot:
         return self._slot(name)
@@ -381,7 +387,7 @@ class _Builder(EntityBuilder):
     def arguments(self, *items: Any) -> tuple[Any, ...]:
         return items
 
-    bundles = arguments
+    bundles = nested_list = arguments
 
     def argument(self, type: Type, attributes: Attributes, value: Any) -> tuple[Any, Attributes]:
         return self.typed(type, value), attributes

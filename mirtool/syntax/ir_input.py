@@ -1,4 +1,4 @@
-"""Makes the module that the pass `translate` starts from: LLVM IR, and a machine function without a body for each definition."""
+"""Makes the module that `translate` starts from: LLVM IR, and an empty machine function for each definition."""
 
 from __future__ import annotations
 
