@@ -57,6 +57,8 @@ class Target:
     passes: Mapping[str, str] = field(default_factory=dict)  # its own: each name with `module.Class` in its folder
     llvm_names: Mapping[str, str] = field(default_factory=dict)  # its passes in llc, each with mirtool's name
     cpu_aliases: Mapping[str, str] = field(default_factory=dict)  # each with the name that the tables list
+    static_jump_tables: str = ""  # the kind of entry, if code at a fixed address has a cheaper one than distances
+    fused_floats: Mapping[int, str] = field(default_factory=dict)  # widths with a multiply-add, and the feature needed
 
     # The calling convention.
     abi: ClassVar[_Part[Abi]] = _Part()

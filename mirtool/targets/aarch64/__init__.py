@@ -19,4 +19,9 @@ _CPU_ALIASES = {
     for alias in aliases.split()
 }
 
-TARGET = Target("aarch64", llvm_names={"aarch64-prelegalizer-combiner": "combine"}, cpu_aliases=_CPU_ALIASES)
+TARGET = Target(
+    "aarch64",
+    llvm_names={"aarch64-prelegalizer-combiner": "combine"},
+    cpu_aliases=_CPU_ALIASES,
+    fused_floats={16: "fullfp16", 32: "fp-armv8", 64: "fp-armv8"},
+)
