@@ -67,6 +67,12 @@ class Frame:
         self._unwritten.append(self._objects[False, ref.index])
         return ref
 
+    def new_fixed_object(self, offset: int, size: int, alignment: int) -> StackRef:
+        """The caller adds its entry to `fixedStack`, once it knows whether anything writes the object."""
+        ref = StackRef(max((index for fixed, index in self._objects if fixed), default=-1) + 1, fixed=True)
+        self._objects[True, ref.index] = StackObject(ref, size, alignment, offset)
+        return ref
+
     def set_stack_id(self, ref: StackRef, stack_id: str) -> None:
         """Put an object from `new_object` on another stack, such as `scalable-vector`."""
         self.set_fields(ref, {"stack-id": stack_id})

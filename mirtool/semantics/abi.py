@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
+from mirtool.errors import MirError
 from mirtool.ir import Function, Imm, Instruction, Reg, StackRef
 from mirtool.target import target_of
 
@@ -38,6 +39,31 @@ class Convention(NamedTuple):
     shares_positions: bool = False  # whether a float also uses up an integer register
     result_pointer: str = ""  # a register of its own for `sret`
     passes_all_pointers: bool = False  # whether those of other address spaces than 0 go as integers too
+    # What call lowering must know besides. Only `Abi.full_convention` states it.
+    preserved: str = ""  # the register mask of a call
+    native_floats: tuple[str, ...] = ()  # the IR types that the CPU has registers for; other halves go as boxed floats
+    has_other_vectors: bool = False  # whether vectors have registers that are not described here
+    max_results: int = 16  # a result of more parts is written through a pointer
+    floats_overflow: bool = False  # whether a float that finds no register of its own takes an integer one
+    packs_floats: bool = False  # whether one on the stack takes its own size, not a word
+    aligns_splits: bool = True  # whether a value of several words keeps its alignment on the stack
+    max_words: int | None = None  # an integer of more goes by reference
+    keeps_arrays_whole: bool = False  # whether an array of one type goes all in registers, or all on the stack
+    stacks_byval: bool = False  # whether the copy lies among the stack arguments; otherwise its address is passed
+    extends_booleans: bool = False  # whether an `i1` is zero-extended with no attribute
+    signs_ints: bool = False  # whether even C's `unsigned` is sign-extended
+    # Whether unnamed arguments form one array of words, so that `va_list` is a pointer. Otherwise they go like named
+    # ones, and it holds the next stack address, the ends of two save areas, and a negative offset into each.
+    has_flat_varargs: bool = False
+
+
+class CallForm(NamedTuple):
+    """One instruction that calls."""
+
+    opcode: str
+    callee_class: str = ""  # of the register, in an indirect call
+    callee_flags: tuple[str, ...] = ()  # of the symbol, in a direct one
+    numbers: tuple[int, ...] = ()  # that follow the callee
 
 
 class Abi:
@@ -52,10 +78,28 @@ class Abi:
     jumping_returns = r"$^"  # their last fixed operand is where they go
     popping_calls = r"TCRETURN.*"  # tail calls whose last number is how far they move the stack pointer
     other_exits: ClassVar[Mapping[str, str]] = {}  # opcodes that go back to no caller, with their `way_out`
+    return_opcode = ""  # that call lowering writes
 
     def convention(self, function: Function, name: str, is_variadic: bool) -> Convention | None:
         """The convention of that name, as `function` or a call in it uses it."""
         return None
+
+    def full_convention(self, function: Function, name: str) -> Convention:
+        """With all that call lowering needs, and llc's choice where the module makes none. Raises if it is unknown."""
+        raise MirError("calls cannot be lowered for this target")
+
+    def register_view(self, register: str, bits: int) -> str:
+        """The part of one of a convention's registers that holds a value so wide."""
+        return register
+
+    def call_form(self, function: Function, is_direct: bool, returns_twice: bool) -> CallForm:
+        raise MirError("calls cannot be lowered for this target")
+
+    def tail_call_form(self, function: Function, is_direct: bool) -> CallForm | None:
+        return None
+
+    def record_save_area(self, function: Function, size: int) -> None:
+        """Tell frame lowering how many bytes of saved registers lie just below the stack arguments."""
 
     def preserved_mask(self, function: Function) -> str | None:
         return self.usual_mask if has_usual_saves(function) else None
