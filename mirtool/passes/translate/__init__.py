@@ -20,7 +20,6 @@ from mirtool.transform.base import Log, Pass
 from .branches import Branches
 from .call_sites import enter_function, translate_call, translate_return, translate_va_arg
 from .context import Context
-from .debug import translate_record
 from .intrinsics import translate_intrinsic
 from .memory import ACCESSES
 from .names import globals_of, is_numbered, spelt
@@ -157,7 +156,7 @@ class _Translation:
             elif opcode == "ret":
                 translate_return(context, inst)
             elif opcode.startswith("#dbg_"):
-                translate_record(context, inst)
+                translate_intrinsic(context, inst)
             elif opcode != "unreachable":
                 raise context.unsupported(f"exceptions ('{opcode}')" if opcode in _EXCEPTIONS else f"'{opcode}'")
         if phis:
@@ -189,6 +188,6 @@ class _Translation:
         function = self._context.function
         for block in function.blocks:
             last = block.last
-            if last is not None and last.opcode == "G_BR" and last.targets[0] is function.block_after(block):
-                if last.prev is None or not last.prev.info.is_terminator:
-                    last.erase()
+            is_lone_jump = last is not None and last.opcode == "G_BR" and block.first_terminator is last
+            if last is not None and is_lone_jump and last.targets[0] is function.block_after(block):
+                last.erase()

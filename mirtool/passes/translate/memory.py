@@ -23,7 +23,7 @@ _UPDATES = frozenset(
     | {"fadd", "fsub", "fmax", "fmin", "fmaximum", "fminimum", "uinc_wrap", "udec_wrap", "usub_cond", "usub_sat"}
 )
 _ALIASING = ("!tbaa", "!alias.scope", "!noalias")
-_REPLACEABLE = ("weak", "linkonce", "common", "extern_weak", "externally_initialized")
+_REPLACEABLE = frozenset({"weak", "linkonce", "common", "extern_weak", "externally_initialized"})
 _MAX_STEPS = 6  # of `getelementptr`, in looking for the object
 
 
@@ -46,9 +46,10 @@ def memory_operand(
         source = IrValue(f"%ir.{context.names[pointer.name]}")
     else:
         base, distance = _object(context, pointer)
-        if isinstance(base, Constant) and isinstance(base.value, Reference) and distance is not None:
-            if 0 <= distance < 1 << 31 and distance % alignment == 0:  # llc derives the alignment from the offset
-                source, offset = Global(spelt(base.value.name)), offset + distance
+        # llc derives the alignment from the offset, so the one must not deny the other.
+        fits = distance is not None and 0 <= distance < 1 << 31 and distance % alignment == 0
+        if fits and isinstance(base, Constant) and isinstance(base.value, Reference):
+            source, offset = Global(spelt(base.value.name)), offset + (distance or 0)
     if source is None:
         offset, alignment = 0, align
     is_natural = type is not None and context.function.bits(type) == 8 * align and alignment == align
@@ -102,11 +103,14 @@ def _load_flags(context: Context, inst: Instruction, alignment: int) -> tuple[st
             size, object_alignment = slot.size, slot.alignment
     elif isinstance(base, Constant) and isinstance(base.value, Reference):
         variable = context.module.entity("@", base.value.name)
-        if isinstance(variable, nodes.Variable) and variable.initializer is not None:
-            if not any(word in variable.attributes for word in _REPLACEABLE):
-                stated = str(variable.attributes.get("align", ""))
-                size, object_alignment = context.size_of(variable.type), int(stated) if is_numbered(stated) else 1
-                is_invariant |= variable.is_constant
+        if (
+            isinstance(variable, nodes.Variable)
+            and variable.initializer
+            and _REPLACEABLE.isdisjoint(variable.attributes)
+        ):
+            stated = str(variable.attributes.get("align", ""))
+            size, object_alignment = context.size_of(variable.type), int(stated) if is_numbered(stated) else 1
+            is_invariant |= variable.is_constant
     is_safe = (
         distance is not None
         and 0 <= distance <= size - context.layout.store_size(inst.type)

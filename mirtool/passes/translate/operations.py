@@ -50,9 +50,14 @@ def _bitcast(context: Context, inst: Instruction) -> Sequence[str]:
     source = context.value(operand)
     if context.type_of(source) != context.type_for(inst.type):
         return context.define(inst, "G_BITCAST", source)
-    if inst.name and operand.type == inst.type and isinstance(inst.type, nodes.IntegerType):
-        if integer_of(operand) is not None:  # LLVM's way to say that a costly constant is to be built only here
-            return context.define(inst, "G_CONSTANT_FOLD_BARRIER", source)
+    if (
+        inst.name
+        and operand.type == inst.type
+        and type(inst.type) is nodes.IntegerType
+        and isinstance(operand, Constant)
+    ):
+        # LLVM's way to say that a costly constant is to be built only here.
+        return context.define(inst, "G_CONSTANT_FOLD_BARRIER", source)
     return [source]
 
 
