@@ -9,8 +9,8 @@ from support import body, function_text, interpret, llc, needs, needs_llc, optim
 
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
+from mirtool.passes.legalize.calls import emit_call
 from mirtool.passes.legalize.site import Argument, Call, Kind
-from mirtool.targets.riscv.legalize.calls import emit_call
 from mirtool.transform.policy import custom
 
 RISCV = {"triple": "riscv64"}

@@ -26,9 +26,11 @@ from mirtool.ir import (
     Vector,
 )
 from mirtool.machine import Machine
+from mirtool.passes.legalize.calls import emit_call, record_calls, require_free_registers
 from mirtool.passes.legalize.library import LIBM, ROUNDING_TO_INTEGERS
 from mirtool.passes.legalize.lower_integers import count_of_nonzero
 from mirtool.passes.legalize.site import StepSite
+from mirtool.semantics.abi import abi_of
 from mirtool.semantics.registry import INTRINSIC_OPCODES
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.accesses import part_of, size_of
@@ -60,7 +62,6 @@ from mirtool.transform.powers_of_two import trailing_zeros
 from mirtool.transform.rewrite import IN_PLACE, Replacement
 
 from .atomics import update_within_word
-from .calls import abi_of, emit_call, record_calls, require_free_registers
 
 P0 = Pointer(0)
 # These read the low 32 bits of each source, and sign-extend their result.
@@ -442,7 +443,8 @@ def _next_argument(at: StepSite, cursor: str, alignment: Imm) -> str | None:
     size = size_of(at.function, at.type)
     if size > 2 * _SLOT:
         return None
-    address, align = _load(at, cursor, P0), max(_SLOT, min(alignment.value, abi_of(at.function).stack_alignment))
+    most = abi_of(at.function).full_convention(at.function, "").stack_alignment
+    address, align = _load(at, cursor, P0), max(_SLOT, min(alignment.value, most))
     if align > _SLOT:
         address = at.emit("G_PTRMASK", at.offset_pointer(address, align - 1), at.make_constant(-align, S64))
     _store(at, at.offset_pointer(address, size + -size % _SLOT), cursor)
