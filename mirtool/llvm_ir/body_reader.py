@@ -220,7 +220,7 @@ class _FunctionReader:
             return Constant(type, int(name) % (1 << type.bits))
         if sigil == "!":
             return Reference(sigil, name)
-        if name not in self._reader.globals:
+        if name not in self._reader.globals and not name.startswith("llvm."):  # LLVM declares those itself
             raise MirError(f"'@{name}' is not declared", self._line)
         return Constant(type, Reference(sigil, name))
 

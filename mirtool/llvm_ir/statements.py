@@ -37,6 +37,7 @@ from .spelling import FLOAT_BITS, unquoted
 
 HOLE = "\0"
 
+_SLOTS = ("LOCAL", "GLOBAL", "LOCAL_HOLE", "GLOBAL_HOLE", "INTEGER_HOLE")
 _BIT = IntegerType(1)
 _FAST_MATH = frozenset({"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"})
 _FLAGS = _FAST_MATH | {"nuw", "nsw", "exact", "disjoint", "nneg", "samesign", "inbounds", "nusw"}
@@ -200,16 +201,15 @@ class _Builder(EntityBuilder):
     # Operands
 
     def typed(self, type: Type, value: Any) -> Slot | Constant:
-        if isinstance(value, Token) and value.type in ("LOCAL", "LOCAL_HOLE", "GLOBAL_HOLE", "INTEGER_HOLE"):
+        if isinstance(value, Token) and value.type in _SLOTS:
             _require(value[0] != HOLE or isinstance(type, IntegerType), "a number needs an integer type")
             return self._slot(value, type)
         return typed_constant(type, value)
 
     def nested(self, type: Type, value: Any) -> Constant:
-        constant = self.typed(type, value)
-        if not isinstance(constant, Constant):
-            raise MirError("a constant can hold only constants")
-        return constant
+        is_slot = isinstance(value, Token) and value.type in _SLOTS and value.type != "GLOBAL"
+        _require(not is_slot, "a constant can hold only constants")
+        return typed_constant(type, value)
 
     def label(self, name: Token) -> Slot:
         return self._slot(name)

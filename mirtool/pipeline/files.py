@@ -101,7 +101,10 @@ def default_jobs(tasks: Iterable[Task]) -> int:
 
 
 def _size(task: Task) -> int:
-    return len(task.document.text)
+    """A function without a body may be made from its IR."""
+    text = task.document.text
+    source = task.ir.module.source("@", task.document.name) if text[-20:].rstrip().endswith("|") else None
+    return len(text) + len(source or "")
 
 
 def run_files(
