@@ -21,7 +21,7 @@ from mirtool.errors import MirError
 
 from .bodies import VOID, Block, Body, Instruction, Local, MetadataOperand
 from .module import EmbeddedModule
-from .nodes import Constant, Reference, Signature, Type
+from .nodes import Constant, IntegerType, Reference, Signature, Type
 from .spelling import unquoted
 from .statements import HOLE, Slot, Template, parse_statement
 
@@ -202,12 +202,12 @@ class _FunctionReader:
         return inst
 
     def _fill(self, operand: Any, holes: list[str]) -> Any:
-        if operand.__class__ is not Slot:
-            if operand.__class__ is MetadataOperand and operand.content.__class__ is Slot:
-                return MetadataOperand(self._fill(operand.content, holes))
+        if isinstance(operand, MetadataOperand):
+            return MetadataOperand(self._fill(operand.content, holes))
+        if not isinstance(operand, Slot):
             return operand
         sigil, key, type = operand
-        name = holes[key] if key.__class__ is int else key
+        name = holes[key] if isinstance(key, int) else key
         if sigil == "%":
             value = self._values.get(name)
             if value is None:
@@ -216,7 +216,7 @@ class _FunctionReader:
             elif value.type != type:
                 raise MirError(f"'%{name}' is used with another type than it has elsewhere", self._line)
             return value
-        if not sigil:
+        if not sigil and isinstance(type, IntegerType):
             return Constant(type, int(name) % (1 << type.bits))
         if sigil == "!":
             return Reference(sigil, name)

@@ -28,33 +28,38 @@ def first(code):
 
 
 CASES = {
-    "%r = add nuw nsw i32 %a, -1": dict(flags={"nuw", "nsw"}, operands=(Local(I32, "a"), Constant(I32, 2**32 - 1))),
-    "%r = icmp samesign ult <2 x i32> %v, splat (i32 3)": dict(predicate="ult", type=VectorType(2, I1)),
-    "%r = fcmp fast true float %x, 1.0": dict(predicate="true", flags={"fast"}, type=I1),
-    "%r = zext nneg i32 %a to i64": dict(type=I64, flags={"nneg"}),
-    "%r = select i1 true, ptr @g, ptr null": dict(type=PTR),
-    "%r = extractvalue %struct.S %s, 1, 0": dict(type=I64, indices=(1, 0)),
-    "%r = insertvalue %struct.S %s, i32 7, 0": dict(type=Reference("%", "struct.S"), indices=(0,)),
-    "%r = shufflevector <2 x i32> %v, <2 x i32> poison, <1 x i32> <i32 1>": dict(type=VectorType(1, I32)),
-    "%r = alloca %pair, i32 %a, align 16": dict(source=Reference("%", "pair"), alignment=16, type=PTR),
-    "%r = alloca <vscale x 2 x i32>": dict(source=VectorType(2, I32, True), operands=()),
-    "%r = getelementptr inbounds i8, ptr %p, <2 x i32> %v": dict(type=VectorType(2, PTR), source=I8),
-    "%r = load i32, i32* %p, !tbaa !4, !dbg !5": dict(
-        metadata={"!tbaa": Reference("!", "4"), "!dbg": Reference("!", "5")}
-    ),
-    'store atomic volatile i32 1, ptr @g syncscope("singlethread") release, align 4': dict(
-        flags={"atomic", "volatile"}, scope="singlethread", orderings=("release",), type=VOID
-    ),
-    "%r = cmpxchg weak ptr %p, i32 0, i32 %a acq_rel acquire": dict(
-        type=StructType((I32, I1)), orderings=("acq_rel", "acquire")
-    ),
-    "%r = atomicrmw volatile nand ptr %p, i8 1 monotonic": dict(predicate="nand", type=I8),
-    "%r = va_arg ptr %p, i64": dict(type=I64),
-    '%"a; \\22b" = freeze i32 %a ; %c, 5': dict(name='a; "b'),
-    "%r = landingpad { ptr, i32 }\n  cleanup\n  catch ptr null": dict(opcode="landingpad"),
-    "switch i32 %a, label %x1 [\n  i32 -2, label %x1 ; ]\n]\nx1:": dict(
-        labels=("x1", "x1"), operands=(Local(I32, "a"), Constant(I32, 2**32 - 2))
-    ),
+    "%r = add nuw nsw i32 %a, -1": {"flags": {"nuw", "nsw"}, "operands": (Local(I32, "a"), Constant(I32, 2**32 - 1))},
+    "%r = icmp samesign ult <2 x i32> %v, splat (i32 3)": {"predicate": "ult", "type": VectorType(2, I1)},
+    "%r = fcmp fast true float %x, 1.0": {"predicate": "true", "flags": {"fast"}, "type": I1},
+    "%r = zext nneg i32 %a to i64": {"type": I64, "flags": {"nneg"}},
+    "%r = select i1 true, ptr @g, ptr null": {"type": PTR},
+    "%r = extractvalue %struct.S %s, 1, 0": {"type": I64, "indices": (1, 0)},
+    "%r = insertvalue %struct.S %s, i32 7, 0": {"type": Reference("%", "struct.S"), "indices": (0,)},
+    "%r = shufflevector <2 x i32> %v, <2 x i32> poison, <1 x i32> <i32 1>": {"type": VectorType(1, I32)},
+    "%r = alloca %pair, i32 %a, align 16": {"source": Reference("%", "pair"), "alignment": 16, "type": PTR},
+    "%r = alloca <vscale x 2 x i32>": {"source": VectorType(2, I32, True), "operands": ()},
+    "%r = getelementptr inbounds i8, ptr %p, <2 x i32> %v": {"type": VectorType(2, PTR), "source": I8},
+    "%r = load i32, i32* %p, !tbaa !4, !dbg !5": {
+        "metadata": {"!tbaa": Reference("!", "4"), "!dbg": Reference("!", "5")}
+    },
+    'store atomic volatile i32 1, ptr @g syncscope("singlethread") release, align 4': {
+        "flags": {"atomic", "volatile"},
+        "scope": "singlethread",
+        "orderings": ("release",),
+        "type": VOID,
+    },
+    "%r = cmpxchg weak ptr %p, i32 0, i32 %a acq_rel acquire": {
+        "type": StructType((I32, I1)),
+        "orderings": ("acq_rel", "acquire"),
+    },
+    "%r = atomicrmw volatile nand ptr %p, i8 1 monotonic": {"predicate": "nand", "type": I8},
+    "%r = va_arg ptr %p, i64": {"type": I64},
+    '%"a; \\22b" = freeze i32 %a ; %c, 5': {"name": 'a; "b'},
+    "%r = landingpad { ptr, i32 }\n  cleanup\n  catch ptr null": {"opcode": "landingpad"},
+    "switch i32 %a, label %x1 [\n  i32 -2, label %x1 ; ]\n]\nx1:": {
+        "labels": ("x1", "x1"),
+        "operands": (Local(I32, "a"), Constant(I32, 2**32 - 2)),
+    },
 }
 
 
