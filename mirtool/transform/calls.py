@@ -402,9 +402,9 @@ class CallLowering:
 
     def _narrow_into(self, register: str, value: str) -> None:
         at = self._at
-        old, new, last = at.type_of(value), at.type_of(register), at.emitted[-1]
-        if old == new and last.opcode in ("COPY", "G_LOAD") and last.operands[0] == Reg(value, is_def=True):
-            last.rewrite(operands=[Reg(register, is_def=True), *last.operands[1:]])  # saves a copy
+        old, new, last = at.type_of(value), at.type_of(register), at.registers.definition(value)
+        if old == new and last is not None and last.opcode in ("COPY", "G_LOAD"):
+            last.rewrite(operands=[Reg(register, is_def=True), *last.operands[1:]])  # nothing else reads `value`
         elif isinstance(new, Pointer) and isinstance(old, Scalar):
             at.emit_into("G_INTTOPTR", [register], value)
         else:
