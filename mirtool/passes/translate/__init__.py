@@ -14,7 +14,6 @@ from mirtool.errors import MirError
 from mirtool.ir import Block, Function, Operand, Property
 from mirtool.llvm_ir import EmbeddedModule, bodies
 from mirtool.llvm_ir.layout import DataLayout
-from mirtool.target import target_of
 from mirtool.transform.base import Log, Pass
 
 from .branches import Branches
@@ -43,13 +42,12 @@ class Translate(Pass):
     def run(self, function: Function, log: Log) -> None:
         if function.blocks:
             return
-        module, abi = function.ir.module, target_of(function.machine).abi
+        module = function.ir.module
         body = module.body(function.name)
         if body is None:
             raise function.error(f"'{function.name}' has an empty body, and the file has no IR that defines it")
-        assert abi is not None
         layout = _layout(module, function.ir.data_layout or _default_layout(function))
-        context = Context(function, body, layout, function.ir.stack_alignment or abi.stack_alignment)
+        context = Context(function, body, layout)
         try:
             _Translation(context).run()
         except MirError as error:

@@ -59,12 +59,11 @@ class Context(Emitter):
 
     odds: Odds
 
-    def __init__(self, function: Function, body: Body, layout: DataLayout, stack_alignment: int) -> None:
+    def __init__(self, function: Function, body: Body, layout: DataLayout) -> None:
         super().__init__(function)
         self.body = body
         self.module = function.ir.module
         self.layout = layout
-        self.stack_alignment = stack_alignment
         self.index_type = Scalar(function.machine.pointer_bits(0))
         self.origin = ir.Instruction("COPY", (), ir.describe(function.machine, "COPY", ()))  # a line and a location
         self.blocks: dict[str, Block] = {}  # where each reachable IR block starts

@@ -176,7 +176,8 @@ def _alloca(context: Context, inst: Instruction) -> Sequence[str]:
         name = inst.name if spelt(inst.name) == inst.name and not is_numbered(inst.name) else ""
         context.stack_objects[inst.name] = frame.new_object(max(1, count * size), alignment, name=name)
         return ()
-    word, boundary = context.index_type, context.stack_alignment
+    word = context.index_type
+    boundary = context.function.ir.stack_alignment or context.calls.convention().stack_alignment
     if isinstance(count, int):
         total = context.make_constant(count * size + boundary - 1 & -boundary, word)
     else:
