@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mirtool.passes.cse import Sharing
     from mirtool.passes.fold import Folding
     from mirtool.passes.regbank import Selector
+    from mirtool.passes.select import Selection
     from mirtool.semantics.abi import Abi
     from mirtool.semantics.registry import Semantics
     from mirtool.transform.combiner import Combining
@@ -82,6 +83,8 @@ class Target:
     legalize: ClassVar[_Part[Callable[[Machine], Policy]]] = _Part()
     # How generic registers get their banks.
     banks: ClassVar[_Part[type[Selector]]] = _Part()
+    # The patterns that turn generic instructions into its own.
+    select: ClassVar[_Part[Selection]] = _Part()
     # Its execution domains, and the forms of an instruction in each.
     domains: ClassVar[_Part[DomainRules]] = _Part()
 

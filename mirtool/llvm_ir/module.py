@@ -107,6 +107,10 @@ class EmbeddedModule:
     def stack_alignment(self) -> int:
         return int(self._flag("override-stack-alignment", r"i32 (\d{1,9})") or 0)
 
+    def numeric_flag(self, name: str) -> int:
+        """A module flag, or 0."""
+        return int(self._flag(name, r"i32 (\d{1,9})") or 0)
+
     def convention_and_attributes(self, name: str) -> tuple[str, Mapping[str, str]]:
         """Those of a function that the module defines. The attributes are shared: do not change them."""
         before, after = self._definitions.get(name, ("", ""))
@@ -173,11 +177,11 @@ class EmbeddedModule:
 
     def has_code(self, name: str) -> bool:
         """Whether a global is a function that the object file defines."""
-        return self.definition(name) is not None and "available_externally" not in self._leading_words(name)
+        return self.definition(name) is not None and "available_externally" not in self.leading_words(name)
 
     def is_local(self, name: str) -> bool:
         """Whether a global is bound within the linked object."""
-        words = self._leading_words(name)
+        words = self.leading_words(name)
         is_hidden = bool(words & {"hidden", "protected"}) and "extern_weak" not in words
         return is_hidden or bool(words & {"private", "internal", "dso_local"})
 
@@ -248,7 +252,7 @@ class EmbeddedModule:
         found = re.search(rf'{_LINE}!\d++\s*+=\s*+!\{{\s*+i32 \d++,\s*+!"{name}",\s*+{value}', self._lines)
         return found[1] if found else ""
 
-    def _leading_words(self, name: str) -> set[str]:
+    def leading_words(self, name: str) -> set[str]:
         text = self.source("@", name) or ""
         leading = re.match(rf"(?:@{_NAME}\s*+=)?([^@]*?)(?:@|\b(?:global|constant|alias|ifunc)\b)", text)
         return set(leading[2].split()) if leading else set()
