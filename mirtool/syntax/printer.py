@@ -19,7 +19,8 @@ def print_function(function: Function, afresh: bool = False) -> str:
         function.registers.write_declarations()
         write_call_sites(function)
         lines = _BodyPrinter(function, afresh).lines()
-        body = "\n".join(lines) + "\n" if body.endswith("\n") else "\n".join(lines).removesuffix("\r")
+        ends_line = body.endswith("\n") if body else bool(lines)
+        body = "\n".join(lines) + "\n" if ends_line else "\n".join(lines).removesuffix("\r")
     function.frame.write()
     header = function.header.text
     key = body_key(function.header.indent).search("\n" + header)
