@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind")
 
-TARGET_NAMES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv")
+TARGET_NAMES = ("amdgpu", "x86", "hexagon", "aarch64", "riscv", "arm")
 
 
 class _Part(Generic[Kind]):
@@ -60,6 +60,8 @@ class Target:
     cpu_aliases: Mapping[str, str] = field(default_factory=dict)  # each with the name that the tables list
     static_jump_tables: str = ""  # the kind of entry, if code at a fixed address has a cheaper one than distances
     fused_floats: Mapping[int, str] = field(default_factory=dict)  # widths with a multiply-add, and the feature needed
+    # Whether almost any instruction may be conditional, so that a result need not end the life of the old value.
+    is_predicated: bool = False
 
     # The calling convention.
     abi: ClassVar[_Part[Abi]] = _Part()

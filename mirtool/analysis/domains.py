@@ -76,15 +76,22 @@ def find_crossings(function: Function, rules: DomainRules) -> list[Crossing]:
 
 
 def _crossings_at(inst: Instruction, writers: Writers, rules: DomainRules) -> Iterator[Crossing]:
-    """Implicit operands only keep a wider register alive, so they do not count."""
     domain = rules.domain_of(inst)
     seen: set[int] = set()
     for use in inst.uses if domain else ():
-        places = [] if use.undef or use.implicit else [place for place in rules.places([use]) if place not in seen]
+        places = [place for place in rules.places([use]) if place not in seen and _is_read(use, inst)]
         seen.update(places)
         others = (writers.get((place, other)) for place in places for other in rules.names if other != domain)
         if writer := next(filter(None, others), None):
             yield Crossing(inst, use.name, writer)
+
+
+def _is_read(use: Reg, inst: Instruction) -> bool:
+    """Implicit operands only keep a register alive, or say which parts of an `undef` one hold a value."""
+    if use.implicit or not use.undef:
+        return not use.implicit
+    parts = inst.block.function.machine.registers.sub_registers(use.name).values()
+    return any(other.implicit and not other.undef and other.name in parts for other in inst.uses)
 
 
 def _step(inst: Instruction, writers: Writers, rules: DomainRules) -> list[int]:

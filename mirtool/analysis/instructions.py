@@ -32,6 +32,7 @@ class InstructionRules:
     lane_registers: tuple[str, ...] = ()  # the mask of the active lanes, and then its parts
     has_untied_forms: bool = False  # whether `commutes` or `untie` ever finds one
     freely_typed: tuple[str, ...] = ()  # generic opcodes whose types llc itself does not hold to the tables
+    distance_role: str = "a hazard's wait states"  # what instructions may be, where `counts_on_distances` holds
 
     @property
     def has_lanes(self) -> bool:
@@ -62,7 +63,7 @@ class InstructionRules:
         """Raise an error for a COPY that is allowed in SSA form only."""
 
     def counts_on_distances(self, function: Function) -> bool:
-        """Whether the function's instructions may already serve as the wait states between others."""
+        """Whether the function's instructions may already matter by their number, as wait states do."""
         return False
 
     def is_symbol_base(self, inst: Instruction, position: int) -> bool:

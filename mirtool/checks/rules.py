@@ -90,6 +90,10 @@ class CheckRules:
         """The width of the floats that a selected instruction computes, rather than moves."""
         return None
 
+    def defies_stand_in(self, inst: Instruction) -> str | None:
+        """Why an instruction with no semantics is more than a function of its operands that always runs."""
+        return None
+
     def crosses_lanes(self, inst: Instruction) -> bool:
         """Whether it reads other lanes, though the tables do not call it convergent."""
         return False

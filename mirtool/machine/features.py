@@ -44,6 +44,8 @@ def resolve_subtarget(store: Store, arch: str, triple: str, cpu: str, requested:
     unknown_cpu = record is None
     record = record or store.get("unknown-cpu")
     features = set(record["features"])
+    if arch == "arm":
+        features = _with_arm_triple(store, triple, None if unknown_cpu or cpu in ("", "generic") else features)
     # As in llc's -mattr, capitals do not matter, and no sign is a plus.
     items = [item if item[0] in "+-" else f"+{item}" for item in requested.lower().split(",") if item]
     unknown = tuple(dict.fromkeys(item for item in items if store.get(f"feature/{item[1:]}") is None))
@@ -72,6 +74,12 @@ def _apply_features(store: Store, features: set[str], items: list[str]) -> None:
             features -= {name, *(other for other in features if name in store.get(f"feature/{other}"))}
         elif (implied := store.get(f"feature/{name}")) is not None:
             features.update([name, *implied])
+
+
+def _with_arm_triple(store: Store, triple: str, of_cpu: set[str] | None) -> set[str]:
+    """The triple chooses between Arm and Thumb code. Its version counts only if no CPU is named."""
+    of_triple = set(next(filter(None, (store.get(f"triple/{part}") for part in triple.split("-"))), ()))
+    return of_triple if of_cpu is None else of_cpu - ({"thumb-mode"} - of_triple)
 
 
 def _switch_bits(store: Store, gpu: Mapping[str, Any], features: set[str]) -> int:

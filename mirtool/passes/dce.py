@@ -21,10 +21,10 @@ class Dce(Pass):
 
     def run(self, function: Function, log: Log) -> None:
         dead = _Demand(function).unneeded()
-        if dead and instruction_rules(function.machine).counts_on_distances(function):
-            log.note(
-                dead[0].line, f"dce leaves '{function.name}' alone: dead instructions may be a hazard's wait states"
-            )
+        rules = instruction_rules(function.machine)
+        if dead and rules.counts_on_distances(function):
+            reason = f"dead instructions may be {rules.distance_role}"
+            log.note(dead[0].line, f"dce leaves '{function.name}' alone: {reason}")
             return
         for inst in dead:
             inst.erase()

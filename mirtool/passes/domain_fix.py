@@ -22,10 +22,10 @@ from mirtool.transform.base import Log, Pass
 
 @dataclass(frozen=True)
 class DomainFix(Pass):
-    """Choose among the integer, single and double forms of vector instructions, so that fewer values cross."""
+    """Choose the execution domain of vector instructions and moves, so that fewer values cross."""
 
     name = "domain-fix"
-    targets = targets_with(lambda target: target.domains)
+    targets = targets_with(lambda target: target.has("domains"))
     needs = (Property.NO_VIRTUAL_REGISTERS,)
 
     def run(self, function: Function, log: Log) -> None:

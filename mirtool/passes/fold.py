@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mirtool.ir import Function, Property
-from mirtool.target import example_flags, target_named, target_of, targets_with
+from mirtool.target import Target, example_flags, target_named, target_of, targets_with
 from mirtool.transform.base import Log, Pass
 
 _KNOWN_RULES = ("known-result", "known-branch")
@@ -46,11 +46,15 @@ class Fold(Pass):
         elif not machine.triple and not is_generic:
             example = example_flags(_folding_targets())
             raise function.error(f"fold needs a target, and the file names none; give one, as in {example}")
-        elif not is_generic and target_of(machine).has("semantics"):
+        elif not is_generic and _knows_selected(target_of(machine)):
             _fold_known(function, log, self.disabled)
         elif not is_generic and (function.has(Property.SELECTED) or not _is_only_portable(function)):
-            known = ", ".join(targets_with(lambda target: target.has("semantics")))
+            known = ", ".join(targets_with(_knows_selected))
             raise function.error(f"fold works on {known}, not on '{machine.triple}', unless the code is generic MIR")
+
+
+def _knows_selected(target: Target) -> bool:
+    return target.has("semantics") and not target.is_predicated
 
 
 def _fold_known(function: Function, log: Log, disabled: frozenset[str]) -> None:

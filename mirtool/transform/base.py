@@ -7,9 +7,10 @@ from typing import ClassVar, NamedTuple
 from mirtool.errors import MirError
 from mirtool.ir import Function, Instruction, Property
 from mirtool.machine import Machine
-from mirtool.target import TARGET_NAMES
+from mirtool.target import targets_with
 
-ALL_TABLES = TARGET_NAMES  # the `targets` of a pass that needs tables, and no particular part
+# The `targets` of a pass that needs tables and no particular part, and takes every instruction to run.
+ALL_TABLES = targets_with(lambda target: not target.is_predicated)
 
 
 def is_labelled(inst: Instruction) -> bool:

@@ -4,7 +4,7 @@ import pytest
 
 from mirtool.machine import select_machine
 
-TRIPLES = ["amdgcn--", "x86_64", "hexagon", "aarch64", "riscv64"]
+TRIPLES = ["amdgcn--", "x86_64", "hexagon", "aarch64", "riscv64", "armv7a"]
 
 
 def registers(triple, *rest):

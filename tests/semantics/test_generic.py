@@ -161,7 +161,7 @@ def test_undefined_behaviour(code):
     ("code", "triple"),
     [
         ("%r:_(s32) = G_LOAD %p :: (load (s32))", "aarch64_be"),
-        ("%r:_(s32) = G_LOAD %p :: (load (s32))", "armv7"),
+        ("%r:_(s32) = G_LOAD %p :: (load (s32))", "riscv32"),
         ("%r:_(s32) = G_ICMP intpred(eq), %one, %one", "mips64el"),
         ("%r:_(s32) = G_LOAD %p", "aarch64"),
         ("%r:_(s32) = G_LOAD %p :: (load (s64))", "aarch64"),

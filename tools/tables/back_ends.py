@@ -32,6 +32,7 @@ class BackEnd:
     component: str  # LLVM's name for it
     triple_names: Sequence[str]  # what it is called in a triple
     triple: str  # for the probes
+    triple_versions: Sequence[str] = ()  # each may follow a name in a triple, and selects features
     cpu: str = ""  # describes the registers
     mode_features: Sequence[str] = ()  # features that switch the hardware mode; the first one present wins
     traits: Sequence[Trait] = ()
@@ -39,6 +40,10 @@ class BackEnd:
     spill_features: Sequence[Sequence[str]] = ()
     register_features: Sequence[str] = ()  # besides those named `reserve-...`, they add or take away registers
     platforms: Sequence[str] = ()  # one system for each family of `mirtool.machine.triples.platform`
+
+    @property
+    def spellings(self) -> list[str]:
+        return [name + version for name in self.triple_names for version in ("", *self.triple_versions)]
 
 
 def _read(arch: str) -> BackEnd:

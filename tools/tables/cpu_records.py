@@ -50,7 +50,16 @@ def add_cpus(records: Records, dumper: Dumper, back_end: BackEnd) -> Survey:
             default = record
     # An unknown CPU has the default one's features, and only the opcodes that every CPU has.
     records["unknown-cpu"] = {**default, "support_bits": (1 << len(survey.cpus)) - 1}
+    if back_end.triple_versions:
+        _add_triples(records, dumper, back_end)
     return survey
+
+
+def _add_triples(records: Records, dumper: Dumper, back_end: BackEnd) -> None:
+    """The features that each spelling of the architecture gives when no CPU is named."""
+    system = back_end.triple.partition("-")[2]
+    for name in back_end.spellings:
+        records[f"triple/{name}"] = dumper.probe("subtarget", f"{name}-{system}")["features"]
 
 
 def _implied(feature: str, implies: dict[str, list[str]]) -> set[str]:

@@ -84,7 +84,7 @@ def write_table(arch: str, records: Records) -> None:
 
 
 def write_triple_names() -> None:
-    names = {name: back_end.arch for back_end in BACK_ENDS.values() for name in back_end.triple_names}
+    names = {name: back_end.arch for back_end in BACK_ENDS.values() for name in back_end.spellings}
     (TABLES / "triples.json").write_text(json.dumps(names) + "\n")
 
 

@@ -121,6 +121,8 @@ class ModelledRun(RecordedRun):
         info = inst.info
         if inst.opcode.startswith(_MARKERS):
             return
+        if reason := self._rules.defies_stand_in(inst):
+            raise UnsupportedError(reason)
         if any(reg.name in self._rules.mask_registers for reg in inst.defs):
             raise UnsupportedError("mirtool does not know how it changes exec")
         if info.is_return and not (info.is_call and info.is_barrier):

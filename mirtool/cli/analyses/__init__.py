@@ -16,7 +16,7 @@ ANALYSES = {
     "liveness": "the registers that are live into and out of each block",
     "pressure": "the peak of each register file, where it is, and what is live there",
     "bits": "what is known of each bit of each register, and the blocks that cannot be reached",
-    "domains": "where x86 vector values cross between execution domains",
+    "domains": "where vector values cross between execution domains",
     "allocation": "the registers and the stack slot that regalloc-fast gives each virtual register",
 }
 
