@@ -5,12 +5,13 @@
 2. Each register takes the class of its bank, and loses its type.
 3. The target's refinements rewrite selected code, where every bit of a register has a definite value.
 4. Its expansions replace the pseudo-instructions that need blocks of their own.
-5. Constants and addresses are made again beside their readers, so that none lives across a call or between blocks.
+5. Constants and addresses are made again beside their readers, unless sharing one is shorter even with a spill.
 6. Its last expansions make what may not be copied, and the classes narrow to what each operand takes.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -43,6 +44,10 @@ class SelectSite(Site):
 
     def is_invariant(self, inst: Instruction) -> bool:
         """Whether a selected instruction may be a step in making a constant or an address."""
+        raise NotImplementedError
+
+    def most_copies(self, inst: Instruction) -> float:
+        """In how many places an invariant instruction may be repeated before one shared result is shorter."""
         raise NotImplementedError
 
     def bank_of(self, register: str) -> str | None:
@@ -241,7 +246,7 @@ def _apply_everywhere(at: SelectSite, rules: Rules) -> None:
 
 
 class _Localizer:
-    """Takes out all that makes constants and addresses, and builds each before its first reader after a call."""
+    """Takes out what makes constants and addresses, and builds each before its first reader after a call."""
 
     def __init__(self, at: SelectSite) -> None:
         self._at, self._registers = at, at.registers
@@ -253,7 +258,9 @@ class _Localizer:
         for block in function.analysis(BlockOrder).blocks:
             for inst in filter(self._is_recipe, block):
                 self._recipes[inst.reg(0).name] = inst
-                inst.erase()
+        self._leave_shared()
+        for inst in self._recipes.values():
+            inst.erase()
         self._registers.release_debug_uses()
         inputs = self._phi_inputs(function.blocks)
         changed: dict[Instruction, list[Operand]] = {}
@@ -281,6 +288,30 @@ class _Localizer:
             return False
         is_constant = self._at.machine.registers.is_constant
         return all(use.name in self._recipes or (use.is_physical and is_constant(use.name)) for use in inst.uses)
+
+    def _leave_shared(self) -> None:
+        """Drop the recipes that too many places need. A place is a part of a block between calls."""
+        blocks, makers = self._at.function.blocks, set(self._recipes.values())
+        places: dict[str, set[object]] = defaultdict(set)
+        own_place: dict[Instruction, object] = {}
+        for block in blocks:
+            place: object = block
+            for inst in block:
+                if inst in makers:
+                    own_place[inst] = place
+                elif not (inst.is_phi or inst.is_debug):
+                    for use in inst.uses:
+                        places[use.name].add(place)
+                    place = inst if inst.info.is_call else place
+        for block, inputs in self._phi_inputs(blocks).items():
+            for reader, position in inputs:
+                places[reader.reg(position).name].add(block)
+        for name, inst in reversed(list(self._recipes.items())):
+            if len(places[name]) > self._at.most_copies(inst):
+                del self._recipes[name]
+                places[name] = {own_place[inst]}
+            for use in inst.uses:
+                places[use.name] |= places[name] if use.is_virtual else set()
 
     def _phi_inputs(self, blocks: Sequence[Block]) -> Mapping[Block, list[tuple[Instruction, int]]]:
         found: dict[Block, list[tuple[Instruction, int]]] = {}

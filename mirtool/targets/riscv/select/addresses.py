@@ -27,6 +27,7 @@ from .site import RiscvSite, is_immediate, wrapped
 _SYMBOLS = ("G_GLOBAL_VALUE", "G_CONSTANT_POOL", "G_JUMP_TABLE", "G_BLOCK_ADDR")
 _CODE_MODELS = {0: "medlow", 1: "medlow", 3: "medany"}  # by the module flag
 _FARTHEST_FOLDED = 1 << 20  # a symbol plus more might leave the code model's range
+_MOST_FOLDED = 3  # more accesses are shorter through one base register
 _LONGEST_SUM = 8
 _SIZES = {8: "B", 16: "H", 32: "W", 64: "D"}
 _GOT_ENTRY = MemoryOperand(True, False, Pointer(0), PseudoSource("got"), flags=("dereferenceable", "invariant"))
@@ -78,6 +79,8 @@ def _symbol_at(at: RiscvSite, base: str, offset: int) -> Operand | None:
     if not found or _way_to(at, found[0]) == "table":
         return None
     symbol: Operand = found[0]
+    if offset and at.mentions[symbol] > _MOST_FOLDED:
+        return None
     if isinstance(symbol, Global | ConstantRef) and 0 <= offset < _FARTHEST_FOLDED:
         return replace(symbol, offset=symbol.offset + offset)
     return None if offset else symbol
@@ -90,7 +93,8 @@ def _absolute(at: RiscvSite, symbol: Operand) -> tuple[str, Operand]:
 def address_of(at: RiscvSite, pointer: str) -> Address:
     """Folds in a stack object, a constant offset or `%lo`. It may emit what is left of the address."""
     base, offset = _split_sum(at, pointer)
-    if (symbol := _symbol_at(at, base, offset)) and _way_to(at, symbol) == "absolute":
+    symbol = _symbol_at(at, base, offset)
+    if symbol and _way_to(at, symbol) == "absolute" and at.mentions[symbol] <= _MOST_FOLDED:
         return Address(*_absolute(at, symbol))
     if is_immediate(offset):
         slot = at.match(base, "G_FRAME_INDEX")

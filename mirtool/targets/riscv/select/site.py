@@ -6,9 +6,12 @@ casts of pointers are no instruction at all, and matching looks through them.
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
-from mirtool.ir import Function, Instruction, Reg, TypedInt, Vector
+from mirtool.ir import Function, Instruction, Operand, Reg, StackRef, TypedInt, Vector
 from mirtool.passes.select import SelectSite
 from mirtool.semantics.value import ones, signed
 from mirtool.targets.riscv.banks import FLOAT, INTEGER
@@ -19,6 +22,7 @@ ZERO = "$x0"
 FREE_CASTS = ("G_TRUNC", "G_ANYEXT", "G_INTTOPTR", "G_PTRTOINT", "G_BITCAST", "G_CONSTANT_FOLD_BARRIER")
 _TRANSPARENT = frozenset({"COPY", *FREE_CASTS})
 _LONGEST_CAST_CHAIN = 16
+_MOST_COPIES = 2
 _FLOAT_FEATURES = {16: "zfhmin", 32: "f", 64: "d"}
 _BUILD_CONSTANTS = "LUI ADDI ADDIW XORI SLLI SRLI SLLI_UW SH1ADD SH2ADD SH3ADD RORI BSETI BCLRI FMV_H_X FMV_W_X FMV_D_X"
 _INVARIANT = frozenset({*_BUILD_CONSTANTS.split(), "IMPLICIT_DEF", "PseudoLLA", "PseudoLGA"})
@@ -51,6 +55,25 @@ class RiscvSite(SelectSite):
 
     def is_invariant(self, inst: Instruction) -> bool:
         return inst.opcode in _INVARIANT
+
+    def most_copies(self, inst: Instruction) -> float:
+        """A spill and each reload take two bytes, like `c.li` and most addresses on the stack."""
+        if inst.opcode == "IMPLICIT_DEF" or isinstance(inst.operands[1], StackRef):
+            return math.inf
+        if inst.opcode == "ADDI" and inst.reg(1).name == ZERO:
+            return math.inf
+        return _MOST_COPIES
+
+    @cached_property
+    def mentions(self) -> Counter[Operand]:
+        """How many instructions read each global's address, or that plus an offset, before selection changes them."""
+        counts: Counter[Operand] = Counter()
+        for inst in self.function.instructions():
+            if inst.opcode == "G_GLOBAL_VALUE":
+                for reader in self.registers.uses(inst.reg(0).name):
+                    is_sum = reader.opcode == "G_PTR_ADD"
+                    counts[inst.operands[1]] += len(self.registers.uses(reader.reg(0).name)) if is_sum else 1
+        return counts
 
     def _first_type(self, sources: Sequence[Source]) -> Kind:
         return "gpr"
@@ -107,6 +130,8 @@ class RiscvSite(SelectSite):
             return found[0], self.width_of(found[0])
         if found := self.match(register, "G_SEXT_INREG"):
             return found[0], found[1].value
+        if (down := self.shifted(register, "G_ASHR")) and (up := self.shifted(down[0], "G_SHL")) and up[1] == down[1]:
+            return up[0], 64 - up[1]
         return None
 
     def unsigned_word(self, register: str) -> str | None:
