@@ -8,7 +8,7 @@ from functools import lru_cache, reduce
 from typing import TYPE_CHECKING
 
 from mirtool.ir import Imm, Intrinsic, MemoryOperand, Operand, Reg, Scalar, TypedInt, Vector, element_of
-from mirtool.ir.operands import NO_REGISTER, MetadataNode, MetadataRef
+from mirtool.ir.operands import NO_REGISTER, MetadataNode, MetadataRef, StackRef
 from mirtool.llvm_ir import nodes
 from mirtool.llvm_ir.bodies import Instruction, Local, MetadataOperand
 from mirtool.semantics.value import ones, signed
@@ -245,7 +245,6 @@ def _copy_list(at: Context, call: Instruction, name: str) -> None:
 
 @_handles("frameaddress", "returnaddress")
 def _frame_address(at: Context, call: Instruction, name: str) -> None:
-    assert call.call is not None
     at.define(call, "G_INTRINSIC", Intrinsic(f"llvm.{name}"), Imm(_number(at, call, 0)))
 
 
@@ -278,6 +277,12 @@ def _debug(at: Context, record: Instruction, name: str) -> None:
     operands = [each for each in described if each is not None]
     # MIR can name only nodes that have a number, and expressions.
     if (where := _metadata(location)) is not None and len(operands) == len(described):
+        if name == "dbg.declare" and isinstance(slot := operands[0], StackRef) and slot not in at.described:
+            # This holds throughout the function, wherever the record stands.
+            at.described.add(slot)
+            fields = {"variable": operands[2], "expression": operands[3], "location": where}
+            at.function.frame.set_fields(slot, {f"debug-info-{key}": f"'{node}'" for key, node in fields.items()})
+            return
         at.origin.attributes = (("debug-location", where),)
         at.emit_into(opcode, (), *operands)
 

@@ -16,6 +16,7 @@ from mirtool.ir import (
     Imm,
     Intrinsic,
     JumpTableRef,
+    LiveIn,
     MemoryOperand,
     Pointer,
     Predicate,
@@ -451,7 +452,31 @@ def _next_argument(at: StepSite, cursor: str, alignment: Imm) -> str | None:
     return _load(at, address, at.type, align)
 
 
+def _frame_address(at: StepSite, depth: int) -> str:
+    """Below each frame's address are its return address, and then its caller's frame address."""
+    at.function.frame.set_info("isFrameAddressTaken", "true")
+    address = at.emit("COPY", "$x8", type=P0)
+    for _ in range(depth):
+        address = _load(at, at.offset_pointer(address, -2 * _SLOT), P0)
+    return address
+
+
+def _return_address(at: StepSite, depth: int) -> str:
+    at.function.frame.set_info("isReturnAddressTaken", "true")
+    if depth:
+        return _load(at, at.offset_pointer(_frame_address(at, depth), -_SLOT), P0)
+    entry, address = at.function.blocks[0], at.new(P0)
+    entry.set_liveins(dict.fromkeys([*entry.liveins, LiveIn("$x1")]))
+    Builder(entry, entry.first).emit("COPY", address, "$x1")  # before any call overwrites it
+    return address
+
+
 def _intrinsic(at: StepSite, intrinsic: Intrinsic, *sources: object) -> Replacement:
+    if sources and isinstance(depth := sources[0], Imm) and 0 <= depth.value <= 0xFFFF:
+        if intrinsic.name.startswith("llvm.frameaddress"):
+            return _frame_address(at, depth.value)
+        if intrinsic.name.startswith("llvm.returnaddress"):
+            return _return_address(at, depth.value)
     registers = [source for source in sources if isinstance(source, str)]
     if intrinsic.name.startswith("llvm.va_copy"):
         return _store(at, _load(at, registers[1], P0), registers[0])
