@@ -93,6 +93,8 @@ class Assignment:
         else:
             for leaf in leaves:
                 self._add_leaf(leaf, is_flat=convention.has_flat_varargs and not is_named)
+        if any(leaf.is_indirect for leaf in leaves[:-1]):  # llc then puts the later members in that memory too
+            raise MirError("an aggregate cannot be passed if a member but the last has more than two words")
         return leaves
 
     def as_result(self, type: nodes.Type, attributes: Mapping[str, object]) -> list[Leaf] | None:

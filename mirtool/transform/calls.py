@@ -84,7 +84,6 @@ class CallLowering:
         self._fixed = FixedObjects(self._function)
         self._live_in: list[str] = []
         self._frame_facts: set[str] = set()
-        self._calls_setjmp = False
         self._list = VariadicList(emitter, self._fixed)
 
     def convention(self, name: str = "") -> Convention:
@@ -144,8 +143,6 @@ class CallLowering:
             header.append_entries("liveins", [f"{{ reg: '{register}' }}" for register in self._live_in])
         for fact in sorted(self._frame_facts):
             self._function.frame.set_info(fact, "true")
-        if self._calls_setjmp:
-            header.set("exposesReturnsTwice", "true")
         self._fixed.write()
 
     def va_start(self, address: str) -> None:
@@ -217,7 +214,6 @@ class CallLowering:
         at.emit_into(form.opcode, [], callee, RegisterMask(convention.preserved), *used, *defined)
         at.emit_into("ADJCALLSTACKUP", [], *frame)
         self._frame_facts |= {"adjustsStack", "hasCalls"}
-        self._calls_setjmp |= returns_twice
 
         if results is None:
             for register, address, memory in self._in_memory(result.type, result.registers, placed[0][1], stores=False):
