@@ -168,7 +168,7 @@ def random_call(rng, name, scalars, unnamed_types):
     return calling, both, False
 
 
-def random_program(rng, arch, scalars, count, unnamed_types=("i32", "i64", "ptr", "double", "i128", "fp128")):
+def random_program(rng, arch, scalars, count, unnamed_types):
     """For each call its two sides and whether it is variadic; and the rest of the program."""
     calls = [random_call(rng, f"f{number}", scalars, unnamed_types) for number in range(count)]
     noise = "".join(f"\\{rng.randrange(256):02X}" for _ in range(SLOT * SLOTS))

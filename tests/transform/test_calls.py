@@ -42,7 +42,9 @@ def disagreements(folder, arch, features, abi, seed, scalars, count):
         assert done.returncode == 0, done.stderr[:600]
         return folder / f"{name}.o"
 
-    calls, rest = random_program(Random(seed), arch, scalars, count)
+    # No list can align two words on lp64e's stack.
+    unnamed = ["i32", "i64", "ptr", "double"] + ["i128", "fp128"] * (abi != "lp64e")
+    calls, rest = random_program(Random(seed), arch, scalars, count, unnamed)
     callers = GLOBALS + "".join(caller for caller, _, _ in calls)
     callees = GLOBALS + "".join(callee for _, callee, _ in calls)
     runtime, our_callees = compiled("rest", rest, False), compiled("our-callees", callees, True)
