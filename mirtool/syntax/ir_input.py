@@ -12,6 +12,8 @@ from .envelope import Document, Module, read_module
 from .other_formats import IR_LINE
 
 _NOT_IR = r"\n(?:---|\.\.\.)(?!\S)|\nbody:[ \t]++\||\n(?:[#;] )?\*\*\* IR Dump"
+# llc skips its IR passes when it resumes, so the code that these ask for would be left out without a word.
+_FOR_IR_PASSES = ("instrument-function-entry-inlined", "instrument-function-exit-inlined", "safestack")
 _NOT_IN_YAML = r"[\x01-\x08\x0b-\x1f\x7f-\x9f\ufeff\ufffe\uffff\udc80-\udcff]"
 
 
@@ -44,13 +46,21 @@ def _module_of_ir(text: str) -> Module:
     module = Module(["--- |\n", _block_scalar(named), "...\n"], embedded)
     for name in names:
         line = written.line_of("@", name)
-        if name.isdecimal():
-            raise MirError(f"MIR cannot hold the unnamed function '@{name}'; give it a name", line)
+        _check_function(written, name, line)
         function = (
             f"name:            {_scalar(name)}\nalignment:       4\ntracksRegLiveness: true\nbody:             |\n"
         )
         module.pieces += ["---\n", Document(name, function, line, ""), "...\n"]
     return module
+
+
+def _check_function(module: EmbeddedModule, name: str, line: int) -> None:
+    if name.isdecimal():
+        raise MirError(f"MIR cannot hold the unnamed function '@{name}'; give it a name", line)
+    for attribute in _FOR_IR_PASSES:
+        if attribute in module.convention_and_attributes(name)[1]:
+            advice = "translate the result of `llc -global-isel -stop-before=irtranslator` instead"
+            raise MirError(f"'{attribute}' on '{name}' needs one of llc's IR passes; {advice}", line)
 
 
 def _check_definitions(module: EmbeddedModule) -> None:
