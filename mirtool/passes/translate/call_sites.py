@@ -25,6 +25,7 @@ def enter_function(context: Context) -> None:
             raise context.unsupported(f"a function with '{word}'")
     registers = [[context.new(leaf.type) for leaf in context.leaves(each.type)] for each in body.parameters]
     context.calls.enter(body.signature, registers)
+    context.prologue_end = context.block.last
     for parameter, parts in zip(body.parameters, registers, strict=True):
         context.bind(parameter.name, parts)
 

@@ -29,6 +29,7 @@ from .names import LocalNames
 from .odds import Odds
 
 MAX_LEAVES = 65_536
+_COSTLY = ("G_FCONSTANT", "G_GLOBAL_VALUE")
 
 _FLAGS = {
     **{flag: (flag,) for flag in ("nuw", "nsw", "exact", "nneg", "disjoint", "samesign")},
@@ -66,6 +67,7 @@ class Context(Emitter):
         self.layout = layout
         self.index_type = Scalar(function.machine.pointer_bits(0))
         self.origin = ir.Instruction("COPY", (), ir.describe(function.machine, "COPY", ()))  # a line and a location
+        self.prologue_end: ir.Instruction | None = None  # the last instruction that receives the parameters
         self.blocks: dict[str, Block] = {}  # where each reachable IR block starts
         self.labels: dict[Block, str] = {}  # the IR block that each machine block is a part of
         self.stack_objects: dict[str, StackRef] = {}  # of static allocas; only a named one is tied to its alloca
@@ -77,7 +79,7 @@ class Context(Emitter):
         self._offsets: dict[nodes.StructType, list[int]] = {}
         self._bound: dict[str, Sequence[str]] = {}
         self._leaves: dict[nodes.Type, tuple[Leaf, ...]] = {}
-        self._constants: dict[Block, dict[object, str]] = {}
+        self._constants: dict[object, str] = {}
 
     # Places
 
@@ -243,13 +245,19 @@ class Context(Emitter):
         return tuple(flag for flag in _FLAG_ORDER if flag in present)
 
     def shared(self, opcode: str, type: ir.Type, *sources: str | Operand) -> str:
-        """A constant or an address, made once in each block."""
-        made = self._constants.setdefault(self.block, {})
-        key = opcode, type, sources
-        if key not in made:
+        """A constant or an address, made once in each block. A costly one that two blocks use moves to the entry."""
+        is_costly = opcode in _COSTLY
+        key = opcode, type, sources, None if is_costly else self.block
+        register = self._constants.get(key)
+        if register is None:
             with self._nowhere():
-                made[key] = self.emit(opcode, *sources, type=type)
-        return made[key]
+                register = self._constants[key] = self.emit(opcode, *sources, type=type)
+        elif is_costly:
+            [inst], entry = self.registers.defs(register), self.function.blocks[0]
+            if inst.block is not self.block and inst.block is not entry:
+                inst.block.remove(inst)
+                entry.insert(inst, self.prologue_end.next if self.prologue_end else entry.first)
+        return register
 
     def scalar_constant(self, value: TypedInt, type: ir.Type) -> str:
         return self.shared("G_CONSTANT", type, value)

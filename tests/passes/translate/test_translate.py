@@ -199,3 +199,11 @@ def test_refusals_name_the_construct_and_its_line(code, construct):
 def test_a_function_with_a_body_is_left_alone():
     mir = translate(function("ret i64 %a"))
     assert cli("opt", "-", "--passes=irtranslator", input=mir).stdout == mir
+
+
+def test_only_costly_constants_that_two_blocks_use_go_to_the_entry():
+    stores = "store double 1.5, ptr %p; store i8 7, ptr %p; ret void"
+    code = f"br i1 %c, label %x, label %y; x:; {stores}; y:; store float 2.0, ptr %p; {stores}"
+    entry, rest = translate(function(code, "i1 %c, ptr %p", "void")).split("G_BRCOND")
+    assert "G_FCONSTANT double" in entry and "G_FCONSTANT double" not in rest
+    assert (rest.count("G_CONSTANT i8 7"), rest.count("G_FCONSTANT float")) == (2, 1)
