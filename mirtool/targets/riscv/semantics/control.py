@@ -50,6 +50,17 @@ def indirect_jump(state: State, inst: Instruction) -> None:
     state.jump(get(state, inst.operands[0]) + offset(state, inst.operands[1]))
 
 
+@SEMANTICS.opcode("UNIMP")
+def trap(state: State, inst: Instruction) -> None:
+    state.effect("G_TRAP", [])
+    state.stop()
+
+
+@SEMANTICS.opcode("EBREAK")
+def debug_trap(state: State, inst: Instruction) -> None:
+    state.effect("G_DEBUGTRAP", [])
+
+
 @SEMANTICS.opcode("PseudoTAIL")
 def tail_call(state: State, inst: Instruction) -> None:
     state.call(state.address_of(without_target_flags(inst.operands[0]), XLEN))

@@ -59,6 +59,11 @@ def fence(state: State, inst: Instruction) -> None:
     state.effect("fence", [], order=Order((_FENCES[sets],)))
 
 
+@SEMANTICS.opcode("MEMBARRIER")
+def compiler_barrier(state: State, inst: Instruction) -> None:
+    state.effect("fence", [], order=Order(("seq_cst",), "singlethread"))
+
+
 @SEMANTICS.opcode("FENCE_TSO")
 def total_store_order_fence(state: State, inst: Instruction) -> None:
     state.effect("fence", [], order=Order(("acq_rel",)))
