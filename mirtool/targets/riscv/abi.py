@@ -1,5 +1,7 @@
 """RISC-V's conventions. The ABI's name ends in `f` or `d` if floats have registers, and in `e` if there are few."""
 
+from typing import ClassVar
+
 from mirtool.errors import MirError
 from mirtool.ir import Function
 from mirtool.semantics.abi import C_CONVENTIONS, Abi, CallForm, Convention, has_usual_saves, numbered
@@ -34,6 +36,7 @@ class RiscvAbi(Abi):
     lasting = ("$x3", "$x4", "$frm")
     plain_returns = r"PseudoRET"
     return_opcode = "PseudoRET"
+    other_exits: ClassVar = {"UNIMP": "leaves by G_TRAP"}
 
     def convention(self, function: Function, name: str, is_variadic: bool) -> Convention | None:
         if name not in C_CONVENTIONS:

@@ -21,6 +21,7 @@ MACHINE = select_machine("riscv64")
 RUNS, ROWS, INPUTS = 14, 211, 8  # a row has a word for each operand; the last is the memory that is accessed
 CELL = 8 * (INPUTS - 1)
 IN_PROGRAMS = r"G_.*|ADJ.*|AUIPC|Pseudo(CALL|TAIL|BRIND|L.?A|MovAddr|Jump|BR).*|C_NOP|FENCE.*|SC_.*"
+IN_PROGRAMS += "|MEMBARRIER|UNIMP|EBREAK"
 INTEGERS = [0, 1, 2, 31, 32, 63, 64, 0x80, 0xFF00, 2**24 + 1, 2**31 - 1, 2**31, 2**32 - 1, 2**53 + 1, 2**63 - 1, 2**63]
 FLOATS = [0.0, 0.5, 1.5, 2.5, 0.3, 1e-40, 1 + 2**-24, 2.0**31, 2.0**31 - 0.5, 2.0**32, 2.0**63, 2.0**64, 3.4028234e38]
 FLOATS += [float("inf"), float("nan")]
