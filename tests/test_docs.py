@@ -29,7 +29,7 @@ RUN_ELSEWHERE = {
     "python tools/benchmark.py libclc-gfx90a": ".ci/run, on a smaller workload",
     "python tools/tables/generate.py": ".ci/run, which compares its output with the committed tables",
 }
-OPTIONAL_PROGRAM = re.compile(r"(?<![\w./-])([\w-]+-22|dot|git|lit|patch)(?=\s|$)")
+OPTIONAL_PROGRAM = re.compile(r"(?<![\w./-])([\w-]+-22|qemu-\w+|dot|git|lit|patch)(?=\s|$)")
 LOOKS_RUNNABLE = re.compile(
     r"^\s*(\$ |(\w+=\S* +)*(mirtool|llc|clang|python3?|pip|pytest|bash|git|lit|patch|cat|sed|cp)(-\d+)? |(from \S+ )?import \w)",
     re.M,

@@ -13,7 +13,8 @@ from .other_formats import IR_LINE
 
 _NOT_IR = r"\n(?:---|\.\.\.)(?!\S)|\nbody:[ \t]++\||\n(?:[#;] )?\*\*\* IR Dump"
 # llc skips its IR passes when it resumes, so the code that these ask for would be left out without a word.
-_FOR_IR_PASSES = ("instrument-function-entry-inlined", "instrument-function-exit-inlined", "safestack")
+_FOR_IR_PASSES = ("instrument-function-entry-inlined", "instrument-function-exit-inlined", "safestack", "sspreq")
+_FOR_STACK_OBJECTS = ("ssp", "sspstrong")
 _NOT_IN_YAML = r"[\x01-\x08\x0b-\x1f\x7f-\x9f\ufeff\ufffe\uffff\udc80-\udcff]"
 
 
@@ -57,7 +58,8 @@ def _module_of_ir(text: str) -> Module:
 def _check_function(module: EmbeddedModule, name: str, line: int) -> None:
     if name.isdecimal():
         raise MirError(f"MIR cannot hold the unnamed function '@{name}'; give it a name", line)
-    for attribute in _FOR_IR_PASSES:
+    has_objects = re.search(r"=\s*alloca\s", module.source("@", name) or "")
+    for attribute in _FOR_IR_PASSES + (_FOR_STACK_OBJECTS if has_objects else ()):
         if attribute in module.convention_and_attributes(name)[1]:
             advice = "translate the result of `llc -global-isel -stop-before=irtranslator` instead"
             raise MirError(f"'{attribute}' on '{name}' needs one of llc's IR passes; {advice}", line)

@@ -89,6 +89,7 @@ def test_errors_are_in_the_words_and_lines_of_the_file():
         ("BC\udcc0\udcde5\x14\0\0", "translate", "llvm-dis"),
         (NUMBERED + "define void @f() {\n  ret void\n}\n", "translate", "given again"),
         (TRIPLE + "define void @f() safestack {\n  ret void\n}", "translate", "IR passes"),
+        (TRIPLE + "define void @f() sspstrong {\n  %a = alloca [9 x i8]\n  ret void\n}", "translate", "IR passes"),
         (TRIPLE + "define void @f() {\n  ret void\n", "translate", "no closing"),
     ],
 )

@@ -28,7 +28,6 @@ from .switches import translate_switch
 
 _VALUES = {**OPERATIONS, **ACCESSES, "va_arg": translate_va_arg}
 _EXCEPTIONS = ("invoke", "landingpad", "resume", "catchswitch", "catchpad", "catchret", "cleanuppad", "cleanupret")
-_PROTECTORS = ("ssp", "sspstrong", "sspreq")
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,6 @@ class Translate(Pass):
             _Translation(context).run()
         except MirError as error:
             raise error if error.line else context.error(error.message) from None
-        is_protected = function.frame.info.get("stackProtector") or not function.frame.objects
-        if not is_protected and any(word in function.ir.attributes for word in _PROTECTORS):
-            log.note(body.line, f"'{function.name}' asks for a stack protector, and translate adds none")
         log.count("function")
 
 
