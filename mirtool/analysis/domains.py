@@ -21,6 +21,8 @@ Writers = dict[tuple[int, int], Instruction]  # for a place and a domain, one in
 class DomainRules:
     names: Mapping[int, str]  # of each domain
     covered: Mapping[str, tuple[int, ...]]  # for each register that is followed, its places
+    # Whether `domain-fix` guesses that a call leaves each register in the domain that it had. No analysis does.
+    guesses_across_calls: bool = False
 
     def domain_of(self, inst: Instruction) -> int:
         """The domain in which the instruction runs as it stands; 0 if it has none."""

@@ -155,6 +155,8 @@ def _read_in(domain: int, inst: Instruction, state: State, rules: DomainRules) -
 
 
 def _visit_fixed(inst: Instruction, state: State, rules: DomainRules) -> None:
+    if inst.info.is_call and rules.guesses_across_calls:
+        return
     domain = rules.domain_of(inst)
     if domain:
         _read_in(domain, inst, state, rules)

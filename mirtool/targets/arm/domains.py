@@ -162,4 +162,4 @@ class _Rules(DomainRules):
         return True
 
 
-DOMAINS = _Rules(names={VFP: "vfp", NEON: "neon"}, covered=_covered())
+DOMAINS = _Rules(names={VFP: "vfp", NEON: "neon"}, covered=_covered(), guesses_across_calls=True)

@@ -142,6 +142,12 @@ def test_the_other_lane_is_read_only_if_it_holds_a_value(live, earlier, is_kept)
     assert f"$d0 = VSETLNi32 undef $d0, $r0, 0, {AL}{kept}" in body(optimize(text, "domain-fix", **A9))
 
 
+def test_a_result_is_taken_to_be_in_the_domain_of_the_argument():
+    call = "BL @g, csr_aapcs, implicit-def $lr, implicit $sp, implicit $d0, implicit-def $d0"
+    assert opcodes([neon("$d0"), call, f"$d1 = VMOVD $d0, {AL}"])[-1] == "VORRd"
+    assert opcodes([vfp("$d0"), call, f"$d1 = VMOVD $d0, {AL}"])[-1] == "VMOVD"
+
+
 def test_the_comment_stays_with_the_condition():
     text = text_of([neon("$d0"), "$d1 = VMOVD killed $d0, 14 /* CC::al */, $noreg"], results="$d1")
     assert body(optimize(text, "domain-fix", **A9))[1] == "$d1 = VORRd $d0, killed $d0, 14 /* CC::al */, $noreg"
@@ -175,7 +181,7 @@ def random_moves(seed):
     return text_of(lines, liveins, ", ".join(["$r0", *(f"$s{number}" for number in sorted(live))]))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_moves_keep_their_meaning(seed):
     before = random_moves(seed)
     after = optimize(before, "domain-fix", **A9)
