@@ -9,6 +9,7 @@ from mirtool.ir import Imm, Intrinsic, MemoryOperand
 from mirtool.passes.legalize.site import StepSite
 from mirtool.semantics.value import ones
 from mirtool.targets.riscv.atomics import ordering_of
+from mirtool.transform.emitter import Source
 from mirtool.transform.policy import S32, S64
 
 
@@ -33,7 +34,7 @@ def update_within_word(at: StepSite, pointer: str, *values: str) -> str:
     else:
         intrinsic = Intrinsic("llvm.riscv.masked." + (name if name == "cmpxchg" else f"atomicrmw.{name}"))
         below_top = [at.emit("G_SUB", 64 - bits, shift)] if is_signed else []
-        sources = intrinsic, word, *given, mask, *below_top, Imm(ordering_of(access))
+        sources: list[Source] = [intrinsic, word, *given, mask, *below_top, Imm(ordering_of(access))]
         whole = MemoryOperand(True, True, S32, flags=("volatile",))
         old = at.emit("G_INTRINSIC_W_SIDE_EFFECTS", *sources, type=S64, memory=[whole])
     return at.resize(at.emit("G_SRLW", old, shift), at.width)
