@@ -18,7 +18,7 @@ from functools import cache
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.errors import MirError
-from mirtool.ir import NO_BANK, Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, TypedInt
+from mirtool.ir import NO_BANK, Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, StackRef, TypedInt
 from mirtool.ir.phi_inputs import replace_uses
 from mirtool.machine import Machine
 from mirtool.target import target_named, target_of, targets_with
@@ -121,6 +121,7 @@ class Select(Pass):
         assert selection is not None
         at = selection.site(function, log, self.addresses)
         _detach_debug_values(function)
+        _drop_nameless_lifetimes(function)
         _match_patterns(at, Rules(selection.patterns, COMMON).without(self.disabled))
         _assign_classes(at)
         erase_unneeded(function)
@@ -161,6 +162,15 @@ def _detach_debug_values(function: Function) -> None:
             if maker is not None and maker.opcode in ("G_CONSTANT", "G_FRAME_INDEX"):
                 known = maker.operands[1]
                 inst.set_operand(0, Imm(known.value) if isinstance(known, TypedInt) else known)
+
+
+def _drop_nameless_lifetimes(function: Function) -> None:
+    """llc crashes if it merges a stack object that has no name, and addresses made late let it merge more."""
+    for inst in function.instructions():
+        if inst.opcode in ("LIFETIME_START", "LIFETIME_END") and isinstance(slot := inst.operands[0], StackRef):
+            found = function.frame.lookup(slot)
+            if found is not None and not found.ref.name:
+                inst.erase()
 
 
 # The patterns that every target shares

@@ -166,6 +166,13 @@ def test_debug_values_change_no_code():
     assert "DBG_VALUE 8, $noreg" in after and "DBG_VALUE $noreg, $noreg" in after
 
 
+def test_only_named_stack_objects_keep_their_lifetimes():
+    header = f"{READY}\nstack: [{{ id: 0, size: 8 }}, {{ id: 1, name: kept, size: 8 }}]"
+    code = "LIFETIME_START %stack.0; LIFETIME_START %stack.1.kept; LIFETIME_END %stack.0; PseudoRET"
+    after = optimize(program(code, header=header), "select", **TARGET)
+    assert body(after) == ["LIFETIME_START %stack.1.kept", "PseudoRET"]
+
+
 def test_selected_code_stays_as_it_is():
     once = select(f"%r = G_ADD %a, %b; {RETURN}")
     assert optimize(once, "instruction-select", **TARGET) == once
