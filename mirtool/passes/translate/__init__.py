@@ -74,7 +74,7 @@ class _Translation:
     def run(self) -> None:
         context = self._context
         function, entry = context.function, context.body.blocks[0].name
-        context.origin.line = context.body.line
+        context.position.line = context.body.line
         if context.layout.is_big_endian:
             raise context.unsupported("big-endian targets")
         self._refuse_exceptions()

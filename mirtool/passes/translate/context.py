@@ -52,7 +52,7 @@ class _LocatedBuilder(Builder):
 
     def __init__(self, context: Context, block: Block, before: ir.Instruction | None) -> None:
         super().__init__(block, before)
-        self._origin = context.origin
+        self._origin = context.position
 
 
 class Context(Emitter):
@@ -66,7 +66,7 @@ class Context(Emitter):
         self.module = function.ir.module
         self.layout = layout
         self.index_type = Scalar(function.machine.pointer_bits(0))
-        self.origin = ir.Instruction("COPY", (), ir.describe(function.machine, "COPY", ()))  # a line and a location
+        self.position = ir.Instruction("COPY", (), ir.describe(function.machine, "COPY", ()))  # a line and a location
         self.prologue_end: ir.Instruction | None = None  # the last instruction that receives the parameters
         self.blocks: dict[str, Block] = {}  # where each reachable IR block starts
         self.labels: dict[Block, str] = {}  # the IR block that each machine block is a part of
@@ -89,14 +89,14 @@ class Context(Emitter):
         self.start(_LocatedBuilder(self, block, before))
 
     def locate(self, inst: Instruction) -> None:
-        self.origin.line = inst.line
+        self.position.line = inst.line
         location = inst.metadata.get("!dbg")
-        self.origin.attributes = ()
+        self.position.attributes = ()
         if isinstance(location, nodes.Reference):
-            self.origin.attributes = (("debug-location", MetadataRef(f"!{location.name}")),)
+            self.position.attributes = (("debug-location", MetadataRef(f"!{location.name}")),)
 
     def error(self, message: str) -> MirError:
-        return MirError(message, self.origin.line)
+        return MirError(message, self.position.line)
 
     def unsupported(self, construct: str) -> MirError:
         return self.error(f"translate does not support {construct}")
@@ -271,9 +271,9 @@ class Context(Emitter):
     @contextmanager
     def _nowhere(self) -> Iterator[None]:
         """What several lines share belongs to none of them, or a debugger would jump about."""
-        kept, self.origin.attributes = self.origin.attributes, ()
+        kept, self.position.attributes = self.position.attributes, ()
         yield
-        self.origin.attributes = kept
+        self.position.attributes = kept
 
     def emit_into(
         self,

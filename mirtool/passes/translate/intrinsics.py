@@ -283,7 +283,7 @@ def _debug(at: Context, record: Instruction, name: str) -> None:
             fields = {"variable": operands[2], "expression": operands[3], "location": where}
             at.function.frame.set_fields(slot, {f"debug-info-{key}": f"'{node}'" for key, node in fields.items()})
             return
-        at.origin.attributes = (("debug-location", where),)
+        at.position.attributes = (("debug-location", where),)
         at.emit_into(opcode, (), *operands)
 
 
