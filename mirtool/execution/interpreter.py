@@ -118,7 +118,7 @@ class Interpreter(State):
             mask = self.semantics.lanes.whole_mask
             self.put(mask, Concrete.of(ones(self.wave_size), self.width(mask)))
         self.stack_pointer = None if self.wave_size else abi.abi_of(function).stack_pointer(function)
-        self.frame_base = layout.CALLER_FRAME  # where the stack arguments start
+        self.frame_base = layout.caller_frame(function, seed)  # where the stack arguments start
         self._start_stack(inputs)
         for name, numbers in inputs.items():
             self._set_input(name, numbers)
@@ -139,7 +139,7 @@ class Interpreter(State):
 
     def place_objects(self) -> layout.ObjectAddresses:
         """Where the first function's stack objects lie. A subclass may put them elsewhere; it is asked once."""
-        return layout.stack_addresses(self.function, self.frame_base)
+        return layout.scattered_objects(self.function, self.frame_base, self.seed, {})
 
     @property
     def objects(self) -> layout.ObjectAddresses:

@@ -9,6 +9,7 @@ round address, code that loses the low part would seem right.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -247,7 +248,7 @@ def object_address(addresses: ObjectAddresses, ref: ir.StackRef) -> int:
 
 
 def stack_addresses(
-    function: Function, base: int = CALLER_FRAME, start: int = STACK.start, spacing: int = _PAGE
+    function: Function, base: int = CALLER_FRAME, start: int = STACK.start, spacing: int = _PAGE, slack: int = 0
 ) -> ObjectAddresses:
     """Fixed objects lie at their offsets from `base`, where the stack arguments start; the others from `start` up."""
     addresses = {}
@@ -256,8 +257,32 @@ def stack_addresses(
             addresses[True, slot.ref.index] = base + slot.offset
         else:
             addresses[False, slot.ref.index] = start = round_up(start, max(slot.alignment, spacing))
-            start += max(slot.size, 0) + 1
+            start += max(slot.size, 0) + 1 + slack
     return addresses
+
+
+def caller_frame(function: Function, seed: int) -> int:
+    """Where the stack arguments start. For all seeds but 0, it is only as aligned as the caller promises."""
+    fixed = (slot.alignment for slot in function.frame.objects if slot.ref.fixed)
+    return CALLER_FRAME + (seed and _within_page(max([_USUAL_ALIGNMENT, *fixed]), seed, "frame"))
+
+
+def scattered_objects(function: Function, base: int, seed: int, alignments: Mapping[int, int]) -> ObjectAddresses:
+    """As `stack_addresses`, but the seed picks all bits that an object's alignment leaves open within a page.
+
+    `alignments` has larger ones for some objects, by their numbers.
+    """
+    addresses = stack_addresses(function, base, slack=_PAGE)
+    for slot in function.frame.objects:
+        if not slot.ref.fixed:
+            alignment = max(slot.alignment, alignments.get(slot.ref.index, 1))
+            page = addresses[False, slot.ref.index]
+            addresses[False, slot.ref.index] += _within_page(alignment, seed, page)
+    return addresses
+
+
+def _within_page(alignment: int, *key: object) -> int:
+    return noise(32, "offset", *key) % _PAGE // alignment * alignment
 
 
 def is_laid_out(function: Function) -> bool:

@@ -63,7 +63,7 @@ class ProgramRun(Interpreter):
         arguments = [slot.offset + slot.size for slot in function.frame.objects if slot.ref.fixed]
         stated = str(function.frame.info.get("stackSize", 0))
         lowest = self.frame_base - _RED_ZONE - (int(stated) if stated.isdecimal() else 0)
-        is_default = self.frame_base == layout.CALLER_FRAME
+        is_default = self.frame_base == layout.caller_frame(function, seed)
         self._stack = range(layout.STACK.start if is_default else lowest, self.frame_base + max([0, *arguments]))
 
     def start(self) -> None:

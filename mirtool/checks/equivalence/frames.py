@@ -58,6 +58,13 @@ def borrowed_offsets(before: Function, after: Function) -> Offsets | None:
     return None
 
 
+def raised_alignments(before: Function, after: Function) -> dict[int, int]:
+    """By the number of the object. Both sides have it at an address that suits the stricter one."""
+    old = {slot.ref.index: slot.alignment for slot in _locals(before)}
+    raised = (slot for slot in _locals(after) if slot.alignment > old.get(slot.ref.index, slot.alignment))
+    return {slot.ref.index: slot.alignment for slot in raised}
+
+
 def _locals(function: Function) -> list[StackObject]:
     slots = (slot for slot in function.frame.objects if not slot.ref.fixed and slot.kind != "variable-sized")
     return sorted(slots, key=lambda slot: slot.ref.index)

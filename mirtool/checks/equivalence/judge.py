@@ -13,7 +13,7 @@ from mirtool.execution.interpreter import NoSemanticsError, StepLimitError, Unde
 from mirtool.ir import Block, Function, Instruction
 
 from .changes import changed_instructions, invented_fast_math, lowered_address, moves_objects, volatile_blocks_now_calls
-from .frames import borrowed_offsets
+from .frames import borrowed_offsets, raised_alignments
 from .inputs import Trial, constants_of
 from .liberties import (
     Draw,
@@ -58,6 +58,7 @@ class Judge:
         self.added = changed_instructions(after, before)
         self.lost_volatility = volatile_blocks_now_calls(self.removed, self.added)
         self.offsets = borrowed_offsets(before, after)
+        self._alignments = raised_alignments(before, after)
         self.duties = Duties(before, after)
         self._fences = _implied_fences(before, after)
         self._invented = invented_fast_math(before, after) & {"nsz"}
@@ -83,7 +84,9 @@ class Judge:
     ) -> Outcome:
         """The original; or, given its run, the rewritten function."""
         function, offsets = (self.after, None) if old else (self.before, self.offsets)
-        run = ModelledRun(function, trial.inputs, trial.seed, trial.choice, original=old, offsets=offsets)
+        run = ModelledRun(
+            function, trial.inputs, trial.seed, trial.choice, original=old, offsets=offsets, alignments=self._alignments
+        )
         run.give_memory(trial.memory)
         run.answers, run.planted, run.follows_path = trial.answers, trial.planted, trial.goal is not None
         if trial.goal is not None and old is None:

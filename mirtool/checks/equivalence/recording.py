@@ -64,7 +64,8 @@ class RecordedRun(Interpreter):
     """With `modelling` off it refuses to guess, as its base does, but still tells which stores the outside sees.
 
     `original` is the run that this one will be compared with. Other threads do to this run what they did to that one.
-    `offsets` are those that the other function's frame gives to this one's stack objects.
+    `offsets` are those that the other function's frame gives to this one's stack objects, and `alignments` those that
+    it has raised.
     """
 
     def __init__(
@@ -76,7 +77,9 @@ class RecordedRun(Interpreter):
         modelling: bool = True,
         original: RecordedRun | None = None,
         offsets: frames.Offsets | None = None,
+        alignments: Mapping[int, int] | None = None,
     ) -> None:
+        self._alignments = alignments or {}
         self._offsets = offsets or function.analysis(frames.own_offsets) or {}
         self.variation = Variation()
         self.control = 0  # the marks of all that has decided the path
@@ -121,7 +124,7 @@ class RecordedRun(Interpreter):
 
     def place_objects(self) -> layout.ObjectAddresses:
         placed = {(False, index): self.frame_base + offset for index, offset in self._offsets.items()}
-        return super().place_objects() | placed
+        return layout.scattered_objects(self.function, self.frame_base, self.seed, self._alignments) | placed
 
     def _frame(self, borrowed: frames.Offsets) -> range:
         """Outgoing arguments must not land on the objects that lie where the other function has them."""
