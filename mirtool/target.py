@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 from mirtool.machine import Machine
 
 if TYPE_CHECKING:
+    from mirtool.analysis.dependences import DependenceRules
     from mirtool.analysis.domains import DomainRules
     from mirtool.analysis.instructions import InstructionRules
     from mirtool.analysis.registers import RegisterRules
@@ -69,6 +70,8 @@ class Target:
     registers: ClassVar[_Part[RegisterRules]] = _Part()
     # What the tables cannot say of its instructions: jumps, lanes, commuted and three-address forms.
     instructions: ClassVar[_Part[InstructionRules]] = _Part()
+    # Which of its instructions may pass each other, and how its accesses form their addresses.
+    dependences: ClassVar[_Part[DependenceRules]] = _Part()
     # What its opcodes compute.
     semantics: ClassVar[_Part[Semantics]] = _Part()
     # What the verifier and the equivalence check must know besides.

@@ -34,14 +34,14 @@ def command(
     jobs: int | None,
     target: TargetFlags,
 ) -> None:
-    """Print every instruction afresh, in LLVM's spelling. Comments stay."""
+    """Print every instruction afresh, in LLVM's spelling, and repair the flags that a reorder leaves wrong. Comments stay."""
     files = files or (STANDARD_STREAM,)
     if check and (in_place or output is not None):
         raise click.UsageError("--check writes nothing, so it takes neither -o nor --in-place")
     options.check_destination(files, output, in_place)
     pipeline = Pipeline(formatting=Formatting(simplify, renumber))
     destination = None if check else Destination(output, in_place)
-    rewritten = rewrite_files(files, pipeline, destination, target if simplify else None, (), jobs)
+    rewritten = rewrite_files(files, pipeline, destination, target, (), jobs)
     if check:
         _check(rewritten)
 

@@ -259,7 +259,10 @@ class Formatting(NamedTuple):
     renumber: bool = False
 
     def apply(self, document: Document, machine: Machine) -> str:
+        from mirtool.analysis.flags import repair_flags
+
         function = read_function(document)  # without tables, so that the spelling is the same for any target
+        repair_flags(function, machine.registers)
         if self.simplify:
             from mirtool.syntax.simplify import simplify
 

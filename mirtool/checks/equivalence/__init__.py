@@ -21,6 +21,7 @@ from .evidence import redirected_setup, stray_branches
 from .frames import layout_fault
 from .inputs import Trial, keeping_promises
 from .judge import Judge
+from .reorder import check_reorder
 from .search import KINDS, Search, Verdict, difference
 from .surroundings import same_surroundings, unmodelled_difference
 
@@ -31,9 +32,18 @@ __all__ = ["DEFAULT_PROOF_SECONDS", "KINDS", "Verdict", "compare", "shell_comman
 
 
 def compare(before: Function, after: Function, seed: int = 0, proof_seconds: float = DEFAULT_PROOF_SECONDS) -> Verdict:
-    """Tests come first, because they are cheap. The solver gets what they did not refute."""
+    """A reorder needs no run. If it breaks a dependence, the other checks decide, and their verdict names it."""
     if obstacle := _obstacle(before, after):
         return Verdict("unchecked", obstacle)
+    reorder = check_reorder(before, after)
+    if reorder and reorder.is_proved and not _malformed(before, after):
+        return Verdict("proved", reorder.detail)
+    verdict = _compare(before, after, seed, proof_seconds)
+    return reorder.added_to(verdict) if reorder else verdict
+
+
+def _compare(before: Function, after: Function, seed: int, proof_seconds: float) -> Verdict:
+    """Tests come first, because they are cheap. The solver gets what they did not refute."""
     veto = _malformed(before, after)
     if is_same_code(before, after) and same_surroundings(before, after):
         return Verdict("unchecked", veto) if veto else Verdict("proved", "the code is the same")
