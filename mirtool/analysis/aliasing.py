@@ -60,13 +60,15 @@ class Aliasing:
         if not (_is_described(first.inst) and _is_described(second.inst)):
             return True
         pairs = ((one, other) for one in first.inst.memory for other in second.inst.memory)
-        return not all(self._are_apart(one, other) for one, other in pairs if one.stores or other.stores)
+        # A transfer between address spaces writes for all lanes from one pointer, so its size says too little.
+        is_sized = all(len({access.address_space for access in side.inst.memory}) == 1 for side in (first, second))
+        return not all(self._are_apart(one, other, is_sized) for one, other in pairs if one.stores or other.stores)
 
     def _is_constant(self, access: MemoryOperand) -> bool:
         is_promised = "invariant" in access.flags or access.address_space in self._rules.constant_spaces
         return not access.stores and (is_promised or _is_constant_source(access))
 
-    def _are_apart(self, one: MemoryOperand, other: MemoryOperand) -> bool:
+    def _are_apart(self, one: MemoryOperand, other: MemoryOperand, is_sized: bool) -> bool:
         spaces = one.address_space, other.address_space
         if self._is_constant(one) or self._is_constant(other) or self._rules.are_apart(*spaces):
             return True
@@ -76,7 +78,7 @@ class Aliasing:
             return True
         if spaces[0] != spaces[1] or spaces[0] in self._rules.opaque_spaces:
             return False
-        sizes = size_of(self._function, one), size_of(self._function, other)
+        sizes = (size_of(self._function, one), size_of(self._function, other)) if is_sized else (None, None)
         return bool(one.source and other.source) and self._pointers.are_apart(one, other, *sizes)
 
     def _apart_in_frame(self, one: MemoryOperand, other: MemoryOperand) -> bool:

@@ -201,7 +201,7 @@ class _Registers:
         self._dead = self._dead_writes(block)
 
     def _lane_groups(self) -> dict[str, dict[str | None, tuple[Part, ...]]]:
-        """The parts of each virtual register that is named by sub-register: lanes that no mention tells apart are one."""
+        """The parts of the virtual registers, by sub-register. Lanes that no mention tells apart are one part."""
         indices: dict[str, set[str]] = {}
         for mentions in self._mentions:
             for reg in mentions:

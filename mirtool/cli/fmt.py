@@ -34,7 +34,7 @@ def command(
     jobs: int | None,
     target: TargetFlags,
 ) -> None:
-    """Print every instruction afresh, in LLVM's spelling, and repair the flags that a reorder leaves wrong. Comments stay."""
+    """Print every instruction afresh, in LLVM's spelling, and repair liveness flags. Comments stay."""
     files = files or (STANDARD_STREAM,)
     if check and (in_place or output is not None):
         raise click.UsageError("--check writes nothing, so it takes neither -o nor --in-place")

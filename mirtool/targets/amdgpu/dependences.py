@@ -1,4 +1,4 @@
-"""Which AMDGPU instructions may pass each other: its address spaces, barriers and hints, and the offsets of accesses."""
+"""Which AMDGPU instructions may pass each other: address spaces, barriers, hints, and the offsets of accesses."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ class _Rules(DependenceRules):
             return Reach.EVERYTHING
         if inst.opcode != "SI_PC_ADD_REL_OFFSET" and any(map(_is_relative, inst.operands)):
             return Reach.EVERYTHING
+        if info.has_side_effects and not (info.is_opaque or info.is_generic):
+            # An asynchronous load into LDS has no other effect than to count for the next mark, which is a fence.
+            is_plain = "is_async" in info.index and not any(access.is_ordered for access in inst.memory)
+            return Reach.ACCESSES if is_plain else Reach.MEMORY
         return None
 
     def spans(self, inst: Instruction) -> tuple[Sequence[Operand], list[Span]] | None:
