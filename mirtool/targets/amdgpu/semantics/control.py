@@ -31,6 +31,7 @@ _ELSES = ("SI_ELSE", wave.ELSE)
 
 _NO_RESULT = (
     r"S_WAITCNT\w*|S_WAIT_\w+|S_NOP|DS_NOP|S_SLEEP|S_DELAY_ALU|S_CLAUSE|S_SETPRIO|S_\w*PREFETCH\w*|S_(IN|DE)CPERFLEVEL"
+    r"|S_SLEEP_VAR|S_WAKEUP|S_VERSION|S_TTRACEDATA(_IMM)?|S_SETPRIO_INC_WG"
     r"|SCHED_(GROUP_)?BARRIER|IGLP_OPT|WAVE_BARRIER|SI_MASKED_UNREACHABLE|ADJCALLSTACK(UP|DOWN)"
     r"|S_DCACHE_(INV|WB)(_VOL)?|S_GL1_INV|BUFFER_(GL[01]_INV|INV|WB)\w*|GLOBAL_(INV|WB|WBINV)"  # there are no caches
 )
@@ -269,7 +270,7 @@ def initialize_exec(state: State, inst: Instruction) -> None:
 
 
 SEMANTICS.opcode("ATOMIC_FENCE")(fence)
-SEMANTICS.older_opcode("ASYNCMARK", "WAIT_ASYNCMARK")(nothing)  # of Triton's LLVM; every access here ends at once
+SEMANTICS.opcode("ASYNCMARK", "WAIT_ASYNCMARK")(nothing)  # of Triton's LLVM; every access here ends at once
 
 
 def _signal(state: State, inst: Instruction) -> None:

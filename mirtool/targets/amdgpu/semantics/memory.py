@@ -1,4 +1,4 @@
-"""Loads, stores, integer atomics and spills. Each finds its `Location`, and all then reach memory in one way.
+"""Loads, stores and spills. Each finds its `Location`, and all then reach memory in one way.
 
 Flat, global and constant addresses are one space, and a flat address never reaches local or private memory. A
 buffer's descriptor is taken to be raw: a base and a size, with no stride. Alignment is the program's promise. A
@@ -7,14 +7,13 @@ volatile or atomic access is also an effect.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from mirtool.ir import Function, Instruction, MemoryOperand, Operand, Reg, StackRef
 from mirtool.semantics.generic import memory as generic
-from mirtool.semantics.generic.memory import UPDATES, access_of, for_register
-from mirtool.semantics.generic.operands import read, read_elements, require, width, write
+from mirtool.semantics.generic.memory import access_of, for_register
+from mirtool.semantics.generic.operands import read, require, width, write
 from mirtool.semantics.registry import Meaning
 from mirtool.semantics.state import State, UnsupportedError, immediate
 from mirtool.semantics.value import Value, join
@@ -32,18 +31,10 @@ _FIRST_WITH_SCALED_OFFSETS = 12
 _SCALE_OFFSET = 1 << 11  # in `cpol`
 
 _WORD = 4
-_FORM = r"(?:_VBUFFER)?(?:_(?:SADDR|SVS|ST|OFFSET|OFFEN|ADDR64|IMM|SGPR|SGPR_IMM))?"
-_VARIANT = r"(?:_(?:exact|ec|gfx9|agpr|t16|ci))*"
-_TYPE = r"(DWORD(?:X\d+)?|[US]?BYTE|[US]?SHORT|[BUI]\d+)"
+FORM = r"(?:_VBUFFER)?(?:_(?:SADDR|SVS|ST|OFFSET|OFFEN|ADDR64|IMM|SGPR|SGPR_IMM))?"
+VARIANT = r"(?:_(?:exact|ec|gfx9|agpr|t16|ci))*"
+TYPE = r"(DWORD(?:X\d+)?|[US]?BYTE|[US]?SHORT|[BUI]\d+)"
 _ACCESS = r"(?:(?:S|S_BUFFER|FLAT|GLOBAL|SCRATCH|BUFFER)_(?:LOAD|STORE)|DS_(?:READ|WRITE))"
-_GENERIC_NAMES = {
-    "SWAP": "XCHG",
-    "WRXCHG": "XCHG",
-    "SMIN": "MIN",
-    "SMAX": "MAX",
-    "INC": "UINC_WRAP",
-    "DEC": "UDEC_WRAP",
-}
 _FIRST_WITH_SCOPES = 12  # which moved the swizzle bit of the cache policy
 
 
@@ -155,25 +146,14 @@ _FAMILIES = {"S": _scalar, "FLAT": _flat, "GLOBAL": _flat, "SCRATCH": _scratch, 
 # The accesses
 
 
-_UPDATES: dict[str, Callable[..., Value]] = {  # from the old value and the data
-    **{name: UPDATES[name] for name in ("ADD", "SUB", "AND", "OR", "XOR", "UMIN", "UMAX")},
-    **{name: UPDATES[generic_name] for name, generic_name in _GENERIC_NAMES.items()},
-    "RSUB": lambda old, data: data - old,
-    "MSKOR": lambda old, cleared, added: old & ~cleared | added,
-    "CMPSWAP": lambda old, new, expected: old.eq(expected).select(new, old),
-    "CMPSTORE": lambda old, new, expected: old.eq(expected).select(new, old),
-    "CMPST": lambda old, expected, new: old.eq(expected).select(new, old),
-}
-
-
-def _size(type: str) -> int:
+def size_of(type: str) -> int:
     """In bytes."""
     if type.startswith("DWORD"):
         return _WORD * int(type.removeprefix("DWORD").removeprefix("X") or 1)
     return 1 if type.endswith("BYTE") else 2 if type.endswith("SHORT") else int(type[1:]) // 8
 
 
-def _is_signed(type: str) -> bool:
+def is_signed_type(type: str) -> bool:
     return type in ("SBYTE", "SSHORT", "I8", "I16")
 
 
@@ -200,31 +180,19 @@ def store_to(state: State, place: Location, value: Value) -> None:
 
 
 def announce_load(state: State, inst: Instruction, place: Location, size: int) -> None:
-    for access in _accesses(inst):
+    for access in accesses_of(inst):
         generic.announce(state, f"load of {8 * size} bits", access, [place.address])
 
 
 def announce_store(state: State, inst: Instruction, place: Location, value: Value) -> None:
-    for access in _accesses(inst):
+    for access in accesses_of(inst):
         generic.announce(state, f"store of {value.bits} bits", access, [place.address, value])
 
 
-def _accesses(inst: Instruction) -> list[MemoryOperand]:
+def accesses_of(inst: Instruction) -> list[MemoryOperand]:
     """Merged instructions have several memory operands, of which each kind of promise counts once."""
     ordered = {(each.flags, each.orderings, each.sync_scope): each for each in inst.memory if each.is_ordered}
     return list(ordered.values() or inst.memory[:1])
-
-
-def _announce_atomic(state: State, inst: Instruction, name: str, place: Location, data: list[Value]) -> None:
-    """It is atomic whatever its memory operand says. llc takes one that has none to be sequentially consistent."""
-    if name.startswith("CMP"):
-        action, data = "atomic_cmpxchg", data if name == "CMPST" else data[::-1]
-    else:
-        action = f"atomicrmw_{_GENERIC_NAMES.get(name, name).lower()}"
-    ordering = "monotonic" if inst.memory else "seq_cst"
-    accesses = [access for access in _accesses(inst) if access.is_ordered]
-    for access in accesses or [MemoryOperand(True, True, None, orderings=(ordering,), address_space=place.space)]:
-        generic.announce(state, action, access, [place.address, *data])
 
 
 def _data(inst: Instruction) -> Operand:
@@ -233,10 +201,10 @@ def _data(inst: Instruction) -> Operand:
 
 
 def load(type: str, half: str | None, state: State, inst: Instruction) -> None:
-    place, size = locate(state, inst), _size(type)
+    place, size = locate(state, inst), size_of(type)
     announce_load(state, inst, place, size)
     bits = 16 if half or inst.opcode.endswith("_t16") else max(32, 8 * size)
-    value = load_from(state, place, size).extend(bits, _is_signed(type))
+    value = load_from(state, place, size).extend(bits, is_signed_type(type))
     if half and not inst.opcode.endswith("_t16"):
         kept = state.read(inst.operands[len(inst.info.operands) - 1], 32)
         value = kept.insert(16 * half.endswith("HI"), value)
@@ -244,7 +212,7 @@ def load(type: str, half: str | None, state: State, inst: Instruction) -> None:
 
 
 def store(type: str, half: str | None, state: State, inst: Instruction) -> None:
-    place, bits = locate(state, inst), 8 * _size(type)
+    place, bits = locate(state, inst), 8 * size_of(type)
     value = state.read(_data(inst), 32).extract(16, bits) if half else state.read(_data(inst), bits)
     announce_store(state, inst, place, value)
     store_to(state, place, value)
@@ -258,45 +226,14 @@ def transfer_pair(size: int, stride: int, state: State, inst: Instruction) -> No
             announce_load(state, inst, place, size)
         state.write(inst.operands[0], join([load_from(state, place, size) for place in places]))
     else:
-        for place, value in zip(places, _sources(state, inst, 8 * size), strict=True):
+        for place, value in zip(places, sources(state, inst, 8 * size), strict=True):
             announce_store(state, inst, place, value)
             store_to(state, place, value)
 
 
-def _sources(state: State, inst: Instruction, bits: int) -> list[Value]:
+def sources(state: State, inst: Instruction, bits: int) -> list[Value]:
     given = (inst.named("vdata_in") or inst.named("vdata") or inst.named("data0"), inst.named("data1"))
     return [state.read(operand, bits) for operand in given if operand is not None]
-
-
-def atomic(name: str, bits: int, state: State, inst: Instruction) -> None:
-    place = locate(state, inst)
-    data = _sources(state, inst, 2 * bits)[0].split(bits) if name == "CMPSWAP" else _sources(state, inst, bits)
-    result = _update(state, inst, name, place, data)
-    if inst.info.def_count:
-        state.write(inst.operands[0], result)
-
-
-@SEMANTICS.opcode("G_AMDGPU_ATOMIC_CMPXCHG")
-def compare_and_swap(state: State, inst: Instruction) -> None:
-    """The legalizer has packed the new value and the expected one, as the hardware wants them."""
-    address, space = generic.place(state, inst.operands[1])
-    data = read_elements(state, inst.operands[2])
-    require(len(data) == 2)
-    old = _update(state, inst, "CMPSWAP", Location(space, address, state.active()), data)
-    write(state, inst.reg(0), generic.for_register(state, inst.reg(0), old))
-
-
-def _update(state: State, inst: Instruction, name: str, place: Location, data: list[Value]) -> Value:
-    """Gives the old value. The lanes take their turns, lowest first."""
-    _announce_atomic(state, inst, name, place, data)
-    bits = data[0].bits
-    result = state.constant(0, bits)
-    for lane in range(state.wave_size):
-        its_turn = state.lane_id().eq(lane)
-        old = load_from(state, place.only(its_turn), bits // 8)
-        store_to(state, place.only(its_turn), _UPDATES[name](old, *data))
-        result = its_turn.select(old, result)
-    return result
 
 
 def spill(file: str, bits: int, saves: bool, state: State, inst: Instruction) -> None:
@@ -313,26 +250,14 @@ def spill(file: str, bits: int, saves: bool, state: State, inst: Instruction) ->
         )
 
 
-@SEMANTICS.family(rf"{_ACCESS}_{_TYPE}(_D16(?:_HI)?)?{_FORM}{_VARIANT}")
+@SEMANTICS.family(rf"{_ACCESS}_{TYPE}(_D16(?:_HI)?)?{FORM}{VARIANT}")
 def transfers(type: str, half: str | None) -> Meaning:
     return lambda state, inst: (load if inst.info.def_count else store)(type, half, state, inst)
 
 
-@SEMANTICS.family(rf"DS_(?:READ|WRITE)2(ST64)?_{_TYPE}{_VARIANT}")
+@SEMANTICS.family(rf"DS_(?:READ|WRITE)2(ST64)?_{TYPE}{VARIANT}")
 def pairs(spread: str | None, type: str) -> Meaning:
-    return partial(transfer_pair, _size(type), _size(type) * (64 if spread else 1))
-
-
-@SEMANTICS.family(rf"(?:FLAT|GLOBAL|BUFFER)_ATOMIC_([A-Z]+)(_X2)?{_FORM}(?:_RTN)?{_VARIANT}")
-def atomics(name: str, wide: str | None) -> Meaning | None:
-    return partial(atomic, name, 64 if wide else 32) if name in _UPDATES else None
-
-
-@SEMANTICS.family(rf"DS_([A-Z]+)(?:_RTN)?_([BUI])(32|64){_VARIANT}")
-def local_atomics(name: str, sign: str, bits: str) -> Meaning | None:
-    if name in ("MIN", "MAX"):
-        name = ("S" if sign == "I" else "U") + name
-    return partial(atomic, name, int(bits)) if name in _UPDATES else None
+    return partial(transfer_pair, size_of(type), size_of(type) * (64 if spread else 1))
 
 
 @SEMANTICS.family(r"SI_SPILL_(S|V|A|AV|WWM_V|WWM_AV)(\d+)_(SAVE|RESTORE)")
