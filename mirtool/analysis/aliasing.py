@@ -60,9 +60,16 @@ class Aliasing:
         if not (_is_described(first.inst) and _is_described(second.inst)):
             return True
         pairs = ((one, other) for one in first.inst.memory for other in second.inst.memory)
-        # A transfer between address spaces writes for all lanes from one pointer, so its size says too little.
-        is_sized = all(len({access.address_space for access in side.inst.memory}) == 1 for side in (first, second))
+        is_sized = self._has_true_sizes(first.inst) and self._has_true_sizes(second.inst)
         return not all(self._are_apart(one, other, is_sized) for one, other in pairs if one.stores or other.stores)
+
+    def _has_true_sizes(self, inst: Instruction) -> bool:
+        """A transfer between address spaces writes for all lanes from one pointer. Not every LLVM counts them all."""
+        source, destination = inst.memory[0], inst.memory[-1]
+        if source.address_space == destination.address_space:
+            return True
+        read, written = size_of(self._function, source), size_of(self._function, destination)
+        return bool(read and written and written >= read * self._function.machine.wave_size)
 
     def _is_constant(self, access: MemoryOperand) -> bool:
         is_promised = "invariant" in access.flags or access.address_space in self._rules.constant_spaces

@@ -146,7 +146,7 @@ def reach_of(inst: Instruction) -> Reach:
     if info.may_load or info.may_store:
         is_plain = inst.memory and not any(access.is_ordered for access in inst.memory)
         return Reach.ACCESSES if is_plain else Reach.MEMORY
-    return Reach.NOTHING
+    return Reach.MEMORY if inst.memory and inst.opcode != "BUNDLE" else Reach.NOTHING
 
 
 @cache

@@ -37,7 +37,8 @@ class Flags:
     def lanes(self, reg: Reg) -> int:
         """An index that the table lacks gets a lane of its own."""
         if reg.sub is None:
-            return ALL_LANES
+            whole = self._table.register_class(self._function.registers.classes.get(reg.name, ""))
+            return whole.lane_mask if whole else ALL_LANES
         found = self._table.sub_index(reg.sub)
         return found.lane_mask if found else self._unknown_lanes.setdefault(reg.sub, 1 << 64 + len(self._unknown_lanes))
 
@@ -50,6 +51,26 @@ class Flags:
         if self._live is None:
             self._live = self._solve()
         return self._live.is_live_out(name, block)
+
+    def reads_later(self, name: str, lanes: int, block: Block) -> bool:
+        """Whether some path from the block's end reads one of these lanes before it writes it."""
+        registers = self._function.registers
+        mentioning = {inst.block for inst in registers.mentions(name)}
+        seen: dict[Block, int] = {}
+        work = [(successor, lanes) for successor in block.successors]
+        while work:
+            block, lanes = work.pop()
+            if not (lanes := lanes & ~seen.get(block, 0)):
+                continue
+            seen[block] = seen.get(block, 0) | lanes
+            for node in nodes_of(block) if block in mentioning else ():
+                regs = [reg for inst in node for _, reg in _places(inst) if reg.name == name]
+                if any(lanes & self.lanes(reg) for reg in regs if not (reg.is_def or reg.undef)):
+                    return True
+                for reg in filter(lambda reg: reg.is_def, regs):
+                    lanes &= 0 if reg.undef else ~self.lanes(reg)
+            work += ((successor, lanes) for successor in block.successors)
+        return False
 
     def _solve(self) -> LiveSets[str]:
         exposed: dict[Block, list[str]] = {block: [] for block in self._function.blocks}
@@ -136,7 +157,7 @@ class Flags:
             reg, lanes = place.reg, self.lanes(place.reg)
             if not reg.is_def:
                 needed, read = needed | lanes, read | lanes
-            elif reg.undef or lanes & own or place.inst is places[at].inst:
+            elif reg.undef or reg.sub is None or lanes & own or place.inst is places[at].inst:
                 break
             else:
                 needed &= ~lanes

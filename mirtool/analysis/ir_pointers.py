@@ -19,6 +19,7 @@ from mirtool.llvm_ir import bodies, unquoted
 from mirtool.llvm_ir.nodes import Constant, IntegerType, Metadata, Node, Reference, Variable
 
 _DEPTH = 12  # definitions that are followed from one value
+_TYPE_DEPTH = 64
 _LEAST_ADDRESS_BITS = 31  # distances below this cannot wrap in any address space
 _BYTE_SIZES = (8, 16, 32, 64)
 
@@ -121,7 +122,7 @@ class IrPointers:
 
     def _computed_ones(self, inst: bodies.Instruction, depth: int) -> int:
         opcode = inst.opcode
-        if opcode not in ("and", "or", "xor", "add", "select", "shl", "lshr", "zext", "trunc"):
+        if opcode not in ("and", "or", "xor", "add", "mul", "select", "shl", "lshr", "zext", "trunc"):
             return -1
         ones = [self._possible_ones(operand, depth) for operand in inst.operands]
         if opcode in ("zext", "trunc"):
@@ -131,6 +132,8 @@ class IrPointers:
             if count is None or not 0 <= count < _width(inst.operands[0]):
                 return -1
             return ones[0] << count if opcode == "shl" else ones[0] >> count
+        if opcode == "mul":
+            return (1 << (ones[0] * ones[1]).bit_length()) - 1
         if opcode == "add" and ones[0] & ones[1]:
             return (1 << sum(ones).bit_length()) - 1
         return ones[0] & ones[1] if opcode == "and" else ones[-2] | ones[-1]
@@ -193,22 +196,28 @@ class IrPointers:
         return any(all(scope in excluded for scope in members) for members in domains.values())
 
     def _types_differ(self, tag: tuple[object, ...], other: tuple[object, ...]) -> bool:
-        """Whether the accessed scalar types are of one tree, and neither is above the other."""
-        if len(tag) < 3 or len(other) < 3:
-            return False
-        first, second = self._ancestors(tag[1]), self._ancestors(other[1])
+        """Whether two access tags are of one tree, and neither lies on the other's path to its root."""
+        first, second = self._path(tag), self._path(other)
         return bool(first and second) and first[-1] == second[-1] and first[0] not in second and second[0] not in first
 
-    def _ancestors(self, scalar: object) -> list[object]:
-        """From the type itself to its root; none if it is no scalar type of the usual format."""
-        chain = [scalar]
-        for _ in range(_DEPTH):
-            elements = self._elements(chain[-1])
-            if not 0 < len(elements) <= 3 or not isinstance(elements[0], str):
+    def _path(self, tag: tuple[object, ...]) -> list[tuple[object, int]]:
+        """Types with offsets: from the base type through its fields to a scalar, and up. Empty for other formats."""
+        if len(tag) < 3 or (offset := _number(tag[2])) is None:
+            return []
+        path = [(tag[0], offset)]
+        for _ in range(_TYPE_DEPTH):
+            name, *rest = self._elements(path[-1][0]) or (None,)
+            if not isinstance(name, str):
                 break
-            if len(elements) == 1:
-                return chain
-            chain.append(elements[1])
+            if not rest:
+                return path
+            starts = [_number(start) for start in rest[1::2]] or [0]
+            fields = [(start, at) for at, start in enumerate(starts) if start is not None and start <= offset]
+            if not fields:
+                break
+            start, at = max(fields)
+            offset -= start
+            path.append((rest[2 * at], offset))
         return []
 
 
@@ -218,7 +227,7 @@ def _name_of(value: bodies.Value | bodies.MetadataOperand) -> str | None:
     return f"@{value.value.name}" if isinstance(value, Constant) and isinstance(value.value, Reference) else None
 
 
-def _number(value: bodies.Value | bodies.MetadataOperand) -> int | None:
+def _number(value: object) -> int | None:
     return value.value if isinstance(value, Constant) and isinstance(value.value, int) else None
 
 

@@ -154,7 +154,8 @@ def _lost_lanes(block: _Moved, flags: Flags) -> str | None:
         if lanes & ~old_reads.get((origins[place], name), (0, None))[0]:
             return f"`undef` on line {writer.line} discards a part of {name} that line {block.new[place][0].line} reads"
     for name, (lanes, writer) in new_end.items():
-        if lanes & ~old_end.get(name, (0, None))[0] and flags.is_live_out(name, writer.block):
+        lost = lanes & ~old_end.get(name, (0, None))[0]
+        if lost and flags.reads_later(name, lost, writer.block):
             return f"`undef` on line {writer.line} discards a part of {name} that is needed after {writer.block}"
     return None
 
