@@ -107,3 +107,23 @@ def test_two_lanes_update_one_word(cpu, opcode, old, data, expected):
     ]
     inputs = {"$exec": 0b11, "$vgpr0": old, "$vgpr1": data, "$vgpr2_vgpr3": BASE}
     assert lanes(lines, inputs, "$vgpr0", cpu)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("aperture", "load"),
+    [("shared", "DS_READ_B32_gfx9 $vgpr2, 0, 0"), ("private", "SCRATCH_LOAD_DWORD $vgpr2, 0, 0")],
+)
+def test_a_flat_address_reaches_the_memory_of_its_aperture(aperture, load):
+    lines = [
+        f"$sgpr0_sgpr1 = S_MOV_B64 $src_{aperture}_base",
+        "$vgpr3 = V_MOV_B32_e32 $sgpr1, implicit $exec",
+        "FLAT_STORE_DWORD $vgpr2_vgpr3, $vgpr0, 0, 0",
+        "FLAT_STORE_DWORD $vgpr4_vgpr5, $vgpr2, 0, 0",
+        f"$vgpr6 = {load}",
+        "$vgpr7 = FLAT_LOAD_DWORD $vgpr2_vgpr3, 0, 0",
+        "$vgpr8 = FLAT_LOAD_DWORD $vgpr4_vgpr5, 0, 0",
+    ]
+    offsets = [4 * lane for lane in LANES]
+    inputs = {"$vgpr0": list(LANES), "$vgpr2": offsets, "$vgpr4_vgpr5": offsets}
+    found = [lanes(lines, inputs, result) for result in ("$vgpr6", "$vgpr7", "$vgpr8")]
+    assert found == [list(LANES), list(LANES), offsets]

@@ -1,8 +1,8 @@
 """Loads, stores and spills. Each finds its `Location`, and all then reach memory in one way.
 
-Flat, global and constant addresses are one space, and a flat address never reaches local or private memory. A
-buffer's descriptor is taken to be raw: a base and a size, with no stride. Alignment is the program's promise. A
-volatile or atomic access is also an effect.
+Flat, global and constant addresses are one space. A flat address reaches local or private memory only in a function
+that reads that memory's aperture, the high half of such an address. A buffer's descriptor is taken to be raw: a base
+and a size, with no stride. Alignment is the program's promise. A volatile or atomic access is also an effect.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mirtool.ir import Function, Instruction, MemoryOperand, Operand, Reg, StackRef
+from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.generic import memory as generic
 from mirtool.semantics.generic.memory import access_of, for_register
 from mirtool.semantics.generic.operands import read, require, width, write
@@ -23,6 +24,7 @@ from .table import SEMANTICS, intrinsic
 
 GLOBAL_SPACE = 0
 LOCAL_SPACE = 3
+_APERTURES = {LOCAL_SPACE: "$src_shared_base", PRIVATE_SPACE: "$src_private_base"}
 
 _DESCRIPTOR = (48, 64, 32)  # the width of a buffer's base, and the place and the width of its size
 _WIDE_DESCRIPTOR = (57, 57, 45)
@@ -44,6 +46,7 @@ class Location:
     address: Value
     active: Value | None  # None for a scalar access, which ignores the exec mask
     room: Value | None = None  # in a buffer: the bytes from here to its end, signed
+    apertures: tuple[tuple[int, Value], ...] = ()  # of a flat address: other spaces, each with its high half
 
     def plus(self, offset: int) -> Location:
         return replace(self, address=self.address + offset, room=None if self.room is None else self.room - offset)
@@ -84,7 +87,16 @@ def _flat(state: State, inst: Instruction) -> Location:
         base = _term(state, inst, "saddr", 64) + offset
     else:
         base = _term(state, inst, "vaddr", 64)
-    return Location(GLOBAL_SPACE, base + field(inst, "offset"), state.active())
+    spaces = state.function.analysis(_spaces_with_apertures) if inst.opcode.startswith("FLAT") else []
+    # To a prover any pointer might lie in an aperture, and so a dead read of one would change a function's meaning.
+    require(not spaces or isinstance(base, Concrete), "its flat address may reach LDS or the stack")
+    apertures = tuple((space, state.read(_APERTURES[space], 64).extract(32, 32)) for space in spaces)
+    return Location(GLOBAL_SPACE, base + field(inst, "offset"), state.active(), apertures=apertures)
+
+
+def _spaces_with_apertures(function: Function) -> list[int]:
+    names = {reg.name for inst in function.instructions() for reg in inst.uses}
+    return [space for space, name in _APERTURES.items() if name in names]
 
 
 def _scratch(state: State, inst: Instruction) -> Location:
@@ -165,7 +177,20 @@ def _pieces(place: Location, size: int) -> list[tuple[Location, int]]:
     return [(place.plus(at).only(place.room.sge(at + step)), step) for at in range(0, size, step)]
 
 
+def _by_aperture(place: Location) -> tuple[Location, Value, Location]:
+    """The part of a flat access that lies in its first aperture, the lanes of that part, and the rest."""
+    (space, high_half), *others = place.apertures
+    inside = place.address.extract(32, 32).eq(high_half)
+    if place.active is not None:  # an inactive lane's address may be poison
+        inside = place.active.select(inside, 0)
+    within = Location(space, place.address.trunc(32), place.active).only(inside)
+    return within, inside, replace(place, apertures=tuple(others)).only(~inside)
+
+
 def load_from(state: State, place: Location, size: int) -> Value:
+    if place.apertures:
+        within, inside, rest = _by_aperture(place)
+        return inside.select(load_from(state, within, size), load_from(state, rest, size))
     parts = []
     for piece, piece_size in _pieces(place, size):
         part = state.load(piece.address, piece_size, piece.space, piece.active)
@@ -174,6 +199,9 @@ def load_from(state: State, place: Location, size: int) -> Value:
 
 
 def store_to(state: State, place: Location, value: Value) -> None:
+    while place.apertures:
+        within, _, place = _by_aperture(place)
+        store_to(state, within, value)
     pieces = _pieces(place, value.bits // 8)
     for (piece, _), part in zip(pieces, value.split(value.bits // len(pieces)), strict=True):
         state.store(piece.address, part, piece.space, piece.active)
