@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from itertools import repeat
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import cast
 
 from .value import Binary, Comparison, Value, ones, signed
@@ -28,11 +28,59 @@ _ON_NUMBERS: dict[str, Callable[[int, int, int], int]] = {  # also of the width;
 }
 
 
-def _across(function: Callable[..., int], *inputs: Lanes) -> list[int]:
+_FOR_WAVES: dict[Callable[..., int], Callable[..., Lanes]] = {}
+
+
+def for_waves(function: Callable[..., int], on_lanes: Callable[..., Lanes]) -> Callable[..., int]:
+    """Gives a function for `Value.call` a faster twin, which takes equally long lists and gives unsigned numbers."""
+    _FOR_WAVES[function] = on_lanes
+    return function
+
+
+def shortcut(on_lanes: Callable[..., Lanes | None]) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
+    """The same for a function that is said in the algebra, of values as wide as its result, which depends on them all.
+
+    The twin takes the width first, and gives None for numbers that it leaves to the function.
+    """
+
+    def decorate(function: Callable[..., Value]) -> Callable[..., Value]:
+        @wraps(function)
+        def either(first: Value, *others: Value) -> Value:
+            if type(first) is Concrete or (others and type(others[0]) is Concrete):
+                values = cast("tuple[Concrete, ...]", (first, *others))
+                lanes = on_lanes(first.bits, *_spread([value.lanes for value in values]))
+                if lanes is not None:
+                    return values[0]._result(first.bits, lanes, *others)
+            return function(first, *others)
+
+        return either
+
+    return decorate
+
+
+def _spread(inputs: Sequence[Lanes]) -> list[Lanes]:
     """A single lane stands for the same number in every lane."""
     count = max(map(len, inputs))
-    spread: list[Iterable[int]] = [lanes if len(lanes) == count else repeat(lanes[0]) for lanes in inputs]
-    return list(map(function, *spread))
+    return [lanes if len(lanes) == count else [lanes[0]] * count for lanes in inputs]
+
+
+def _across(function: Callable[..., int], *inputs: Lanes) -> list[int]:
+    return list(map(function, *_spread(inputs)))
+
+
+def _with_number(operation: Binary, lanes: Lanes, number: int, bits: int) -> Lanes | None:
+    """The common operations whose right side is the same in every lane."""
+    mask = (1 << bits) - 1
+    if operation == "and":
+        return [lane & number for lane in lanes]
+    if operation in ("add", "sub"):
+        step = number if operation == "add" else -number
+        return [lane + step & mask for lane in lanes]
+    if operation == "shl" and number < bits:
+        return [lane << number & mask for lane in lanes]
+    if operation == "lshr" and number < bits:
+        return [lane >> number for lane in lanes]
+    return None
 
 
 class Concrete(Value):
@@ -69,8 +117,9 @@ class Concrete(Value):
         return [None if self.poison_bits(index) else self.lane(index) for index in range(count)]
 
     def _result(self, bits: int, lanes: Lanes, *others: Value) -> Concrete:
-        marks, sources = 0, []
-        for value in cast("tuple[Concrete, ...]", (self, *others)):
+        marks, sources = self.marks, [self.poison] if self.poison else []
+        value: Concrete
+        for value in others:  # type: ignore[assignment]
             marks |= value.marks
             if value.poison:
                 sources.append(value.poison)
@@ -85,6 +134,9 @@ class Concrete(Value):
 
     def binary(self, operation: Binary, other: Value) -> Concrete:
         left, right, bits, mask = self.lanes, cast(Concrete, other).lanes, self.bits, ones(self.bits)
+        lanes = _with_number(operation, left, right[0], bits) if len(right) == 1 else None
+        if lanes is not None:
+            return self._result(bits, lanes, other)
         if operation in _EXACT:
             lanes = _across(_EXACT[operation], left, right)
         elif operation in _WRAPPING:
@@ -98,8 +150,10 @@ class Concrete(Value):
         if comparison == "slt":
             sign = 1 << (self.bits - 1)
             left, right = [lane ^ sign for lane in left], [lane ^ sign for lane in right]
-        holds = _across(operator.eq if comparison == "eq" else operator.lt, left, right)
-        return self._result(1, list(map(int, holds)), other)
+        pairs = zip(*_spread((left, right)), strict=True)
+        if comparison == "eq":
+            return self._result(1, [1 if own == given else 0 for own, given in pairs], other)
+        return self._result(1, [1 if own < given else 0 for own, given in pairs], other)
 
     def choose(self, if_set: Value, if_clear: Value) -> Value:
         first, second = cast(Concrete, if_set), cast(Concrete, if_clear)
@@ -109,7 +163,8 @@ class Concrete(Value):
             poison = None
             if first.poison or second.poison:
                 poison = _across(_pick, self.lanes, first.poison or (0,), second.poison or (0,))
-            lanes = _across(_pick, self.lanes, first.lanes, second.lanes)
+            arms = zip(*_spread((self.lanes, first.lanes, second.lanes)), strict=True)
+            lanes = [set_lane if flag else clear_lane for flag, set_lane, clear_lane in arms]
             chosen = Concrete(first.bits, lanes, poison, first.marks | second.marks)
         chosen = chosen.marked(self.marks)
         return chosen.poison_if(self.is_poison()) if self.poison else chosen
@@ -120,7 +175,13 @@ class Concrete(Value):
             return self
         mask = ones(bits)
         poison = self.poison and [lane >> low & mask for lane in self.poison]
-        return concrete(bits, [lane >> low & mask for lane in self.lanes], poison, self.marks)
+        if not low:
+            lanes = [lane & mask for lane in self.lanes]
+        elif low + bits == self.bits:
+            lanes = [lane >> low for lane in self.lanes]
+        else:
+            lanes = [lane >> low & mask for lane in self.lanes]
+        return concrete(bits, lanes, poison, self.marks)
 
     def concat(self, high: Value) -> Concrete:
         above, shift = cast(Concrete, high), self.bits
@@ -132,9 +193,11 @@ class Concrete(Value):
         return concrete(shift + above.bits, side_by_side(self.lanes, above.lanes), poison, self.marks | above.marks)
 
     def call(self, function: Callable[..., int], bits: int, *others: Value) -> Concrete:
+        inputs = _spread([self.lanes, *[cast(Concrete, other).lanes for other in others]])
+        if on_lanes := _FOR_WAVES.get(function):
+            return self._result(bits, on_lanes(*inputs), *others)
         mask = ones(bits)
-        lanes = _across(function, self.lanes, *(cast(Concrete, other).lanes for other in others))
-        return self._result(bits, [lane & mask for lane in lanes], *others)
+        return self._result(bits, [lane & mask for lane in map(function, *inputs)], *others)
 
     def poison_if(self, condition: Value) -> Concrete:
         flag, mask = cast(Concrete, condition), ones(self.bits)

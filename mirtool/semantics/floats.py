@@ -1,6 +1,7 @@
 """IEEE 754 arithmetic on bit patterns, rounded to nearest even. Pass these functions to `Value.call`.
 
-Every NaN that an operation makes is the format's one quiet NaN.
+Every NaN that an operation makes is the format's one quiet NaN. The common operations have twins for a whole wave,
+which convert all lanes in one call of `struct` and give the same bits.
 """
 
 from __future__ import annotations
@@ -8,20 +9,34 @@ from __future__ import annotations
 import math
 import operator
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 
 from mirtool.ir import TypedFloat
 from mirtool.llvm_ir.spelling import FLOAT_BITS, float_pattern
 
+from .concrete import Lanes, for_waves
 from .state import UnsupportedError
 from .value import ones, signed
+
+_UNSIGNED_CODES = {16: "H", 32: "I", 64: "Q"}
+
+
+def may_have_nan(numbers: Sequence[float]) -> bool:
+    return math.isnan(sum(numbers))
+
+
+@cache
+def _rows(format: Format, count: int) -> tuple[struct.Struct, struct.Struct]:
+    """Layouts of so many lanes, as patterns and as numbers."""
+    return struct.Struct(f"<{count}{_UNSIGNED_CODES[format.bits]}"), struct.Struct(f"<{count}{format.code}")
 
 
 class Format:
     def __init__(self, name: str, bits: int, fraction_bits: int, code: str | None) -> None:
         self.name = name
+        self.code = code
         self.bits = bits
         self.fraction_bits = fraction_bits
         self.bias = ones(bits - fraction_bits - 2)
@@ -53,6 +68,21 @@ class Format:
         if math.isinf(value) or not value:
             return self.sign_bit * (math.copysign(1, value) < 0) | self.infinity * bool(value)
         return self.round(*value.as_integer_ratio())
+
+    def decode_all(self, patterns: Lanes) -> Sequence[float]:
+        if self.code is None:
+            return SINGLE.decode_all([pattern << (SINGLE.bits - self.bits) for pattern in patterns])
+        as_patterns, as_numbers = _rows(self, len(patterns))
+        return as_numbers.unpack(as_patterns.pack(*patterns))
+
+    def encode_all(self, numbers: Sequence[float]) -> Lanes:
+        if self.code is not None and not may_have_nan(numbers):
+            as_patterns, as_numbers = _rows(self, len(numbers))
+            try:
+                return list(as_patterns.unpack(as_numbers.pack(*numbers)))
+            except OverflowError:
+                pass
+        return list(map(self.encode, numbers))
 
     def round(self, numerator: int, denominator: int = 1) -> int:
         """The pattern nearest to an exact fraction, whose denominator is positive."""
@@ -91,7 +121,10 @@ def format_of(bits: int) -> Format:
 def lifted(format: Format, function: Callable[..., float]) -> Callable[..., int]:
     """A function of Python floats as one of patterns. Rounding twice is harmless for +, -, *, / and square roots."""
     decode, encode = format.decode, format.encode
-    return lambda *patterns: encode(function(*map(decode, patterns)))
+    return for_waves(
+        lambda *patterns: encode(function(*map(decode, patterns))),
+        lambda *inputs: format.encode_all(list(map(function, *map(format.decode_all, inputs)))),
+    )
 
 
 def add(format: Format) -> Callable[..., int]:
@@ -133,7 +166,20 @@ def fused_multiply_add(format: Format) -> Callable[..., int]:
         (a, a_unit), (b, b_unit), (c, c_unit) = (value.as_integer_ratio() for value in (first, second, addend))
         return format.round(a * b * c_unit + c * a_unit * b_unit, a_unit * b_unit * c_unit)
 
-    return fused
+    # A double holds the product of narrower floats exactly. Rounding the sum twice can go wrong only where the first
+    # rounding lands halfway between two results. Those lanes, and subnormal ones, are done exactly.
+    halfway = 1 << DOUBLE.fraction_bits >> format.fraction_bits + 1
+    dropped, least_normal = 2 * halfway - 1, 2.0 ** (1 - format.bias)
+
+    def fused_lanes(*inputs: Lanes) -> Lanes:
+        sums = [a * b + c for a, b, c in zip(*map(format.decode_all, inputs), strict=True)]
+        results, wide = list(format.encode_all(sums)), DOUBLE.encode_all(sums)
+        for lane, total in enumerate(sums):
+            if wide[lane] & dropped == halfway or (-least_normal < total < least_normal and total):
+                results[lane] = fused(*(lanes[lane] for lanes in inputs))
+        return results
+
+    return fused if format is DOUBLE else for_waves(fused, fused_lanes)
 
 
 @cache
@@ -148,7 +194,14 @@ def scale(format: Format, exponent_bits: int) -> Callable[..., int]:
         exact = Fraction(value) * Fraction(2) ** max(-reach, min(reach, signed(exponent, exponent_bits)))
         return format.round(exact.numerator, exact.denominator)
 
-    return scaled
+    def scaled_lanes(patterns: Lanes, exponents: Lanes) -> Lanes:
+        """The product is exact in a double."""
+        reach = 4 * format.bias
+        factors = {each: 2.0 ** max(-reach, min(reach, signed(each, exponent_bits))) for each in set(exponents)}
+        pairs = zip(format.decode_all(patterns), exponents, strict=True)
+        return format.encode_all([value * factors[exponent] for value, exponent in pairs])
+
+    return scaled if format is DOUBLE else for_waves(scaled, scaled_lanes)
 
 
 @cache

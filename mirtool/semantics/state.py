@@ -139,7 +139,7 @@ class State(ABC):
         raise UnsupportedError("its result is not known exactly")
 
     def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
-        """An unknown function that is within one unit in the last place of `ideal`."""
+        """An unknown function that is close to `ideal`, most often within one unit in the last place."""
         return self.unknown(name, ideal.bits, inputs)
 
     def flushes_results(self) -> bool:

@@ -108,7 +108,7 @@ def test_mbcnt_numbers_the_lanes():
 @pytest.mark.parametrize(
     "code",
     [
-        "$vgpr0 = V_RSQ_F32_e32 $vgpr0",
+        "$vgpr0 = V_RSQ_LEGACY_F32_e32 $vgpr0",
         "$vgpr0 = " + SDWA_ADD.format(0, 5, 2, 6),
         "$vgpr0 = " + SDWA_ADD.format(0, 7, 0, 6),
         "$vgpr0 = V_PK_ADD_U16 9, $vgpr0, 8, 1, 0, 0, 0, 0, 0",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from mirtool.semantics import floats
+from mirtool.semantics.concrete import Lanes, for_waves, shortcut
 from mirtool.semantics.floats import Format, format_of
 from mirtool.semantics.generic import float_bits
 from mirtool.semantics.generic.float_bits import is_nan, magnitude, negate
@@ -17,14 +18,13 @@ from mirtool.targets.amdgpu.float_mode import FIRST_TO_FLUSH_MIN_AND_MAX
 from .operation import (
     Compute,
     Setting,
+    commuted,
     current_mode,
     define,
     define_at,
     float_input,
     float_output,
     flush,
-    in_mode,
-    in_order,
     multiply,
     uniform,
 )
@@ -37,10 +37,6 @@ ROUNDINGS: dict[str, Callable[[float], int]] = {
     "TRUNC": math.trunc,
     "RNDNE": round,
 }
-APPROXIMATE = (
-    "RCP RCP_IFLAG RCP_LEGACY RCP_CLAMP RSQ RSQ_LEGACY RSQ_CLAMP SQRT "
-    "LOG LOG_CLAMP LOG_LEGACY EXP EXP_LEGACY SIN COS TANH"
-)
 
 # Each has its predicate and the name of its opposite.
 COMPARISONS = {
@@ -60,12 +56,12 @@ SIGNALLING_NAN, QUIET_NAN, NEGATIVE_ZERO, POSITIVE_ZERO = 0, 1, 5, 6
 
 
 def add(first: Value, second: Value) -> Value:
-    first, second = in_order(first, second)
+    first, second = commuted(first, second)
     return first.call(floats.add(format_of(first.bits)), first.bits, second)
 
 
 def fused(first: Value, second: Value, addend: Value) -> Value:
-    first, second = in_order(first, second)
+    first, second = commuted(first, second)
     return first.call(floats.fused_multiply_add(format_of(first.bits)), first.bits, second, addend)
 
 
@@ -121,16 +117,32 @@ def flushed_for_ordering(state: State, value: Value) -> Value:
     return float_output(state, float_input(state, value))
 
 
+@cache
+def _chooser(choose: Compute, is_greatest: bool) -> Compute:
+    """Every kind of minimum and maximum is the same where there is no NaN."""
+
+    def among_numbers(bits: int, first: Lanes, second: Lanes) -> Lanes | None:
+        left, right = map(format_of(bits).decode_all, (first, second))
+        if floats.may_have_nan(left) or floats.may_have_nan(right):
+            return None
+        lanes = zip(first, second, left, right, strict=True)  # equal numbers differ at most in the sign of zero
+        if is_greatest:
+            return [a if x > y else b if y > x else a & b for a, b, x, y in lanes]
+        return [a if x < y else b if y < x else a | b for a, b, x, y in lanes]
+
+    return shortcut(among_numbers)(partial(choose, is_greatest))
+
+
 def extreme_or_nan(is_greatest: bool, at: Setting, first: Value, second: Value) -> Value:
     first, second = (flushed_for_ordering(at.state, value) for value in (first, second))
-    return float_bits.extreme(is_greatest, first, second)
+    return _chooser(float_bits.extreme, is_greatest)(first, second)
 
 
 def extreme_number(is_greatest: bool, at: Setting, first: Value, second: Value) -> Value:
     """A NaN loses to a number, unless it signals in IEEE mode."""
     first, second = (flushed_for_ordering(at.state, value) for value in (first, second))
     choose = float_bits.extreme_quiet_number if current_mode(at.state).ieee else float_bits.extreme_number
-    return choose(is_greatest, first, second)
+    return _chooser(choose, is_greatest)(first, second)
 
 
 least, greatest = partial(extreme_number, False), partial(extreme_number, True)
@@ -179,7 +191,11 @@ def converter(source: Format, target: Format) -> Callable[..., int]:
         payload = (pattern & (source.quiet_bit - 1)) << target.fraction_bits >> source.fraction_bits
         return target.sign_bit * (pattern >= source.sign_bit) | target.nan | payload
 
-    return converted
+    def converted_lanes(patterns: Lanes) -> Lanes:
+        numbers = source.decode_all(patterns)
+        return list(map(converted, patterns)) if floats.may_have_nan(numbers) else target.encode_all(numbers)
+
+    return for_waves(converted, converted_lanes)
 
 
 def convert(value: Value, bits: int) -> Value:
@@ -216,31 +232,7 @@ def pack_bfloats(*values: Value) -> Value:
     return join([value.call(converter(floats.SINGLE, floats.BFLOAT), HALF) for value in values])
 
 
-# What the manuals do not give bit for bit
-
-
-def unknown(name: str, bits: int, at: Setting, *sources: Value) -> Value:
-    return at.state.unknown(in_mode(at.state, f"V_{name}"), bits, sources)
-
-
-def unknown_pair(name: str, at: Setting, first: Value, second: Value, *others: Value) -> Value:
-    """The first two sources commute."""
-    return unknown(name, first.bits, at, *in_order(first, second), *others)
-
-
-def scaled_fused(at: Setting, first: Value, second: Value, addend: Value, is_scaled: Value) -> Value:
-    scaled = unknown_pair(f"DIV_FMAS_F{first.bits}", at, first, second, addend)
-    return is_scaled.select(scaled, fused(first, second, addend))
-
-
-def reciprocal(name: str, at: Setting, value: Value) -> Value:
-    """Integer division starts from this estimate, and comes out exact with any that the hardware may give."""
-    ideal = value.constant(floats.SINGLE.one).call(floats.divide(floats.SINGLE), WORD, value)
-    return at.state.approximate(in_mode(at.state, f"V_{name}"), ideal, [value])
-
-
-def define_unknown(name: str, signature: str, bits: int, aliases: str = "") -> None:
-    define_at(f"{name} {aliases}", signature, partial(unknown, name, bits))
+# The tables
 
 
 def with_width(bits: int, names: str) -> str:
@@ -289,13 +281,6 @@ def define_width(bits: int) -> None:
         define(f"CVT_F{bits}_{integer.upper()}", f"{integer} -> {type}", partial(from_integer, bits, is_signed))
         define(named(f"CVT_{integer.upper()}"), f"{type} -> {integer}", partial(to_integer, integer_bits, is_signed))
 
-    for name in APPROXIMATE.split():
-        define_unknown(named(name), unary, bits, aliases=named(f"S_{name}"))
-    define_unknown(named("DIV_FIXUP"), ternary, bits)
-    define_at(named("DIV_FMAS"), f"{type} {type} {type} m1 -> {type}", scaled_fused)
-    scaling = named("DIV_SCALE")
-    define_at(scaling, ternary, partial(unknown, scaling, bits), carry=partial(unknown, f"{scaling}.vcc", 1))
-
 
 for _bits in (16, 32, 64):
     define_width(_bits)
@@ -315,14 +300,3 @@ define("CVT_F32_BF16", "r16 -> r32", lambda value: value.constant(0).concat(valu
 define("CVT_PK_BF16_F32", "f32 f32 -> u32", pack_bfloats)
 define_at("CVT_PKRTZ_F16_F32", "f32 f32 -> u32", partial(pack_halves, half_toward_zero))
 define_at("CVT_PK_F16_F32", "f32 f32 -> u32", partial(pack_halves, converter(floats.SINGLE, floats.HALF)))
-
-define_at("RCP_F32 S_RCP_F32", uniform("f32", 1), partial(reciprocal, "RCP_F32"))
-define_at("RCP_IFLAG_F32", uniform("f32", 1), partial(reciprocal, "RCP_IFLAG_F32"))
-define_unknown("TRIG_PREOP_F64", "f64 u32 -> f64", 64)
-define_unknown("CVT_RPI_I32_F32", "f32 -> i32", WORD)
-for _name in ("CVT_PKNORM_I16_F32", "CVT_PKNORM_U16_F32"):
-    define_unknown(_name, "f32 f32 -> u32", WORD)
-for _name in ("MIN_LEGACY_F32", "MAX_LEGACY_F32"):
-    define_unknown(_name, uniform("f32", 2), WORD)
-for _name in ("CUBEID_F32", "CUBEMA_F32", "CUBESC_F32", "CUBETC_F32"):
-    define_unknown(_name, uniform("f32", 3), WORD)

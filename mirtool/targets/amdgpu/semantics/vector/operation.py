@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from mirtool.ir import Instruction
 from mirtool.semantics import floats
+from mirtool.semantics.concrete import Concrete, Lanes, shortcut
 from mirtool.semantics.generic.float_bits import is_below_normal, is_nan, magnitude
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
@@ -138,6 +139,17 @@ def evaluate(at: Setting, operation: Operation, values: Sequence[Value]) -> Valu
     return operation.compute(at, *values)
 
 
+def approximate(at: Setting, name: str, ideal: Value, *sources: Value) -> Value:
+    return at.state.approximate(in_mode(at.state, f"V_{name}"), ideal, sources)
+
+
+def _flush_lanes(bits: int, lanes: Lanes) -> Lanes:
+    format = floats.format_of(bits)
+    exponent, sign = format.infinity, format.sign_bit
+    return [lane if lane & exponent else lane & sign for lane in lanes]
+
+
+@shortcut(_flush_lanes)
 def flush(value: Value) -> Value:
     """A denormal becomes the zero of its sign."""
     return is_below_normal(value).select(value & floats.format_of(value.bits).sign_bit, value)
@@ -185,6 +197,11 @@ def in_order(first: Value, second: Value) -> tuple[Value, Value]:
     return is_sorted.select(first, second), is_sorted.select(second, first)
 
 
+def commuted(first: Value, second: Value) -> tuple[Value, Value]:
+    """The sources of a commutative operation. Plain numbers give the same result in either order."""
+    return (first, second) if isinstance(first, Concrete) else in_order(first, second)
+
+
 def multiply(first: Value, second: Value) -> Value:
-    first, second = in_order(first, second)
+    first, second = commuted(first, second)
     return first.call(floats.multiply(floats.format_of(first.bits)), first.bits, second)
