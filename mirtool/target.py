@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mirtool.analysis.instructions import InstructionRules
     from mirtool.analysis.registers import RegisterRules
     from mirtool.checks.rules import CheckRules
+    from mirtool.execution.kernel import Launching
     from mirtool.passes.bit_simplify import BitSimplifying
     from mirtool.passes.cse import Sharing
     from mirtool.passes.fold import Folding
@@ -74,6 +75,8 @@ class Target:
     dependences: ClassVar[_Part[DependenceRules]] = _Part()
     # What its opcodes compute.
     semantics: ClassVar[_Part[Semantics]] = _Part()
+    # How a GPU's runtime starts a kernel.
+    launch: ClassVar[_Part[Launching]] = _Part()
     # What the verifier and the equivalence check must know besides.
     checks: ClassVar[_Part[CheckRules]] = _Part()
     # How constants and copies go into its selected instructions.

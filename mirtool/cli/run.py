@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import click
 
@@ -26,14 +26,20 @@ from mirtool.syntax import Module, format_instruction, read_function
 from mirtool.targets.selection import TargetFlags
 
 from . import options
+from .launch import launch_options
 from .messages import printable, report
 from .streams import STANDARD_STREAM, read_source
+
+if TYPE_CHECKING:
+    from mirtool.execution.kernel import Launch
 
 
 @click.command(epilog="Example: mirtool run kernel.mir --function f --set vgpr0=1,2,3")
 @click.argument("file", default=STANDARD_STREAM, type=options.INPUT_PATH)
 @click.option("--function", "name", metavar="NAME", help="The function to run. Needed if the file has several.")
 @click.option("--set", "settings", multiple=True, metavar="REG=V[,V...]", help="An input: one value, or one per lane.")
+@launch_options
+@click.option("--out", metavar="DIR", help="After a launch, write the buffer of argument N to DIR/argN.npy.")
 @click.option("--seed", type=int, default=0, help="Decides the registers and the memory that nothing sets.")
 @click.option(
     "--choice",
@@ -50,6 +56,8 @@ def command(
     file: str,
     name: str | None,
     settings: tuple[str, ...],
+    launch: Launch | None,
+    out: str | None,
     seed: int,
     choice: int,
     model: bool,
@@ -58,18 +66,31 @@ def command(
     as_json: bool,
     target: TargetFlags,
 ) -> None:
-    """Run a function with its callees, and print the registers that its return reads, its stores and its effects."""
+    """Run a function with its callees, and print the registers that its return reads, its stores and its effects.
+
+    With --grid and --block, launch a whole GPU kernel on the buffers and numbers that --arg gives. A fault exits with 1.
+    """
+    if launch is None and out is not None:
+        raise click.UsageError("--out needs a launch: give --grid and --block")
+    if launch is not None and (settings or model):
+        raise click.UsageError("a launch takes its inputs from --arg, and goes with neither --set nor --model")
     source = read_source(file)
     with source.locating_errors():
         module = source.module()
-        function = _chosen_function(module, name, target)
+        function = _chosen_function(module, name, target, launch is not None)
+        if launch is not None:
+            from .run_kernel import run_kernel
+
+            find = partial(_callee, module, target)
+            run_kernel(source, function, launch, find, out, steps, seed, choice, _traced if trace else None, as_json)
+            return
         inputs = _inputs(function, settings)
         if model:
             run: Run = ModelledRun(function, inputs, seed, choice)
         else:
             kind = _WaveRun if function.machine.wave_size else _CpuRun
             run = kind(function, inputs, seed, choice, partial(_callee, module, target))
-        run.run(steps, (lambda inst: _trace(run, inst)) if trace else None)
+        run.run(steps, (lambda inst: click.echo(_traced(run, inst), err=True)) if trace else None)
     if as_json:
         click.echo(json.dumps(_report(run)))
     else:
@@ -174,11 +195,14 @@ def _spelt_effect(run: Run, effect: Effect) -> str:
     return f"{effect}({', '.join(map(_spelt, effect.values))}){in_lanes(run, effect.active)}"
 
 
-def _chosen_function(module: Module, name: str | None, target: TargetFlags) -> Function:
+def _chosen_function(module: Module, name: str | None, target: TargetFlags, is_launch: bool) -> Function:
     patterns = [] if name is None else [name]
     require_matches([module], patterns)
     tasks = select_tasks(module, target, patterns)
     tasks = [task for task in tasks if task.document.name == name] or tasks
+    if is_launch and len(tasks) > 1:
+        conventions = (module.ir.convention_and_attributes(task.document.name)[0] for task in tasks)
+        tasks = [task for task, each in zip(tasks, conventions, strict=True) if each.endswith("_kernel")] or tasks
     if len(tasks) != 1:
         raise MirError(f"{len(tasks)} functions could be meant; name one with --function")
     for warning in target_warnings(tasks):
@@ -210,8 +234,8 @@ def _spelt(value: Concrete) -> str:
     return words[0] if len(set(words)) == 1 else f"[{', '.join(words)}]"
 
 
-def _trace(run: Interpreter, inst: Instruction) -> None:
+def _traced(run: Interpreter, inst: Instruction) -> str:
     written = [reg for reg in inst.defs if reg.is_virtual or reg.is_physical]
     results = [f"{reg.name} = {_spelt(cast(Concrete, run.read(reg.name, run.width(reg.name, 64))))}" for reg in written]
     line = f"{inst.line:>5}  {format_instruction(inst)}"
-    click.echo(printable(f"{line}  ; {', '.join(results)}" if results else line), err=True)
+    return printable(f"{line}  ; {', '.join(results)}" if results else line)

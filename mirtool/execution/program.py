@@ -69,7 +69,7 @@ class ProgramRun(Interpreter):
     def start(self) -> None:
         entry = self.read(self.stack_pointer) if self.stack_pointer and self.machine.has_tables else None
         super().start()
-        self._free_objects = _end_of_objects(self.function, self.objects, layout.STACK.start)
+        self._free_objects = end_of_objects(self.function, self.objects, layout.STACK.start)
         if entry is not None and not self.function.analysis(layout.is_laid_out):
             self._debt = _Debt(entry, [], self._free_objects)
 
@@ -112,7 +112,7 @@ class ProgramRun(Interpreter):
         entry, first = self.read(pointer), self._free_objects
         base = self._number(entry, "the stack pointer") + pushed
         objects = layout.stack_addresses(callee, base, first, _SPACING)
-        self._free_objects = _end_of_objects(callee, objects, first)
+        self._free_objects = end_of_objects(callee, objects, first)
         if self.frame_base - base > MAX_STACK - _RED_ZONE or self._free_objects > layout.STACK.stop:
             raise UnsupportedError("the stack is full")
         if base - _RED_ZONE < self._stack.start:
@@ -130,7 +130,7 @@ class ProgramRun(Interpreter):
     def _owed(self, callee: Function) -> list[tuple[str, int]]:
         mask = next((each for each in self.inst.operands if type(each) is RegisterMask), None)
         if (callee, mask) not in self._saved:
-            self._saved[callee, mask] = _to_save(callee, mask)
+            self._saved[callee, mask] = registers_to_save(callee, mask)
         return self._saved[callee, mask]
 
     def _return_address(self) -> Concrete:
@@ -234,12 +234,12 @@ class ProgramRun(Interpreter):
             super().store(address, value, space, active)
 
 
-def _end_of_objects(function: Function, addresses: layout.ObjectAddresses, start: int) -> int:
+def end_of_objects(function: Function, addresses: layout.ObjectAddresses, start: int) -> int:
     own = (slot for slot in function.frame.objects if not slot.ref.fixed)
     return max([start, *(addresses[False, slot.ref.index] + slot.size + 1 for slot in own)])
 
 
-def _to_save(callee: Function, mask: RegisterMask | None) -> list[tuple[str, int]]:
+def registers_to_save(callee: Function, mask: RegisterMask | None) -> list[tuple[str, int]]:
     """The registers, with their widths, that the caller relies on and the callee may change."""
     machine, table = callee.machine, callee.machine.registers
     name = abi.preserved_mask(callee) if mask is None else mask.name
