@@ -1,6 +1,6 @@
 """The meaning of AMDGPU instructions. Importing a module registers its opcodes."""
 
-from . import atomics, control, generic_alu, generic_lanes, indirect, lanes, lds, memory, scalar, vector
+from . import atomics, control, generic_alu, generic_lanes, indirect, lanes, lds, matrix, memory, scalar, vector
 from .table import SEMANTICS
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "indirect",
     "lanes",
     "lds",
+    "matrix",
     "memory",
     "scalar",
     "vector",

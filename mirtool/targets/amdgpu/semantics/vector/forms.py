@@ -1,4 +1,4 @@
-"""Runs an operation in each encoding: e32, e64, SDWA, packed and mixed.
+"""Runs an operation in each encoding: e32, e64, SDWA, DPP, packed and mixed.
 
 An opcode is decoded once, into a form that knows where its operands stand. The form reads of each source the part that
 the encoding selects, applies the modifiers, computes the operation, and writes the result to its place.
@@ -20,6 +20,7 @@ from mirtool.targets.amdgpu.instructions import vcc_name
 from mirtool.targets.amdgpu.legality import OperandType, is_exact_literal, is_inline
 from mirtool.targets.amdgpu.semantics.table import SEMANTICS
 
+from . import dpp
 from .floating import convert
 from .operation import (
     MASK,
@@ -47,6 +48,7 @@ SOURCE_NAMES = ("src0", "src1", "src2", "imm", "bitop3")
 OPCODE = re.compile(
     r"A?V_(?P<operation>[A-Z0-9_]+?)(_IMM_PSEUDO|_PSEUDO)?"
     r"(_gfx9|_gfx11|_gfx1250|_opsel|_pseudo|_t16|_fake16|_nosdst)*(_e32|_e64|_sdwa)?"
+    r"(_dpp|(?P<dpp8>_dpp8_gfx1\d+))?"
 )
 MIXED = re.compile(r"(?P<operation>FMA|MAD)_MIX(?P<half>LO|HI|)_F(?P<bits>16|32)")
 ANY_COMPARISON = re.compile(r"^CMPS?X?_")
@@ -60,6 +62,7 @@ class Source(NamedTuple):
     position: int | None  # None for the implicit vcc
     modifiers: int | None = None
     select: int | None = None  # SDWA's
+    is_moved: bool = False  # by DPP
 
 
 def locate_sources(info: Opcode, types: tuple[Type, ...]) -> tuple[Source, ...] | None:
@@ -69,6 +72,8 @@ def locate_sources(info: Opcode, types: tuple[Type, ...]) -> tuple[Source, ...] 
     places = [(index[name], index.get(f"{name}_modifiers"), index.get(f"{name}_sel")) for name in names]
     places = places or [(position, None, None) for position in range(info.def_count, len(info.operands))]
     found = [Source(type, *place) for type, place in zip(types, places, strict=False)]
+    if "_dpp" in info.name and found:
+        found[0] = found[0]._replace(is_moved=True)
     if types[len(found) :] == (MASK,):
         found.append(Source(MASK, None))
     return tuple(found) if len(places) <= len(found) == len(types) else None
@@ -106,7 +111,7 @@ def read_plain(state: State, inst: Instruction, source: Source) -> Value:
         if type.bits == DOUBLE_WORD:
             _check_wide_constant(state, inst, source.position, type)
         value = state.read(inst.operands[source.position], type.bits)
-    return _modified(state, value, type, modifiers & ~DST_OP_SEL)
+    return _modified(state, _moved(state, inst, source, value), type, modifiers & ~DST_OP_SEL)
 
 
 def read_packed(state: State, inst: Instruction, source: Source, is_high: bool) -> Value:
@@ -121,7 +126,7 @@ def read_packed(state: State, inst: Instruction, source: Source, is_high: bool) 
         raise UnsupportedError("the high half of a packed 32-bit constant is not modelled")
     else:
         value = state.read(operand, 2 * bits).extract(bits, bits)
-    return _modified(state, value, source.type, NEG if modifiers & negation else 0)
+    return _modified(state, _moved(state, inst, source, value), source.type, NEG if modifiers & negation else 0)
 
 
 def read_mixed(state: State, inst: Instruction, source: Source) -> Value:
@@ -134,7 +139,11 @@ def read_mixed(state: State, inst: Instruction, source: Source) -> Value:
         value = state.read(operand, WORD)
     else:
         value = _high_half(state, inst, source.position) if modifiers & OP_SEL else state.read(operand, HALF)
-    return _modified(state, value, Type("f", value.bits), modifiers & (NEG | ABS))
+    return _modified(state, _moved(state, inst, source, value), Type("f", value.bits), modifiers & (NEG | ABS))
+
+
+def _moved(state: State, inst: Instruction, source: Source, value: Value) -> Value:
+    return dpp.fetch(state, inst, value) if source.is_moved else value
 
 
 def _high_half(state: State, inst: Instruction, position: int) -> Value:
@@ -194,14 +203,32 @@ class Form:
         values = [read_plain(state, inst, source) for source in self.sources]
         result = self.finish(at, evaluate(at, operation, values))
         if operation.result == MASK:
-            self.write_mask(state, inst, state.ballot(result & state.active()))
+            written = dpp.written_lanes(state, inst)
+            self.write_mask(
+                state, inst, state.ballot((result if written is None else result & written) & state.active())
+            )
             return
-        carries = None if operation.carry is None else state.ballot(operation.carry(at, *values) & state.active())
-        state.write(inst.operands[0], self.place(state, inst, result))
+        carries = None if operation.carry is None else self.carries(state, inst, operation.carry(at, *values))
+        self.write(state, inst, self.place(state, inst, result))
         if carries is not None:
             self.write_mask(state, inst, carries)
         elif self.writes_vcc:
             self.write_mask(state, inst, state.arbitrary(state.wave_size))
+
+    def carries(self, state: State, inst: Instruction, carry: Value) -> Value:
+        """The manuals do not say what a lane gives that DPP leaves unwritten."""
+        written = dpp.written_lanes(state, inst)
+        if written is not None:
+            carry = written.select(carry, state.lane_bit(state.arbitrary(state.wave_size)))
+        return state.ballot(carry & state.active())
+
+    def write(self, state: State, inst: Instruction, result: Value) -> None:
+        """A lane that DPP leaves unwritten gets the operand that is tied to the result."""
+        written = dpp.written_lanes(state, inst)
+        if written is not None:
+            old = inst.operands[self.index["old" if "old" in self.index else "src2"]]
+            result = written.select(result, state.read(old, result.bits))
+        state.write(inst.operands[0], result)
 
     def at(self, state: State, inst: Instruction) -> Setting:
         return Setting(state, inst, bool(field(inst, self.clamp)))
@@ -254,7 +281,7 @@ class PackedForm(Form):
     def __call__(self, state: State, inst: Instruction) -> None:
         at = self.at(state, inst)
         halves = ([read_packed(state, inst, source, is_high) for source in self.sources] for is_high in (False, True))
-        state.write(inst.operands[0], join([self.finish(at, evaluate(at, self.operation, half)) for half in halves]))
+        self.write(state, inst, join([self.finish(at, evaluate(at, self.operation, half)) for half in halves]))
 
 
 class PackedMove(Form):
@@ -280,14 +307,14 @@ class MixedForm(Form):
         result = self.finish(at, convert(float_output(state, self.operation.compute(at, *values)), self.bits))
         if self.low is not None:
             result = state.read(inst.operands[self.index["vdst_in"]], WORD).insert(self.low, result)
-        state.write(inst.operands[0], result)
+        self.write(state, inst, result)
 
 
 @SEMANTICS.finder
 def vector_alu(info: Opcode) -> Meaning | None:
-    """Only pseudos: the names of real encodings mean different things on different generations."""
+    """The names of real encodings mean different things on different generations. Only DPP8 has no pseudos."""
     parts = OPCODE.fullmatch(info.name)
-    if parts is None or not info.is_pseudo or "DPP" in info.traits:
+    if parts is None or not (info.is_pseudo or parts["dpp8"]):
         return None
     name, form = ANY_COMPARISON.sub("CMP_", parts["operation"]), Form
     mixed = MIXED.fullmatch(name)
@@ -313,4 +340,4 @@ def swap(state: State, inst: Instruction) -> None:
         state.write(target, value)
 
 
-SEMANTICS.opcode("V_NOP_e32", "V_NOP_e64")(nothing)
+SEMANTICS.opcode("V_NOP_e32", "V_NOP_e64", "V_NOP_dpp")(nothing)
