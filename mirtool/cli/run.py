@@ -68,7 +68,7 @@ def command(
 ) -> None:
     """Run a function with its callees, and print the registers that its return reads, its stores and its effects.
 
-    With --grid and --block, launch a whole GPU kernel on the buffers and numbers that --arg gives. A fault exits with 1.
+    With --grid and --block, launch a whole GPU kernel on the buffers and numbers of --arg. A fault exits with 1.
     """
     if launch is None and out is not None:
         raise click.UsageError("--out needs a launch: give --grid and --block")
@@ -201,8 +201,7 @@ def _chosen_function(module: Module, name: str | None, target: TargetFlags, is_l
     tasks = select_tasks(module, target, patterns)
     tasks = [task for task in tasks if task.document.name == name] or tasks
     if is_launch and len(tasks) > 1:
-        conventions = (module.ir.convention_and_attributes(task.document.name)[0] for task in tasks)
-        tasks = [task for task, each in zip(tasks, conventions, strict=True) if each.endswith("_kernel")] or tasks
+        tasks = [task for task in tasks if task.ir.calling_convention.endswith("_kernel")] or tasks
     if len(tasks) != 1:
         raise MirError(f"{len(tasks)} functions could be meant; name one with --function")
     for warning in target_warnings(tasks):

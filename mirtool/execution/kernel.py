@@ -154,8 +154,8 @@ class Launching(ABC):
         """How far the stack pointer moves for one byte of each lane."""
 
     @abstractmethod
-    def relocated(self, inst: Instruction, symbol: Operand) -> tuple[Operand, bool, int] | None:
-        """For a flagged symbol: the plain one, whether its slot is meant, and how far the address is shifted down."""
+    def is_slot(self, symbol: Operand) -> bool:
+        """Whether its flags make a symbol stand for its entry in the global offset table."""
 
 
 def launching(function: Function) -> Launching:

@@ -326,15 +326,19 @@ class Wave(Interpreter):
     # Symbols
 
     def address_of(self, symbol: Operand, bits: int) -> Value:
-        plain, is_slot, shift = self._rules.relocated(self.inst, symbol) or (symbol, False, 0)
+        plain = ir.without_target_flags(symbol)
         if not isinstance(plain, ir.Global):
             return super().address_of(symbol, bits)
         address = self._place(unquoted(plain.name)) + plain.offset
-        if is_slot:
+        if self._rules.is_slot(symbol):
             slot = layout.slot_of(self.function, plain)
             entry = Region(f"the address of {plain}", slot, bytearray(address.to_bytes(8, "little")), False)
             address = self._device.memory.variables.setdefault(slot, entry).start
-        return self.constant(address >> shift, bits)
+        elif isinstance(symbol, ir.TargetFlagged):
+            if symbol.flags[0] not in self.semantics.address_parts:
+                raise UnsupportedError(f"what {symbol} stands for is not known")
+            address >>= self.semantics.address_parts[symbol.flags[0]]
+        return self.constant(address, bits)
 
     def _place(self, name: str) -> int:
         """A variable of global memory comes to be when its address is first taken."""

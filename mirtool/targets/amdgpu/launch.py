@@ -9,7 +9,6 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from math import prod
 
@@ -26,7 +25,6 @@ _MAX_BLOCK = 1024
 _IMPLICIT_BYTES = 256
 _WAVE_ID_SHIFT = 25  # in ttmp8
 _WHOLE_GROUP = ones(32)  # the barrier's number, -1
-_WORD = 4
 
 
 def _number(value: object) -> int:
@@ -177,26 +175,8 @@ class AmdgpuLaunching(Launching):
         machine = function.machine
         return 1 if machine.has("architected-flat-scratch") or machine.has("enable-flat-scratch") else machine.wave_size
 
-    def relocated(self, inst: Instruction, symbol: Operand) -> tuple[Operand, bool, int] | None:
-        """The program counter reads as zero in a launch, so a distance from it is the address itself."""
-        plain = ir.without_target_flags(symbol)
-        if not (isinstance(symbol, ir.TargetFlagged) and isinstance(plain, ir.Global)):
-            return None
-        flag = symbol.flags[0]
-        if "rel" in flag and inst.opcode != "SI_PC_ADD_REL_OFFSET":
-            plain = replace(plain, offset=plain.offset - _distance_from_counter(inst))
-        return plain, "got" in flag, 32 * flag.endswith("-hi")
-
-
-def _distance_from_counter(inst: Instruction) -> int:
-    """The bytes from the end of the `S_GETPC_B64` before `inst` to its literal, which llc has added to the symbol."""
-    distance, earlier = _WORD, inst.prev
-    while earlier is not None and not earlier.opcode.startswith("S_GETPC"):
-        distance += _WORD * (1 + any(isinstance(each, ir.TargetFlagged) for each in earlier.operands))
-        earlier = earlier.prev
-    if earlier is None:
-        raise UnsupportedError("no S_GETPC_B64 comes before its symbol")
-    return distance
+    def is_slot(self, symbol: Operand) -> bool:
+        return isinstance(symbol, ir.TargetFlagged) and symbol.flags[0].startswith("amdgpu-gotprel")
 
 
 LAUNCH = AmdgpuLaunching()
