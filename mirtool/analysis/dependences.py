@@ -229,7 +229,7 @@ class _Registers:
     def _dead_writes(self, block: Block) -> set[tuple[int, Part]]:
         """The writes of physical registers that say that they are dead, and that nothing is seen to read."""
         live = {unit for after in block.successors for name, _ in after.liveins for unit in _units(self._machine, name)}
-        dead = set()
+        dead: set[tuple[int, Part]] = set()
         for at in reversed(range(len(self._mentions))):
             physical = [reg for reg in self._mentions[at] if reg.name[0] == "$"]
             if written := [(reg, part) for reg in physical if reg.is_def for part in self._parts(reg)]:
