@@ -1,6 +1,7 @@
 """What `import mirtool` offers. Users import these names from `mirtool`, never from here."""
 
 from mirtool.errors import MirError
+from mirtool.execution.kernel import LaunchFault
 from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, TypedInt
 from mirtool.syntax import format_instruction
 from mirtool.transform.base import Log, Pass
@@ -15,6 +16,7 @@ __all__ = [
     "Function",
     "Imm",
     "Instruction",
+    "LaunchFault",
     "Log",
     "Match",
     "MirError",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from mirtool.errors import MirError, suggestion
 from mirtool.ir import Function
@@ -18,6 +19,11 @@ from mirtool.syntax.ir_input import is_llvm_ir, read_to_translate
 from mirtool.syntax.other_formats import not_mir
 from mirtool.targets.selection import TargetFlags
 from mirtool.transform.base import Note, Pass
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from mirtool.execution.kernel import Argument
 
 
 def parse(text: str | bytes, *, triple: str = "", cpu: str = "", features: str = "") -> MirFile:
@@ -67,6 +73,32 @@ class MirFile:
         if name not in self._parsed:
             self._parsed[name] = read_function(*self._tasks[name])
         return self._parsed[name]
+
+    def launch(
+        self,
+        *arguments: Argument,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        lds: int | None = None,
+        function: str | None = None,
+        steps: int = 1_000_000,
+    ) -> dict[int, NDArray[Any]]:
+        """Launch a GPU kernel, as `mirtool run --grid` does, and return each array's final contents by its position.
+
+        The given arrays do not change. Raises `LaunchFault` for a finding, and `MirError` if the launch does not fit.
+        """
+        from mirtool.execution.kernel import Launch, is_kernel
+        from mirtool.execution.launch import launch
+
+        kernels = list(filter(is_kernel, self.functions)) if function is None else [self.function(function)]
+        if len(kernels) != 1:
+            raise MirError(f"the file has {len(kernels)} kernels; name one with `function`")
+        sizes = [tuple(each) if isinstance(each, Iterable) else (each,) for each in (grid, block)]
+        given = Launch(sizes[0], sizes[1], lds, arguments)
+        return launch(kernels[0], given, steps=steps, find=self._callee).buffers
+
+    def _callee(self, name: str) -> Function | None:
+        return self.function(name) if name in self._tasks else None
 
     def _require_mir(self) -> None:
         if self._is_ir:

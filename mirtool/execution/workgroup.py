@@ -180,7 +180,10 @@ class Wave(Interpreter):
     def step(self, inst: Instruction) -> None:
         for hook in self._before:
             hook(self, inst)
-        super().step(inst)
+        if inst.info.is_call and inst.uses:
+            self.call(self.read(inst.uses[0], 64))
+        else:
+            super().step(inst)
 
     def effect(
         self, name: str, values: Sequence[Value], active: Value | None = None, order: Order | None = None
@@ -371,6 +374,8 @@ class Wave(Interpreter):
     def _enter_function(self, callee: Function) -> None:
         """A tail call is run as a call after which the caller returns."""
         assert self._pointer
+        if self.inst.info.is_return and self._callers and self._callers[-1].restored:
+            self.put(*self._callers[-1].restored[-1])  # the stack pointer, where the stack arguments start
         unit, entry = self._rules.stack_unit(callee), cast(Concrete, self.read(self._pointer))
         caller = _Caller(self.frame, [], self._free_objects, self.inst.info.is_return)
         self._callers.append(caller)
