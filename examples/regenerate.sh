@@ -26,3 +26,12 @@ clang-22 --target=riscv64-linux-gnu -march=rv64gc -O2 -fno-ident -fno-pic -S -em
   sed '1i # RUN: mirtool opt %s --passes=bit-simplify --verify-each' >pixel-riscv64.mir
 mirtool check --update pixel-riscv64.mir
 mirtool fmt --simplify --in-place pixel-riscv64.golden.mir
+
+# The HIP kernel, before scheduling and as finished code.
+hip() {
+  clang-22 -x hip --offload-device-only -nogpulib -nogpuinc --offload-arch=gfx942 -O2 -fno-ident -cuid=reduce \
+    -S -emit-llvm hip/reduce.hip -o - | llc-22 -O2 -mcpu=gfx942 -simplify-mir "$1" -o "hip/$2"
+}
+
+hip -stop-before=machine-scheduler reduce-gfx942.mir
+hip -stop-after=livedebugvalues reduce-gfx942-finished.mir

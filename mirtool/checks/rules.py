@@ -5,7 +5,7 @@ The defaults are those of a back end of which nothing is known. They excuse no d
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from mirtool.errors import MirError
@@ -32,6 +32,21 @@ class CanonicalForm(NamedTuple):
     is_symmetric: bool = False  # whether their order is free
     named_operand: int | None = None  # the position of an immediate that the name accounts for
     word_operand: int | None = None  # the position of an immediate that stands for a register of 32 bits
+
+
+class Timing:
+    """Follows one wave of a launch through what the interpreter does at once and the hardware does not."""
+
+    has_fences = True  # whether the code still says where it releases and acquires
+    is_followed = False  # whether `issue` has anything to do
+
+    def issue(self, inst: Instruction) -> tuple[str, str] | None:
+        """Takes each instruction before it runs. If it comes too soon, gives the kind of the fault and the reason."""
+        return None
+
+    def defers(self, inst: Instruction, end: Callable[[], None]) -> bool:
+        """Whether the running instruction's store goes on in the background. If so, a later `issue` calls `end`."""
+        return False
 
 
 class CheckRules:
@@ -109,6 +124,9 @@ class CheckRules:
     def order_objection(self, before: Function, after: Function) -> Objection | None:
         """Why `after` is worse than `before` in what no run sees, such as its waits."""
         return None
+
+    def timing(self, function: Function) -> Timing:
+        return Timing()
 
     def legalized_fences(self, before: Function, after: Function) -> Mapping[Instruction, Instruction | None]:
         """The fences that have become other instructions, each with what it precedes; None at a block's end."""

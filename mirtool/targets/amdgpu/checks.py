@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mirtool.checks.immediates import Fields, either_sign
-from mirtool.checks.rules import CanonicalForm, CheckRules, Objection
+from mirtool.checks.rules import CanonicalForm, CheckRules, Objection, Timing
 from mirtool.checks.verifier.common import Problems, error_at, header_error, tables_apply
 from mirtool.checks.verifier.header import BOOLEANS, check_physical_register, check_stack_object, is_alignment
 from mirtool.ir import Function, Imm, Instruction, Reg
@@ -143,6 +143,11 @@ class AmdgpuChecks(CheckRules):
         from .order import objection
 
         return objection(before, after)
+
+    def timing(self, function: Function) -> Timing:
+        from .order.timing import WaveTiming
+
+        return WaveTiming(function)
 
     def legalized_fences(self, before: Function, after: Function) -> Mapping[Instruction, Instruction | None]:
         from .order import legalized_fences

@@ -181,6 +181,13 @@ class Counters:
                 for unit in units_of(self.machine, reg.name):
                     table[unit] = table.get(unit, 0) | bit
 
+    def queues(self, inst: Instruction) -> tuple[Queue, ...]:
+        return self._queues.get(inst, ())
+
+    def limits(self, inst: Instruction) -> Mapping[str, int]:
+        """The count that it waits for, by counter."""
+        return self._limits.get(inst, {})
+
     def start(self) -> InFlight:
         if kinds.is_entry_point(self.function):
             return {}
@@ -317,7 +324,7 @@ def _registers(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Object
     only_unknown = not has_data_waits(pairing.before)
     faults = {(inst, early.access, early.counter) for inst, early in before.too_early(only_unknown)}
     is_sound = all(access is None or kinds.is_unknown(access) for _, access, _ in faults)
-    if not is_sound and _awaits_llc(pairing.before):
+    if not is_sound and awaits_llc(pairing.before):
         only_unknown = True
     trusts_caller = {counter for _, access, counter in faults if access is None}
     for inst, (access, reg, counter) in after.too_early(only_unknown):
@@ -329,7 +336,7 @@ def _registers(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Object
             yield Objection(f"{use} with no wait for {at(access)}", inst, is_sound and not kinds.is_unknown(access))
 
 
-def _awaits_llc(function: Function) -> bool:
+def awaits_llc(function: Function) -> bool:
     """Whether it has fences or soft waits, which llc has yet to replace."""
     return any(
         inst.opcode == "ATOMIC_FENCE" or (is_counter_wait(inst) and not _is_final(inst.opcode))
@@ -359,7 +366,7 @@ def _order(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Objection]
     shared = OUTSIDE + sum(bit for inst, bit in new_bits.items() if _is_shared(inst))
     # Later accesses stay behind an invalidation without a wait.
     awaited = sum(bit for inst, bit in new_bits.items() if _is_awaited_by_all(inst) and inst.opcode != "GLOBAL_INV")
-    excused = 0 if has_data_waits(pairing.before) and not _awaits_llc(pairing.before) else after.counters.write_backs
+    excused = 0 if has_data_waits(pairing.before) and not awaits_llc(pairing.before) else after.counters.write_backs
     for inst, in_flight in after.in_flight.items():
         if _leaves(inst):
             relevant = -1
