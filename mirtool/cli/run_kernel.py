@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mirtool.checks.launch import checked_launch
 from mirtool.errors import MirError
-from mirtool.execution.launch import Launch, LaunchFault, Observer, Wave, launch
+from mirtool.execution.launch import Launch, LaunchFault, Observer, Wave
 from mirtool.ir import Function, Instruction
 
 from .launch import write_buffers
@@ -49,7 +50,7 @@ def run_kernel(
     """`describe` gives the lines of a trace."""
     observers = [_Tracer(describe)] if describe else []
     try:
-        outcome = launch(function, given, observers, steps=steps, seed=seed, choice=choice, find=find)
+        outcome = checked_launch(function, given, observers, steps=steps, seed=seed, choice=choice, find=find)
     except LaunchFault as fault:
         _report_fault(source, function, fault, as_json)
         raise SystemExit(FOUND_SOMETHING) from None

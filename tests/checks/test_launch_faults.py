@@ -127,7 +127,7 @@ def test_atomics_order_workgroups_if_they_release_and_acquire(launch, between, i
 
 def test_unwritten_lds_matters_only_if_a_result_depends_on_it(launch):
     report = launch(f"$vgpr6 = DS_READ_B32_gfx9 {OWN}, 512, 0, implicit $exec", read(OWN), store(OWN))
-    assert "never wrote" in report and "k.mir:24:" in report
+    assert "never wrote" in report and f"{LOADED} = DS_READ" in report
     assert not launch(write(OWN), read(OWN), store(OWN))
     assert not launch(read(OWN), store(OWN, ID))
     half = f"DS_WRITE_B16_gfx9 {OWN}, {ID}, 0, 0, implicit $exec"
