@@ -1,5 +1,5 @@
 """The vector ALU. Tables say what each operation computes, and `forms` runs one in any of its encodings."""
 
-from . import estimates, floating, forms, integers
+from . import dots, dual, estimates, floating, forms, fp8, integers
 
-__all__ = ["estimates", "floating", "forms", "integers"]
+__all__ = ["dots", "dual", "estimates", "floating", "forms", "fp8", "integers"]
