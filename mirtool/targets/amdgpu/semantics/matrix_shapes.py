@@ -65,6 +65,8 @@ class Shape(NamedTuple):
         """Runs of rows, block after block, are dealt out to the groups of `size` lanes."""
         run = 1 if self.family == "wmma11" or self.result == "F64" else 8 if self.family == "wmma12" else 4
         dealt, groups = (block * self.size + row) // run, self.lanes // self.size
+        if self.result == "F64":  # row after row instead
+            dealt = row * self.blocks + block
         return column + self.size * (dealt % groups), row % run + run * (dealt // groups)
 
 
@@ -76,8 +78,6 @@ def shape_named(name: str) -> Shape | None:
     size, depth, factors, lanes = int(parts["size"]), int(parts["depth"]), parts["factors"], int(parts["lanes"] or 64)
     family: Family = "mfma" if parts["unit"] == "MFMA" else "wmma11" if parts["gfx11"] else "wmma12"
     blocks = max(1, _FEWEST_IN_A_LANE.get(factors, 1) * lanes // (size * depth)) if family == "mfma" else 1
-    if factors == "F64" and blocks > 1:
-        return None
     if family == "wmma12" and (lanes == 64 or (depth != 16 and factors != "IU4")):
         return None
     types = [factors] if factors == BY_OPERAND else factors.removesuffix("_1K").split("_")
