@@ -8,6 +8,7 @@ from functools import wraps
 from io import BytesIO
 from itertools import product
 from pathlib import Path
+from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -73,7 +74,7 @@ def _argument(text: str) -> Argument:
             return read_array(file)
     except OSError as error:
         raise MirError(f"--arg {text}: it is no number, and no file that can be read: {error.strerror}") from None
-    except (ValueError, MemoryError, SyntaxError) as error:
+    except (ValueError, MemoryError, SyntaxError, TokenError) as error:
         raise MirError(f"--arg {text}: it is no .npy file of numbers: {error}") from None
 
 

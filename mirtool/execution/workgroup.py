@@ -26,7 +26,7 @@ from . import layout
 from .buffers import GlobalMemory, Region
 from .interpreter import Frame, Interpreter
 from .kernel import GLOBAL, LOCAL, Dispatch, LaunchFault, Launching, Triple
-from .program import MAX_DEPTH, registers_to_save
+from .program import MAX_DEPTH, end_of_objects, registers_to_save
 
 _FIRST_STACK = 1 << 16  # in bytes of a lane: the stack pointer of a kernel whose prologue is not there yet
 _CALL_FRAME = 1 << 12  # likewise, how far a callee's prologue would move it
@@ -385,7 +385,7 @@ class Wave(Interpreter):
             caller.restored.extend((name, self.get(name, bits)) for name, bits in registers_to_save(callee, mask))
             caller.restored.append((self._pointer, entry))
             self.put(self._pointer, entry + _CALL_FRAME * unit)
-            self._free_objects = layout.end_of_objects(callee, objects, self._free_objects)
+            self._free_objects = end_of_objects(callee, objects, self._free_objects)
         self._switch_to(Frame(callee, callee.blocks[0], objects))
         self._begin_block(None, callee.blocks[0])
 
