@@ -125,7 +125,24 @@ class Flags:
             for name, lanes in () if successor.is_landing_pad else successor.liveins:
                 keys = self._keys(name)
                 if lanes is None and (strict or all(key in ended for key in keys)):
-                    yield from (end for key in keys for end in ended.get(key, ()))
+                    needed = (key for key in keys if key in ended and (strict or self._is_unit_read(key, successor)))
+                    yield from (end for key in needed for end in ended[key])
+
+    def _is_unit_read(self, unit: Hashable, start: Block) -> bool:
+        """Whether some path reads it before it is written. llc leaves live-ins in the lists that nothing needs."""
+        seen, work = {start}, [start]
+        while work:
+            block = work.pop()
+            for node in nodes_of(block):
+                regs = [reg for inst in node for _, reg in _places(inst) if unit in self._keys(reg.name)]
+                if any(reg.reads for reg in regs):
+                    return True
+                if any(reg.is_def for reg in regs):
+                    break
+            else:
+                work += (successor for successor in block.successors if successor not in seen)
+                seen.update(block.successors)
+        return False
 
     def _keys(self, name: str) -> tuple[Hashable, ...]:
         if name[0] == "%":

@@ -178,6 +178,13 @@ def test_fmt_drops_the_flags_of_values_that_a_successor_reads():
     assert flagged == ["dead %3:gpr = ADDI killed %2, 2"]
 
 
+@pytest.mark.parametrize(("source", "stays"), [("$x0", True), ("$x11", False)])
+def test_fmt_believes_a_live_in_only_if_it_is_read(source, stays):
+    first = ["bb.0:", "  successors: %bb.1", "  liveins: $x11", "  $x12 = COPY killed $x11"]
+    text = function_text([*first, "bb.1:", "  liveins: $x11", f"  $x11 = ADDI {source}, 1", "  PseudoRET"])
+    assert ("killed" in cli("fmt", "--mtriple=riscv64", input=text).stdout) == stays
+
+
 def random_line(rng):
     result, left, right = (f"$x{rng.randrange(12, 18)}" for _ in range(3))
     letter, bits = rng.choice([("B", 8), ("W", 32), ("D", 64)])
