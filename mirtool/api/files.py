@@ -97,6 +97,32 @@ class MirFile:
         given = Launch(sizes[0], sizes[1], lds, arguments)
         return launch(kernels[0], given, steps=steps, find=self._callee).buffers
 
+    def equiv(
+        self,
+        after: MirFile,
+        *arguments: Argument,
+        grid: int | Sequence[int] = (),
+        block: int | Sequence[int] = (),
+        lds: int | None = None,
+        function: str | None = None,
+        seed: int = 0,
+    ) -> tuple[str, str]:
+        """Check one function of `after` against this file's, as `mirtool equiv` does: the verdict and its detail.
+
+        The arguments and sizes are those of `launch`; without them a kernel's launch is made up.
+        """
+        from mirtool.checks.equivalence import compare
+        from mirtool.execution.kernel import Launch
+
+        self._require_mir()
+        if function is None and len(self._tasks) != 1:
+            raise MirError(f"the file has {len(self._tasks)} functions; name one with `function`")
+        name = next(iter(self._tasks)) if function is None else function
+        sizes = [tuple(each) if isinstance(each, Iterable) else (each,) for each in (grid, block)]
+        given = Launch(sizes[0], sizes[1], lds, arguments) if arguments or any(sizes) or lds is not None else None
+        verdict = compare(self.function(name), after.function(name), seed, launch=given)
+        return verdict.kind, verdict.detail
+
     def _callee(self, name: str) -> Function | None:
         return self.function(name) if name in self._tasks else None
 

@@ -91,6 +91,7 @@ class CheckRules:
     mode_register: str | None = None  # stands for the floating-point mode among the operands
     constant_spaces: tuple[int, ...] = ()  # address spaces that nothing writes
     barriers: tuple[str, ...] = ()  # how the opcodes start at which other threads act
+    group_opcodes: tuple[str, ...] = ()  # likewise, those that one wave with made-up inputs cannot try
     exact_estimates: tuple[str, ...] = ()  # approximations whose users do not depend on the last place
     lane_calls: tuple[str, ...] = ()  # opcodes with which each lane may call a function of its own
     ambient_registers: tuple[str, ...] = ()  # a call reads them, yet they are no arguments

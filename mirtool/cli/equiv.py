@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import tempfile
 from collections import Counter
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +13,7 @@ import click
 
 from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, Verdict, compare, shell_command
 from mirtool.errors import MirError
+from mirtool.execution.kernel import Launch, LaunchUsageError, launching
 from mirtool.pipeline.runner import Task
 from mirtool.pipeline.workers import available_cores, map_in_workers
 from mirtool.syntax import read_function
@@ -18,6 +21,7 @@ from mirtool.targets.selection import TargetFlags
 
 from . import options
 from .flow import choose_tasks
+from .launch import launch_options, write_buffers
 from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, SourceError, printable
 from .streams import STANDARD_STREAM, Source, read_source
 
@@ -40,6 +44,7 @@ class _Unreadable(NamedTuple):
 @click.argument("before", type=options.INPUT_PATH)
 @click.argument("after", type=options.INPUT_PATH)
 @options.function_option
+@launch_options
 @options.strict_option
 @click.option("--seed", type=int, default=0, help="Decides the inputs that are tried.")
 @click.option(
@@ -56,6 +61,7 @@ def command(
     before: str,
     after: str,
     patterns: tuple[str, ...],
+    launch: Launch | None,
     strict: bool,
     seed: int,
     proof_seconds: float,
@@ -68,10 +74,14 @@ def command(
         raise click.UsageError("only one of the two files can be standard input")
     sources = read_source(before), read_source(after)
     pairs = _pairs(sources, patterns, target)
+    if launch and len(pairs) > 1:
+        raise click.UsageError(f"a launch is for one kernel, and there are {len(pairs):,} functions: give --function")
     jobs = jobs or (available_cores() if len(pairs) >= _WORTH_WORKERS else 1)
     counts: Counter[str] = Counter()
     entries = []
-    for pair, verdict in zip(pairs, map_in_workers(partial(_check, seed, proof_seconds), pairs, jobs), strict=True):
+    for pair, verdict in zip(
+        pairs, map_in_workers(partial(_check, seed, proof_seconds, launch), pairs, jobs), strict=True
+    ):
         if isinstance(verdict, _Unreadable):
             raise SourceError(sources[verdict.side].name, sources[verdict.side].text, verdict.error)
         counts[verdict.kind] += 1
@@ -111,7 +121,7 @@ def _with_target(task: Task, other: Task) -> Task:
     return task._replace(machine=theirs) if says_less else task
 
 
-def _check(seed: int, proof_seconds: float, pair: _Pair) -> Verdict | _Unreadable:
+def _check(seed: int, proof_seconds: float, launch: Launch | None, pair: _Pair) -> Verdict | _Unreadable:
     if pair.after is None:
         return Verdict("differs", "the second file lacks this function")
     if pair.before is None:
@@ -120,10 +130,14 @@ def _check(seed: int, proof_seconds: float, pair: _Pair) -> Verdict | _Unreadabl
     for side, task in enumerate((pair.before, pair.after)):
         try:
             functions.append(read_function(*task))
+            if launch:
+                launching(functions[-1])
         except MirError as error:
             return _Unreadable(side, error)
     try:
-        return compare(functions[0], functions[1], seed, proof_seconds)
+        return compare(functions[0], functions[1], seed, proof_seconds, launch)
+    except LaunchUsageError:
+        raise
     except MirError as error:
         return Verdict("unchecked", f"line {error.line}: {error.message}")
 
@@ -131,12 +145,27 @@ def _check(seed: int, proof_seconds: float, pair: _Pair) -> Verdict | _Unreadabl
 def _run_commands(sources: tuple[Source, Source], pair: _Pair, verdict: Verdict) -> list[str]:
     if not verdict.run_arguments:
         return []
-    commands = []
+    commands, words = [], [*verdict.run_arguments, *(_launch_words(verdict.launch) if verdict.launch else ())]
     for source, flags in zip(sources, pair.flags, strict=True):
         named = [f"--{flag}={value}" for flag, value in zip(("mtriple", "mcpu", "mattr"), flags, strict=True) if value]
         path = f"./{source.path}" if source.path.startswith("-") and source.path != STANDARD_STREAM else source.path
-        commands.append(shell_command(["mirtool", "run", path, *named, *verdict.run_arguments]))
+        commands.append(shell_command(["mirtool", "run", path, *named, *words]))
     return commands
+
+
+def _launch_words(launch: Launch) -> list[str]:
+    """Saves the buffers, which may have been made up, where the commands find them."""
+    import numpy as np
+
+    arrays = {number: each for number, each in enumerate(launch.arguments) if isinstance(each, np.ndarray)}
+    folder = tempfile.mkdtemp(prefix="mirtool-launch-")
+    write_buffers(folder, arrays, ())
+    paths = {number: os.path.join(folder, f"arg{number}.npy") for number in arrays}
+    words = [
+        f"--{name}={','.join(map(str, sizes))}" for name, sizes in (("grid", launch.grid), ("block", launch.block))
+    ]
+    words += [] if launch.lds is None else [f"--lds={launch.lds}"]
+    return words + [f"--arg={paths.get(number, each)}" for number, each in enumerate(launch.arguments)]
 
 
 def _entry(name: str, verdict: Verdict, commands: list[str]) -> dict[str, object]:

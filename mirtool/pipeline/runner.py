@@ -247,7 +247,9 @@ def check_meaning(function: Function, document: Document, before: str, after: st
     verdict = compare(old, new)
     if verdict.kind == "differs":
         message = f"{name} changed the meaning of '{function.name}': {verdict.detail}"
-        if verdict.run_arguments:
+        if verdict.launch:
+            message += f"\nfor the launch that shows it, give `mirtool equiv` the files from before and after {name}"
+        elif verdict.run_arguments:
             command = f"mirtool run FILE {shell_command(verdict.run_arguments)}"
             message += f"\nto see it, run this before and after {name}: {command}"
         raise CheckFailedError([function.error(message)])

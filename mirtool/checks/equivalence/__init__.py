@@ -9,11 +9,13 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from mirtool.checks.rules import check_rules
 from mirtool.checks.verifier import verify
 from mirtool.checks.verifier.common import ToleratedError
 from mirtool.checks.verifier.operands import check_immediates
+from mirtool.execution.kernel import Launch, is_kernel, launching
 from mirtool.ir import Function, Instruction, Property
 
 from .changes import is_same_code, new_claim
@@ -27,22 +29,32 @@ from .surroundings import same_surroundings, unmodelled_difference
 
 DEFAULT_PROOF_SECONDS = 2.0
 
+_LARGE_KERNEL = 300  # instructions; single waves take long in one, and do not get where launches did not
+
 
 __all__ = ["DEFAULT_PROOF_SECONDS", "KINDS", "Verdict", "compare", "shell_command"]
 
 
-def compare(before: Function, after: Function, seed: int = 0, proof_seconds: float = DEFAULT_PROOF_SECONDS) -> Verdict:
+def compare(
+    before: Function,
+    after: Function,
+    seed: int = 0,
+    proof_seconds: float = DEFAULT_PROOF_SECONDS,
+    launch: Launch | None = None,
+) -> Verdict:
     """A reorder needs no run. If it breaks a dependence, the other checks decide, and their verdict names it."""
     if obstacle := _obstacle(before, after):
         return Verdict("unchecked", obstacle)
+    if launch:
+        launching(before)  # raises unless it is a kernel
     reorder = check_reorder(before, after)
     if reorder and reorder.is_proved and not _malformed(before, after):
         return Verdict("proved", reorder.detail)
-    verdict = _compare(before, after, seed, proof_seconds)
+    verdict = _compare(before, after, seed, proof_seconds, launch)
     return reorder.added_to(verdict) if reorder else verdict
 
 
-def _compare(before: Function, after: Function, seed: int, proof_seconds: float) -> Verdict:
+def _compare(before: Function, after: Function, seed: int, proof_seconds: float, launch: Launch | None) -> Verdict:
     """Tests come first, because they are cheap. The solver gets what they did not refute."""
     veto = _malformed(before, after)
     if is_same_code(before, after) and same_surroundings(before, after):
@@ -54,6 +66,56 @@ def _compare(before: Function, after: Function, seed: int, proof_seconds: float)
     if allocation and allocation.kind == "proved":
         return Verdict("unchecked", veto) if veto else allocation
     judge = Judge(before, after)
+    alone = partial(_single_verdict, judge, seed, proof_seconds, veto, allocation)
+    if not (is_kernel(before) and is_kernel(after)) or (allocation and not launch):
+        return alone()
+    if not (launch or _needs_workgroup(before)):
+        verdict = alone()
+        if verdict.kind != "unchecked":
+            return verdict
+        launched, _ = _kernel_verdict(judge, seed, 0, veto, None)
+        is_news = launched.kind != "unchecked" or launched.detail in verdict.detail
+        return launched if is_news else replace(verdict, detail=f"{verdict.detail}; {launched.detail}")
+    launched, is_final = _kernel_verdict(judge, seed, proof_seconds, veto, launch)
+    if allocation and launched.kind != "differs":
+        return allocation
+    if is_final:
+        return launched
+    verdict = alone()
+    return launched if verdict.kind == "unchecked" and not veto else verdict
+
+
+def _needs_workgroup(kernel: Function) -> bool:
+    opcodes = check_rules(kernel).group_opcodes
+    return any(inst.opcode.startswith(opcodes) for inst in kernel.instructions())
+
+
+def _kernel_verdict(
+    judge: Judge, seed: int, proof_seconds: float, veto: str | None, launch: Launch | None
+) -> tuple[Verdict, bool]:
+    """With whether single waves have nothing to add."""
+    from .kernels import KernelCheck
+
+    check = KernelCheck(judge, seed)
+    verdict = check.on(launch) if launch else check.search()
+    if verdict.kind == "differs":
+        return verdict, True
+    if objection := check_rules(judge.before).order_objection(judge.before, judge.after):
+        return Verdict("unchecked", objection.reason), not objection.is_certain
+    is_large = sum(1 for _ in judge.before.instructions()) > _LARGE_KERNEL
+    is_final = verdict.kind == "tested" or bool(check.doubt or launch) or (check.is_only_untried and is_large)
+    if veto:
+        return Verdict("unchecked", veto), is_final
+    if proof_seconds and not is_large and (verdict.kind == "tested" or (is_final and check.is_only_untried)):
+        verdict = _ask_solver(judge, proof_seconds) or verdict
+    return verdict, is_final
+
+
+def _single_verdict(
+    judge: Judge, seed: int, proof_seconds: float, veto: str | None, allocation: Verdict | None
+) -> Verdict:
+    """From runs of one thread or one wave."""
+    before, after = judge.before, judge.after
     search = Search(judge, seed)
     verdict = search.run()
     if verdict.kind == "differs":

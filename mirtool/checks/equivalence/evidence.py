@@ -34,7 +34,7 @@ class Evidence:
     def __init__(self, removed: Sequence[Instruction], added: Sequence[Instruction]) -> None:
         self._changed = [*added, *removed]
         self._removed = set(removed)
-        needed = [inst for inst in self._changed if inst in inst.block.function.analysis(_used_results)]
+        needed = [inst for inst in self._changed if inst in inst.block.function.analysis(used_results)]
         self._marks = {inst: MADE_UP << number for number, inst in enumerate(needed, 1)}
         self._arrived = 0
         self._reached: set[Instruction] = set()
@@ -103,7 +103,7 @@ def _marks_read(run: ModelledRun, inst: Instruction) -> int:
     return marks
 
 
-def _used_results(function: Function) -> set[Instruction]:
+def used_results(function: Function) -> set[Instruction]:
     """The instructions with a result that something with an effect may read, directly or through others."""
     units = function.machine.registers.units
 
@@ -156,7 +156,7 @@ class NewEdges:
             twin = old.get((inst.block.number, inst.opcode))
             if twin and _numbers(twin.block.function.blocks) == _numbers(inst.block.function.blocks):
                 known = _numbers(twin.targets)
-                self._untaken |= {(inst.block, _landing(to)): inst for to in inst.targets if to.number not in known}
+                self._untaken |= {(inst.block, landing(to)): inst for to in inst.targets if to.number not in known}
         self._taken: set[tuple[Block, Block]] = set()
         self._last: Instruction | None = None
 
@@ -255,7 +255,7 @@ def _numbers(blocks: Sequence[Block]) -> set[int]:
     return {block.number for block in blocks}
 
 
-def _landing(block: Block) -> Block:
+def landing(block: Block) -> Block:
     """The block of the first instruction that runs."""
     while block.last is None and (following := block.function.block_after(block)):
         block = following

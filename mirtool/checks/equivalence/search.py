@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.execution.interpreter import NoSemanticsError, StepLimitError
+from mirtool.execution.kernel import Launch
 from mirtool.ir import Instruction
 
 from .changes import edited_numbers
@@ -61,6 +62,7 @@ class Verdict:
     detail: str  # one line: the number of inputs, what differs, or the reason
     inputs: Mapping[str, int | list[int]] = field(default_factory=dict)  # of a difference, as `--set` takes them
     run_arguments: tuple[str, ...] = ()  # what follows `mirtool run FILE` to show it
+    launch: Launch | None = None  # which `run` needs besides, for a difference between whole kernels
 
 
 # Looks for a difference on many inputs, and steers them to the changed code.

@@ -64,6 +64,7 @@ class AmdgpuChecks(CheckRules):
     mode_register = "$mode"
     constant_spaces = (4, 6)
     barriers = ("S_BARRIER",)
+    group_opcodes = ("S_BARRIER", "DS_", "V_MFMA", "V_SMFMA", "V_WMMA", "V_SWMMA")
     exact_estimates = ("V_RCP_IFLAG_F32",)  # integer division corrects it
     lane_calls = ("G_SI_CALL",)
     has_modelled_bundles = True
