@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-
-from tests.support import ROOT, cli, function_text
+from support import ROOT, cli, function_text
 
 HEADER = """
 tracksRegLiveness: true
@@ -51,6 +50,10 @@ def load(address):
 def count(order="monotonic"):
     access = f"(load store {order} (s32), addrspace 1)"
     return f"$vgpr5 = GLOBAL_ATOMIC_ADD_SADDR_RTN {ZERO}, {ID}, $sgpr4_sgpr5, 1020, 1, implicit $exec :: {access}"
+
+
+def only(group):
+    return [f"S_CMP_EQ_U32 $sgpr2, {group}, implicit-def $scc", "$exec = S_CSELECT_B64 -1, 0, implicit $scc"]
 
 
 @pytest.fixture
@@ -118,11 +121,25 @@ def test_the_same_value_does_not_excuse_overtaking_a_load(launch):
     ],
 )
 def test_atomics_order_workgroups_if_they_release_and_acquire(launch, between, is_ordered):
-    def only(group):
-        return [f"S_CMP_EQ_U32 $sgpr2, {group}, implicit-def $scc", "$exec = S_CSELECT_B64 -1, 0, implicit $scc"]
-
     lines = [*only(0), store(OWN, ID), "$exec = S_MOV_B64 -1", *between, *only(1), load(OWN)]
     assert ("races with" not in launch(*lines, grid=2, block=64)) == is_ordered
+
+
+def test_one_wave_may_make_the_atomic_for_its_workgroup(launch):
+    first_item = [f"V_CMP_EQ_U32_e32 0, {ID}, implicit-def $vcc, implicit $exec", "$exec = S_MOV_B64 $vcc", count()]
+    before = [*only(0), store(OWN, ID), "$exec = S_MOV_B64 -1", "ATOMIC_FENCE 5, 1"]
+    after = ["ATOMIC_FENCE 4, 1", *only(1), load(OWN)]
+    assert not launch(*before, BARRIER, *first_item, BARRIER, *after, grid=2)
+    assert "races with" in launch(*before, *first_item, BARRIER, *after, grid=2)
+    assert "races with" in launch(*before, BARRIER, *first_item, *after, grid=2)
+
+
+def test_an_asynchronous_load_ends_at_the_wait_for_its_mark(launch):
+    start = ["$sgpr6 = S_MOV_B32 1024", "$sgpr7 = S_MOV_B32 0", "$m0 = S_MOV_B32 0"]
+    fill = f"BUFFER_LOAD_DWORD_LDS_OFFEN {OWN}, $sgpr4_sgpr5_sgpr6_sgpr7, 0, 0, 0, 0, 1, implicit $exec, implicit $m0"
+    start += [fill, "ASYNCMARK", "ASYNCMARK"]
+    assert not launch(*start, "WAIT_ASYNCMARK 1", read(OWN), block=64)
+    assert "no wait" in launch(*start, "WAIT_ASYNCMARK 2", read(OWN), block=64)
 
 
 def test_unwritten_lds_matters_only_if_a_result_depends_on_it(launch):

@@ -60,3 +60,22 @@ class Clock:
 
     def passed_on(self, releases: bool) -> Numbers | None:
         return self.known.copy() if releases else self.at_fence
+
+
+class Meeting:
+    """What the waves bring to a barrier. Often all of them fence, and one makes the atomic access for the workgroup."""
+
+    def __init__(self) -> None:
+        self._known: Numbers | None = None
+        self._at_fence: Numbers | None = None
+        self._until_fence: Numbers | None = None
+
+    def add(self, clock: Clock) -> None:
+        self._known = joined(self._known, clock.known.copy())
+        self._at_fence = joined(self._at_fence, clock.at_fence)
+        self._until_fence = joined(self._until_fence, clock.until_fence)
+
+    def tell(self, clock: Clock) -> None:
+        clock.learn(self._known)
+        clock.at_fence = joined(clock.at_fence, self._at_fence)
+        clock.until_fence = joined(clock.until_fence, self._until_fence)

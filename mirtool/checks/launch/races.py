@@ -16,7 +16,7 @@ from mirtool.ir import Instruction
 from mirtool.semantics.ordering import FULL_FENCE, Order
 from mirtool.semantics.state import immediate
 
-from .clocks import Clock, joined
+from .clocks import Clock, Meeting, joined
 from .shadow import THREAD_BITS, THREAD_MASK, Conflict, Numbers, Shadow, Step, bytes_of
 from .waves import Timings
 
@@ -39,7 +39,7 @@ class Races(Observer):
         self._shadows: dict[Region, Shadow] = {}
         self._passed_on: dict[Region, dict[int, Numbers | None]] = {}  # by atomics, at each address
         self._clocks: list[Clock] = []
-        self._arrived: dict[int, Numbers | None] = {}  # by the count of signals
+        self._arrived: dict[int, Meeting] = {}  # by the count of signals
 
     def begin_group(self, group: Workgroup) -> None:
         waves = len(group.waves) * (self._groups or prod(group.device.dispatch.grid))
@@ -52,10 +52,10 @@ class Races(Observer):
         self._passed_on.pop(group.lds, None)
 
     def signal(self, wave: Wave) -> None:
-        self._arrived[wave.signals] = joined(self._arrived.get(wave.signals), self._clocks[wave.index].known.copy())
+        self._arrived.setdefault(wave.signals, Meeting()).add(self._clocks[wave.index])
 
     def barrier(self, wave: Wave) -> None:
-        self._clocks[wave.index].learn(self._arrived[wave.passed])
+        self._arrived[wave.passed].tell(self._clocks[wave.index])
         if all(each.passed >= wave.passed for each in wave.group.waves):
             del self._arrived[wave.passed]
 
