@@ -87,15 +87,15 @@ class MirFile:
 
         The given arrays do not change. Raises `LaunchFault` for a finding, and `MirError` if the launch does not fit.
         """
+        from mirtool.checks.launch import checked_launch
         from mirtool.execution.kernel import Launch, is_kernel
-        from mirtool.execution.launch import launch
 
         kernels = list(filter(is_kernel, self.functions)) if function is None else [self.function(function)]
         if len(kernels) != 1:
             raise MirError(f"the file has {len(kernels)} kernels; name one with `function`")
         sizes = [tuple(each) if isinstance(each, Iterable) else (each,) for each in (grid, block)]
         given = Launch(sizes[0], sizes[1], lds, arguments)
-        return launch(kernels[0], given, steps=steps, find=self._callee).buffers
+        return checked_launch(kernels[0], given, steps=steps, find=self._callee).buffers
 
     def equiv(
         self,

@@ -69,6 +69,11 @@ def loads_into_lds(inst: Instruction) -> bool:
     return "_LDS" in inst.opcode and bool(inst.info.traits & VECTOR_MEMORY)
 
 
+def is_async(load: Instruction) -> bool:
+    """Whether a load into LDS is waited for by marks, and not by llc. Triton's LLVM adds an operand that says so."""
+    return load.info.is_opaque or bool(number(load.named("is_async")))
+
+
 def is_unshared(inst: Instruction) -> bool:
     """Whether it reaches only memory that no other wave writes."""
     return bool(inst.memory) and all(

@@ -53,8 +53,7 @@ class WaveTiming(Timing):
     def defers(self, inst: Instruction, end: Callable[[], None]) -> bool:
         if not kinds.loads_into_lds(inst):
             return False
-        is_async = inst.info.is_opaque and bool(kinds.number(inst.explicit_operands[-1]))  # Triton's LLVM adds it
-        if not (is_async or self._code.has_waits):
+        if not (kinds.is_async(inst) or self._code.has_waits):
             return False  # llc will place its wait
         self._transfers.append(_Transfer(end))
         return True

@@ -172,7 +172,7 @@ class Counters:
         self.write_backs |= bit * (inst.opcode == "BUFFER_WBL2")
         if kinds.loads_into_lds(inst):
             self.lds_loads |= bit
-            self.async_loads |= bit * inst.info.is_opaque  # Triton's LLVM adds an operand that says so
+            self.async_loads |= bit * kinds.is_async(inst)
         reads_late = any(queue.counter == EXPORTS for queue in queues) and not kinds.is_unknown(inst)
         for _, reg in touched(inst):
             is_data = kinds.is_vector_register(reg) and (not inst.named("vdata") or reg == inst.named("vdata"))
