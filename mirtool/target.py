@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mirtool.analysis.dependences import DependenceRules
     from mirtool.analysis.domains import DomainRules
     from mirtool.analysis.instructions import InstructionRules
+    from mirtool.analysis.occupancy import OccupancyRules
     from mirtool.analysis.registers import RegisterRules
     from mirtool.checks.rules import CheckRules
     from mirtool.execution.kernel import Launching
@@ -69,6 +70,8 @@ class Target:
     abi: ClassVar[_Part[Abi]] = _Part()
     # Which registers are reserved, and how the others are counted, allocated and spilled.
     registers: ClassVar[_Part[RegisterRules]] = _Part()
+    # How many waves fit on it at once.
+    occupancy: ClassVar[_Part[OccupancyRules]] = _Part()
     # What the tables cannot say of its instructions: jumps, lanes, commuted and three-address forms.
     instructions: ClassVar[_Part[InstructionRules]] = _Part()
     # Which of its instructions may pass each other, and how its accesses form their addresses.

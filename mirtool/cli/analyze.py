@@ -39,21 +39,32 @@ _GAP = "  "
 @click.argument("file", type=options.INPUT_PATH, default=STANDARD_STREAM)
 @options.function_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option("--lds", type=click.IntRange(0), metavar="BYTES", help="For pressure: the LDS that the launch adds.")
 @options.jobs_option
 @options.target_options
 def command(
-    analysis: str, file: str, patterns: tuple[str, ...], as_json: bool, jobs: int | None, target: TargetFlags
+    analysis: str,
+    file: str,
+    patterns: tuple[str, ...],
+    as_json: bool,
+    lds: int | None,
+    jobs: int | None,
+    target: TargetFlags,
 ) -> None:
-    chosen = load(analysis)
-    records = inspect_functions(partial(_measure, analysis), file, target, patterns, jobs, chosen.WITHOUT_TABLES)
+    if lds is not None and analysis != "pressure":
+        raise click.UsageError("--lds is only for 'analyze pressure'")
+    chosen, settings = load(analysis), {"lds": lds} if lds else {}
+    records = inspect_functions(
+        partial(_measure, analysis, settings), file, target, patterns, jobs, chosen.WITHOUT_TABLES
+    )
     if as_json:
         write_standard_output(json.dumps({"functions": records}) + "\n")
     else:
         _show(chosen, records)
 
 
-def _measure(analysis: str, function: Function) -> Record:
-    return {"name": function.name, **load(analysis).measure(function)}
+def _measure(analysis: str, settings: dict[str, int], function: Function) -> Record:
+    return {"name": function.name, **load(analysis).measure(function, **settings)}
 
 
 def _show(analysis: Analysis, records: list[Record]) -> None:

@@ -15,7 +15,7 @@ from mirtool.syntax import Module
 from mirtool.targets.selection import TargetFlags
 
 from . import options
-from .messages import FOUND_SOMETHING, SourceError, printable
+from .messages import FOUND_SOMETHING, SourceError, printable, report
 from .streams import STANDARD_STREAM, Source, read_source, write_standard_output
 from .terminal import is_colourful
 
@@ -36,12 +36,17 @@ def command(old: str, new: str, exact: bool, jobs: int | None, target: TargetFla
         raise click.UsageError("only one of the two files can be standard input")
     sources = before, after = read_source(old), read_source(new)
     modules = _module(before), _module(after)
+    notes: list[str] = []
     try:
-        diff = structural_diff(*modules, before.name, after.name, exact=exact, target=target, jobs=jobs)
+        diff = structural_diff(
+            *modules, before.name, after.name, exact=exact, target=target, jobs=jobs, note=notes.append
+        )
     except UnreadableSideError as error:
         raise SourceError(sources[error.side].name, sources[error.side].text, error) from None
     if diff:
         write_standard_output(_for_output(diff))
+        for note in notes:
+            report("note", note)
         raise click.exceptions.Exit(FOUND_SOMETHING)
 
 

@@ -14,7 +14,7 @@ Row = Sequence[object]
 ANALYSES = {
     "stats": "counts of blocks, loops, instructions and registers",
     "liveness": "the registers that are live into and out of each block",
-    "pressure": "the peak of each register file, where it is, and what is live there",
+    "pressure": "the peak of each register file, what is live there, and a GPU's occupancy",
     "bits": "what is known of each bit of each register, and the blocks that cannot be reached",
     "domains": "where vector values cross between execution domains",
     "allocation": "the registers and the stack slot that regalloc-fast gives each virtual register",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mirtool.analysis.occupancy import Occupancy, occupancy
 from mirtool.analysis.pressure import PartLiveness, peak_pressure
 from mirtool.cli.flow import instruction_text
 from mirtool.ir import Function
@@ -12,7 +13,7 @@ COLUMNS = ("file", ">peak", "block", ">line", "instruction, and what is live the
 WITHOUT_TABLES = "each class counts as a file, and each register as one"
 
 
-def measure(function: Function) -> Record:
+def measure(function: Function, lds: int = 0) -> Record:
     files = function.analysis(PartLiveness).files
     peaks = {
         peak.file: {
@@ -24,10 +25,36 @@ def measure(function: Function) -> Record:
         }
         for peak in peak_pressure(function)
     }
-    return {"files": peaks}
+    found = occupancy(function, lds, {file: peak["peak"] for file, peak in peaks.items()})
+    return {"files": peaks, "occupancy": _record(found)} if found else {"files": peaks}
+
+
+def _record(found: Occupancy) -> Record:
+    return {**vars(found), "limited_by": found.limited_by, "spills": [spill._asdict() for spill in found.spills]}
 
 
 def rows(record: Record) -> Iterator[Row]:
     for file, peak in record["files"].items():
         yield file, peak["peak"], peak["block"], peak["line"], peak["instruction"] or "(start of the block)"
         yield "", "", "", "", " ".join(peak["live"])
+    if found := record.get("occupancy"):
+        for position, line in enumerate(_sentences(found)):
+            yield *(("", "") if position else ("waves", found["waves"])), "", "", line
+
+
+def _sentences(found: Record) -> Iterator[str]:
+    limit = f", limited by {' and '.join(found['limited_by'])}" if found["limited_by"] else ""
+    yield f"of {found['max_waves']} per SIMD{limit}{' (estimated before allocation)' * found['estimated']}"
+    yield f"uses {_amounts({**found['registers'], 'lds': found['lds']}) or 'nothing'}"
+    if found["has_calls"]:
+        yield "its callees may need more, and leave fewer waves"
+    if found["next_wave"]:
+        yield f"for the next wave, free {_amounts(found['next_wave'])}"
+    if spare := _amounts(found["spare"]):
+        yield f"to spare: {spare}"
+    for spill in found["spills"]:
+        yield "warning: must spill in this order: needs {needed} {file}, may use {available}".format_map(spill)
+
+
+def _amounts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {'bytes of LDS' if name == 'lds' else name}" for name, count in counts.items() if count)

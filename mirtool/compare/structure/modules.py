@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from mirtool.analysis.occupancy import occupancy
 from mirtool.compare.alignment import Pair, file_heading, gaps
 from mirtool.errors import MirError
+from mirtool.ir import Function
 from mirtool.llvm_ir.spelling import code_lines
 from mirtool.pipeline.files import default_jobs, select_tasks
 from mirtool.pipeline.runner import Task
@@ -35,6 +38,11 @@ class _Failure(NamedTuple):
     error: MirError
 
 
+class _Change(NamedTuple):
+    hunks: str = ""
+    figures: str = ""
+
+
 def structural_diff(
     old: Module,
     new: Module,
@@ -44,26 +52,31 @@ def structural_diff(
     exact: bool = False,
     target: TargetFlags = _NO_FLAGS,
     jobs: int | None = 1,
+    note: Callable[[str], None] | None = None,
 ) -> str:
     """The differences as unified-style text; "" if there are none.
 
     With `exact`, registers and blocks must keep their names. With `jobs` None, large input uses every core.
+    `note` is told of each changed function whose occupancy or register counts have changed.
     """
     before, after = ({task.document.name: task for task in select_tasks(module, target)} for module in (old, new))
     pairs = [(before.get(name), after.get(name)) for name in {**before, **after}]
     jobs = jobs or default_jobs([*before.values(), *after.values()])
     hunks = [_embedded_diff(old, new)]
-    for result in map_in_workers(partial(_function_diff, exact), pairs, jobs):
+    for result in map_in_workers(partial(_function_diff, exact, note is not None), pairs, jobs):
         if isinstance(result, _Failure):
             raise UnreadableSideError(*result)
-        hunks.append(result)
+        hunks.append(result.hunks)
+        if note and result.figures:
+            note(result.figures)
     return file_heading(old_name, new_name) + "".join(hunks) if any(hunks) else ""
 
 
-def _function_diff(exact: bool, tasks: tuple[Task | None, Task | None]) -> str | _Failure:
+def _function_diff(exact: bool, with_figures: bool, tasks: tuple[Task | None, Task | None]) -> _Change | _Failure:
     # llc drops the RUN line, so one file may be alone in naming the target.
     named = [task.machine for task in tasks if task and task.machine.triple]
     sides: list[list[Line]] = []
+    functions: list[Function] = []
     title = ""
     for side, task in enumerate(tasks):
         if task is None:
@@ -71,16 +84,46 @@ def _function_diff(exact: bool, tasks: tuple[Task | None, Task | None]) -> str |
             continue
         machine = named[0] if len(named) == 1 else task.machine
         try:
-            sides.append(outline(read_function(task.document, machine, task.ir), exact))
+            functions.append(read_function(task.document, machine, task.ir))
+            sides.append(outline(functions[-1], exact))
         except MirError as error:
             return _Failure(side, error)
         if side == 0 and (other := tasks[1]) and (other.document.text, other.machine) == (task.document.text, machine):
-            return ""
+            return _Change()
         title = sides[-1][0].text.removeprefix("name: ")
     old, new = sides
     if exact or not (old and new):
-        return _format_hunks(title, old, new, equal_lines(old, new))
-    return "" if differ_only_in_names(old, new) else _format_hunks(title, old, *match(old, new))
+        hunks = _format_hunks(title, old, new, equal_lines(old, new))
+    else:
+        hunks = "" if differ_only_in_names(old, new) else _format_hunks(title, old, *match(old, new))
+    return _Change(hunks, _changed_figures(*functions) if with_figures and hunks and old and new else "")
+
+
+def _changed_figures(old: Function, new: Function) -> str:
+    before, after = _figures(old), _figures(new)
+    changes = [f"{name} {was} -> {after[name]}" for name, was in before.items() if after.get(name, was) != was]
+    if not changes:
+        return ""
+    if before["waves"] == after["waves"]:
+        changes.insert(0, f"waves stay at {after['waves']}")
+    is_estimate = old.registers.names() or new.registers.names()
+    return f"{new.name}: {', '.join(changes)}{' (estimated)' if is_estimate else ''}"
+
+
+def _figures(function: Function) -> dict[str, int]:
+    try:
+        found = occupancy(function)
+    except MirError:  # code that is too broken to measure can still be compared
+        return {}
+    if found is None:
+        return {}
+    spilled = dict.fromkeys(found.registers, 0) | {file: needed - most for file, needed, most in found.spills}
+    return {
+        "waves": found.waves,
+        **found.registers,
+        "LDS bytes": found.lds,
+        **{f"{file} to spill": count for file, count in spilled.items()},
+    }
 
 
 def _embedded_diff(old: Module, new: Module) -> str:
