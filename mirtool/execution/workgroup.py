@@ -214,7 +214,7 @@ class Wave(Interpreter):
         lanes, addresses, count = self._taking_part(where, active, 1)
         accesses, own = self._accesses(where, space, lanes, addresses, size, None)
         if len(accesses) == 1 and len(lanes) == count and not own:
-            numbers = accesses[0].region.read(addresses, size)
+            numbers = accesses[0].region.read(accesses[0].addresses, size)
         else:
             numbers = [0] * count
             for access in accesses:

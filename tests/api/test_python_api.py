@@ -35,7 +35,7 @@ def test_the_reference_lists_exactly_what_is_public():
     file, inst = parsed(SHIFT, ADD)
     samples = {"MirFile": file, "Result": file.run(), "Function": inst.block.function, "Block": inst.block}
     samples |= {"Instruction": inst, "MirError": MirError(""), "Match": match(inst, *TREE), "Imm": Imm(1)}
-    samples["Pass"] = Widen()
+    samples |= {"Pass": Widen(), "LaunchFault": mirtool.LaunchFault("trap", "", 1)}
     for name in mirtool.__all__:
         assert getattr(mirtool, name) is not None and re.search(rf"`{name}\b", reference)
     members = re.findall(r"`([A-Z]\w+)\.([\w.]+)", reference)
