@@ -19,10 +19,10 @@ ONE, TWO, FOUR, MINUS, INFINITY, NAN = map(single, (1, 2, 4, -0.0, math.inf, mat
 
 
 def run(code, values=(), cpu="gfx90a", **registers):
-    """`values` go to the first VGPRs."""
+    """`values` go to the first VGPRs. Arbitrary bits are ones."""
     given = {f"vgpr{index}": value for index, value in enumerate(values)} | registers
     inputs = {f"${name}": value if isinstance(value, list) else [value] for name, value in given.items()}
-    state = Interpreter(parse_function(function_text(code), cpu=cpu), inputs)
+    state = Interpreter(parse_function(function_text(code), cpu=cpu), inputs, choice=1)
     state.run()
     return state
 
@@ -118,6 +118,10 @@ def test_the_segments_add_up_to_two_over_pi():
         ("gfx90a", "V_DOT2C_F32_F16_e32 $vgpr0, $vgpr1, $vgpr2", (0x40003C00, 0x44004200, ONE), single(12)),
         ("gfx90a", "V_DOT2_F32_F16 10, $vgpr0, 8, $vgpr1, 8, 0, 0, 0, 0, 0, 0", (0x40003C00, 0x44004200), single(-5)),
         ("gfx90a", "V_DOT2_I32_I16 8, $vgpr0, 8, $vgpr1, 8, 9, 0, 0, 0, 0, 0", (0x2FFFF, 0x30004), 11),
+        ("gfx90a", "V_LERP_U8_e64 $vgpr0, $vgpr1, 1", (0xFF0101, 0xFF0202), 0xFF0102),
+        ("gfx90a", "V_MSAD_U8_e64 $vgpr0, $vgpr1, 1, 0", (0x0901, 0x0004), 4),
+        ("gfx90a", "V_SAD_HI_U8_e64 $vgpr0, $vgpr1, 1, 0", (0x0901, 0x0004), 0xC0001),
+        ("gfx950", "V_ASHR_PK_I8_I32_e64 0, $vgpr0, 0, -64, 0, 2, 0", (0x1000,), 0xFFFFF07F),
         ("gfx1100", "V_DOT4_I32_IU8 9, $vgpr0, 8, $vgpr0, 8, $vgpr1, 0, 0, 0", (0xFF, 256), 1),
     ],
 )

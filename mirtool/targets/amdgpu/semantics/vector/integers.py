@@ -121,6 +121,21 @@ def sum_of_distances(bits: int, first: Value, second: Value, addend: Value) -> V
     return reduce(Value.__add__, ((left.umax(right) - left.umin(right)).zext(WORD) for left, right in pairs), addend)
 
 
+def masked_distances(first: Value, reference: Value, addend: Value) -> Value:
+    """Bytes that are zero in the reference do not count."""
+    kept = join([byte.ne(0).sext(BYTE) for byte in reference.split(BYTE)])
+    return sum_of_distances(BYTE, first & kept, reference, addend)
+
+
+def average_bytes(first: Value, second: Value, rounds_up: Value) -> Value:
+    triples = zip(first.split(BYTE), second.split(BYTE), rounds_up.split(BYTE), strict=True)
+    return join([(a.zext(WORD) + b.zext(WORD) + up.bit(0).zext(WORD)).extract(1, BYTE) for a, b, up in triples])
+
+
+def shift_and_pack(is_signed: bool, first: Value, second: Value, amount: Value) -> Value:
+    return join([saturate(shift(Value.ashr, value, amount), BYTE, is_signed) for value in (first, second)])
+
+
 def dot_product(bits: int, is_signed: bool, at: Setting, first: Value, second: Value, addend: Value) -> Value:
     total = addend.extend(2 * WORD, is_signed)
     for left, right in zip(first.split(bits), second.split(bits), strict=True):
@@ -186,6 +201,7 @@ def define_signedness(kind: str) -> None:
     define(f"MUL_HI_{letter}32_{letter}24", f"{factors} -> {word}", high_product)
     define(f"CVT_{letter}32_{letter}16", f"{kind}16 -> {word}", lambda value: value.extend(WORD, is_signed))
     define(f"CVT_PK_{letter}16_{letter}32", uniform(word, 2), pack)
+    define(f"ASHR_PK_{letter}8_I32", "i32 i32 u32 -> u16", partial(shift_and_pack, is_signed))
     for bits in (4, 8):
         names = " ".join(f"DOT{WORD // bits}{tied}_{letter}32_{letter}{bits}" for tied in ("", "C"))
         define_at(names, uniform(word, 3), partial(dot_product, bits, is_signed), saturates=True)
@@ -233,5 +249,8 @@ define("FFBL_B32", UNARY, partial(first_set, lambda value: value.ctz()))
 define("FFBH_I32", UNARY, first_unlike_sign)
 define_at("MBCNT_LO_U32_B32", BINARY, partial(count_below_lane, 0))
 define_at("MBCNT_HI_U32_B32", BINARY, partial(count_below_lane, WORD))
+define("LERP_U8", TERNARY, average_bytes)
+define("MSAD_U8", TERNARY, masked_distances)
+define("SAD_HI_U8", TERNARY, lambda a, b, addend: sum_of_distances(BYTE, a, b, a.constant(0)).shl(16) + addend)
 for _bits in (8, 16, 32):
     define(f"SAD_U{_bits}", TERNARY, partial(sum_of_distances, _bits))
