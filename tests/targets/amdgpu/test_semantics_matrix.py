@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
-from support import function_text, interpret
+from support import function_text, interpret, parse_function
 
+from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
+from mirtool.semantics.concrete import Concrete
+from mirtool.targets.amdgpu.semantics.matrix_numbers import Controls, multiply_and_add
+from mirtool.targets.amdgpu.semantics.matrix_shapes import shape_named
 
 ENCODINGS = {  # of -2, -1, 0, 1 and 2
     "f16": (16, [0xC000, 0xBC00, 0, 0x3C00, 0x4000]),
@@ -131,3 +135,27 @@ def test_gfx90a_flushes_half_denormals(cpu, expected):
     code = f"{registers(4, 128)} = V_MFMA_F32_4X4X4F16_vgprcd_e64 $vgpr0_vgpr1, $vgpr2_vgpr3, 0, 0, 0, 0"
     run = interpret(function_text(code), {"$vgpr0_vgpr1": 1, "$vgpr2_vgpr3": 0x3C00}, cpu=cpu)
     assert set(run.read("$vgpr4").numbers()) == {expected}
+
+
+def product(opcode, factors="%a, %b"):
+    code = [
+        "liveins: $vgpr0, $vgpr1",
+        "%a:vgpr_32 = COPY $vgpr0",
+        "%b:vgpr_32 = COPY $vgpr1",
+        f"%d:vreg_128_align2 = V_MFMA_{opcode}_vgprcd_e64 {factors}, 0, 0, 0, 0, implicit $mode, implicit $exec",
+        "$vgpr0 = COPY %d.sub1",
+        "SI_RETURN implicit $vgpr0",
+    ]
+    return parse_function(function_text(code), cpu="gfx942")
+
+
+@pytest.mark.parametrize(("opcode", "kind"), [("I32_4X4X4I8", "differs"), ("F32_4X4X1F32", "unchecked")])
+def test_one_wave_refutes_only_an_exact_product(opcode, kind):
+    assert compare(product(opcode), product(opcode, "%b, %a"), proof_seconds=0).kind == kind
+
+
+def test_poison_spoils_only_its_row():
+    shape, zero = shape_named("V_MFMA_F32_4X4X1F32"), Concrete.of(0, 32)
+    left = Concrete(32, [0] * 64, [lane == 5 for lane in range(64)])
+    result = multiply_and_add(shape, Controls(), left, zero, Concrete.of(0, 128))
+    assert result.poison == [0xFFFFFFFF << 32 if lane // 4 == 1 else 0 for lane in range(64)]
