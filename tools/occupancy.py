@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from mirtool.analysis.occupancy import occupancy
+from mirtool.analysis.occupancy import occupancy, with_callees
 from mirtool.pipeline.files import select_tasks
 from mirtool.syntax import read_function, read_module
 from mirtool.targets.selection import TargetFlags
@@ -49,13 +49,17 @@ def compare(ir: str, gpu: str, llc: str) -> Counter[str]:
 
     listings = dict(re.findall(r"(?s)-- Begin function (\S+)(.*?)(?=-- Begin function|\Z)", compiled()))
     counts: Counter[str] = Counter()
-    for task in select_tasks(read_module(compiled(f"-stop-after={LAST_PASS}")), TargetFlags(TRIPLE, gpu)):
-        function = read_function(*task)
-        found = occupancy(function)
+    tasks = select_tasks(read_module(compiled(f"-stop-after={LAST_PASS}")), TargetFlags(TRIPLE, gpu))
+    functions = {task.document.name: read_function(*task) for task in tasks}
+    for function in functions.values():
+        found = with_callees(function, 0, functions.get) or occupancy(function)
         if found is None or found.has_calls:
             counts["left out for calls"] += 1
             continue
         printed = {key: int(value) for key, value in re.findall(r"(?m)^; (\w+): (\d+)$", listings[function.name])}
+        if "; Occupancy: " in listings[function.name] and "Occupancy" not in printed:
+            counts["left out for a formula"] += 1
+            continue
         ours = {"Occupancy": found.waves}
         if "Occupancy" not in printed:
             ours = {"NumVgprs": found.registers["vgpr"], "TotalNumSgprs": found.registers["sgpr"]}

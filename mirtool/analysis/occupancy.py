@@ -6,11 +6,12 @@ file that it names. Other code is estimated by its peak pressure.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from mirtool.ir import Function
+from mirtool.ir import Function, Global
+from mirtool.llvm_ir import unquoted
 from mirtool.target import target_of
 
 
@@ -25,7 +26,7 @@ class Occupancy:
     waves: int  # on each SIMD
     max_waves: int  # of the GPU
     estimated: bool
-    has_calls: bool  # the callees' registers are not counted, and may lower `waves`
+    has_calls: bool  # to functions whose registers are not counted, and may lower `waves`
     registers: Mapping[str, int]  # of each file
     lds: int  # in bytes
     limits: Mapping[str, int]  # the waves that each resource alone would allow
@@ -42,7 +43,16 @@ class OccupancyRules(Protocol):
     def named_registers(self, function: Function) -> dict[str, int]:
         """For each file, one more than the highest number in use."""
 
-    def measure(self, function: Function, registers: Mapping[str, int], estimated: bool, launch_lds: int) -> Occupancy:
+    def is_kernel(self, function: Function) -> bool: ...
+
+    def measure(
+        self,
+        function: Function,
+        registers: Mapping[str, int],
+        estimated: bool,
+        launch_lds: int,
+        callees: Sequence[Function] = (),
+    ) -> Occupancy:
         """`registers` has what the code needs of each file, without those that the hardware adds."""
 
     def budget(self, function: Function) -> dict[str, int]: ...
@@ -64,6 +74,32 @@ def occupancy(function: Function, launch_lds: int = 0, peaks: Mapping[str, int] 
             return None
         registers = {file: max(count, peaks.get(file, 0)) for file, count in registers.items()}
     return rules.measure(function, registers, estimated, launch_lds)
+
+
+def with_callees(kernel: Function, launch_lds: int, read: Callable[[str], Function | None]) -> Occupancy | None:
+    """An allocated kernel is launched with the registers of all that it may call. `read` finds a function by name."""
+    rules = _rules(kernel)
+    if rules is None or not rules.is_kernel(kernel) or kernel.registers.names():
+        return None
+    reached, seen, is_complete = [kernel], {kernel.name}, True
+    for caller in reached:
+        for name in caller.analysis(_called_names):
+            if name not in seen:
+                seen.add(name)
+                callee = read(name)
+                if callee and callee.blocks and not callee.registers.names():
+                    reached.append(callee)
+                else:
+                    is_complete = False
+    named = [rules.named_registers(function) for function in reached]
+    registers = {file: max(counts[file] for counts in named) for file in named[0]}
+    return replace(rules.measure(kernel, registers, False, launch_lds, reached[1:]), has_calls=not is_complete)
+
+
+def _called_names(function: Function) -> set[str]:
+    """An indirect call has the empty name."""
+    calls = (inst for inst in function.instructions() if inst.info.is_call)
+    return {next((unquoted(found.name) for found in call.operands if type(found) is Global), "") for call in calls}
 
 
 def register_budget(function: Function) -> dict[str, int] | None:

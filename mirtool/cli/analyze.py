@@ -54,8 +54,9 @@ def command(
     if lds is not None and analysis != "pressure":
         raise click.UsageError("--lds is only for 'analyze pressure'")
     chosen, settings = load(analysis), {"lds": lds} if lds else {}
+    revise = partial(chosen.revise, **settings) if hasattr(chosen, "revise") else None
     records = inspect_functions(
-        partial(_measure, analysis, settings), file, target, patterns, jobs, chosen.WITHOUT_TABLES
+        partial(_measure, analysis, settings), file, target, patterns, jobs, chosen.WITHOUT_TABLES, revise
     )
     if as_json:
         write_standard_output(json.dumps({"functions": records}) + "\n")

@@ -7,7 +7,7 @@ look at functions take the first two stages from here.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -149,17 +149,32 @@ def inspect_functions(
     patterns: Sequence[str],
     jobs: int | None,
     without_tables: str = "",
+    revise: Callable[[Answer, Callable[[str], Function | None]], Answer] | None = None,
 ) -> list[Answer]:
-    """`without_tables` tells the user what is lost on a back end that has none."""
+    """`without_tables` tells the user what is lost on a back end that has none.
+
+    `revise` gets each answer, and a way to read any function of the file by name.
+    """
     source = read_source(path)
-    [tasks] = choose_tasks([(source, source.module())], target, patterns)
+    module = source.module()
+    [tasks] = choose_tasks([(source, module)], target, patterns)
     bare = next((task.machine for task in tasks if not task.machine.has_tables), None)
     if bare and without_tables:
         why = f"there are no tables for '{bare.triple}'" if bare.triple else "no target is named (give --mtriple)"
         report("note", f"{why}, so {without_tables}", source.name)
     with source.locating_errors():
         answers = map_in_workers(partial(_inspect, look), tasks, jobs or default_jobs(tasks))
-        return list(with_progress(answers, len(tasks)))
+        found = list(with_progress(answers, len(tasks)))
+        if revise is None:
+            return found
+        read = function_reader(module, target)
+        return [revise(answer, read) for answer in found]
+
+
+def function_reader(module: Module, target: TargetFlags) -> Callable[[str], Function | None]:
+    """Reads each function once, and only when it is asked for."""
+    tasks = cache(lambda: {task.document.name: task for task in select_tasks(module, target)})
+    return cache(lambda name: read_function(*tasks()[name]) if name in tasks() else None)
 
 
 def _inspect(look: Callable[[Function], Answer], task: Task) -> Answer:

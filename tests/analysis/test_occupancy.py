@@ -93,3 +93,12 @@ def test_diff_notes_changed_figures_apart_from_the_diff(tmp_path):
     assert (result.exit_code, result.stderr) == (1, "mirtool: note: f: waves 8 -> 7, vgpr 64 -> 65\n")
     assert "waves" not in result.stdout
     assert cli("diff", str(old), "-", GPU, input=kernel("S_NOP 0\n" + using(vgpr=64))).stderr == ""
+
+
+@pytest.mark.parametrize(("callee", "waves", "is_bound"), [("@g", 4, False), ("@elsewhere", 8, True), ("0", 8, True)])
+def test_a_kernel_has_the_registers_of_all_that_it_calls(callee, waves, is_bound):
+    call = "$sgpr30_sgpr31 = SI_CALL undef $sgpr4_sgpr5, {}, csr_amdgpu\n".format
+    text = function_text(call(callee) + using(), header="machineFunctionInfo:\n  isEntryFunction: true")
+    text += function_text(call("@h") + using(), "g") + function_text(call("@g") + using(vgpr=128), "h")
+    [record] = json.loads(cli("analyze", "pressure", GPU, "--json", "--function=f", input=text).stdout)["functions"]
+    assert (record["occupancy"]["waves"], record["occupancy"]["has_calls"]) == (waves, is_bound)

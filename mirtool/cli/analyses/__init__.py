@@ -22,6 +22,8 @@ ANALYSES = {
 
 
 class Analysis(Protocol):
+    """One that needs other functions of the file also has a `revise`, as `inspect_functions` takes it."""
+
     COLUMNS: Sequence[str]  # of the table, after the function's name; `>` aligns one to the right
     WITHOUT_TABLES: str  # what is lost on a back end that has no tables
 

@@ -1,8 +1,8 @@
 """`mirtool analyze pressure`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from mirtool.analysis.occupancy import Occupancy, occupancy
+from mirtool.analysis.occupancy import Occupancy, occupancy, with_callees
 from mirtool.analysis.pressure import PartLiveness, peak_pressure
 from mirtool.cli.flow import instruction_text
 from mirtool.ir import Function
@@ -27,6 +27,14 @@ def measure(function: Function, lds: int = 0) -> Record:
     }
     found = occupancy(function, lds, {file: peak["peak"] for file, peak in peaks.items()})
     return {"files": peaks, "occupancy": _record(found)} if found else {"files": peaks}
+
+
+def revise(record: Record, read: Callable[[str], Function | None], lds: int = 0) -> Record:
+    """Counts the registers of a kernel's callees."""
+    alone = record.get("occupancy")
+    kernel = read(record["name"]) if alone and alone["has_calls"] and not alone["estimated"] else None
+    found = with_callees(kernel, lds, read) if kernel else None
+    return {**record, "occupancy": _record(found)} if found else record
 
 
 def _record(found: Occupancy) -> Record:

@@ -7,7 +7,7 @@ its LDS and its barriers, and take workgroups whole. Each of these allows a numb
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -194,10 +194,13 @@ class _Demands:
 
 
 class _Rules:
+    def is_kernel(self, function: Function) -> bool:
+        return function.info.get("isEntryFunction") in (True, "true")
+
     def named_registers(self, function: Function) -> dict[str, int]:
         counts = dict.fromkeys(_FILES, 0)
         names = " ".join(function.analysis(_physical_names))
-        if function.info.get("isEntryFunction") in (True, "true"):  # the hardware fills these, read or not
+        if self.is_kernel(function):  # the hardware fills these, read or not
             names += str(function.info.get("argumentInfo"))
             for file in "sgpr", "vgpr":
                 counts[file] = max(_numbers(function.info.get(f"numWaveDispatch{file.upper()}s")), default=0)
@@ -205,10 +208,18 @@ class _Rules:
             counts[file] = max(counts[file], int(number[:4]) + 1)
         return counts
 
-    def measure(self, function: Function, registers: Mapping[str, int], estimated: bool, launch_lds: int) -> Occupancy:
+    def measure(
+        self,
+        function: Function,
+        registers: Mapping[str, int],
+        estimated: bool,
+        launch_lds: int,
+        callees: Sequence[Function] = (),
+    ) -> Occupancy:
         demands = _Demands(function, launch_lds)
         gpu = demands.gpu
-        uses_vcc = estimated or any(name.startswith("$vcc") for name in function.analysis(_physical_names))
+        names = (name for code in (function, *callees) for name in code.analysis(_physical_names))
+        uses_vcc = estimated or any(name.startswith("$vcc") for name in names)
         hidden = demands.hidden_sgprs(uses_vcc)
         vectors, sgprs = gpu.vector_registers(registers["vgpr"], registers["agpr"]), registers["sgpr"] + hidden
         spills: list[Spill] = []
