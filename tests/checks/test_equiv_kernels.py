@@ -46,6 +46,25 @@ def test_a_launch_is_found(edit, kind, words):
     assert found.kind == kind and words in found.detail, found
 
 
+def test_what_tame_numbers_hide_is_found():
+    """No tame word is zero."""
+    load = (
+        "%67:vgpr_32 = GLOBAL_LOAD_DWORD %29, 0, 0, implicit $exec :: (load (s32) from %ir.16, !tbaa !5, addrspace 1)"
+    )
+    assert verdict((load, f"{load}\n    %67:vgpr_32 = V_MAX_U32_e32 1, %67, implicit $exec")).kind == "differs"
+
+
+def test_a_store_may_not_pass_a_load_of_another_buffer():
+    load = "    %90:vgpr_32 = GLOBAL_LOAD_DWORD %29, 0, 0, implicit $exec\n"
+    store = "    GLOBAL_STORE_DWORD_SADDR %91, %12, %0.sub2_sub3, 0, 0, implicit $exec\n"
+    offset = "    %91:vgpr_32 = V_LSHLREV_B32_e32 2, %27.sub0, implicit $exec\n"
+    start = REDUCE.index("    %67:vgpr_32 = GLOBAL_LOAD_DWORD")
+    end = "    GLOBAL_STORE_DWORD %29, %90, 0, 0, implicit $exec\n  bb.2:\n    S_BARRIER\n    S_ENDPGM 0\n...\n"
+    sides = (parse_function(REDUCE[:start] + offset + "".join(order) + end) for order in ((load, store), (store, load)))
+    found = compare(*sides, proof_seconds=0)
+    assert found.kind == "unchecked" and "may overlap" in found.detail, found
+
+
 def test_a_weaker_fence_is_not_passed():
     assert verdict(("ATOMIC_FENCE 4, 2", "ATOMIC_FENCE 4, 3"), one_group(256)).kind == "unchecked"
 

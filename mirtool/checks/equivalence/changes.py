@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
+from itertools import combinations
 
 from mirtool import ir
 from mirtool.analysis.control_flow import BlockOrder
@@ -43,6 +44,17 @@ def changed_instructions(function: Function, other: Function) -> list[Instructio
             landing = function.block_after(block) if _falls_into(block) is not None else None
             changed += [inst for inst in [own[-1][0], *(_code(landing)[:1] if landing else ())] if inst not in changed]
     return changed
+
+
+def overtaken_store(before: Function, after: Function, accesses: Collection[Instruction]) -> Instruction | None:
+    """One of `after` that has changed places with another access of its block. `accesses` has those of both sides."""
+    for block in (block for block in after.blocks if before.has_block(block.number)):
+        old = [_signature(inst, str) for inst in before.block(block.number) if inst in accesses]
+        kept = [(inst, key) for inst in block if inst in accesses and old.count(key := _signature(inst, str)) == 1]
+        for (first, early), (second, late) in combinations([(inst, old.index(key)) for inst, key in kept], 2):
+            if early > late and (first.info.may_store or second.info.may_store):
+                return first if first.info.may_store else second
+    return None
 
 
 def volatile_blocks_now_calls(removed: list[Instruction], added: list[Instruction]) -> set[Instruction]:

@@ -32,6 +32,7 @@ class Footprint(Observer):
         self.read: Spans = defaultdict(set)
         self.written: Spans = defaultdict(set)
         self.accesses: set[Instruction] = set()  # those that touched a buffer
+        self.stores_poison = False  # which a launch's memory does not keep
         self.has_stored = False  # to global memory
         self._kept: dict[int, int] = {}  # by the word of LDS
         self._last: dict[Wave, Instruction] = {}
@@ -73,6 +74,8 @@ class Footprint(Observer):
         if access.value is None:
             return
         self.ran.add(inst)
+        if access.value.poison:
+            self.stores_poison |= any(map(access.value.poison_bits, access.lanes))
         marks = access.value.marks | access.address.marks | _marks_read(access.wave, inst) | self._marks.get(inst, 0)
         if access.space != LOCAL:
             self.arrived |= marks

@@ -25,6 +25,7 @@ _MOST_CONSTANTS = 6
 _PER_WORK_ITEM = 16  # elements that one is taken to handle at most
 _TURNS = (64, 128, 160, 96, 32, 224)  # with tiles of 32, each way through a loop that is peeled and unrolled twice
 _PERIOD = 2 * 3 * 5 * 7 * 11 * 13 * 8  # of a buffer's bytes: no stride that is a power of two sees it repeat soon
+_EDGES = (0, 0, 1, 2, 0x8000, 0x7C00, 0x3F80_0000, 0x7F80_0000, 0xFF80_0000, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFF)
 _TAME_HIGH_BYTE = bytes(byte & 0x83 | 0x3C for byte in range(256))
 
 
@@ -40,6 +41,13 @@ def index_bytes(size: int, seed: object) -> bytes:
     content = bytearray(_PERIOD)
     content[::8] = bytes(byte % _UNIT for byte in Random(str(seed)).randbytes(_PERIOD // 8))
     return _repeated(bytes(content), size)
+
+
+def edge_bytes(size: int, seed: object) -> bytes:
+    """What tame numbers hide: zeros, subnormals, infinities, NaNs and the ends of the integers, among random words."""
+    random = Random(str(seed))
+    words = (random.choice(_EDGES) if random.getrandbits(1) else random.getrandbits(32) for _ in range(_PERIOD // 64))
+    return _repeated(b"".join(word.to_bytes(4, "little") for word in words), size)
 
 
 def _repeated(content: bytes, size: int) -> bytes:

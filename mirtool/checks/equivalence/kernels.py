@@ -26,11 +26,12 @@ from mirtool.execution.launch import Outcome
 from mirtool.ir import Function, Instruction
 
 from . import guesses
+from .changes import overtaken_store
 from .evidence import landing, used_results
 from .footprint import Footprint, extent, first_beyond
 from .inputs import DEFAULT_CHOICE
 from .judge import Judge
-from .liberties import inexact_instructions
+from .liberties import fast_math_flags, inexact_instructions
 from .search import Verdict
 
 _LEAST_LAUNCHES = 3
@@ -59,6 +60,7 @@ class KernelCheck:
         self._agreed: list[Footprint] = []  # of both sides
         self._passed = self._steps = 0
         self._failure = "no launch of the original stored anything"
+        self._first: Launch | None = None  # that agreed
         self._lacks_far_group = False
         self.doubt = ""  # about a mismatch
         self.is_only_untried = False  # whether launches ran well, and nothing is amiss but that they missed a change
@@ -76,8 +78,13 @@ class KernelCheck:
         if blocks and (found := self._try_sizes(wanted, blocks)):
             return found
         verdict = self._conclusion(_LEAST_LAUNCHES, f"{self._passed} launch{'es' * (self._passed != 1)}")
+        accesses = {inst for each in self._agreed for inst in each.accesses}
+        if verdict.kind == "tested" and (store := overtaken_store(self._judge.before, self._judge.after, accesses)):
+            reason = f"the store on line {store.line} has changed places with an access whose buffer may overlap"
+            verdict = Verdict("unchecked", f"{verdict.detail}, but {reason}")
+            self.doubt = reason
         if verdict.kind == "tested":
-            return verdict
+            return self._on_edge_values(wanted) or verdict
         return replace(verdict, detail=f"{verdict.detail}; to choose a launch, give {_flags(wanted, blocks)}")
 
     def _try_sizes(self, wanted: Sequence[Parameter], blocks: Sequence[Sequence[int]]) -> Verdict | None:
@@ -112,6 +119,21 @@ class KernelCheck:
             if is_done or self.doubt or self._steps > _ALL_STEPS or (is_stuck and not self._passed):
                 break
         return None
+
+    def _on_edge_values(self, wanted: Sequence[Parameter]) -> Verdict | None:
+        """The first launch that agreed, with other contents. Only a difference counts."""
+        if self._judge.before.analysis(fast_math_flags) & {"nnan", "ninf"}:
+            return None
+        assert self._first is not None
+        arguments = [
+            np.frombuffer(guesses.edge_bytes(_BUFFER_BYTES[0], (self._seed, number)), np.uint8)
+            if parameter.kind == "pointer" and parameter.is_used
+            else given
+            for number, (parameter, given) in enumerate(zip(wanted, self._first.arguments, strict=True))
+        ]
+        launch = replace(self._first, arguments=arguments)
+        old = self._run(self._judge.before, launch, None, _WAVE_STEPS)
+        return self._compare(_trimmed(launch, old.footprint), old)
 
     def _arguments(
         self, wanted: Sequence[Parameter], size: int, turn: int, fill: guesses.Fill, length: int
@@ -175,6 +197,10 @@ class KernelCheck:
             return self._difference(launch, f"only the new kernel faults: {_told(new.failure)}")
         if new.outcome is None:
             self.doubt = f"the new kernel cannot be launched: {_told(new.failure)}"
+        elif old.footprint.stores_poison or new.footprint.stores_poison:
+            self.doubt = "a kernel stores poison, which a launch does not follow"
+        elif lost := old.outcome.variables.keys() ^ new.outcome.variables.keys():
+            self.doubt = f"only one of the kernels uses {min(lost)}"
         elif mismatches := _mismatches(old.outcome, new.outcome):
             if detail := self._beyond_liberties(launch, groups, old.outcome, new.outcome, mismatches):
                 return self._difference(launch, detail)
@@ -182,6 +208,7 @@ class KernelCheck:
             self.doubt = stray
         elif old.footprint.has_stored:
             self._passed += 1
+            self._first = self._first or launch
             self._agreed += [old.footprint, new.footprint]
         return None
 
@@ -259,7 +286,10 @@ def _is_effect(inst: Instruction) -> bool:
     is_ordered = any(access.is_ordered for access in inst.memory) or "FENCE" in inst.opcode
     is_update = info.may_store and bool(inst.memory) and launching(function).is_atomic(inst)
     is_barrier = inst.opcode.startswith(check_rules(function).barriers)
-    return is_ordered or is_update or is_barrier or info.is_call or (info.has_side_effects and not inst.defs)
+    sets_mode = any(reg.name == check_rules(function).mode_register for reg in inst.defs)
+    return (
+        is_ordered or is_update or is_barrier or sets_mode or info.is_call or (info.has_side_effects and not inst.defs)
+    )
 
 
 def _trimmed(launch: Launch, footprint: Footprint) -> Launch:
