@@ -26,6 +26,7 @@ from . import layout
 from .buffers import GlobalMemory, Region
 from .interpreter import Frame, Interpreter
 from .kernel import GLOBAL, LOCAL, Dispatch, LaunchFault, Launching, Triple
+from .memory import Place
 from .program import MAX_DEPTH, end_of_objects, registers_to_save
 
 _FIRST_STACK = 1 << 16  # in bytes of a lane: the stack pointer of a kernel whose prologue is not there yet
@@ -205,6 +206,12 @@ class Wave(Interpreter):
             self.is_waiting = True
             self.suspend()
 
+    def _read_undefined(self, reg: ir.Reg, bits: int) -> Value:
+        """llc's prologues fill a register lane by lane, and call it `undef` each time. The earlier lanes must stay."""
+        if reg.is_physical and any(each.name == reg.name for each in self.inst.defs):
+            return self._read_register(reg._replace(undef=False), bits)
+        return super()._read_undefined(reg, bits)
+
     # Memory
 
     def load(self, address: Value, size: int, space: int = 0, active: Value | None = None) -> Value:
@@ -221,7 +228,7 @@ class Wave(Interpreter):
                 for lane, number in zip(access.lanes, access.region.read(access.addresses, size), strict=True):
                     numbers[lane] = number
             for lane, at in own:
-                numbers[lane] = self.memory.read((self.private_space, lane, at), size, 32)[0]
+                numbers[lane] = self.memory.read(self._on_stack(lane, at), size, 32)[0]
         value = concrete(8 * size, numbers, None, where.marks)
         for access in accesses:
             for observer in self._device.observers:
@@ -240,7 +247,11 @@ class Wave(Interpreter):
             chosen = numbers if len(access.lanes) == count else [numbers[lane] for lane in access.lanes]
             access.region.write(access.addresses, size, chosen)
         for lane, at in own:
-            self.memory.write((self.private_space, lane, at), size, numbers[lane], 0, 32)
+            self.memory.write(self._on_stack(lane, at), size, numbers[lane], 0, 32)
+
+    def _on_stack(self, lane: int, address: int) -> Place:
+        assert self.private_space is not None
+        return self.private_space, lane, address
 
     def _taking_part(
         self, where: Concrete, active: Value | None, count: int

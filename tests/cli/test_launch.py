@@ -121,6 +121,11 @@ def test_the_last_wave_may_be_partial():
     assert launched(kernel(f"$vgpr2 = COPY $vgpr0\n{STORE}"), block=70) == [*range(70), *[0] * 58]
 
 
+def test_lanes_written_one_by_one_stay_though_llc_calls_the_register_undefined():
+    writes = "".join(f"$vgpr2 = V_WRITELANE_B32 {lane + 7}, {lane}, undef $vgpr2\n" for lane in range(3))
+    assert launched(kernel(writes + STORE), block=3)[:4] == [7, 8, 9, 0]
+
+
 EXCHANGE = f"""
 DS_WRITE_B32_gfx9 $vgpr1, $vgpr0, 0, 0, implicit $exec
 BARRIER
@@ -196,10 +201,9 @@ KERNEL calls(int *out, const int *in) {
     [("gfx90a", "-stop-before=machine-scheduler"), ("gfx90a", "-stop-after=branch-relaxation"), ("gfx942", "-stop-after=branch-relaxation -amdgpu-kernarg-preload-count=16"), ("gfx1201", "-stop-after=branch-relaxation")],
 )  # fmt: skip
 def test_hip_kernels(cpu, flags):
-    stop, *early = flags.split()
     clang = f"clang-22 -x hip --offload-device-only -nogpulib -nogpuinc --offload-arch={cpu} -O2 -S -emit-llvm - -o -"
-    ir = subprocess.check_output([*clang.split(), *(f"-mllvm={each}" for each in early)], input=HIP.encode())
-    file = mirtool.parse(subprocess.check_output(["llc-22", stop], input=ir))
+    ir = subprocess.check_output(clang.split(), input=HIP.encode())
+    file = mirtool.parse(subprocess.check_output(["llc-22", *flags.split()], input=ir))
     numbers, t = np.arange(384, dtype=np.int32), np.arange(96)
     pair = np.array([(7, 0.5)], "i4,f4")
     mirrored = file.launch(0 * numbers, numbers, -3, pair, grid=(2, 2), block=(48, 2), function="mirror")[0]
