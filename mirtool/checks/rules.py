@@ -38,7 +38,6 @@ class Timing:
     """Follows one wave of a launch through what the interpreter does at once and the hardware does not."""
 
     has_fences = True  # whether the code still says where it releases and acquires
-    is_followed = False  # whether `issue` has anything to do
 
     def issue(self, inst: Instruction) -> tuple[str, str] | None:
         """Takes each instruction before it runs. If it comes too soon, gives the kind of the fault and the reason."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from mirtool.errors import MirError
@@ -28,7 +27,10 @@ def checked_launch(
 ) -> Outcome:
     """As `launch`, with the same options. `observers` see the kernel run once, though it may have to run again."""
     chosen = None if groups is None else list(groups)
-    run = partial(launch, function, given, groups=chosen, **options)
+
+    def run(watching: Sequence[Observer]) -> Outcome:
+        return launch(function, given, watching, groups=chosen, **options)
+
     timings, loads = Timings(function), UnwrittenLoads()
     races = Races(timings, None if chosen is None else len(chosen))
     try:

@@ -29,7 +29,8 @@ THREAD_MASK = (1 << THREAD_BITS) - 1
 def bytes_of(access: Access) -> Numbers:
     """Their offsets in the region, lane after lane. A widened scalar load may reach past the end, to no effect."""
     starts = np.array(access.addresses, np.int64) - access.region.start
-    return np.minimum((starts[:, None] + np.arange(access.size)).ravel(), len(access.region.content) - 1)
+    places: Numbers = (starts[:, None] + np.arange(access.size)).ravel()
+    return np.minimum(places, len(access.region.content) - 1)
 
 
 class Conflict(NamedTuple):
@@ -45,7 +46,8 @@ class Step(NamedTuple):
     places: Numbers
 
     def is_concurrent(self, stamps: Numbers) -> Flags:
-        return stamps > self.clock[stamps & THREAD_MASK]
+        known: Numbers = self.clock[stamps & THREAD_MASK]
+        return stamps > known
 
     def conflict(self, stamps: Numbers, matters: Flags | bool = True) -> Conflict | None:
         racing = self.is_concurrent(stamps) & matters

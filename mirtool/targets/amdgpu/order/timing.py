@@ -45,7 +45,6 @@ class WaveTiming(Timing):
     def __init__(self, function: Function) -> None:
         self._code = code = function.analysis(_Code)
         self.has_fences = not code.is_legalized
-        self.is_followed = code.counters is not None
         self._in_flight: InFlight = {}
         self._recent: Recent = {}
         self._transfers: list[_Transfer] = []
