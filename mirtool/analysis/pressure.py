@@ -18,24 +18,32 @@ from typing import NamedTuple
 from mirtool.analysis.registers import preserved_by
 from mirtool.ir import Block, Function, Instruction, Property, Reg, RegisterMask
 
+from .control_flow import Loops
 from .liveness import WIDE_GROUP_SIZE, Group, propagate
 from .register_files import Parts, RegisterFiles, Shape
 
+_BITS_PER_LOOP = 2  # packs widen with the depth of a nest, or each block would have ever more of them
+
 
 class _Pack(Group):
-    """Registers of one shape. Each has a field of `width` bits in the sets, with a bit for each of its parts."""
+    """Registers of one shape. Each has a field of `width` bits in the sets, with a bit for each of its parts.
 
-    def __init__(self, shape: Shape) -> None:
+    Those that are only ever read and written whole need one bit in all.
+    """
+
+    def __init__(self, shape: Shape, is_split: bool) -> None:
         super().__init__()
         self.shape = shape
-        self.width = shape.whole.bit_length()
+        self.width = shape.whole.bit_length() if is_split else 1
         self.names: list[str] = []
         self._lowest = 0  # the first bit of each field
         self._slots = [[part for part in range(self.width) if slot >> part & 1] for slot in shape.slots]
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.names) * self.width >= WIDE_GROUP_SIZE
+    def field(self, parts: int) -> int:
+        return parts if self.width > 1 else parts & 1
+
+    def parts(self, live: int, start: int) -> int:
+        return live >> start & self.shape.whole if self.width > 1 else (live >> start & 1) * self.shape.whole
 
     def add(self, name: str) -> int:
         """Returns where its field starts."""
@@ -46,6 +54,8 @@ class _Pack(Group):
 
     def count(self, live: int) -> int:
         """The sum of `Shape.count` over the fields."""
+        if self.width == 1:
+            return live.bit_count() * len(self._slots)
         total = 0
         for parts in self._slots:
             occupied = 0
@@ -57,8 +67,8 @@ class _Pack(Group):
     def unpack(self, live: int) -> Iterator[tuple[str, int]]:
         while live:
             index = (live.bit_length() - 1) // self.width
-            parts = live >> index * self.width
-            live ^= parts << index * self.width
+            parts = self.parts(live, index * self.width)
+            live ^= self.field(parts) << index * self.width
             yield self.names[index], parts
 
 
@@ -74,21 +84,32 @@ class PartSets:
         ended: Mapping[Block, Parts],
     ) -> None:
         self._files = files
-        self._packs: dict[tuple[str | None, int, tuple[int, ...]], list[_Pack]] = defaultdict(list)
+        self._packs: dict[tuple[str | None, int, tuple[int, ...], bool], list[_Pack]] = defaultdict(list)
+        self._split = {
+            name
+            for sets in (exposed, handed_on, ended)
+            for found in sets.values()
+            for name, parts in found.items()
+            if parts != files.shape(name).whole
+        }
+        self._pack_bits = WIDE_GROUP_SIZE
+        if len(function.blocks) * _BITS_PER_LOOP > WIDE_GROUP_SIZE:
+            depth = max(map(function.analysis(Loops).depth, function.blocks))
+            self._pack_bits = max(WIDE_GROUP_SIZE, depth * _BITS_PER_LOOP)
         self._places: dict[str, tuple[_Pack, int]] = {}
         for block in function.blocks:
             for name, parts in exposed[block].items():
                 pack, start = self._place(name)
-                pack.live_in[block] |= parts << start
+                pack.live_in[block] |= pack.field(parts) << start
             for name, parts in handed_on[block].items():
                 pack, start = self._place(name)
-                pack.live_out[block] |= parts << start
+                pack.live_out[block] |= pack.field(parts) << start
                 if passing := parts & ~ended[block].get(name, 0):
-                    pack.live_in[block] |= passing << start
+                    pack.live_in[block] |= pack.field(passing) << start
         for block in function.blocks:
             for name in filter(self._places.__contains__, ended[block]):
                 pack, start = self._places[name]
-                pack.ended[block] |= ended[block][name] << start
+                pack.ended[block] |= pack.field(ended[block][name]) << start
         packs = [pack for alike in self._packs.values() for pack in alike]
         propagate(function, packs)
         self._packs_at: dict[Block, list[_Pack]] = {block: [] for block in function.blocks}
@@ -106,7 +127,7 @@ class PartSets:
         if name not in self._places:
             return 0
         pack, start = self._places[name]
-        return pack.live_out.get(block, 0) >> start & pack.shape.whole
+        return pack.parts(pack.live_out.get(block, 0), start)
 
     def counts_at_end(self, block: Block) -> Counter[str | None]:
         """How many registers of each file are occupied."""
@@ -118,9 +139,9 @@ class PartSets:
     def _place(self, name: str) -> tuple[_Pack, int]:
         if name not in self._places:
             shape = self._files.shape(name)
-            alike = self._packs[shape.file, shape.whole, shape.slots]
-            if not alike or alike[-1].is_full:
-                alike.append(_Pack(shape))
+            alike = self._packs[shape.file, shape.whole, shape.slots, name in self._split]
+            if not alike or len(alike[-1].names) * alike[-1].width >= self._pack_bits:
+                alike.append(_Pack(shape, name in self._split))
             self._places[name] = alike[-1], alike[-1].add(name)
         return self._places[name]
 

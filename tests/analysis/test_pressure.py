@@ -35,3 +35,11 @@ def test_parts_are_listed_and_counted(group_bits, monkeypatch):
     for block in function.blocks:
         for name in function.registers.names():
             assert live.parts_at_end(block, name) == live.at_end(block).get(name, 0)
+
+
+def test_a_register_that_is_only_used_whole_counts_in_full():
+    code = CODE.replace("%1.sub1 = COPY %3", "S_NOP 0").replace("%1.sub0", "%3").replace("%1.sub1_sub2", "%1")
+    function = parse_function(function_text(code), cpu="gfx900")
+    liveness, loop = PartLiveness(function), function.blocks[1]
+    assert liveness.files.spell(liveness.live.at_start(loop)) == ["%0.lo16", "%1", "%2"]
+    assert liveness.live.counts_at_end(loop) == Counter(vgpr=6, sgpr=2)

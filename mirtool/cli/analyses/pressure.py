@@ -15,7 +15,7 @@ WITHOUT_TABLES = "each class counts as a file, and each register as one"
 
 def measure(function: Function, lds: int = 0) -> Record:
     files = function.analysis(PartLiveness).files
-    peaks = {
+    peaks: dict[str, Record] = {
         peak.file: {
             "peak": peak.registers,
             "block": f"bb.{peak.block.number}",
