@@ -73,6 +73,10 @@ class Observer:
         """What the load gives the wave; an observer may add marks."""
         return value
 
+    def approximated(self, wave: Wave, name: str, result: Value, inputs: Sequence[Value]) -> Value:
+        """What an operation gives that hardware only approximates."""
+        return result
+
     def signal(self, wave: Wave) -> None:
         """The wave arrives at the barrier, for the `wave.signals`th time."""
 
@@ -206,11 +210,10 @@ class Wave(Interpreter):
             self.is_waiting = True
             self.suspend()
 
-    def _read_undefined(self, reg: ir.Reg, bits: int) -> Value:
-        """llc's prologues fill a register lane by lane, and call it `undef` each time. The earlier lanes must stay."""
-        if reg.is_physical and any(each.name == reg.name for each in self.inst.defs):
-            return self._read_register(reg._replace(undef=False), bits)
-        return super()._read_undefined(reg, bits)
+    def approximate(self, name: str, ideal: Value, inputs: Sequence[Value]) -> Value:
+        for observer in self._device.observers:
+            ideal = observer.approximated(self, name, ideal, inputs)
+        return ideal
 
     # Memory
 

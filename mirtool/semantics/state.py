@@ -251,6 +251,8 @@ class State(ABC):
 
     def _read_undefined(self, reg: Reg, bits: int) -> Value:
         """Any value, but the same one for each operand of an instruction that names the register."""
+        if self.wave_size and reg.is_physical and self._is_partly_kept(reg):
+            return self._read_register(reg._replace(undef=False), bits)
         twins = [use for use in self._executing.uses if use.name == reg.name] if self._executing else []
         if len(twins) < 2 or (self._executing and self._executing.opcode in _ASSEMBLING):
             return self.arbitrary(bits or self.width(reg))
@@ -262,6 +264,13 @@ class State(ABC):
         if reg.sub is not None:
             value = value.extract(*self.part_within(reg.sub, value.bits))
         return self.fit(value, bits) if bits else value
+
+    def _is_partly_kept(self, reg: Reg) -> bool:
+        """llc fills a register lane by lane, or half by half, and calls it `undef` each time. The rest must stay."""
+        inst = self._executing
+        return inst is not None and any(
+            each == reg and inst.tied_def(at) is not None for at, each in enumerate(inst.operands)
+        )
 
     def fit(self, value: Value, bits: int) -> Value:
         """The low bits, or the value with arbitrary bits above it."""

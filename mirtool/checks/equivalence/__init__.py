@@ -71,6 +71,12 @@ def _compare(before: Function, after: Function, seed: int, proof_seconds: float,
         return alone()
     if not (launch or _needs_workgroup(before)):
         verdict = alone()
+        if verdict.kind == "tested":
+            return _lucky_verdict(judge, seed) or verdict
+        if verdict.kind == "differs" and _may_rely_on_noalias(judge):
+            launched, _ = _kernel_verdict(judge, seed, 0, veto, None)
+            doubt = f"a single wave differs, but its pointers may overlap in spite of `noalias`: {verdict.detail}"
+            return launched if launched.kind == "differs" else Verdict("unchecked", doubt)
         if verdict.kind != "unchecked":
             return verdict
         launched, _ = _kernel_verdict(judge, seed, 0, veto, None)
@@ -83,6 +89,21 @@ def _compare(before: Function, after: Function, seed: int, proof_seconds: float,
         return launched
     verdict = alone()
     return launched if verdict.kind == "unchecked" and not veto else verdict
+
+
+def _may_rely_on_noalias(judge: Judge) -> bool:
+    declared = judge.before.ir.module.signature(judge.before.name)
+    has_promise = declared is not None and any("noalias" in each.attributes for each in declared.parameters)
+    return has_promise and any(inst.info.may_load or inst.info.may_store for inst in (*judge.removed, *judge.added))
+
+
+def _lucky_verdict(judge: Judge, seed: int) -> Verdict | None:
+    """The pointers that a single wave loads from a kernel's arguments overlap only by chance."""
+    from .kernels import KernelCheck
+
+    check = KernelCheck(judge, seed)
+    verdict = check.search()
+    return verdict if check.luck or verdict.kind == "differs" else None
 
 
 def _needs_workgroup(kernel: Function) -> bool:

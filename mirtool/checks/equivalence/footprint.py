@@ -32,6 +32,7 @@ class Footprint(Observer):
         self.read: Spans = defaultdict(set)
         self.written: Spans = defaultdict(set)
         self.accesses: set[Instruction] = set()  # those that touched a buffer
+        self.by_argument: defaultdict[int, set[Instruction]] = defaultdict(set)
         self.stores_poison = False  # which a launch's memory does not keep
         self.has_stored = False  # to global memory
         self._kept: dict[int, int] = {}  # by the word of LDS
@@ -69,6 +70,7 @@ class Footprint(Observer):
         region, inst = access.region, access.inst
         if region.argument is not None:
             self.accesses.add(inst)
+            self.by_argument[region.argument].add(inst)
             spans = (self.written if access.is_store else self.read)[region.argument]
             spans.update((address - region.start, access.size) for address in access.addresses)
         if access.value is None:

@@ -32,6 +32,7 @@ from .footprint import Footprint, extent, first_beyond
 from .inputs import DEFAULT_CHOICE
 from .judge import Judge
 from .liberties import fast_math_flags, inexact_instructions
+from .luck import Estimates, StoreOrder, is_near
 from .search import Verdict
 
 _LEAST_LAUNCHES = 3
@@ -48,6 +49,8 @@ _FLOAT_TYPES = ("<f2", "<f4", "<f8")
 
 class _Side(NamedTuple):
     footprint: Footprint
+    order: StoreOrder
+    estimates: Estimates
     outcome: Outcome | None
     failure: LaunchFault | MirError | None = None
 
@@ -63,6 +66,7 @@ class KernelCheck:
         self._first: Launch | None = None  # that agreed
         self._lacks_far_group = False
         self.doubt = ""  # about a mismatch
+        self.luck = ""  # why launches that agree confirm nothing; later ones may still refute
         self.is_only_untried = False  # whether launches ran well, and nothing is amiss but that they missed a change
 
     def on(self, launch: Launch) -> Verdict:
@@ -78,13 +82,10 @@ class KernelCheck:
         if blocks and (found := self._try_sizes(wanted, blocks)):
             return found
         verdict = self._conclusion(_LEAST_LAUNCHES, f"{self._passed} launch{'es' * (self._passed != 1)}")
-        accesses = {inst for each in self._agreed for inst in each.accesses}
-        if verdict.kind == "tested" and (store := overtaken_store(self._judge.before, self._judge.after, accesses)):
-            reason = f"the store on line {store.line} has changed places with an access whose buffer may overlap"
-            verdict = Verdict("unchecked", f"{verdict.detail}, but {reason}")
-            self.doubt = reason
         if verdict.kind == "tested":
             return self._on_edge_values(wanted) or verdict
+        if self.luck:
+            return verdict
         return replace(verdict, detail=f"{verdict.detail}; to choose a launch, give {_flags(wanted, blocks)}")
 
     def _try_sizes(self, wanted: Sequence[Parameter], blocks: Sequence[Sequence[int]]) -> Verdict | None:
@@ -171,18 +172,18 @@ class KernelCheck:
         groups: list[Triple] | None = None,
         steps: int = DEFAULT_STEP_LIMIT,
         choice: int = DEFAULT_CHOICE,
+        error: int = 0,
     ) -> _Side:
         footprint = Footprint(self._marks, function is self._judge.before)
+        observers = footprint, StoreOrder(function), Estimates(function, error)
         seed = self._seed + (choice != DEFAULT_CHOICE) * (choice + 1)
         try:
-            outcome = checked_launch(
-                function, launch, [footprint], steps=steps, seed=seed, choice=choice, groups=groups
-            )
-            return _Side(footprint, outcome)
+            outcome = checked_launch(function, launch, observers, steps=steps, seed=seed, choice=choice, groups=groups)
+            return _Side(*observers, outcome)
         except (LaunchFault, MirError) as failure:
             if isinstance(failure, LaunchUsageError) and function is self._judge.before and steps == DEFAULT_STEP_LIMIT:
                 raise
-            return _Side(footprint, None, failure)
+            return _Side(*observers, None, failure)
         finally:
             self._steps += footprint.steps + _LAUNCH_COST
 
@@ -202,15 +203,48 @@ class KernelCheck:
         elif lost := old.outcome.variables.keys() ^ new.outcome.variables.keys():
             self.doubt = f"only one of the kernels uses {min(lost)}"
         elif mismatches := _mismatches(old.outcome, new.outcome):
-            if detail := self._beyond_liberties(launch, groups, old.outcome, new.outcome, mismatches):
+            if estimate := new.estimates.unlike(old.estimates):
+                mismatches = self._beyond_estimates(launch, groups, old.outcome, new.outcome, mismatches)
+            if estimate and not mismatches:
+                self.doubt = self.luck = f"the buffers differ only in last places, and {_approximates(estimate)}"
+            elif detail := self._beyond_liberties(launch, groups, old.outcome, new.outcome, mismatches):
                 return self._difference(launch, detail)
         elif stray := _stray_access(old.footprint, new.footprint):
             self.doubt = stray
         elif old.footprint.has_stored:
             self._passed += 1
+            self.luck = self.luck or self._luck(old, new)
             self._first = self._first or launch
             self._agreed += [old.footprint, new.footprint]
         return None
+
+    def _luck(self, old: _Side, new: _Side) -> str:
+        if estimate := new.estimates.unlike(old.estimates):
+            return _approximates(estimate)
+        moved = new.order.moved(old.order) or old.order.moved(new.order)
+        for number, accesses in old.footprint.by_argument.items():
+            both = accesses | new.footprint.by_argument[number]
+            moved = moved or overtaken_store(self._judge.before, self._judge.after, both)
+        return f"{self._named(moved)} no longer keeps its place among accesses that may overlap" if moved else ""
+
+    def _named(self, inst: Instruction) -> str:
+        side = "new" if inst.block.function is self._judge.after else "original"
+        return f"{inst.opcode} on line {inst.line} of the {side} kernel"
+
+    def _beyond_estimates(
+        self, launch: Launch, groups: list[Triple] | None, old: Outcome, new: Outcome, found: dict[str, NDArray[Any]]
+    ) -> dict[str, NDArray[Any]]:
+        """Without those in last places, and those that an estimate's last place explains, as after a comparison."""
+        was, now = _contents(old), _contents(new)
+        found = {name: at for name, at in found.items() if not is_near(was[name], now[name], at)}
+        for error in (1, -1):
+            if found and (
+                other := self._run(self._judge.before, launch, groups, _WAVE_STEPS + old.steps, error=error).outcome
+            ):
+                still = _mismatches(other, new)
+                found = {name: at[np.isin(at // 4, still.get(name, at[:0]) // 4)] for name, at in found.items()}
+                found = {name: at for name, at in found.items() if at.size and not is_near(was[name], now[name], at)}
+        return found
 
     def _difference(self, launch: Launch, detail: str) -> Verdict:
         words = ("--function", self._judge.before.name, *(("--seed", str(self._seed)) if self._seed else ()))
@@ -266,6 +300,9 @@ class KernelCheck:
         agreed = f"no difference on {launches}"
         if self.doubt or not self._passed:
             return Verdict("unchecked", self.doubt or self._failure)
+        if self.luck:
+            self.doubt = self.luck
+            return Verdict("unchecked", f"{agreed}, but {self.luck}")
         if effect := next(filter(_is_effect, self._changed), None):
             return Verdict(
                 "unchecked", f"{agreed}, but none can confirm a change to {effect.opcode} on line {effect.line}"
@@ -273,6 +310,10 @@ class KernelCheck:
         gap = self._gap() or ("that is too few" if self._passed < least else None)
         self.is_only_untried = bool(gap)
         return Verdict("unchecked", f"{agreed}, but {gap}") if gap else Verdict("tested", agreed)
+
+
+def _approximates(inst: Instruction) -> str:
+    return f"hardware only approximates {inst.opcode}, which does not get the same inputs on both sides"
 
 
 def _needs_mark(inst: Instruction) -> bool:
