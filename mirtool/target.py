@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from mirtool.passes.select import Selection
     from mirtool.semantics.abi import Abi
     from mirtool.semantics.registry import Semantics
+    from mirtool.syntax.stopped import TripRules
     from mirtool.transform.combiner import Combining
     from mirtool.transform.policy import Policy
 
@@ -98,6 +99,8 @@ class Target:
     select: ClassVar[_Part[Selection]] = _Part()
     # Its execution domains, and the forms of an instruction in each.
     domains: ClassVar[_Part[DomainRules]] = _Part()
+    # What llc's MIR text loses of its functions.
+    trip: ClassVar[_Part[TripRules]] = _Part()
 
     def has(self, part: str) -> bool:
         """Without importing the part."""

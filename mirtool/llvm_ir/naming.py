@@ -46,6 +46,12 @@ def with_named_allocas(module: EmbeddedModule, functions: Iterable[str]) -> str:
     return _ADDRESSES.sub(address, text)
 
 
+def renaming_of(module: EmbeddedModule, name: str) -> dict[str, str]:
+    """What `with_named_allocas` does to a function's numbers."""
+    heading, body = module.definition(name) or ("", "")
+    return _renaming(module, name, heading, body, any(map(str.isdecimal, module.names("%"))))
+
+
 def _renaming(module: EmbeddedModule, name: str, heading: str, body: str, has_numbered_types: bool) -> dict[str, str]:
     """The new name of each number that changes."""
     definitions = _DEFINITION.findall("\n" + body[1:])

@@ -1,0 +1,91 @@
+"""Edits of a function's text, as llc printed it, that let llc read back the frame that it had."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+_OBJECT = re.compile(r"  - \{ id: (\d+),.*\n(?:      .*\n)*")
+_VARIABLES = re.compile(
+    r"debug-info-variable: '(!\d+![!\d]+)',\s+debug-info-expression: '([^']*)',\s+debug-info-location: '([^']*)'"
+)
+
+
+def _objects(text: str, key: str) -> re.Match[str] | None:
+    return re.search(rf"\n{key}:\n((?:  .*\n)+)", text)
+
+
+def in_reading_order(text: str) -> str:
+    """llc prints fixed objects from the last made to the first, and makes them in the order in which it reads them."""
+    found = _objects(text, "fixedStack")
+    if not found:
+        return text
+    objects = sorted(_OBJECT.finditer(found[1]), key=lambda entry: -int(entry[1]))
+    return "".join([text[: found.start(1)], *(entry[0] for entry in objects), text[found.end(1) :]])
+
+
+def alloca_names(source: str) -> list[str]:
+    return [name.strip('"') for name in re.findall(r'(?m)^\s*%("[^"]*"|\S+) = alloca ', source)]
+
+
+def with_alloca_names(text: str, allocas: Sequence[str], renaming: Mapping[str, str]) -> str | None:
+    """SelectionDAG numbers its first stack objects as the allocas come. None if this function's are not known to be so."""
+    found = _objects(text, "stack")
+    if not found or re.search(r"\n(?:legalized|failedISel): +true|\n  - \{ id: \d+, class: _", text):
+        return None
+
+    def named(entry: re.Match[str]) -> str:
+        alloca = allocas[int(entry[1])] if int(entry[1]) < len(allocas) else ""
+        return entry[0].replace("name: ''", f"name: {renaming[alloca]}", 1) if alloca in renaming else entry[0]
+
+    def renumbered(value: re.Match[str]) -> str:
+        return value[1] + renaming.get(value[2], value[2]) if value[1] else value[0]
+
+    text = text[: found.start(1)] + _OBJECT.sub(named, found[1]) + text[found.end(1) :]
+    return re.sub(r'"[^"\n]*"|(%ir\.|%ir-block\.)(\d+)(?![\w.$-])', renumbered, text)
+
+
+def with_split_variables(text: str, lacks_frame: bool) -> str:
+    """llc joins the fields of variables that share a stack object, `'!20!22'`, and reads only one for each.
+
+    Once the frame is laid out, each further variable gets an object of its own at the same offset. Until then that
+    would take room, so it gets a `DBG_VALUE` in each block that uses the object.
+    """
+    if "debug-info-variable: '!" not in text:
+        return text
+    for key, prefix in (("stack", "%stack"), ("fixedStack", "%fixed-stack")):
+        found = _objects(text, key)
+        if not found or not _VARIABLES.search(found[1]):
+            continue
+        entries = list(_OBJECT.finditer(found[1]))
+        unused = max(int(entry[1]) for entry in entries) + 1
+        kept, added, rest = [], [], text[found.end(1) :]
+        for entry in entries:
+            joined = _VARIABLES.search(entry[0])
+            if not joined:
+                kept.append(entry[0])
+                continue
+            first, *others = zip(*(re.findall(r"![^!]+", field) for field in joined.groups()), strict=True)
+            kept.append(entry[0].replace(joined[0], _fields(*first)))
+            for variable, expression, location in others:
+                if lacks_frame:
+                    slot = f"{prefix}.{entry[1]}"
+                    value = f"    DBG_VALUE {slot}, 0, {variable}, {expression}, debug-location {location}\n"
+                    rest = _before_first_uses(rest, slot, value)
+                else:
+                    twin = entry[0].replace(joined[0], _fields(variable, expression, location))
+                    added.append(twin.replace(f"id: {entry[1]},", f"id: {unused + len(added)},", 1))
+        text = "".join([text[: found.start(1)], *kept, *added, rest])
+    return text
+
+
+def _fields(variable: str, expression: str, location: str) -> str:
+    return (
+        f"debug-info-variable: '{variable}', debug-info-expression: '{expression}', debug-info-location: '{location}'"
+    )
+
+
+def _before_first_uses(text: str, slot: str, line: str) -> str:
+    use = re.compile(rf"(?m)^(?=    [^ \n].*{re.escape(slot)}\b)")
+    head, *blocks = re.split(r"(?m)^(?=  bb\.\d)", text)
+    return "".join([head, *(use.sub(lambda _: line, block, count=1) for block in blocks)])
