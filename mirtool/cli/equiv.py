@@ -145,12 +145,17 @@ def _check(seed: int, proof_seconds: float, launch: Launch | None, pair: _Pair) 
 def _run_commands(sources: tuple[Source, Source], pair: _Pair, verdict: Verdict) -> list[str]:
     if not verdict.run_arguments:
         return []
-    commands, words = [], [*verdict.run_arguments, *(_launch_words(verdict.launch) if verdict.launch else ())]
+    commands, words = [], run_words(verdict)
     for source, flags in zip(sources, pair.flags, strict=True):
         named = [f"--{flag}={value}" for flag, value in zip(("mtriple", "mcpu", "mattr"), flags, strict=True) if value]
         path = f"./{source.path}" if source.path.startswith("-") and source.path != STANDARD_STREAM else source.path
         commands.append(shell_command(["mirtool", "run", path, *named, *words]))
     return commands
+
+
+def run_words(verdict: Verdict) -> list[str]:
+    """What follows `mirtool run FILE` to show a difference."""
+    return [*verdict.run_arguments, *(_launch_words(verdict.launch) if verdict.launch else ())]
 
 
 def _launch_words(launch: Launch) -> list[str]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import click
 
@@ -62,7 +61,7 @@ def command(
     files = files or (STANDARD_STREAM,)
     options.check_destination(files, output, in_place)
     if page is not None:
-        _check_page(page, [*files, *load, output])
+        options.check_page(page, [*files, *load, output])
     keep_each = diff_each or page is not None
     pipeline = Pipeline(
         parse_passes(passes, load_passes(load)),
@@ -130,13 +129,3 @@ def _show_times(steps: list[Step]) -> None:
     for step in steps:
         seconds[step.name] += step.seconds
     show_table(sys.stderr, ["pass", ">seconds"], [(name, f"{total:.3f}") for name, total in seconds.items()])
-
-
-def _check_page(path: str, others: Iterable[str | None]) -> None:
-    """`others` are the command's other files, which the page must not replace."""
-    if path in ("", STANDARD_STREAM):
-        raise click.UsageError("--report needs a file name; standard output is for the result")
-    if os.path.realpath(path) in {os.path.realpath(other) for other in others if other}:
-        raise click.UsageError("--report needs a file of its own, not an input or the output")
-    if path.endswith(".mir"):  # `--report *.mir` would take the first input for the page
-        raise click.UsageError("--report writes HTML, not MIR; give it a name such as report.html")

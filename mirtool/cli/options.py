@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Any
 
@@ -87,3 +88,13 @@ def check_destination(files: Sequence[str], output: str | None, in_place: bool) 
         raise click.UsageError("--in-place needs a file, not standard input")
     if output is not None and len(files) > 1:
         raise click.UsageError("-o takes one input file; use --in-place for several")
+
+
+def check_page(path: str, others: Iterable[str | None]) -> None:
+    """`others` are the command's other files, which the page must not replace."""
+    if path in ("", STANDARD_STREAM):
+        raise click.UsageError("--report needs a file name; standard output is for the result")
+    if os.path.realpath(path) in {os.path.realpath(other) for other in others if other}:
+        raise click.UsageError("--report needs a file of its own, not an input or the output")
+    if path.endswith(".mir"):  # `--report *.mir` would take the first input for the page
+        raise click.UsageError("--report writes HTML, not MIR; give it a name such as report.html")

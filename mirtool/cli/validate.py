@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 import click
 
 from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, shell_command
+from mirtool.driver.llc import Llc, LlcError
 from mirtool.driver.snapshots import History
 from mirtool.driver.stops import Stops
 from mirtool.driver.validate import Checked, check_changes
@@ -31,7 +32,7 @@ _LONGEST_NAME = 80  # of a function, in a file's name
     epilog="Example: mirtool validate -O2 -mcpu=gfx90a kernel.ll",
     context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
 )
-@click.option("--llc", "program", envvar="MIRTOOL_LLC", default="llc", metavar="PROGRAM", help="Default: $MIRTOOL_LLC, or llc.")
+@click.option("--llc", "program", envvar="MIRTOOL_LLC", metavar="PROGRAM", help="Default: $MIRTOOL_LLC, llc-22 or llc.")
 @options.function_option
 @click.option("--json", "as_json", is_flag=True, help="Print the verdicts as JSON.")
 @click.option("--report", "page", type=options.INPUT_PATH, metavar="OUT.html", help="Show each pass on a web page.")
@@ -48,7 +49,7 @@ _LONGEST_NAME = 80  # of a function, in a file's name
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Worker processes. Default: every core.")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="LLC_ARGUMENT...")
 def command(
-    program: str,
+    program: str | None,
     patterns: tuple[str, ...],
     as_json: bool,
     page: str | None,
@@ -60,10 +61,16 @@ def command(
     arguments: tuple[str, ...],
 ) -> None:
     """Check every change that llc's machine passes make, and name the first pass that breaks a function."""
-    stops, jobs = Stops(program, arguments), jobs or available_cores()
-    if page is not None:
-        options.check_page(page, [stops.input])
-    history = History(stops, patterns, jobs)
+    llc, jobs = Llc.find(program), jobs or available_cores()
+    try:
+        llc.require_version()
+        stops = Stops(llc, arguments)
+        if page is not None:
+            options.check_page(page, [stops.input])
+        history = History(stops, patterns, jobs)
+    except LlcError as error:
+        click.echo(printable(error.messages.decode(errors="replace").expandtabs()), err=True, nl=False)
+        raise MirError(f"{llc.program} failed with status {error.status}") from None
     for warning in target_warnings(history.tasks):
         report("warning", warning)
     checked = with_progress(check_changes(history, seed, proof_seconds, jobs), len(history.changes))
@@ -115,7 +122,7 @@ def _keep(step: Checked, history: History, folder: str, number: int) -> list[str
 
 
 def _evidence(step: Checked, stops: Stops, paths: list[str]) -> dict[str, object]:
-    words = [*stops.target_words("--"), *run_words(step.verdict)]
+    words = [*stops.target_words(), *run_words(step.verdict)]
     runs = [["mirtool", "run", path, *words] for path in paths if step.verdict.run_arguments]
     evidence: dict[str, object] = {"inputs": step.verdict.inputs, "commands": list(map(shell_command, runs))}
     if step.exact:
@@ -154,7 +161,13 @@ def _show(steps: list[Checked], entries: list[dict[str, object]]) -> None:
 
 def _accusation(step: Checked, entry: dict[str, object]) -> list[str]:
     lines = [f"The first pass that breaks a function is {step.change.run.label}, in {step.change.run.function}."]
-    titles = {"before": "before", "after": "after", "commands": "show it", "llc": "written by", "reproduce": "pass alone"}
+    titles = {
+        "before": "before",
+        "after": "after",
+        "commands": "show it",
+        "llc": "written by",
+        "reproduce": "pass alone",
+    }
     for key, title in titles.items():
         value = entry.get(key, [])
         lines += [f"  {title + ':':12}{each}" for each in (value if isinstance(value, list) else [value])]

@@ -95,13 +95,13 @@ class PassRun(NamedTuple):
         return f"{self.name},{self.instance}" if self.instance else self.name
 
 
-def pass_runs(log: str) -> Iterator[PassRun]:
+def pass_runs(log: str, skipped: Counter[str]) -> Iterator[PassRun]:
     instances: Counter[tuple[str, str]] = Counter()
     positions: Counter[str] = Counter()
     for found in _BANNER.finditer(log):
         name, function = found["name"] or found["title"], found["function"]
         dump = Dump(found["dump"]) if found["dump"] else None
-        yield PassRun(name, instances[function, name], positions[function], function, dump)
+        yield PassRun(name, skipped[name] + instances[function, name], positions[function], function, dump)
         instances[function, name] += 1
         positions[function] += 1
 
@@ -200,4 +200,6 @@ def _live_ins(dump: Dump, classes: dict[int, str]) -> Iterator[str]:
 
 def _jump_tables(dump: Dump) -> str:
     tables = re.findall(r"(?m)^%jump-table\.(\d+):(.*)", dump.preamble)
-    return "  entries:\n" + "".join(f"    - id: {number}\n      blocks: {blocks.split()}\n" for number, blocks in tables)
+    return "  entries:\n" + "".join(
+        f"    - id: {number}\n      blocks: {blocks.split()}\n" for number, blocks in tables
+    )

@@ -20,7 +20,7 @@ from mirtool.pipeline.runner import Task
 from mirtool.syntax import Module, read_module
 
 from .dumps import DUMP_FLAGS, Dump, Lender, PassRun, pass_runs, printed_functions
-from .stops import Stops
+from .stops import Stop, Stops
 
 # What these settle in the header shows in no dump.
 _SETTLE_HEADER = ("finalize-isel", "prologepilog")
@@ -59,7 +59,7 @@ class Stopped(NamedTuple):
 class _Moment(NamedTuple):
     run: PassRun
     dump: Dump
-    stop: tuple[str, ...] | None  # where to get its header, unless the last one still holds
+    stop: Stop | None  # where to get its header, unless the last one still holds
 
 
 class History:
@@ -67,9 +67,9 @@ class History:
 
     def __init__(self, stops: Stops, patterns: Sequence[str], jobs: int) -> None:
         self._stops = stops
-        self._written: dict[tuple[str, ...], tuple[Module, dict[str, Task]] | None] = {}
+        self._written: dict[Stop, tuple[Module, dict[str, Task]] | None] = {}
         self._runs: defaultdict[str, list[PassRun]] = defaultdict(list)
-        for run in pass_runs(stops.log("-print-changed", *DUMP_FLAGS)):
+        for run in pass_runs(stops.log("-print-changed", *DUMP_FLAGS), stops.skipped):
             self._runs[run.function].append(run)
         inputs = self._read_input() if stops.reads_mir else {}
         moments = {name: self._moments(runs, inputs.get(name)) for name, runs in self._runs.items()}
@@ -118,7 +118,7 @@ class History:
                 moments.append(_Moment(run, dump, self._stops.after(runs[: run.position + 1]) if is_new else None))
         return moments
 
-    def _fetch(self, stops: Iterable[tuple[str, ...] | None], jobs: int) -> None:
+    def _fetch(self, stops: Iterable[Stop | None], jobs: int) -> None:
         wanted = [stop for stop in dict.fromkeys(stops) if stop and stop not in self._written]
         with ThreadPoolExecutor(jobs) as pool:
             for stop, text in zip(wanted, pool.map(self._stops.mir, wanted), strict=True):
@@ -128,7 +128,7 @@ class History:
         module = read_module(text)
         return module, {task.document.name: task for task in select_tasks(module, self._stops.target)}
 
-    def _function_at(self, stop: tuple[str, ...], name: str, dump: Dump) -> tuple[Module, Task] | None:
+    def _function_at(self, stop: Stop, name: str, dump: Dump) -> tuple[Module, Task] | None:
         """llc runs past a pass that it added for another's sake, so the result is compared with the dump."""
         if (written := self._written[stop]) and (task := written[1].get(name)) and dump.is_of(task.document.text):
             return written[0], task

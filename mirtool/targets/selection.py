@@ -72,12 +72,12 @@ def _run_line_flags(module: Module) -> TargetFlags:
             given = dict(pairs)
             triple = given.get("mtriple", "")
             if "march" in given:
-                triple = _with_architecture(triple or module.embedded.triple, given["march"].replace("-", "_"))
+                triple = with_architecture(triple or module.embedded.triple, given["march"].replace("-", "_"))
             return TargetFlags(triple, given.get("mcpu", ""), ",".join(value for key, value in pairs if key == "mattr"))
     return TargetFlags()
 
 
-def _with_architecture(triple: str, march: str) -> str:
+def with_architecture(triple: str, march: str) -> str:
     """llc's -march replaces a triple's first part. That of clang takes a CPU, which changes nothing here."""
     if triple and back_end(march) in (GENERIC, back_end(triple)):
         return triple

@@ -33,6 +33,23 @@ def html_report(runs: Sequence[tuple[str, FileRun]]) -> str:
         {"name": name, "functions": [_function(task.document, run.outcomes[task.document.name]) for task in run.tasks]}
         for name, run in runs
     ]
+    return _page(data)
+
+
+def history_report(name: str, functions: Sequence[tuple[Document, Outcome]]) -> str:
+    """The page for passes that another program ran. Each function comes as it was before the first."""
+    entries = [
+        _function(document, replace(outcome, findings=[]))
+        | {
+            "errors": [finding.message for finding in outcome.findings],
+            "notes": [doubt.message for doubt in outcome.unchecked],
+        }
+        for document, outcome in functions
+    ]
+    return _page([{"name": name, "functions": entries}])
+
+
+def _page(data: object) -> str:
     page = Template(_resource("page.html"))
     return page.substitute(style=_resource("page.css"), script=_resource("page.js"), data=_script_safe_json(data))
 
