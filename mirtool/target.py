@@ -61,6 +61,7 @@ class Target:
     example: str = ""  # flags that name it, for messages, where `--mtriple=NAME` will not do
     passes: Mapping[str, str] = field(default_factory=dict)  # its own: each name with `module.Class` in its folder
     llvm_names: Mapping[str, str] = field(default_factory=dict)  # its passes in llc, each with mirtool's name
+    default_passes: str = ""  # what `mirtool llc` adds above -O0, spelt as for `--passes`; they must hurt no function
     cpu_aliases: Mapping[str, str] = field(default_factory=dict)  # each with the name that the tables list
     static_jump_tables: str = ""  # the kind of entry, if code at a fixed address has a cheaper one than distances
     fused_floats: Mapping[int, str] = field(default_factory=dict)  # widths with a multiply-add, and the feature needed

@@ -60,7 +60,7 @@ def rewrite_files(
         from mirtool.compare.report.page import html_report
 
         write_result(page, html_report([(source.name, run) for source, run in rewritten]))
-    _report_outcomes(rewritten)
+    report_outcomes(rewritten)
     if destination is not None:
         for source, run in rewritten:
             _write(source, run, destination)
@@ -100,7 +100,7 @@ def choose_tasks(
     return tasks
 
 
-def _report_outcomes(rewritten: Rewritten) -> None:
+def report_outcomes(rewritten: Rewritten) -> None:
     findings = [SourceError(source.name, source.text, found) for source, run in rewritten for found in run.findings]
     _stop_on(findings, FOUND_SOMETHING)
     for source, run in rewritten:

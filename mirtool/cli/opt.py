@@ -79,9 +79,9 @@ def command(
             _show_diffs(source.name, run, diff_each, strip_comments)
     steps = [step for _, run in rewritten for outcome in run.outcomes.values() for step in outcome.steps]
     if equiv:
-        _show_verdicts(steps)
+        show_verdicts(steps)
     if stats:
-        _show_counts(steps)
+        show_counts(steps)
     if time_passes:
         _show_times(steps)
 
@@ -108,7 +108,7 @@ def _stages(run: FileRun) -> Iterator[tuple[str, list[str]]]:
         yield key[2], run.pieces(texts)
 
 
-def _show_verdicts(steps: list[Step]) -> None:
+def show_verdicts(steps: list[Step]) -> None:
     verdicts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for step in steps:
         verdicts[step.name][step.verdict or "unchanged"] += 1
@@ -116,7 +116,7 @@ def _show_verdicts(steps: list[Step]) -> None:
         report("note", f"{name}: {', '.join(f'{count} {verdict}' for verdict, count in sorted(counts.items()))}")
 
 
-def _show_counts(steps: list[Step]) -> None:
+def show_counts(steps: list[Step]) -> None:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for step in steps:
         counts[step.name].update(step.counts)

@@ -6,6 +6,7 @@ import textwrap
 
 import click
 
+from mirtool.driver.places import places_of
 from mirtool.errors import MirError
 from mirtool.pipeline.registry import (
     LLVM_NAMES,
@@ -41,6 +42,7 @@ def command(load: tuple[str, ...], target: TargetFlags) -> None:
         details = {
             "targets": kind.targets or ["any"],
             "LLVM's name": [alias for alias, ours in LLVM_NAMES.items() if ours == name],
+            "place in llc": [] if kind.llc_refusal else [" or ".join(places_of(kind))],
             "options": [f"{option}={_spelt(default)}" for option, default in option_defaults(kind).items()]
             + [f"no-{rule}" for rule in rule_names(kind)],
         }

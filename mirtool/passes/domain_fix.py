@@ -25,6 +25,7 @@ class DomainFix(Pass):
     """Choose the execution domain of vector instructions and moves, so that fewer values cross."""
 
     name = "domain-fix"
+    llc_places = ("after x86-execution-domain-fix", "after arm-execution-domain-fix")
     targets = targets_with(lambda target: target.has("domains"))
     needs = (Property.NO_VIRTUAL_REGISTERS,)
 

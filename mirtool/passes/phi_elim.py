@@ -25,6 +25,7 @@ class PhiElim(Pass):
     """Replace PHIs by copies, and so leave SSA form."""
 
     name = "phi-elim"
+    llc_places = ("before phi-node-elimination",)
     targets = ALL_TABLES
     rules = ("split-edge", "unused-phi")
 

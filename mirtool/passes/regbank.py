@@ -26,6 +26,7 @@ class RegbankSelect(Pass):
     """Assign register banks to legalized generic MIR."""
 
     name = "regbank-select"
+    llc_places = ("before regbankselect",)
     targets = targets_with(lambda target: target.has("banks"))
     needs = (Property.SSA,)
 

@@ -99,6 +99,7 @@ class Select(Pass):
     """Select the target's instructions for generic MIR that has register banks."""
 
     name = "select"
+    llc_places = ("before instruction-select",)
     targets = targets_with(lambda target: target.has("select"))
     needs = (Property.SSA,)
 

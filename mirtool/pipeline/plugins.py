@@ -22,7 +22,7 @@ from mirtool.errors import MirError
 from mirtool.ir import Function, Imm, Operand, Property, TypedInt
 from mirtool.syntax import Document, print_function, read_function
 from mirtool.target import TARGET_NAMES
-from mirtool.transform.base import Log, Note, Pass
+from mirtool.transform.base import PLACE, Log, Note, Pass
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -31,7 +31,7 @@ ENTRY_POINT_GROUP = "mirtool.passes"
 
 _LOADED_MODULE = "_mirtool_loaded"
 _NAME = re.compile(r"\w[\w.-]*")
-_DECLARATIONS = ("name", "targets", "needs", "rules")
+_DECLARATIONS = ("name", "targets", "needs", "rules", "llc_places")
 
 
 def passes_in_file(path: str) -> list[type[Pass]]:
@@ -118,6 +118,8 @@ def _fault(kind: type[Pass]) -> str | None:
         return "needs `needs` to be a tuple of mirtool.Property"
     if not _holds(kind.rules, str):
         return "needs `rules` to be a tuple of strings"
+    if not (_holds(kind.llc_places, str) and all(map(PLACE.fullmatch, kind.llc_places))):
+        return 'needs `llc_places` to be a tuple of strings such as "before machine-cse" or "after machine-cp,1"'
     for field in dataclasses.fields(kind):
         if field.name in _DECLARATIONS:
             return f"must set `{field.name}` without an annotation, which would make it an option"

@@ -1,5 +1,6 @@
 """What a pass is, and what it may tell the pipeline."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -11,6 +12,8 @@ from mirtool.target import targets_with
 
 # The `targets` of a pass that needs tables and no particular part, and takes every instruction to run.
 ALL_TABLES = targets_with(lambda target: not target.is_predicated)
+# One of `llc_places`. The instance counts the runs of llc's pass from 0, or back from -1.
+PLACE = re.compile(r"(?P<side>before|after) (?P<name>[\w.-]+)(?:,(?P<instance>-?\d+))?")
 
 
 def is_labelled(inst: Instruction) -> bool:
@@ -56,6 +59,9 @@ class Pass:
     needs: ClassVar[tuple[Property, ...]] = ()
     rules: ClassVar[tuple[str, ...]] = ()
     writes_bodies: ClassVar[bool] = False  # it is also given the functions that have none
+    # Where `mirtool llc` runs it, as in "after machine-cp,1": the first that llc's pipeline has. Empty: by `needs`.
+    llc_places: ClassVar[tuple[str, ...]] = ()
+    llc_refusal: ClassVar[str] = ""  # why no place will do
 
     disabled: frozenset[str] = frozenset()
 

@@ -57,6 +57,7 @@ class Combine(Pass):
     """Simplify generic MIR by algebraic rules."""
 
     name = "combine"
+    llc_places = ("before legalizer",)
     needs = (Property.SSA,)
 
     @classmethod

@@ -22,6 +22,7 @@ class Legalize(Pass):
     """Make generic MIR legal for the target."""
 
     name = "legalize"
+    llc_places = ("before legalizer",)
     targets = targets_with(lambda target: target.has("legalize"))
     needs = (Property.SSA,)
 

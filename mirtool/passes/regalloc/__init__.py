@@ -36,6 +36,7 @@ class RegallocFast(Pass):
     """Give every virtual register a physical one, spilling where there are too few."""
 
     name = "regalloc-fast"
+    llc_places = ("before regallocfast",)
     targets = targets_with(lambda target: target.registers and target.registers.can_allocate)
     needs = (Property.TRACKS_LIVENESS, Property.NO_PHIS, Property.TWO_ADDRESS)
     rules = ("pin", "hint", "carry", "rematerialize", "identity-copy")

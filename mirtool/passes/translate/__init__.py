@@ -35,6 +35,7 @@ class Translate(Pass):
     """Turn the LLVM IR of each function with an empty body into generic MIR."""
 
     name = "translate"
+    llc_refusal = "llc's irtranslator would translate each function again; use `mirtool opt`"
     targets = ("aarch64", "riscv")
     writes_bodies = True
 

@@ -27,6 +27,7 @@ class LowerCf(Pass):
     """Lower SI_IF, SI_ELSE, SI_LOOP, SI_KILL and their kin to exec-mask code."""
 
     name = "lower-cf"
+    llc_places = ("before phi-node-elimination",)
     targets = ("amdgpu",)
     needs = (Property.NO_PHIS,)
     rules = (
@@ -72,6 +73,7 @@ class LowerIndirect(Pass):
     """Lower SI_INDIRECT_SRC and SI_INDIRECT_DST, and keep SSA form."""
 
     name = "lower-indirect"
+    llc_places = ("before finalize-isel",)
     targets = ("amdgpu",)
     rules = ("base-register",)
 

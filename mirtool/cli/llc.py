@@ -1,0 +1,151 @@
+"""`mirtool llc`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+import click
+
+from mirtool.driver.compile import Compilation, output_path
+from mirtool.driver.llc import Arguments, Llc, LlcError, expand_response_files, standard_input
+from mirtool.pipeline.files import FileRun, run_files, select_tasks
+from mirtool.pipeline.registry import load_passes, parse_passes
+from mirtool.pipeline.runner import Pipeline, Step
+from mirtool.targets.selection import TargetFlags
+from mirtool.transform.base import Pass
+
+from . import options
+from .flow import report_outcomes
+from .messages import report
+from .opt import show_counts, show_verdicts
+from .streams import Source, write_result
+from .terminal import with_progress
+
+_QUESTIONS = ("version", "help", "help-hidden", "help-list", "help-list-hidden")  # llc answers these without input
+
+
+class _BesideLlc(click.Command):
+    """Picks out its own options. click would read llc's `-mcpu` as a run of one-letter options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        is_flag = {name: option.is_flag for option in own for name in (*option.opts, *option.secondary_opts)}
+        ours, theirs, left = [], [], expand_response_files(args)
+        while left and left[0] != "--":
+            name, equals, _ = left[0].partition("=")
+            count = 1 if equals or is_flag.get(name, True) else 2
+            words, left = left[:count], left[count:]
+            is_llvm_plugin = name == "--load" and words[-1].endswith((".so", ".dylib", ".dll"))
+            if name in is_flag and not is_llvm_plugin:
+                if len(words) < count:
+                    raise click.UsageError(f"{name} needs a value", ctx)
+                ours += words
+            else:
+                theirs += words
+        return super().parse_args(ctx, [*ours, "--", *theirs, *left])
+
+
+@click.command(cls=_BesideLlc, epilog="Example: mirtool llc --passes=cse,dce -O2 -filetype=obj kernel.ll -o kernel.o")
+@click.option("--llc", "program", metavar="PROGRAM", help="The llc to run. Default: llc-22, or else llc.")
+@click.option("--passes", "-passes", metavar="A,B<OPTION>", help="The passes to add. Default: the target's own list.")
+@options.load_option
+@click.option("--equiv", is_flag=True, help="Check that each added pass kept the meaning.")
+@options.strict_option
+@click.option("--stats", is_flag=True, help="Show where each pass ran, and count its rewrites.")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="LLC_ARGUMENT...")
+def command(
+    program: str | None,
+    passes: str | None,
+    load: tuple[str, ...],
+    equiv: bool,
+    strict: bool,
+    stats: bool,
+    words: tuple[str, ...],
+) -> None:
+    """Compile as llc does, with mirtool's passes at their places in its pipeline."""
+    loaded = load_passes(load)
+    chosen = None if passes is None else parse_passes(passes, loaded)
+    llc = Llc.find(program)
+    try:
+        arguments = llc.split(words)
+        if _is_question(arguments):
+            answer = llc.run(words)
+            _pass_on(answer.messages)
+            write_result(None, answer.data.decode(errors="surrogateescape"))
+            return
+        llc.require_version()
+    except LlcError as error:
+        _pass_on(error.messages)
+        raise click.exceptions.Exit(error.status) from None
+    rewriter = _Rewriter(Pipeline(equiv=equiv, strict=strict), _target(arguments), chosen is not None, stats)
+    as_given = replace(arguments)  # an input that is a pipe becomes standard input
+    compilation = Compilation(llc, arguments, standard_input(arguments), rewriter.rewrite)
+    try:
+        data = compilation.run(chosen)
+    except LlcError as error:
+        _pass_on(compilation.messages + compilation.without_listing(error.messages))
+        raise click.exceptions.Exit(error.status) from None
+    _pass_on(compilation.messages)
+    write_result(output_path(as_given, data), data.decode(errors="surrogateescape"))
+    if stats or chosen:
+        _show_skipped(compilation)
+    if equiv:
+        show_verdicts(rewriter.steps)
+    if stats:
+        show_counts(rewriter.steps)
+
+
+class _Rewriter:
+    """Runs passes at a stop, and reports as `opt` does."""
+
+    def __init__(self, checks: Pipeline, target: TargetFlags, were_asked_for: bool, stats: bool) -> None:
+        self._checks, self._target, self._were_asked_for, self._stats = checks, target, were_asked_for, stats
+        self.steps: list[Step] = []
+
+    def rewrite(self, text: str, passes: Sequence[Pass], place: str) -> str | None:
+        source = Source(f"<MIR {place}>", text)
+        module = source.module()
+        with source.locating_errors():
+            tasks = select_tasks(module, self._target)
+            if not self._were_asked_for:
+                tasks = [task for task in tasks if all(each.covers(task.machine) for each in passes)]
+            run = FileRun(module, tasks)
+            run_files(self._checks._replace(passes=tuple(passes)), [run], progress=with_progress)
+            if run.error:
+                raise run.error
+        report_outcomes([(source, run)])
+        self.steps += [step for outcome in run.outcomes.values() for step in outcome.steps]
+        changed = sum(run.outcomes[task.document.name].text != task.document.text for task in tasks)
+        if self._stats:
+            report("note", f"{_names(passes)} ran {place} and changed {changed} of {len(tasks)} functions")
+        return "".join(run.pieces()) if changed else None
+
+
+def _is_question(arguments: Arguments) -> bool:
+    lists_cpus = "help" in (arguments.value("mcpu"), arguments.value("mattr"))
+    return lists_cpus or any(arguments.value(name) is not None for name in _QUESTIONS)
+
+
+def _target(arguments: Arguments) -> TargetFlags:
+    """llc writes the triple into the MIR, and also what `native` stands for."""
+    cpu = arguments.value("mcpu") or ""
+    return TargetFlags("", "" if cpu == "native" else cpu, ",".join(arguments.values("mattr")))
+
+
+def _show_skipped(compilation: Compilation) -> None:
+    for stop, losses in compilation.skipped:
+        for loss in losses:
+            report("note", f"'{loss.function}' cannot stop {stop.point}: MIR text loses {loss.reason}")
+        report("warning", f"{_names(stop.passes)} did not run; llc alone compiled this file {stop.point}")
+
+
+def _names(passes: Sequence[Pass]) -> str:
+    return ",".join(each.name for each in passes)
+
+
+def _pass_on(messages: bytes) -> None:
+    sys.stderr.flush()
+    sys.stderr.buffer.write(messages)
+    sys.stderr.buffer.flush()

@@ -1,0 +1,126 @@
+"""`mirtool llc`, mostly around a script that stands in for llc."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from mirtool.driver import trip
+from mirtool.driver.llc import Llc
+from mirtool.driver.places import locate
+from tests.support import cli, function_text, needs_llc
+
+# It logs its arguments and copies its input. It lists no pass when resumed at `attached`, as llc does.
+FAKE = """#!/bin/sh
+case "$*" in
+  --version) echo "LLVM version ${VERSION:-22}.1.0"; exit;;
+  --help-hidden) echo "  --code-model=<value> - a"; exit;;
+  *-start-before=attached*) echo "Pass Arguments:  -tti" >&2;;
+  *-debug-pass*) echo "Pass Arguments:  -finalize-isel -peephole-opt -attached -cp -cp -printer" >&2;;
+esac
+echo "$*" >> log
+case "$*" in *-fail*) echo half; echo "llc: error: no" >&2; exit 7;; esac
+for word; do case $word in *.ll) exec cat "$word";; esac; done
+exec cat
+"""
+DEAD = "%0:_(s32) = G_CONSTANT i32 1"
+PLUGIN = "from mirtool.passes.dce import Dce\nclass Mine(Dce):\n    name = 'mine'\n    llc_places = {!r}\n"
+LOOKUP = Path(__file__).parents[2] / "examples" / "lookup.ll"
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("fake").write_text(FAKE)
+    Path("fake").chmod(0o755)
+    Path("p.ll").write_text(function_text([DEAD]))
+    return lambda *words, **more: cli("llc", "--llc", "./fake", *words, **more)
+
+
+def limits():
+    """The start and stop flags of llc's last run."""
+    return [word for word in Path("log").read_text().splitlines()[-1].split() if word.startswith(("-start", "-stop"))]
+
+
+def test_arguments_are_split_as_llc_reads_them(fake):
+    Path("flags").write_text("--mcpu gfx90a -o 'a b.s'\r\n-code-model small")
+    arguments = Llc("./fake").split(["@flags", "--stop-after", "cp,1", "-global-isel", "input"])
+    assert arguments.flags == ["-mcpu=gfx90a", "-code-model=small", "-global-isel"]
+    assert (arguments.input, arguments.output, arguments.limits) == ("input", "a b.s", ["-stop-after=cp,1"])
+
+
+def test_instances_count_from_either_end():
+    pipeline = ["a", "b", "a"]
+    assert locate("after a,-1", pipeline) == locate("after a,1", pipeline) == (3, "after", "a,1")
+    assert locate("before a,2", pipeline) is None
+
+
+@pytest.mark.parametrize(("flags", "name"), [([], "p.s"), (["-filetype=obj"], "p.o"), (["-o", "x"], "x")])
+def test_output_has_llcs_name(fake, flags, name):
+    assert fake("p.ll", *flags).exit_code == 0
+    assert DEAD in Path(name).read_text()
+
+
+def test_passes_share_a_stop_and_llc_resumes_there(fake):
+    result = fake("--passes=cse,dce", input=function_text([DEAD]))
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert "bb.0" in result.stdout and DEAD not in result.stdout
+    assert Path("log").read_text().count("-stop-") == 1
+    assert limits() == ["-start-after=peephole-opt,0"]
+
+
+def test_llc_runs_through_a_stop_that_changes_nothing(fake):
+    Path("p.ll").write_text(function_text([]))
+    assert fake("--passes=dce", "p.ll").exit_code == 0
+    assert limits() == []
+
+
+def test_llc_runs_through_a_stop_with_a_loss(fake, monkeypatch):
+    monkeypatch.setattr(trip, "prepare", lambda text, *_: trip.Trip(text, (trip.Loss("f", "its labels"),)))
+    result = fake("--passes=dce", "p.ll", "-o", "-")
+    assert DEAD in result.stdout and "loses its labels" in result.stderr
+
+
+def test_the_users_stop_bounds_the_places(fake):
+    assert fake("--passes=dce", "p.ll", "-stop-before=peephole-opt").exit_code == 0
+    assert limits() == ["-stop-before=peephole-opt", "-start-before=peephole-opt,0"]
+
+
+def test_a_users_pass_takes_its_first_place_that_exists(fake):
+    Path("mine.py").write_text(PLUGIN.format(("after absent", "before cp,-1")))
+    assert fake("--load=mine.py", "--passes=mine", "p.ll").exit_code == 0
+    assert limits() == ["-start-before=cp,1"]
+
+
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [("before attached", "cannot resume"), ("after absent", "does not get there"), ("cp", "`llc_places`")],
+)
+def test_a_bad_place_is_refused(fake, place, message):
+    Path("mine.py").write_text(PLUGIN.format((place,)))
+    result = fake("--load=mine.py", "--passes=mine", "p.ll")
+    assert result.exit_code == 2 and message in result.stderr
+    assert not Path("p.s").exists()
+
+
+def test_llcs_failure_comes_through_and_keeps_the_old_output(fake):
+    Path("p.s").write_text("old")
+    result = fake("--passes=dce", "p.ll", "-fail")
+    assert (result.exit_code, result.stderr) == (7, "llc: error: no\n")
+    assert Path("p.s").read_text() == "old"
+    assert {path.name for path in Path().iterdir()} == {"fake", "log", "p.ll", "p.s"}
+
+
+def test_a_missing_or_unfit_llc_is_named(fake, monkeypatch):
+    assert "cannot find './absent'" in cli("llc", "--llc=./absent", "p.ll").stderr
+    monkeypatch.setenv("VERSION", "14")
+    assert "is LLVM 14" in fake("p.ll").stderr
+    assert fake("--version").stdout == "LLVM version 14.1.0\n"
+
+
+@needs_llc
+def test_without_passes_the_object_is_llcs(tmp_path):
+    flags = ["-mcpu=gfx90a", "-filetype=obj", LOOKUP, "-o"]
+    subprocess.run(["llc-22", *flags, tmp_path / "theirs.o"], check=True)
+    assert cli("llc", "--passes=", *flags, tmp_path / "ours.o").exit_code == 0
+    assert (tmp_path / "ours.o").read_bytes() == (tmp_path / "theirs.o").read_bytes()
