@@ -73,7 +73,7 @@ class Compilation:
 
     def _visit(self, stop: Stop) -> None:
         output = self._advance([stop.point.flag("stop")])
-        prepared = trip.prepare(_decoded(output.data), self._pipeline[stop.point.position :])
+        prepared = trip.prepare(_decoded(output.data), self._pipeline[stop.point.position :], self.arguments.flags)
         if prepared.losses:
             self.skipped.append((stop, prepared.losses))
         elif (text := self.rewrite(prepared.text, stop.passes, str(stop.point))) is not None:

@@ -16,6 +16,7 @@ case "$*" in
   --version) echo "LLVM version ${VERSION:-22}.1.0"; exit;;
   --help-hidden) echo "  --code-model=<value> - a"; exit;;
   *-start-before=attached*) echo "Pass Arguments:  -tti" >&2;;
+  *-stop-before=attached*) echo "Pass Arguments:  -finalize-isel -peephole-opt" >&2;;
   *-debug-pass*) echo "Pass Arguments:  -finalize-isel -peephole-opt -attached -cp -cp -printer" >&2;;
 esac
 echo "$*" >> log
