@@ -1,4 +1,4 @@
-"""Edits of a function's text, as llc printed it, that let llc read back the frame that it had."""
+"""Edits of the text that llc printed, that let llc read back what it had."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 _OBJECT = re.compile(r"  - \{ id: (\d+),.*\n(?:      .*\n)*")
+_DEFINITION = re.compile(r'''^(  define [^@\n]*@("[^"]*"|[\w.$-]+)\(.*\n(?:(?!  \}\n).*\n)*+  \}\n)''', re.M)
 _VARIABLES = re.compile(
     r"debug-info-variable: '(!\d+![!\d]+)',\s+debug-info-expression: '([^']*)',\s+debug-info-location: '([^']*)'"
 )
@@ -24,12 +25,24 @@ def in_reading_order(text: str) -> str:
     return "".join([text[: found.start(1)], *(entry[0] for entry in objects), text[found.end(1) :]])
 
 
+def in_compiling_order(head: str, names: Sequence[str]) -> str:
+    """llc may compile and print callees first, so that callers know their registers. It resumes in the IR's order."""
+    places = {name: place for place, name in enumerate(names)}
+    pieces = _DEFINITION.split(head)
+    definitions = list(zip(pieces[2::3], pieces[1::3], strict=True))
+    if any(name.isdecimal() for name, _ in definitions):
+        return head  # numbers must rise through the module
+    pieces[1::3] = [text for _, text in sorted(definitions, key=lambda item: places.get(item[0].strip('"'), -1))]
+    del pieces[2::3]
+    return "".join(pieces)
+
+
 def alloca_names(source: str) -> list[str]:
     return [name.strip('"') for name in re.findall(r'(?m)^\s*%("[^"]*"|\S+) = alloca ', source)]
 
 
 def with_alloca_names(text: str, allocas: Sequence[str], renaming: Mapping[str, str]) -> str | None:
-    """SelectionDAG numbers its first stack objects as the allocas come. None if this function's are not known to be so."""
+    """SelectionDAG numbers its first stack objects as the allocas come. None if that is not known here."""
     found = _objects(text, "stack")
     if not found or re.search(r"\n(?:legalized|failedISel): +true|\n  - \{ id: \d+, class: _", text):
         return None

@@ -17,7 +17,7 @@ from mirtool.syntax.stopped import Stopped
 from mirtool.syntax.wave32 import widen_implicit_vcc
 from mirtool.target import target_named
 
-from .repairs import alloca_names, in_reading_order, with_alloca_names, with_split_variables
+from .repairs import alloca_names, in_compiling_order, in_reading_order, with_alloca_names, with_split_variables
 
 _DOCUMENT = re.compile(r"^(?=---\nname:)", re.M)
 _PLAIN_CONVENTIONS = re.compile(r"|ccc|fastcc|coldcc|amdgpu_\w+|spir_\w+|arm_aapcs\w*cc|aarch64_vector_pcs")
@@ -37,9 +37,9 @@ class Trip:
 
 
 def prepare(text: str, remaining: Sequence[str], flags: Sequence[str] = ()) -> Trip:
-    """`text` is what llc wrote at a stop, and `remaining` its passes from there on, as `-debug-pass=Arguments` has them.
+    """`text` is what llc wrote at a stop, and `remaining` its passes from there on, by llc's names.
 
-    llc's input and `flags` need no change. After a loss, run llc past this stop from the previous one, or from its input.
+    `flags` are llc's. After a loss, run llc past this stop from the previous one, or from its input.
     """
     head, *documents = _DOCUMENT.split(text)
     module = EmbeddedModule(head)
@@ -56,6 +56,7 @@ def prepare(text: str, remaining: Sequence[str], flags: Sequence[str] = ()) -> T
         reasons = [*_losses(function), *(rules.losses(function) if rules else ())]
         losses += [Loss(function.name, reason) for reason in reasons[:1]]
         texts.append(function.text)
+    head = in_compiling_order(head, [function.name for function in functions])
     return Trip("".join([head, *texts]), tuple(losses))
 
 
@@ -118,5 +119,10 @@ def _losses(function: Stopped) -> Iterator[str]:
         yield f"the state of the convention {convention}"
     if found := _FRAME_INTRINSICS.search(function.source):
         yield f"what llvm.{found[1]} asks of its frame"
+    # Callers learn what a callee clobbers only if it went through the whole pipeline before them.
+    if "RegUsageInfoCollector" in function.remaining and "reg-usage-propagation" not in function.remaining:
+        names = re.findall(r'@("[^"]*"|[\w.$-]+)', text)
+        if any(module.definition(name.strip('"')) for name in set(names)):
+            yield "which registers its callees leave alone"
     if function.lacks_frame and function.has(r"\n  stackProtector: +'%"):
         yield "which stack objects belong next to the stack protector"
