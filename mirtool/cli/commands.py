@@ -13,7 +13,21 @@ from mirtool.errors import MirError, suggestion
 
 from .messages import BAD_INPUT, SourceError, report, report_error
 
-_COMMANDS = ("opt", "llc", "passes", "fmt", "verify", "run", "equiv", "validate", "check", "diff", "analyze", "cfg")
+_COMMANDS = (
+    "opt",
+    "llc",
+    "passes",
+    "fmt",
+    "verify",
+    "run",
+    "equiv",
+    "validate",
+    "reduce",
+    "check",
+    "diff",
+    "analyze",
+    "cfg",
+)
 
 
 class _Commands(click.Group):

@@ -28,7 +28,7 @@ _OPEN_STREAMS = ("/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 _BUFFER_SIZE = 1 << 18
 _OPEN_FILES = "/proc/self/fd"
-_INTERRUPTIONS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+INTERRUPTIONS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Source(NamedTuple):
@@ -90,7 +90,7 @@ def write_result(path: str | None, text: str | Iterable[str]) -> None:
         write_standard_output(text)
         return
     try:
-        if _is_stream(path) or not os.path.basename(path):  # `open` refuses a folder's name
+        if is_stream(path) or not os.path.basename(path):  # `open` refuses a folder's name
             with open(path, "ab") as file:
                 file.writelines(_encoded(text))
         else:
@@ -101,7 +101,7 @@ def write_result(path: str | None, text: str | Iterable[str]) -> None:
         raise SourceError(path, "", MirError(f"cannot write this file: {error.strerror}")) from None
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: str) -> bool:
     """A device, a pipe, or a file that the shell has opened: these cannot be replaced."""
     return path.startswith(_OPEN_STREAMS) or (os.path.exists(path) and not os.path.isfile(path))
 
@@ -150,7 +150,7 @@ def _copy_permissions(path: str, new: str | int) -> None:
 @contextmanager
 def _interruptions_put_off() -> Iterator[None]:
     received: list[int] = []
-    handlers = {number: signal.signal(number, lambda got, _: received.append(got)) for number in _INTERRUPTIONS}
+    handlers = {number: signal.signal(number, lambda got, _: received.append(got)) for number in INTERRUPTIONS}
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from mirtool.analysis.control_flow import BlockOrder, Dominators
@@ -22,6 +22,8 @@ from mirtool.machine import Machine
 from .common import Problems, bundles, error_at, has_certain_edges, heading_error, tables_apply, tolerated
 
 _RESERVING_FEATURE = re.compile(r"reserved?-(\w+)")
+
+Edge = tuple[Block, Block]
 
 # Blocks: the order of their instructions, their successors, and their PHIs against their predecessors.
 
@@ -115,7 +117,7 @@ def check_virtual_registers(function: Function) -> Problems:
         return
     if not all(is_well_formed_phi(inst) for inst in function.instructions() if inst.is_phi):
         return
-    definitions = _Definitions(function)
+    definitions = Definitions(function)
     ended = {block: _Ended() for block in function.blocks}
     for block in function.blocks:
         yield from _check_block(block, definitions, ended[block])
@@ -127,7 +129,7 @@ class _Ended(dict[str, Instruction]):
     """The registers of a block that are killed, or written dead, and not written since; each with its instruction."""
 
 
-class _Definitions:
+class Definitions:
     """Whether every path to a block writes a register: by dominance if it has one definition, else by data flow."""
 
     def __init__(self, function: Function) -> None:
@@ -178,7 +180,7 @@ def _unwritten_message(function: Function, name: str, place: str) -> str:
     return f"{name} is not defined on every path to {place}"
 
 
-def _check_block(block: Block, definitions: _Definitions, ended: _Ended) -> Problems:
+def _check_block(block: Block, definitions: Definitions, ended: _Ended) -> Problems:
     written: set[str] = set()
     for bundle in bundles(block):
         operands = _virtual_operands(bundle)
@@ -213,7 +215,7 @@ def _ended_error(inst: Instruction, name: str, ender: Instruction, complaint: st
     return error if any(use.kill and use.name == name for use in ender.uses) else tolerated(error)
 
 
-def _check_phis(function: Function, definitions: _Definitions, ended: dict[Block, _Ended]) -> Problems:
+def _check_phis(function: Function, definitions: Definitions, ended: dict[Block, _Ended]) -> Problems:
     order = function.analysis(BlockOrder)
     for block in function.blocks:
         for phi in block.phis:
@@ -244,6 +246,16 @@ def _check_kills_across_blocks(function: Function, ended: dict[Block, _Ended]) -
 
 
 def check_physical_liveness(function: Function) -> Problems:
+    for reader, name in reads_without_value(function):
+        if isinstance(reader, Instruction):
+            yield error_at(reader, name, f"{name} is read, but holds no value here")
+        else:
+            source, block = reader
+            yield heading_error(block, "liveins", f"{name} is live into {block}, but not out of {source}")
+
+
+def reads_without_value(function: Function) -> Iterator[tuple[Instruction | Edge, str]]:
+    """Each physical register that holds no value, with the instruction that reads it or the edge that carries it."""
     if not tables_apply(function) or not function.has(Property.TRACKS_LIVENESS):
         return
     exempt = _exempt_registers(function)
@@ -275,7 +287,7 @@ def _is_preserved(machine: Machine, mask: RegisterMask, name: str) -> bool:
 
 
 @cache
-def _is_status_register(machine: Machine, name: str) -> bool:
+def is_status_register(machine: Machine, name: str) -> bool:
     """One such as the flags: no allocator hands it out, and it has no parts that could be live on their own."""
     table = machine.registers
     found = table.register_class(table.minimal_class(name) or "")
@@ -299,7 +311,9 @@ def _exempt_registers(function: Function) -> set[str]:
     return set().union(*(_with_parts(machine, name) for name in names if name))
 
 
-def _step(machine: Machine, bundle: list[Instruction], live: set[str], exempt: set[str]) -> Problems:
+def _step(
+    machine: Machine, bundle: list[Instruction], live: set[str], exempt: set[str]
+) -> Iterator[tuple[Instruction, str]]:
     """Checks what a bundle reads, and moves `live` past it."""
     killed: set[str] = set()
     written: set[str] = set()
@@ -317,7 +331,7 @@ def _step(machine: Machine, bundle: list[Instruction], live: set[str], exempt: s
                 if operand.kill:
                     killed |= parts
                 if live.isdisjoint(parts) and not _is_excused(machine, inst, operand.name, exempt):
-                    yield error_at(inst, operand.name, f"{operand.name} is read, but holds no value here")
+                    yield inst, operand.name
     live -= killed | dead
     live |= written
 
@@ -330,10 +344,10 @@ def _is_excused(machine: Machine, inst: Instruction, name: str, exempt: set[str]
     return any(machine.registers.units(name) <= machine.registers.units(whole) for whole in wider)
 
 
-def _check_liveins(block: Block, live_out: dict[Block, set[str]], exempt: set[str]) -> Problems:
+def _check_liveins(block: Block, live_out: dict[Block, set[str]], exempt: set[str]) -> Iterator[tuple[Edge, str]]:
     machine = block.function.machine
     for name, _ in () if block.is_landing_pad else block.liveins:
-        if _is_status_register(machine, name) and not _needs_no_definition(machine, name) and name not in exempt:
+        if is_status_register(machine, name) and not _needs_no_definition(machine, name) and name not in exempt:
             for predecessor in block.predecessors:
                 if name not in live_out[predecessor]:
-                    yield heading_error(block, "liveins", f"{name} is live into {block}, but not out of {predecessor}")
+                    yield (predecessor, block), name

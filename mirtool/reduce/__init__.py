@@ -1,0 +1,1 @@
+"""Shrinks a file while a test command keeps succeeding."""
