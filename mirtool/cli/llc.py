@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import click
 
-from mirtool.driver.compile import Compilation, output_path
+from mirtool.driver.compile import Compilation, Rewritten
 from mirtool.driver.llc import Arguments, Llc, LlcError, expand_response_files, standard_input
+from mirtool.driver.outputs import files_to_write
 from mirtool.pipeline.files import FileRun, run_files, select_tasks
 from mirtool.pipeline.registry import load_passes, parse_passes
-from mirtool.pipeline.runner import Pipeline, Step
+from mirtool.pipeline.runner import Pipeline
+from mirtool.pipeline.workers import available_cores
 from mirtool.targets.selection import TargetFlags
 from mirtool.transform.base import Pass
 
@@ -23,7 +26,7 @@ from .opt import show_counts, show_verdicts
 from .streams import Source, write_result
 from .terminal import with_progress
 
-_QUESTIONS = ("version", "help", "help-hidden", "help-list", "help-list-hidden")  # llc answers these without input
+_QUESTIONS = ("version", "h", "help", "help-hidden", "help-list", "help-list-hidden")  # llc answers these without input
 
 
 class _BesideLlc(click.Command):
@@ -48,7 +51,7 @@ class _BesideLlc(click.Command):
 
 
 @click.command(cls=_BesideLlc, epilog="Example: mirtool llc --passes=cse,dce -O2 -filetype=obj kernel.ll -o kernel.o")
-@click.option("--llc", "program", metavar="PROGRAM", help="The llc to run. Default: llc-22, or else llc.")
+@click.option("--llc", "program", metavar="PROGRAM", help="The llc to run. Default: $MIRTOOL_LLC, llc-22 or llc.")
 @click.option("--passes", "-passes", metavar="A,B<OPTION>", help="The passes to add. Default: the target's own list.")
 @options.load_option
 @click.option("--equiv", is_flag=True, help="Check that each added pass kept the meaning.")
@@ -79,48 +82,50 @@ def command(
     except LlcError as error:
         _pass_on(error.messages)
         raise click.exceptions.Exit(error.status) from None
-    rewriter = _Rewriter(Pipeline(equiv=equiv, strict=strict), _target(arguments), chosen is not None, stats)
+    rewrite = partial(_rewrite, Pipeline(equiv=equiv, strict=strict), _target(arguments), chosen is not None)
     as_given = replace(arguments)  # an input that is a pipe becomes standard input
-    compilation = Compilation(llc, arguments, standard_input(arguments), rewriter.rewrite)
+    compilation = Compilation(llc, arguments, standard_input(arguments), rewrite)
     try:
-        data = compilation.run(chosen)
+        compilation.run(chosen)
     except LlcError as error:
         _pass_on(compilation.messages + compilation.without_listing(error.messages))
         raise click.exceptions.Exit(error.status) from None
     _pass_on(compilation.messages)
-    write_result(output_path(as_given, data), data.decode(errors="surrogateescape"))
-    if stats or chosen:
-        _show_skipped(compilation)
+    for path, data in files_to_write(as_given, compilation.runs):
+        write_result(path, data.decode(errors="surrogateescape"))
+    _show_visits(compilation, stats, were_asked_for=bool(chosen))
+    steps = [step for visit in compilation.visits if visit.result for step in visit.result.steps]
     if equiv:
-        show_verdicts(rewriter.steps)
+        show_verdicts(steps)
     if stats:
-        show_counts(rewriter.steps)
+        show_counts(steps)
 
 
-class _Rewriter:
+def _rewrite(
+    checks: Pipeline,
+    target: TargetFlags,
+    were_asked_for: bool,
+    text: str,
+    passes: Sequence[Pass],
+    place: str,
+    left_out: Collection[str],
+) -> Rewritten:
     """Runs passes at a stop, and reports as `opt` does."""
-
-    def __init__(self, checks: Pipeline, target: TargetFlags, were_asked_for: bool, stats: bool) -> None:
-        self._checks, self._target, self._were_asked_for, self._stats = checks, target, were_asked_for, stats
-        self.steps: list[Step] = []
-
-    def rewrite(self, text: str, passes: Sequence[Pass], place: str) -> str | None:
-        source = Source(f"<MIR {place}>", text)
-        module = source.module()
-        with source.locating_errors():
-            tasks = select_tasks(module, self._target)
-            if not self._were_asked_for:
-                tasks = [task for task in tasks if all(each.covers(task.machine) for each in passes)]
-            run = FileRun(module, tasks)
-            run_files(self._checks._replace(passes=tuple(passes)), [run], progress=with_progress)
-            if run.error:
-                raise run.error
-        report_outcomes([(source, run)])
-        self.steps += [step for outcome in run.outcomes.values() for step in outcome.steps]
-        changed = sum(run.outcomes[task.document.name].text != task.document.text for task in tasks)
-        if self._stats:
-            report("note", f"{_names(passes)} ran {place} and changed {changed} of {len(tasks)} functions")
-        return "".join(run.pieces()) if changed else None
+    source = Source(f"<MIR {place}>", text)
+    module = source.module()
+    with source.locating_errors():
+        tasks = [task for task in select_tasks(module, target) if task.document.name not in left_out]
+        if not were_asked_for:
+            tasks = [task for task in tasks if all(each.covers(task.machine) for each in passes)]
+        run = FileRun(module, tasks)
+        jobs = available_cores() if checks.equiv else None  # a check takes long even on a small function
+        run_files(checks._replace(passes=tuple(passes)), [run], jobs, with_progress)
+        if run.error:
+            raise run.error
+    report_outcomes([(source, run)])
+    steps = [step for outcome in run.outcomes.values() for step in outcome.steps]
+    changed = sum(run.outcomes[task.document.name].text != task.document.text for task in tasks)
+    return Rewritten("".join(run.pieces()) if changed else None, changed, len(tasks), steps)
 
 
 def _is_question(arguments: Arguments) -> bool:
@@ -134,15 +139,20 @@ def _target(arguments: Arguments) -> TargetFlags:
     return TargetFlags("", "" if cpu == "native" else cpu, ",".join(arguments.values("mattr")))
 
 
-def _show_skipped(compilation: Compilation) -> None:
-    for stop, losses in compilation.skipped:
-        for loss in losses:
-            report("note", f"'{loss.function}' cannot stop {stop.point}: MIR text loses {loss.reason}")
-        report("warning", f"{_names(stop.passes)} did not run; llc alone compiled this file {stop.point}")
-
-
-def _names(passes: Sequence[Pass]) -> str:
-    return ",".join(each.name for each in passes)
+def _show_visits(compilation: Compilation, stats: bool, were_asked_for: bool) -> None:
+    if failure := compilation.trip_failure:
+        said = compilation.without_listing(failure.messages).decode(errors="replace").strip().partition("\n")[0]
+        report("warning", f"llc cannot resume from the MIR that it wrote: {said or f'status {failure.status}'}")
+    for passes, place, result, alone in compilation.visits:
+        names = ",".join(each.name for each in passes)
+        is_missed = result is None and were_asked_for
+        if stats or is_missed:
+            for function, reason in alone.items():
+                report("note", f"'{function}' was compiled by llc alone {place}: {reason}")
+        if result is None and (stats or is_missed):
+            report("warning", f"{names} did not run; llc alone compiled this file {place}")
+        elif result is not None and stats:
+            report("note", f"{names} ran {place} and changed {result.changed} of {result.functions} functions")
 
 
 def _pass_on(messages: bytes) -> None:

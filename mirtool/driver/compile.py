@@ -1,29 +1,57 @@
 """One compilation: llc runs from stop to stop, and our passes rewrite its MIR at each.
 
-llc resumes only from a stop at which something changed and nothing was lost. Otherwise it runs through that stop from
-the one before, or from its input, so that passes which change nothing give llc's own code.
+llc resumes only from a stop at which something changed. Otherwise it runs through that stop from the one before, or
+from its input, so that passes which change nothing give llc's own code.
+
+A function that cannot make the trip is left to llc, and rejoins the others in one of two ways. If its loss no longer
+matters later on, it is taken from llc's own run up to there. If it lasts, llc resumes before instruction selection,
+selects that function from its IR, and passes over the others. If neither way is open, llc runs through the stop.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.pipeline.registry import parse_passes
+from mirtool.pipeline.runner import Step
+from mirtool.syntax import read_module
 from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform.base import Pass
 
-from . import trip
-from .llc import Arguments, Llc, LlcError, Output
-from .places import Point, Stop, plan
-
-Rewrite = Callable[[str, Sequence[Pass], str], str | None]
-"""Takes MIR, passes and the name of their place. Gives the new MIR, or None if nothing changed."""
+from . import alone, trip
+from .llc import Arguments, Llc, LlcError
+from .outputs import Run, captured_run, plain_flags
+from .places import AFTER_SELECTION, Point, Stop, bounds, locate, places_of, plan
 
 _LISTING = re.compile(rb"(?m)^Pass Arguments:(.*)\n")
-_COFF_MACHINES = (b"\x64\x86", b"\x4c\x01", b"\x64\xaa", b"\xc4\x01")
+_LAST_STOP = "before stackmap-liveness"  # every back end has it, after the passes that shape the code
+_SHARES_REGISTER_USE = "RegUsageInfoCollector"  # with this pass, a caller relies on the very code of its callees
+_RELATED = "calls tie its registers to a function that llc compiles alone"
+
+
+class Rewritten(NamedTuple):
+    text: str | None  # None if nothing changed
+    changed: int = 0
+    functions: int = 0
+    steps: Sequence[Step] = ()
+
+
+Rewrite = Callable[[str, Sequence[Pass], str, Collection[str]], Rewritten]
+"""Takes MIR, passes, the name of their place, and the functions to leave out."""
+
+
+class Visit(NamedTuple):
+    """What happened at a stop."""
+
+    passes: Sequence[Pass]
+    place: str
+    result: Rewritten | None  # None if llc alone compiled the whole file
+    alone: dict[str, str]  # why, by function
 
 
 @dataclass
@@ -32,30 +60,33 @@ class Compilation:
     arguments: Arguments
     stdin: bytes | None
     rewrite: Rewrite
-    messages: bytes = b""  # llc's, from the runs that the result comes from
-    skipped: list[tuple[Stop, Sequence[trip.Loss]]] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list, init=False)  # those that the result comes from; the last holds it
+    visits: list[Visit] = field(default_factory=list, init=False)
+    trip_failure: LlcError | None = field(default=None, init=False)  # llc failed on its own text, and then ran alone
 
-    _pipeline: Sequence[str] = ()
-    _resumed: tuple[Point, bytes] | None = None
-    _listed: set[str] = field(default_factory=set)
+    _pipeline: Sequence[str] = field(default=(), init=False)
+    _resumed: tuple[Point, str] | None = field(default=None, init=False)
 
-    def run(self, passes: Sequence[Pass] | None) -> bytes:
-        """llc's output. With `passes` None, the target's default pipeline runs."""
+    @property
+    def messages(self) -> bytes:
+        return self.without_listing(b"".join(run.messages for run in self.runs))
+
+    def without_listing(self, messages: bytes) -> bytes:
+        """llc's messages as the user asked for them."""
+        return _LISTING.sub(b"", messages) if self.arguments.value("debug-pass") is None else messages
+
+    def run(self, passes: Sequence[Pass] | None) -> None:
+        """With `passes` None, the target's default pipeline runs."""
         if self.arguments.value("run-pass") is not None:
-            return self._after_run_pass(passes or ())
-        for stop in self._stops(passes):
-            self._visit(stop)
-        ends = [limit for limit in self.arguments.limits if limit.startswith("-stop")]
+            self._after_run_pass(passes or ())
+            return
+        stops = self._stops(passes)
         try:
-            output = self._advance(ends)
+            self._compile(stops)
         except LlcError as error:
-            if not ends and _LISTING.search(error.messages):
-                self._require_every_pass(error.messages)
-            raise
-        if not ends:
-            self._require_every_pass(output.messages)
-        self._keep(output.messages)
-        return output.data
+            if not any(visit.result and visit.result.text for visit in self.visits):
+                raise
+            self._recover(stops, error)
 
     def _stops(self, passes: Sequence[Pass] | None) -> list[Stop]:
         arguments, required = self.arguments, passes is not None
@@ -64,69 +95,172 @@ class Compilation:
         targets = [target for target in targets if target.default_passes]
         if not (passes or targets):
             return []
-        self._pipeline = self.llc.pipeline([*arguments.flags, *arguments.source], self.stdin)
+        self._pipeline = self.llc.pipeline([*plain_flags(arguments), *arguments.source], self.stdin)
         for target in targets:
             # A back end's passes bear its name, which spares us reading bitcode for the triple.
             if any(name.startswith(f"{target.name}-") for name in self._pipeline):
                 passes = parse_passes(target.default_passes)
         return plan(passes, self._pipeline, arguments, required) if passes else []
 
-    def _visit(self, stop: Stop) -> None:
-        output = self._advance([stop.point.flag("stop")])
-        prepared = trip.prepare(_decoded(output.data), self._pipeline[stop.point.position :], self.arguments.flags)
-        if prepared.losses:
-            self.skipped.append((stop, prepared.losses))
-        elif (text := self.rewrite(prepared.text, stop.passes, str(stop.point))) is not None:
-            self._keep(output.messages)
-            self._resumed = stop.point, text.encode(errors="surrogateescape")
+    def _compile(self, stops: Sequence[Stop]) -> None:
+        for index, stop in enumerate(stops):
+            self._visit(stop, stops[index + 1].point if index + 1 < len(stops) else None)
+        ends = [limit for limit in self.arguments.limits if limit.startswith("-stop")]
+        try:
+            last = self._advance(ends, self._resumed)
+        except LlcError as error:
+            if not ends and _LISTING.search(error.messages):
+                self._require_every_pass(error.messages)
+            raise
+        if not ends:
+            self._require_every_pass(last.messages)
+        self.runs.append(last)
 
-    def _advance(self, ends: Sequence[str]) -> Output:
-        """Runs llc from the last stop that counts."""
-        arguments = self.arguments
-        words = [*arguments.flags, *ends, "-o", "-"]
+    def _recover(self, stops: Sequence[Stop], error: LlcError) -> None:
+        """llc failed after it resumed. The fault is the input's, the trip's, or else that of our passes."""
+        kept, self.runs, self._resumed = self.runs, [], None
+        self._compile([])
+        try:
+            idle = replace(self, rewrite=lambda text, *_: Rewritten(text))
+            idle._pipeline = self._pipeline
+            idle._compile(stops)
+        except LlcError:
+            self.trip_failure = error
+            self.visits = [Visit(stop.passes, str(stop.point), None, {}) for stop in stops]
+            return
+        self.runs = kept
+        raise error
+
+    def _visit(self, stop: Stop, following: Point | None) -> None:
+        run = self._run_to(stop.point)
+        prepared = self._prepare(run.text, stop.point)
+        if not prepared.losses:
+            if text := self._rewrite(prepared.text, stop, {}):
+                self._resume(run, stop.point, text)
+            return
+        reasons = _reasons(prepared)
+        ways = [partial(self._rejoin_later, stop, following, run.text, reasons), partial(self._select_again, stop)]
+        last = locate(_LAST_STOP, self._pipeline)
+        if last and self._around_selection(stop) and self._prepare(run.text, last).losses:
+            ways.reverse()  # the loss looks lasting, and a try costs a run of llc
+        if not any(way() for way in ways):
+            self.visits.append(Visit(stop.passes, str(stop.point), None, reasons))
+
+    def _rejoin_later(self, stop: Stop, following: Point | None, text: str, reasons: dict[str, str]) -> bool:
+        """The functions left to llc come from its own run to the next stop, or to the last that there can be."""
+        end = bounds(self._pipeline, self.arguments)[1]
+        last = locate(_LAST_STOP, self._pipeline)
+        meeting = following or min((point for point in (end, last) if point), default=None)
+        if meeting is None or meeting.position <= stop.point.position:
+            return False
+        module = read_module(text)
+        if not reasons.keys() <= {document.name for document in module.documents}:
+            return False
+        if _SHARES_REGISTER_USE in self._pipeline:
+            relatives = sorted(alone.with_relatives(module, reasons))
+            reasons = reasons | {name: _RELATED for name in relatives if name not in reasons}
+        if len(reasons) == len(module.documents):
+            self.visits.append(Visit(stop.passes, str(stop.point), Rewritten(None), reasons))
+            return True
+        own = self._run_to(meeting)
+        prepared = self._prepare(alone.with_stubs(module, reasons), stop.point)
+        if self._prepare(own.text, meeting).losses or _reasons(prepared).keys() - reasons.keys():
+            return False
+        changed = self._rewrite(prepared.text, stop, reasons)
+        if changed is None:
+            return True
+        ours = self._advance([meeting.flag("stop")], (stop.point, changed))
+        joined = alone.transplanted(read_module(own.text), reasons, read_module(ours.text))
+        if joined is None or (prepared := self._prepare(joined, meeting)).losses:
+            self.visits.pop()
+            return False
+        self._resume(own, meeting, prepared.text)
+        return True
+
+    def _select_again(self, stop: Stop) -> bool:
+        """The passes move to just after selection, so that none of llc's optimizations runs twice."""
+        points = self._around_selection(stop)
+        if points is None:
+            return False
+        before, after = points
+        run = self._run_to(after)
+        text, module = run.text, read_module(run.text)
+        reasons = _reasons(self._prepare(text, after))
+        names = {document.name for document in module.documents}
+        # The selector brings the stack protector's pass with it, so it needs the IR from before that.
+        if guarded := {name for name in names if "@llvm.stackprotector(" in (module.embedded.source("@", name) or "")}:
+            reasons = dict.fromkeys(sorted(guarded), "its stack protector would be inserted twice") | reasons
+            point = locate("before stack-protector", self._pipeline)
+            unguarded = point and alone.transplanted(module, names - guarded, read_module(self._run_to(point).text))
+            if not unguarded:
+                return False
+            module = read_module(unguarded)
+        prepared = self._prepare(alone.with_stubs(module, reasons), after)
+        if not _reasons(prepared).keys() <= reasons.keys() <= names:
+            return False
+        if changed := self._rewrite(prepared.text, stop._replace(point=after), reasons):
+            self._resume(run, before, alone.for_selection(read_module(changed), reasons))
+        return True
+
+    def _around_selection(self, stop: Stop) -> tuple[Point, Point] | None:
+        """None unless llc can go back there. GlobalISel would translate every function again."""
+        pipeline, after = self._pipeline, locate(AFTER_SELECTION, self._pipeline)
+        start, end = bounds(pipeline, self.arguments)
+        if after is None or start or self._resumed or {"irtranslator", _SHARES_REGISTER_USE} & set(pipeline):
+            return None
+        selectors = [name for name in pipeline[: after.position - 1] if name.endswith("-isel")]
+        before = locate(f"before {selectors[0]}", pipeline) if selectors else None
+        may_move = all(AFTER_SELECTION in places_of(type(each)) for each in stop.passes)
+        return (before, after) if before and may_move and (end is None or after < end) else None
+
+    def _prepare(self, text: str, point: Point) -> trip.Trip:
+        return trip.prepare(text, self._pipeline[point.position :], self.arguments.flags)
+
+    def _rewrite(self, text: str, stop: Stop, reasons: dict[str, str]) -> str | None:
+        result = self.rewrite(text, stop.passes, str(stop.point), reasons)
+        self.visits.append(Visit(stop.passes, str(stop.point), result, reasons))
+        return result.text
+
+    def _resume(self, run: Run, point: Point, text: str) -> None:
+        self.runs.append(run._replace(data=b""))
+        self._resumed = point, text
+
+    def _run_to(self, point: Point) -> Run:
+        return self._advance([point.flag("stop")], self._resumed)
+
+    def _advance(self, ends: Sequence[str], resumed: tuple[Point, str] | None) -> Run:
+        """Runs llc from a stop, or from its input."""
+        arguments, words = self.arguments, list(ends)
         if self._pipeline and arguments.value("debug-pass") is None:
             words.append("-debug-pass=Arguments")
-        if self._resumed is None:
+        if resumed is None:
             starts = [limit for limit in arguments.limits if limit.startswith("-start")]
-            return self.llc.run([*words, *starts, *arguments.source], self.stdin)
-        point, text = self._resumed
-        return self.llc.run([*words, point.flag("start"), "-x=mir", "-"], text)
-
-    def _keep(self, messages: bytes) -> None:
-        self._listed |= _listed(messages)
-        self.messages += self.without_listing(messages)
-
-    def without_listing(self, messages: bytes) -> bytes:
-        """llc's messages as the user asked for them."""
-        return _LISTING.sub(b"", messages) if self.arguments.value("debug-pass") is None else messages
+            return captured_run(self.llc, arguments, [*words, *starts, *arguments.source], self.stdin)
+        point, text = resumed
+        words += [point.flag("start"), "-x=mir", "-"]
+        return captured_run(self.llc, arguments, words, text.encode(errors="surrogateescape"))
 
     def _require_every_pass(self, messages: bytes) -> None:
         """llc stops at a pass that a back end has attached to another, but never resumes there, and does not say so."""
         if self._resumed is not None:
-            point, listed = self._resumed[0], self._listed | _listed(messages)
+            point, listed = self._resumed[0], _listed(b"".join([*(run.messages for run in self.runs), messages]))
             if missing := [name for name in self._pipeline[point.position :] if name not in listed]:
                 raise MirError(f"llc cannot resume {point}: it would skip {missing[0]}; give the pass another place")
 
-    def _after_run_pass(self, passes: Sequence[Pass]) -> bytes:
+    def _after_run_pass(self, passes: Sequence[Pass]) -> None:
         """`-run-pass` leaves llc no pipeline, so our passes follow those that it names."""
-        arguments = self.arguments
-        output = self.llc.run([*arguments.flags, *arguments.limits, *arguments.source, "-o", "-"], self.stdin)
-        self._keep(output.messages)
-        text = self.rewrite(_decoded(output.data), passes, "after -run-pass") if passes else None
-        return output.data if text is None else text.encode(errors="surrogateescape")
+        arguments, place = self.arguments, "after -run-pass"
+        run = captured_run(self.llc, arguments, [*arguments.limits, *arguments.source], self.stdin)
+        if passes:
+            result = self.rewrite(run.text, passes, place, ())
+            self.visits.append(Visit(passes, place, result, {}))
+            run = run._replace(data=result.text.encode(errors="surrogateescape")) if result.text else run
+        self.runs.append(run)
 
 
-def output_path(arguments: Arguments, data: bytes) -> str:
-    """Where llc would have written `data`."""
-    if arguments.output or arguments.input == "-":
-        return arguments.output or "-"
-    suffixes = {"obj": ".obj" if data.startswith(_COFF_MACHINES) else ".o", "null": ".null"}
-    return re.sub(r"\.(ll|bc|mir)\Z", "", arguments.input) + suffixes.get(arguments.value("filetype") or "", ".s")
+def _reasons(prepared: trip.Trip) -> dict[str, str]:
+    return {loss.function: f"MIR text loses {loss.reason}" for loss in prepared.losses}
 
 
 def _listed(messages: bytes) -> set[str]:
-    return {word.removeprefix("-") for line in _LISTING.findall(messages) for word in _decoded(line).split()}
-
-
-def _decoded(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
+    return {word.removeprefix("-") for line in _LISTING.findall(messages) for word in line.decode().split()}

@@ -9,8 +9,10 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,6 +27,9 @@ LIMITS = ("start-before", "start-after", "stop-before", "stop-after", "run-pass"
 
 _VALUED = {*LIMITS, "o", "x", "I", "M", "mtriple", "march", "mcpu", "mattr", "filetype"}
 _PIPELINE = b"Pass Arguments:"
+_ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 class LlcError(Exception):
@@ -76,7 +81,8 @@ class Llc:
 
     @classmethod
     def find(cls, program: str | None = None) -> Llc:
-        """`program` is that of `--llc`. Without it, the llc of our tables' version is preferred."""
+        """`program` is that of `--llc`. Without it or `$MIRTOOL_LLC`, the llc of our tables' version is preferred."""
+        program = program or os.environ.get("MIRTOOL_LLC")
         for name in [program] if program else [f"llc-{TABLES_VERSION}", "llc"]:
             if shutil.which(name):
                 return cls(name)
@@ -153,9 +159,9 @@ class Llc:
                 raise LlcError(process.returncode, b"".join(messages))
         raise MirError(f"'{self.program}' does not list its passes with these flags")
 
-    def run(self, words: Sequence[str], stdin: bytes | None = None) -> Output:
-        """Raises `LlcError` unless llc succeeds."""
-        with self.started(words, stdin) as process:
+    def run(self, words: Sequence[str], stdin: bytes | None = None, files: Sequence[int] = ()) -> Output:
+        """Raises `LlcError` unless llc succeeds. It inherits the open `files`."""
+        with self.started(words, stdin, files=files) as process:
             data, messages = process.communicate()
         if process.returncode:
             raise LlcError(process.returncode, messages)
@@ -163,21 +169,50 @@ class Llc:
 
     @contextmanager
     def started(
-        self, words: Sequence[str], stdin: bytes | None = None, stdout: int | IO[bytes] = subprocess.PIPE
+        self,
+        words: Sequence[str],
+        stdin: bytes | None = None,
+        stdout: int | IO[bytes] = subprocess.PIPE,
+        files: Sequence[int] = (),
     ) -> Iterator[subprocess.Popen[bytes]]:
-        """A running llc, with its standard error on a pipe. It is ended with the block."""
+        """A running llc, with its standard error on a pipe. It is ended with the block, or with this process."""
         try:
             with TemporaryFile() as source:  # it has no name; unlike a pipe, it need not be fed while we read
                 source.write(stdin or b"")
                 source.seek(0)
-                process = subprocess.Popen([self.program, *words], stdin=source, stdout=stdout, stderr=subprocess.PIPE)
+                process = subprocess.Popen(
+                    [self.program, *words], stdin=source, stdout=stdout, stderr=subprocess.PIPE, pass_fds=files
+                )
         except OSError as error:
             raise MirError(f"cannot run '{self.program}': {error.strerror}") from None
-        with process:
+        _running.add(process)
+        with ending_llc_on_signals(), process:
             try:
                 yield process
             finally:
                 process.kill()
+                _running.discard(process)
+
+
+@contextmanager
+def ending_llc_on_signals() -> Iterator[None]:
+    """A signal that ends this process first ends each running llc. Only the main thread can arrange that."""
+
+    def end(number: int, _: object) -> None:
+        for process in list(_running):
+            process.kill()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = [number for number in _ENDINGS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, end)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def standard_input(arguments: Arguments) -> bytes | None:

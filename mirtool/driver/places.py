@@ -24,7 +24,8 @@ _PLACES_BY_NEED = {
     Property.BANKS_SELECTED: ("before instruction-select",),
     Property.LEGALIZED: ("before regbankselect",),
 }
-_IN_SSA_FORM = ("after peephole-opt", "after finalize-isel")
+AFTER_SELECTION = "after finalize-isel"
+_IN_SSA_FORM = ("after peephole-opt", AFTER_SELECTION)
 
 
 class Point(NamedTuple):
@@ -65,7 +66,7 @@ def locate(place: str, pipeline: Sequence[str]) -> Point | None:
 
 def plan(passes: Sequence[Pass], pipeline: Sequence[str], arguments: Arguments, required: bool) -> list[Stop]:
     """The stops in llc's order. A pass with no place is an error if it is `required`, and is left out if not."""
-    start, end = _limit("start", pipeline, arguments), _limit("stop", pipeline, arguments)
+    start, end = bounds(pipeline, arguments)
     first, last = start.position if start else 0, end.position if end else len(pipeline)
     # llc takes an empty stretch only if both of its ends are spelt alike, so each gap keeps its first spelling.
     spellings = {point.position: point for point in (end, start) if point}
@@ -82,6 +83,11 @@ def plan(passes: Sequence[Pass], pipeline: Sequence[str], arguments: Arguments, 
                 f"{each.name} runs {' or '.join(places)}, and llc does not get there with this target and these flags"
             )
     return [Stop(point, tuple(groups[point])) for point in sorted(groups)]
+
+
+def bounds(pipeline: Sequence[str], arguments: Arguments) -> tuple[Point | None, Point | None]:
+    """The user's own start and stop."""
+    return _limit("start", pipeline, arguments), _limit("stop", pipeline, arguments)
 
 
 def _limit(verb: str, pipeline: Sequence[str], arguments: Arguments) -> Point | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 _OBJECT = re.compile(r"  - \{ id: (\d+),.*\n(?:      .*\n)*")
-_DEFINITION = re.compile(r'''^(  define [^@\n]*@("[^"]*"|[\w.$-]+)\(.*\n(?:(?!  \}\n).*\n)*+  \}\n)''', re.M)
+_DEFINITION = re.compile(r"""^(  define [^@\n]*@("[^"]*"|[\w.$-]+)\(.*\n(?:(?!  \}\n).*\n)*+  \}\n)""", re.M)
 _VARIABLES = re.compile(
     r"debug-info-variable: '(!\d+![!\d]+)',\s+debug-info-expression: '([^']*)',\s+debug-info-location: '([^']*)'"
 )
