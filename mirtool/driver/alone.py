@@ -8,61 +8,91 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 from mirtool.llvm_ir.module import EmbeddedModule
-from mirtool.syntax import Document, Module
 
-_STAGE = re.compile(r"^(?:name|legalized|regBankSelected|selected|failedISel|tracksRegLiveness):.*\n", re.M)
+_STAGE = re.compile(r"^(?:name|alignment|legalized|regBankSelected|selected|failedISel|tracksRegLiveness):.*\n", re.M)
+_STUB = "body: |\n  bb.0:\n"
+_IDENTITY = re.compile(r"^(?:name|alignment):.*\n", re.M)
+_UNSELECTED = "tracksRegLiveness: true\nisSSA: true\nnoPhis: false\nnoVRegs: false\nbody: |\n"
 _GLOBAL = re.compile(r'@("[^"]*"|[\w.$-]+)')
 _NODE = re.compile(r'"[^"\n]*"|!(\d+)')
 # What may differ between two prints of the same IR.
 _INCIDENTAL = re.compile(r'("[^"\n]*")|[!#]\d+|\s*;.*')
 
 
-def with_stubs(module: Module, names: Collection[str]) -> str:
-    stubs = {
-        document.name: "".join(_STAGE.findall(document.text)) + "body: |\n  bb.0:\n"
-        for document in module.documents
-        if document.name in names
-    }
-    return _joined(module, stubs)
+@dataclass(frozen=True)
+class StoppedFile:
+    """MIR as llc writes it. It is only cut, not read: a call's register mask can outgrow the reader's longest line."""
 
+    head: str
+    functions: dict[str, str]  # by name
 
-def for_selection(module: Module, names: Collection[str]) -> str:
-    """llc's instruction selector passes over a function marked `selected`, and takes one without MIR from its IR."""
-    kept = (document.text for document in module.documents if document.name not in names)
-    marked = (re.sub(r"(?m)^selected: +false$", "selected: true", text, count=1) for text in kept)
-    return _file(module, list(marked))
+    @classmethod
+    def of(cls, text: str) -> StoppedFile:
+        import yaml
 
+        head, *documents = re.split(r"(?m)^(?=---\nname:)", text)
+        names = (yaml.load(document.split("\n", 2)[1], yaml.BaseLoader)["name"] for document in documents)
+        return cls(head, dict(zip(names, documents, strict=True)))
 
-def with_relatives(module: Module, names: Collection[str]) -> set[str]:
-    """`names`, and all functions that a chain of references joins to them, in either direction."""
-    neighbours: dict[str, set[str]] = {document.name: set() for document in module.documents}
-    for document in module.documents:
-        for other in {name.strip('"') for name in _GLOBAL.findall(document.text)} & neighbours.keys():
-            neighbours[document.name].add(other)
-            neighbours[other].add(document.name)
-    found, left = set(names), list(names)
-    while left:
-        new = neighbours[left.pop()] - found
-        found |= new
-        left += new
-    return found
+    @cached_property
+    def module(self) -> EmbeddedModule:
+        return EmbeddedModule(self.head)
 
+    @property
+    def text(self) -> str:
+        return "".join([self.head, *self.functions.values()])
 
-def transplanted(donor: Module, names: Collection[str], host: Module) -> str | None:
-    """`host` with the named functions of `donor`, in the donor's order. None if their IR is not the same in both."""
-    texts = {document.name: document.text for document in host.documents}
-    if texts.keys() != {document.name for document in donor.documents}:
-        return None
-    moved = [document for document in donor.documents if document.name in names]
-    numbers = _matching_nodes(donor.embedded, host.embedded, names)
-    for document in moved:
-        text = None if numbers is None else _renumbered(document, numbers)
-        if text is None or "ATOMIC_FENCE" in text:  # a fence's scope is a number that holds in one run only
+    def with_stubs(self, names: Collection[str]) -> StoppedFile:
+        stubs = {name: _reduced(text, _STAGE, _STUB) for name, text in self.functions.items() if name in names}
+        return StoppedFile(self.head, self.functions | stubs)
+
+    def for_selection(self, names: Collection[str]) -> StoppedFile:
+        """llc's instruction selector passes over a function marked `selected`, and fills an empty one from its IR.
+
+        A function with no document at all would take the number of another, and with it that one's labels.
+        """
+        functions = {
+            name: _reduced(text, _IDENTITY, _UNSELECTED)
+            if name in names
+            else re.sub(r"(?m)^selected: +false$", "selected: true", text, count=1)
+            for name, text in self.functions.items()
+        }
+        return StoppedFile(self.head, functions)
+
+    def relatives(self, names: Collection[str]) -> set[str]:
+        """The functions that a chain of references joins to `names`, in either direction."""
+        neighbours: dict[str, set[str]] = {name: set() for name in self.functions}
+        for name, text in self.functions.items():
+            for other in {word.strip('"') for word in _GLOBAL.findall(text)} & neighbours.keys():
+                neighbours[name].add(other)
+                neighbours[other].add(name)
+        found, left = set(names), list(names)
+        while left:
+            new = neighbours[left.pop()] - found
+            found |= new
+            left += new
+        return found - set(names)
+
+    def with_functions_of(self, donor: StoppedFile, names: Collection[str]) -> StoppedFile | None:
+        """In the donor's order. None unless the named functions have the same IR in both files."""
+        numbers = _matching_nodes(donor.module, self.module, names)
+        if numbers is None or self.functions.keys() != donor.functions.keys():
             return None
-        texts[document.name] = text
-    return _file(host, [texts[document.name] for document in donor.documents])
+        functions = {}
+        for name, text in donor.functions.items():
+            moved = _renumbered(text, numbers) if name in names else self.functions[name]
+            if moved is None or (name in names and "ATOMIC_FENCE" in moved):
+                return None  # a fence's scope is a number that holds in one run only
+            functions[name] = moved
+        return StoppedFile(self.head, functions)
+
+
+def _reduced(text: str, keys: re.Pattern[str], rest: str) -> str:
+    return "".join(["---\n", *keys.findall(text), rest, "...\n"])
 
 
 def _matching_nodes(old: EmbeddedModule, new: EmbeddedModule, functions: Collection[str]) -> dict[str, str] | None:
@@ -81,20 +111,11 @@ def _matching_nodes(old: EmbeddedModule, new: EmbeddedModule, functions: Collect
     return numbers
 
 
-def _renumbered(document: Document, numbers: Mapping[str, str]) -> str | None:
+def _renumbered(text: str, numbers: Mapping[str, str]) -> str | None:
     """A function's own nodes get numbers that no module reaches."""
-    own = re.findall(r"(?m)^  - '!(\d+) = ", document.text)
+    own = re.findall(r"(?m)^  - '!(\d+) = ", text)
     known = {number: str(1_000_000_000 + int(number)) for number in own} | dict(numbers)
     try:
-        return _NODE.sub(lambda found: f"!{known[found[1]]}" if found[1] else found[0], document.text)
+        return _NODE.sub(lambda found: f"!{known[found[1]]}" if found[1] else found[0], text)
     except KeyError:
         return None
-
-
-def _joined(module: Module, texts: Mapping[str, str]) -> str:
-    return "".join(piece if isinstance(piece, str) else texts.get(piece.name, piece.text) for piece in module.pieces)
-
-
-def _file(module: Module, functions: list[str]) -> str:
-    head, marker, _ = module.text.partition("\n...\n")
-    return "".join([head, marker, *(f"---\n{text}...\n" for text in functions)])

@@ -19,17 +19,17 @@ from typing import NamedTuple
 from mirtool.errors import MirError
 from mirtool.pipeline.registry import parse_passes
 from mirtool.pipeline.runner import Step
-from mirtool.syntax import read_module
 from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform.base import Pass
 
-from . import alone, trip
+from . import trip
+from .alone import StoppedFile
 from .llc import Arguments, Llc, LlcError
 from .outputs import Run, captured_run, plain_flags
 from .places import AFTER_SELECTION, Point, Stop, bounds, locate, places_of, plan
 
 _LISTING = re.compile(rb"(?m)^Pass Arguments:(.*)\n")
-_LAST_STOP = "before stackmap-liveness"  # every back end has it, after the passes that shape the code
+_LAST_STOP = "before machine-sanmd"  # every back end has it, after the passes that shape the code
 _SHARES_REGISTER_USE = "RegUsageInfoCollector"  # with this pass, a caller relies on the very code of its callees
 _RELATED = "calls tie its registers to a function that llc compiles alone"
 
@@ -153,25 +153,24 @@ class Compilation:
         meeting = following or min((point for point in (end, last) if point), default=None)
         if meeting is None or meeting.position <= stop.point.position:
             return False
-        module = read_module(text)
-        if not reasons.keys() <= {document.name for document in module.documents}:
+        stopped = StoppedFile.of(text)
+        if not reasons.keys() <= stopped.functions.keys():
             return False
         if _SHARES_REGISTER_USE in self._pipeline:
-            relatives = sorted(alone.with_relatives(module, reasons))
-            reasons = reasons | {name: _RELATED for name in relatives if name not in reasons}
-        if len(reasons) == len(module.documents):
+            reasons = reasons | dict.fromkeys(sorted(stopped.relatives(reasons)), _RELATED)
+        if len(reasons) == len(stopped.functions):
             self.visits.append(Visit(stop.passes, str(stop.point), Rewritten(None), reasons))
             return True
         own = self._run_to(meeting)
-        prepared = self._prepare(alone.with_stubs(module, reasons), stop.point)
+        prepared = self._prepare(stopped.with_stubs(reasons).text, stop.point)
         if self._prepare(own.text, meeting).losses or _reasons(prepared).keys() - reasons.keys():
             return False
         changed = self._rewrite(prepared.text, stop, reasons)
         if changed is None:
             return True
         ours = self._advance([meeting.flag("stop")], (stop.point, changed))
-        joined = alone.transplanted(read_module(own.text), reasons, read_module(ours.text))
-        if joined is None or (prepared := self._prepare(joined, meeting)).losses:
+        joined = StoppedFile.of(ours.text).with_functions_of(StoppedFile.of(own.text), reasons)
+        if joined is None or (prepared := self._prepare(joined.text, meeting)).losses:
             self.visits.pop()
             return False
         self._resume(own, meeting, prepared.text)
@@ -184,22 +183,21 @@ class Compilation:
             return False
         before, after = points
         run = self._run_to(after)
-        text, module = run.text, read_module(run.text)
-        reasons = _reasons(self._prepare(text, after))
-        names = {document.name for document in module.documents}
+        stopped = StoppedFile.of(run.text)
+        reasons, names = _reasons(self._prepare(run.text, after)), set(stopped.functions)
         # The selector brings the stack protector's pass with it, so it needs the IR from before that.
-        if guarded := {name for name in names if "@llvm.stackprotector(" in (module.embedded.source("@", name) or "")}:
+        if guarded := {name for name in names if "@llvm.stackprotector(" in (stopped.module.source("@", name) or "")}:
             reasons = dict.fromkeys(sorted(guarded), "its stack protector would be inserted twice") | reasons
             point = locate("before stack-protector", self._pipeline)
-            unguarded = point and alone.transplanted(module, names - guarded, read_module(self._run_to(point).text))
+            unguarded = point and StoppedFile.of(self._run_to(point).text).with_functions_of(stopped, names - guarded)
             if not unguarded:
                 return False
-            module = read_module(unguarded)
-        prepared = self._prepare(alone.with_stubs(module, reasons), after)
+            stopped = unguarded
+        prepared = self._prepare(stopped.with_stubs(reasons).text, after)
         if not _reasons(prepared).keys() <= reasons.keys() <= names:
             return False
         if changed := self._rewrite(prepared.text, stop._replace(point=after), reasons):
-            self._resume(run, before, alone.for_selection(read_module(changed), reasons))
+            self._resume(run, before, StoppedFile.of(changed).for_selection(reasons).text)
         return True
 
     def _around_selection(self, stop: Stop) -> tuple[Point, Point] | None:
