@@ -11,6 +11,7 @@ import click
 
 from mirtool.compare.alignment import align, align_equal
 from mirtool.compare.structure.modules import UnreadableSideError, structural_diff
+from mirtool.pipeline.files import require_matches
 from mirtool.syntax import Module
 from mirtool.targets.selection import TargetFlags
 
@@ -28,18 +29,31 @@ _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 @click.argument("old", type=options.INPUT_PATH, metavar="A")
 @click.argument("new", type=options.INPUT_PATH, metavar="B")
 @click.option("--exact", is_flag=True, help="Renamed virtual registers and blocks are differences too.")
+@options.function_option
+@click.option("--code-only", is_flag=True, help="Leave out the IR, debug information and header keys.")
 @options.jobs_option
 @options.target_options
-def command(old: str, new: str, exact: bool, jobs: int | None, target: TargetFlags) -> None:
+def command(
+    old: str, new: str, exact: bool, patterns: tuple[str, ...], code_only: bool, jobs: int | None, target: TargetFlags
+) -> None:
     """Compare two files by structure. Renumbering, comments and default values are no difference."""
     if old == new == STANDARD_STREAM:
         raise click.UsageError("only one of the two files can be standard input")
     sources = before, after = read_source(old), read_source(new)
     modules = _module(before), _module(after)
+    require_matches(modules, patterns)
     notes: list[str] = []
     try:
         diff = structural_diff(
-            *modules, before.name, after.name, exact=exact, target=target, jobs=jobs, note=notes.append
+            *modules,
+            before.name,
+            after.name,
+            exact=exact,
+            code_only=code_only,
+            patterns=patterns,
+            target=target,
+            jobs=jobs,
+            note=notes.append,
         )
     except UnreadableSideError as error:
         raise SourceError(sources[error.side].name, sources[error.side].text, error) from None

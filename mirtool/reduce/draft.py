@@ -47,6 +47,13 @@ class Draft:
         """A copy of its own for the caller to change."""
         return read_function(*self.tasks[name])
 
+    def is_readable(self, name: str) -> bool:
+        try:
+            self.read(name)
+        except MirError:
+            return False
+        return True
+
     def edited(self, functions: Mapping[str, str | None], ir: str | None = None) -> Draft:
         """With other texts for some functions and for the IR module. None removes a function, and "" the module."""
         texts: list[str] = []
@@ -86,6 +93,7 @@ class Draft:
             if before is None or task.machine.triple != before.machine.triple:
                 return False
             is_edited = is_ir_edited or task.document.text != before.document.text
-            if is_edited and self.complaints(name) and not self.complaints(name) <= earlier.complaints(name):
+            is_worse = is_edited and self.complaints(name) and not self.complaints(name) <= earlier.complaints(name)
+            if is_worse and earlier.is_readable(name):
                 return False
         return True

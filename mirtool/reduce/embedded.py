@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from mirtool.llvm_ir import EmbeddedModule, unquoted
+from mirtool.llvm_ir.module import CONVENTION
 
 from .draft import Cut, Draft, cut_of
 
 Entity = tuple[str, str]  # a sigil and a name
 Span = tuple[int, int]
 
+_STUB = "{ unreachable }"
 _STRING = r'"[^"\n]*+"'
 _NAME = rf"(?:{_STRING}|[\w.$-]++)"
 _REFERENCE = re.compile(rf"([@%$]){_NAME}|([#!])\d++|{_STRING}|;.*")
@@ -87,12 +89,13 @@ def bodies(draft: Draft) -> Cut:
     module = draft.module.embedded
 
     def without(names: Sequence[str]) -> Draft:
-        stubs = {("@", name): f"{(module.definition(name) or '?')[0]}{{ unreachable }}" for name in names}
+        stubs = {("@", name): headings[name] + _STUB for name in names}
         untied = {name: _untied(draft.tasks[name].document.text) for name in names}
         return draft.edited(untied, _with_entities(module, stubs))
 
     definitions = {name: module.definition(name) for name in draft.tasks}
-    return cut_of([name for name, found in definitions.items() if found and "{ unreachable }" not in found[1]], without)
+    headings = {name: found[0] for name, found in definitions.items() if found and not found[1].startswith(_STUB)}
+    return cut_of(list(headings), without)
 
 
 def _untied(text: str) -> str:
@@ -122,7 +125,7 @@ def initializers(draft: Draft) -> Cut:
         start = rf"(@{_NAME}) = (?!extern)(?:\w++ )*?((?:thread_local\S*+ )?)(?:\w++ )*?((?:addrspace\(\d++\) )?)"
         if found := re.match(rf"{start}(global|constant) (.*)", module.source("@", name) or ""):
             edits["@", name] = f"{found[1]} = external {found[2]}{found[3]}{found[4]} {_leading_type(found[5])}"
-    return cut_of(list(edits), lambda chosen: draft.edited({}, _with_entities(module, {e: edits[e] for e in chosen})))
+    return _replacements(draft, edits)
 
 
 def _leading_type(text: str) -> str:
@@ -193,7 +196,33 @@ def decorations(draft: Draft) -> Cut:
 def attributes(draft: Draft) -> Cut:
     text = draft.module.embedded.text
     groups = re.finditer(r"(?m)^\s*+attributes #\d++ = \{(.*)\}", text)
-    return _deletions(draft, [each.span() for group in groups for each in _ATTRIBUTE.finditer(text, *group.span(1))])
+    cut = _deletions(draft, [each.span() for group in groups for each in _ATTRIBUTE.finditer(text, *group.span(1))])
+
+    def without(chosen: slice) -> Draft | None:
+        """LLVM refuses an empty group."""
+        result = cut.without(chosen)
+        return None if result is None or re.search(r"attributes #\d++ = \{\s*+\}", result.text) else result
+
+    return Cut(cut.parts, without)
+
+
+def signatures(draft: Draft) -> Cut:
+    """Once a function has no body, its parameters and its result rarely matter."""
+    module = draft.module.embedded
+    edits = {}
+    for name in module.names("@"):
+        source = module.source("@", name) or ""
+        found = re.match(rf"(define|declare)( [^@]*+)(@{_NAME}){_PARENTHESES}(.*)", source)
+        if found and not name.startswith("llvm.") and (found[1] == "declare" or _STUB in found[4]):
+            convention = "".join(re.findall(rf" (?:{CONVENTION})(?= )", found[2]))
+            if len(plain := f"{found[1]}{convention} void {found[3]}(){found[4].rstrip()}") < len(found[0].rstrip()):
+                edits["@", name] = plain
+    return _replacements(draft, edits)
+
+
+def _replacements(draft: Draft, edits: dict[Entity, str]) -> Cut:
+    module = draft.module.embedded
+    return cut_of(list(edits.items()), lambda chosen: draft.edited({}, _with_entities(module, dict(chosen))))
 
 
 def statements(draft: Draft) -> Cut:
@@ -223,7 +252,8 @@ def _deletions(draft: Draft, spans: list[Span]) -> Cut:
 
 
 def _spliced(draft: Draft, edits: Sequence[tuple[Span, str]]) -> Draft | None:
-    pieces, copied = [], 0
+    pieces: list[str] = []
+    copied = 0
     for (start, end), text in edits:
         pieces += draft.text[copied:start], text
         copied = end

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from mirtool.ir import Function, Property
@@ -14,6 +14,7 @@ Path = tuple[str | int, ...]
 
 # Without liveness, nothing would keep the registers valid.
 _KEPT = ("name", "body", Property.TRACKS_LIVENESS.value)
+_NEEDED = ("id", "class", "reg", "size", "value", "kind", "blocks", "bb", "offset")  # fields that make an entry
 
 
 def drop_defaults(function: Function, chosen: Sequence[Function]) -> None:
@@ -21,30 +22,31 @@ def drop_defaults(function: Function, chosen: Sequence[Function]) -> None:
     function.version += 1
 
 
-def keys(function: Function) -> list[Path]:
-    return [(key,) for key in _data(function) if key not in _KEPT]
+def paths(function: Function, depth: int) -> list[Path]:
+    """At depth 1 the keys, at 2 their fields and entries, and at 3 the fields of those."""
+    found: list[tuple[Path, Any]] = [((key,), value) for key, value in _data(function).items() if key not in _KEPT]
+    for _ in range(depth - 1):
+        found = [((*path, key), inner) for path, value in found for key, inner in _items(value) if key not in _NEEDED]
+    return [path for path, _ in found]
 
 
-def entries(function: Function) -> list[Path]:
-    found: list[Path] = []
-    for key, value in _data(function).items():
-        if isinstance(value, dict | list):
-            found += [(key, inner) for inner in (value if isinstance(value, dict) else range(len(value)))]
-    return found
+def _items(value: Any) -> Iterable[tuple[str | int, Any]]:
+    return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+
+
+def _without(value: Any, path: Path, gone: set[Path]) -> Any:
+    """None stands for what goes, and a list or mapping goes with its last member."""
+    if path in gone:
+        return None
+    rest = {key: _without(inner, (*path, key), gone) for key, inner in _items(value)}
+    if not rest:
+        return value
+    staying = {key: inner for key, inner in rest.items() if inner is not None}
+    return None if not staying else staying if isinstance(value, dict) else list(rest.values())
 
 
 def drop(function: Function, chosen: Collection[Path]) -> None:
-    gone = set(chosen)
-    kept: dict[str, Any] = {}
-    for key, value in _data(function).items():
-        if isinstance(value, dict):
-            rest: Any = {field: inner for field, inner in value.items() if (key, field) not in gone}
-        elif isinstance(value, list):
-            rest = [None if (key, position) in gone else entry for position, entry in enumerate(value)]
-        else:
-            rest = value
-        if (key,) not in gone and (rest == value or any(rest)):
-            kept[key] = rest
+    kept = _without(_data(function), (), set(chosen))
     function.header = prune_header(function.header, kept)
     registers = function.registers
     declared, registers.declarations = registers.declarations.classes, Declarations(function.header)

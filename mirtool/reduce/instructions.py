@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from mirtool.analysis.control_flow import Dominators
+from mirtool.analysis.liveness import LiveRegisters
 from mirtool.ir import Block, Function, Instruction, Property, Reg
 from mirtool.ir.block import LiveIn
 
 from .repair import PLACEHOLDERS, define
 
 Edit = Callable[[], None]
+
+_CALL_BRACKET = "ADJCALLSTACK"  # how back ends name the two instructions around a call, which llc wants in pairs
 
 
 def apply_edits(function: Function, chosen: Sequence[Edit]) -> None:
@@ -42,17 +45,38 @@ def _result(inst: Instruction) -> str | None:
 
 
 def erase(function: Function, chosen: Sequence[Instruction]) -> None:
-    # Without tables nothing tells which registers overlap, so any physical result may have a reader.
-    is_blind = not function.machine.has_tables and function.has(Property.TRACKS_LIVENESS)
-    for inst in reversed(chosen):
-        if is_blind and inst.opcode not in PLACEHOLDERS:
+    gone = set(chosen)
+    for block in dict.fromkeys(inst.block for inst in chosen):
+        brackets = [inst for inst in block if inst.opcode.startswith(_CALL_BRACKET)]
+        for pair in zip(brackets[::2], brackets[1::2], strict=False):
+            if not gone.isdisjoint(pair):
+                gone.update(pair)
+        _erase_from(block, gone)
+
+
+def _erase_from(block: Block, gone: set[Instruction]) -> None:
+    live = LiveRegisters(block) if block.function.machine.has_tables else None
+    for inst in list(reversed(block)):
+        if inst not in gone:
+            if live:
+                live.step_back(inst)
+            continue
+        if inst.opcode not in PLACEHOLDERS and block.function.has(Property.TRACKS_LIVENESS):
             for result in inst.defs:
-                if result.is_physical and not result.dead:
-                    define(result.name, inst.block, inst)
-        if inst.opcode == "BUNDLE":
-            while inst.next is not None and inst.next.bundled and inst.next.opcode != "BUNDLE":
-                _unbundle(inst)
+                if result.is_physical and not result.dead and _escapes_repair(block, result.name, live):
+                    define(result.name, block, inst)
+        while inst.opcode == "BUNDLE" and inst.next is not None and inst.next.bundled:
+            _unbundle(inst)
         inst.erase()
+
+
+def _escapes_repair(block: Block, name: str, live: LiveRegisters | None) -> bool:
+    """Whether the register may have a reader that the verifier lets pass and llc does not."""
+    if live is None:  # without tables, nothing tells which registers overlap
+        return True
+    table = block.function.machine.registers
+    is_saved = any(table.overlap(name, saved) for saved in table.callee_saved)
+    return is_saved and live.is_live(name)
 
 
 def _unbundle(head: Instruction) -> None:
@@ -82,7 +106,10 @@ def _has_effect(inst: Instruction) -> bool:
     info = inst.info
     if info.is_terminator or info.is_call or info.may_store or info.has_side_effects:
         return True
-    return not inst.defs or any(result.is_physical and not result.dead for result in inst.defs)
+    if not inst.defs or any(access.is_ordered for access in inst.memory):
+        return True
+    table = inst.block.function.machine.registers
+    return any(result.is_physical and (not result.dead or table.is_reserved(result.name)) for result in inst.defs)
 
 
 def forwardings(function: Function, which: int) -> list[Edit]:
@@ -194,7 +221,7 @@ def _drop_operands(inst: Instruction, position: int, count: int) -> None:
     inst.rewrite(operands=inst.operands[:position] + inst.operands[position + count :])
 
 
-def annotations(function: Function) -> list[Edit]:
+def descriptions(function: Function) -> list[Edit]:
     """What describes the code: flags, memory operands, debug locations, probabilities and blocks' attributes."""
     edits: list[Edit] = []
     for block in function.blocks:
@@ -226,14 +253,25 @@ def _plain_registers(inst: Instruction) -> None:
 
 
 def liveins(function: Function) -> list[Edit]:
-    """Those that their block does not name. `repair` would put the others back."""
+    """Those that their block does not read."""
     edits: list[Edit] = []
     for block in function.blocks:
-        read = {use.name for inst in block for use in inst.uses if use.reads}
-        written = {result.name for inst in block for result in inst.defs}
-        edits += [partial(_drop_livein, block, each) for each in block.liveins if each.register not in read - written]
+        edits += [partial(_drop_livein, block, each) for each in block.liveins if not _reads(block, each.register)]
     return edits
+
+
+def _reads(block: Block, name: str) -> bool:
+    machine = block.function.machine
+    for inst in block:
+        read = (use.name for use in inst.uses if use.is_physical and use.reads and not inst.is_debug)
+        if any(each == name or (machine.has_tables and machine.registers.overlap(each, name)) for each in read):
+            return True
+        if any(result.name == name for result in inst.defs):
+            break
+    return False
 
 
 def _drop_livein(block: Block, gone: LiveIn) -> None:
     block.set_liveins(livein for livein in block.liveins if livein != gone)
+    if not block.liveins:
+        block.heading = [line for line in block.heading if line.kind != "liveins"]

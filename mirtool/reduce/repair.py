@@ -81,9 +81,8 @@ def _undefined_reads(function: Function) -> Iterator[tuple[Instruction, str]]:
                     if value.is_virtual and value.reads and not definitions.reach(value.name, source, at_end=True):
                         yield inst, value.name
             elif not inst.is_debug:
-                for operand in inst.operands:
-                    is_read = type(operand) is Reg and operand.is_virtual and operand.reads
-                    if is_read and (name := operand.name) not in written and not definitions.reach(name, block):
+                for name in (each.name for each in inst.operands if type(each) is Reg and each.reads):
+                    if name[0] == "%" and name not in written and not definitions.reach(name, block):
                         yield inst, name
             written.update(result.name for result in inst.defs)
 

@@ -11,7 +11,7 @@ from mirtool.syntax import print_function
 from mirtool.syntax.renumber import renumber
 
 from . import blocks, embedded, header, instructions
-from .draft import Cut, Draft
+from .draft import Cut, Draft, cut_of
 from .repair import PLACEHOLDERS, faulty_reads, repair
 
 
@@ -51,14 +51,16 @@ _CODE = (
     _CodeCut("operands", instructions.extra_operands),
     _CodeCut("undefined values", instructions.undefined_values, instructions.mark_undefined),
     _CodeCut("live-ins", instructions.liveins),
-    _CodeCut("annotations", instructions.annotations),
-    _CodeCut("header keys", header.keys, header.drop),
-    _CodeCut("header entries", header.entries, header.drop),
+    _CodeCut("annotations", instructions.descriptions),
+    _CodeCut("header keys", partial(header.paths, depth=1), header.drop),
+    _CodeCut("header entries", partial(header.paths, depth=2), header.drop),
+    _CodeCut("header fields", partial(header.paths, depth=3), header.drop),
 )
 _DETAIL = (
     Step("references to IR", embedded.ties),
     Step("IR statements", embedded.statements),
     Step("IR initializers", embedded.initializers),
+    Step("IR signatures", embedded.signatures),
     Step("IR decorations", embedded.decorations),
     Step("IR attributes", embedded.attributes),
     Step("comments", embedded.comments),
@@ -70,6 +72,7 @@ def steps(best: Callable[[], Draft]) -> Iterator[Step]:
     yield from _BULK
     for name in best().tasks:
         yield from (Step(code.name, partial(_code_cut, code, name), name) for code in _CODE)
+        yield Step("unreadable lines", partial(_unreadable_lines, name), name)
     yield from _DETAIL
 
 
@@ -80,6 +83,20 @@ def last_steps(draft: Draft) -> list[Step]:
 def _renumbering(name: str, draft: Draft) -> Cut:
     document = draft.tasks[name].document
     return Cut(1, lambda _: draft.edited({name: renumber(document, document.text)}))
+
+
+def _unreadable_lines(name: str, draft: Draft) -> Cut:
+    """A function that cannot be parsed loses lines as they stand, which may be what makes it readable."""
+    text = draft.tasks[name].document.text
+    lines = text.split("\n")
+    sections = draft.tasks[name].document.sections()
+    first = sections.body_line - draft.tasks[name].document.line
+    body = [] if draft.is_readable(name) else range(first, first + sections.body.count("\n"))
+
+    def without(chosen: Sequence[int]) -> Draft:
+        return draft.edited({name: "\n".join([*lines[: chosen[0]], *lines[chosen[-1] + 1 :]])})
+
+    return cut_of(body, without)
 
 
 def _code_cut(code: _CodeCut, name: str, draft: Draft) -> Cut:

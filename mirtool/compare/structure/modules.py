@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -50,6 +50,8 @@ def structural_diff(
     new_name: str,
     *,
     exact: bool = False,
+    code_only: bool = False,
+    patterns: Sequence[str] = (),
     target: TargetFlags = _NO_FLAGS,
     jobs: int | None = 1,
     note: Callable[[str], None] | None = None,
@@ -57,13 +59,16 @@ def structural_diff(
     """The differences as unified-style text; "" if there are none.
 
     With `exact`, registers and blocks must keep their names. With `jobs` None, large input uses every core.
+    `code_only` leaves out the IR and the headers, and `patterns` all but the functions that match.
     `note` is told of each changed function whose occupancy or register counts have changed.
     """
-    before, after = ({task.document.name: task for task in select_tasks(module, target)} for module in (old, new))
+    before, after = (
+        {task.document.name: task for task in select_tasks(module, target, patterns)} for module in (old, new)
+    )
     pairs = [(before.get(name), after.get(name)) for name in {**before, **after}]
     jobs = jobs or default_jobs([*before.values(), *after.values()])
-    hunks = [_embedded_diff(old, new)]
-    for result in map_in_workers(partial(_function_diff, exact, note is not None), pairs, jobs):
+    hunks = [] if code_only else [_embedded_diff(old, new, {*before, *after} if patterns else None)]
+    for result in map_in_workers(partial(_function_diff, exact, code_only, note is not None), pairs, jobs):
         if isinstance(result, _Failure):
             raise UnreadableSideError(*result)
         hunks.append(result.hunks)
@@ -72,7 +77,9 @@ def structural_diff(
     return file_heading(old_name, new_name) + "".join(hunks) if any(hunks) else ""
 
 
-def _function_diff(exact: bool, with_figures: bool, tasks: tuple[Task | None, Task | None]) -> _Change | _Failure:
+def _function_diff(
+    exact: bool, code_only: bool, with_figures: bool, tasks: tuple[Task | None, Task | None]
+) -> _Change | _Failure:
     # llc drops the RUN line, so one file may be alone in naming the target.
     named = [task.machine for task in tasks if task and task.machine.triple]
     sides: list[list[Line]] = []
@@ -85,7 +92,7 @@ def _function_diff(exact: bool, with_figures: bool, tasks: tuple[Task | None, Ta
         machine = named[0] if len(named) == 1 else task.machine
         try:
             functions.append(read_function(task.document, machine, task.ir))
-            sides.append(outline(functions[-1], exact))
+            sides.append(outline(functions[-1], exact, code_only))
         except MirError as error:
             return _Failure(side, error)
         if side == 0 and (other := tasks[1]) and (other.document.text, other.machine) == (task.document.text, machine):
@@ -126,10 +133,11 @@ def _figures(function: Function) -> dict[str, int]:
     }
 
 
-def _embedded_diff(old: Module, new: Module) -> str:
+def _embedded_diff(old: Module, new: Module, names: Collection[str] | None) -> str:
+    """With `names`, only the IR of those functions counts."""
     if old.embedded.text == new.embedded.text:
         return ""
-    before, after = _embedded_lines(old), _embedded_lines(new)
+    before, after = (_embedded_lines(side) if names is None else _definition_lines(side, names) for side in (old, new))
     return _format_hunks("the IR module", before, after, equal_lines(before, after))
 
 
@@ -138,6 +146,15 @@ def _embedded_lines(module: Module) -> list[Line]:
     text = module.embedded.text
     number = module.text.partition(text)[0].count("\n") + 1 if text else 0
     return [Line(f"  {line}", number=at) for at, line in enumerate(code_lines(text), number) if line]
+
+
+def _definition_lines(module: Module, names: Collection[str]) -> list[Line]:
+    lines = []
+    for name in sorted(names):
+        if source := module.embedded.source("@", name):
+            numbered = enumerate(code_lines(source), module.embedded.line_of("@", name))
+            lines += [Line(f"  {line}", number=at) for at, line in numbered if line]
+    return lines
 
 
 def _format_hunks(title: str, old: list[Line], new: list[Line], pairs: list[Pair]) -> str:

@@ -16,6 +16,7 @@ from mirtool.ir import Block, BlockRef, Function, Header, Imm, Instruction, Oper
 from mirtool.syntax.defaults import significant_header
 from mirtool.syntax.simplify import inferred_keys
 
+from .code_only import plain_constant, strip_ir
 from .matching import HOLE, Line
 
 _CALL_KEYS = ("callSites", "calledGlobals")
@@ -25,12 +26,14 @@ _NAME = re.compile(r"%(?:bb\.0*(?P<block>\d+)(?:\.[\w.$-]*)?|0*(?P<number>\d+)|[
 _PLAIN = re.compile(r"[\w.$-]+")
 
 
-def outline(function: Function, exact: bool) -> list[Line]:
-    """With `exact`, a label keeps the name of its IR block."""
+def outline(function: Function, exact: bool, code_only: bool = False) -> list[Line]:
+    """With `exact`, a label keeps the name of its IR block. `code_only` changes the function."""
+    if code_only:
+        strip_ir(function)
     body: list[Line] = []
     registers = function.registers
     undefined = frozenset(name for name in registers.classes if not registers.defs(name))
-    calls = call_site_lines(function)
+    calls = {} if code_only else call_site_lines(function)
     for block in function.blocks:
         body += _heading(block, exact)
         for inst in block:
@@ -40,7 +43,15 @@ def outline(function: Function, exact: bool) -> list[Line]:
             if inst.bundled and not (inst.next and inst.next.bundled):
                 body.append(Line("    }"))
     name = Line(f"name: {quoted(function.name)}", number=function.header.line)
-    return [name, *header_lines(function, body), Line("body:"), *body]
+    return [name, *(_data_lines(function) if code_only else header_lines(function, body)), Line("body:"), *body]
+
+
+def _data_lines(function: Function) -> Iterator[Line]:
+    """The part of the header without which the code says too little: its constants, and where its tables jump."""
+    for entry in function.header.entries("constants"):
+        yield _line("constants: - ", {"id": entry.get("id"), "value": plain_constant(str(entry.get("value")))})
+    for index, blocks in function.jump_tables().items():
+        yield _line("jumpTable.entries: - ", {"id": index, "blocks": [f"%bb.{number}" for number in blocks]})
 
 
 def _heading(block: Block, exact: bool) -> Iterator[Line]:
