@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, TextIO, TypeVar
 
@@ -70,6 +71,19 @@ def show_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[o
     renderer.print(table)
     write = write_standard_output if stream is sys.stdout else stream.write  # reports a full disk, as rich does not
     write("".join(f"{line.rstrip()}\n" for line in rendered.getvalue().splitlines()))
+
+
+@contextmanager
+def busy(doing: str) -> Iterator[None]:
+    """Show a spinner for work of unknown length, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.text import Text
+
+    with console(sys.stderr).status(Text(doing)) as status:
+        status.console.show_cursor()  # a signal would leave it hidden
+        yield
 
 
 def with_progress(items: Iterable[Item], total: int) -> Iterator[Item]:

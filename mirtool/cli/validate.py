@@ -12,7 +12,7 @@ import click
 
 from mirtool.checks.equivalence import DEFAULT_PROOF_SECONDS, KINDS, shell_command
 from mirtool.driver.llc import Llc, LlcError
-from mirtool.driver.snapshots import History
+from mirtool.driver.snapshots import Change, History
 from mirtool.driver.stops import Stops
 from mirtool.driver.validate import Checked, check_changes
 from mirtool.errors import MirError
@@ -23,7 +23,7 @@ from . import options
 from .equiv import run_words
 from .messages import FOUND_SOMETHING, LEFT_UNCHECKED, printable, report
 from .streams import write_result, write_standard_output
-from .terminal import with_progress
+from .terminal import busy, with_progress
 
 _LONGEST_NAME = 80  # of a function, in a file's name
 
@@ -46,7 +46,7 @@ _LONGEST_NAME = 80  # of a function, in a file's name
     show_default=True,
     help="The solver's time for each step; 0 only tests.",
 )
-@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Worker processes. Default: every core.")
+@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Or -j N. Worker processes. Default: every core.")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="LLC_ARGUMENT...")
 def command(
     program: str | None,
@@ -61,20 +61,23 @@ def command(
     arguments: tuple[str, ...],
 ) -> None:
     """Check every change that llc's machine passes make, and name the first pass that breaks a function."""
-    llc, jobs = Llc.find(program), jobs or available_cores()
+    words, short = _without_jobs(arguments)
+    llc, jobs = Llc.find(program), jobs or short or available_cores()
     try:
         llc.require_version()
-        stops = Stops(llc, arguments)
+        stops = Stops(llc, words)
         if page is not None:
             options.check_page(page, [stops.input])
-        history = History(stops, patterns, jobs)
+        with busy(f"Running {llc.program}"):
+            history = History(stops, patterns, jobs)
     except LlcError as error:
         click.echo(printable(error.messages.decode(errors="replace").expandtabs()), err=True, nl=False)
         raise MirError(f"{llc.program} failed with status {error.status}") from None
     for warning in target_warnings(history.tasks):
         report("warning", warning)
-    checked = with_progress(check_changes(history, seed, proof_seconds, jobs), len(history.changes))
-    steps = sorted(checked, key=lambda step: step.change.run.position)
+    total = len(history.gaps) + len(history.changes)
+    checked = with_progress(check_changes(history, seed, proof_seconds, jobs), total)
+    steps = sorted(filter(None, checked), key=lambda step: step.run.position)
     entries = _entries(steps, history, stops, keep)
     if page is not None:
         _write_page(page, stops.input, steps)
@@ -87,16 +90,29 @@ def command(
         raise click.exceptions.Exit(FOUND_SOMETHING if "differs" in kinds else LEFT_UNCHECKED)
 
 
+def _without_jobs(arguments: tuple[str, ...]) -> tuple[list[str], int | None]:
+    """If click knew `-j`, it would find it inside llc's options, as in `-filetype=obj`."""
+    words, jobs, left = [], None, iter(arguments)
+    for word in left:
+        if not re.fullmatch(r"-j\d*", word):
+            words.append(word)
+            continue
+        value = word[2:] or next(left, "")
+        if not value.isdecimal() or not (jobs := int(value)):
+            raise click.UsageError("-j needs a number of processes, from 1 up")
+    return words, jobs
+
+
 def _entries(steps: list[Checked], history: History, stops: Stops, keep: str | None) -> list[dict[str, object]]:
     entries = []
     folder = keep
     for number, step in enumerate(steps, start=1):
-        run, verdict = step.change.run, step.verdict
+        run, verdict = step.run, step.verdict
         entry: dict[str, object] = {"pass": run.name, "instance": run.instance, "function": run.function}
         entry.update(verdict=verdict.kind, reason=verdict.detail, seconds=round(step.seconds, 3))
-        if keep or verdict.kind == "differs":
+        if step.change and (keep or verdict.kind == "differs"):
             folder = folder or tempfile.mkdtemp(prefix="mirtool-validate-")
-            paths = _keep(step, history, folder, number)
+            paths = _keep(step, step.change, history, folder, number)
             entry.update(before=paths[0], after=paths[1])
             if verdict.kind == "differs":
                 entry.update(_evidence(step, stops, paths))
@@ -104,8 +120,7 @@ def _entries(steps: list[Checked], history: History, stops: Stops, keep: str | N
     return entries
 
 
-def _keep(step: Checked, history: History, folder: str, number: int) -> list[str]:
-    change = step.change
+def _keep(step: Checked, change: Change, history: History, folder: str, number: int) -> list[str]:
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
@@ -129,7 +144,7 @@ def _evidence(step: Checked, stops: Stops, paths: list[str]) -> dict[str, object
         evidence["llc"] = [
             shell_command([*side.arguments, "-o", path]) for side, path in zip(step.exact, paths, strict=True)
         ]
-        evidence["reproduce"] = shell_command(stops.alone(step.change.run.name, paths[0]))
+        evidence["reproduce"] = shell_command(stops.alone(step.run.name, paths[0]))
     return evidence
 
 
@@ -137,14 +152,14 @@ def _show(steps: list[Checked], entries: list[dict[str, object]]) -> None:
     """A line for each pass, then each step that is in doubt, then the evidence against the first guilty pass."""
     passes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for step in steps:
-        passes[step.change.run.label][step.verdict.kind] += 1
+        passes[step.run.label][step.verdict.kind] += 1
     width = max(map(len, passes), default=0)
     lines = [
         f"{label:{width}}  {', '.join(f'{counts[kind]:,} {kind}' for kind in KINDS if counts[kind])}"
         for label, counts in passes.items()
     ]
     doubts = [
-        f"{step.change.run.label} on {step.change.run.function}: {step.verdict.kind}: {step.verdict.detail}"
+        f"{step.run.label} on {step.run.function}: {step.verdict.kind}: {step.verdict.detail}"
         for step in steps
         if step.verdict.kind in ("differs", "unchecked")
     ]
@@ -160,7 +175,7 @@ def _show(steps: list[Checked], entries: list[dict[str, object]]) -> None:
 
 
 def _accusation(step: Checked, entry: dict[str, object]) -> list[str]:
-    lines = [f"The first pass that breaks a function is {step.change.run.label}, in {step.change.run.function}."]
+    lines = [f"The first pass that breaks a function is {step.run.label}, in {step.run.function}."]
     titles = {
         "before": "before",
         "after": "after",
@@ -178,13 +193,15 @@ def _write_page(path: str, name: str, steps: list[Checked]) -> None:
     from mirtool.compare.report.page import history_report
     from mirtool.pipeline.runner import Outcome, Step
 
-    firsts = {step.change.run.function: step.change.before for step in reversed(steps)}
+    firsts = {step.run.function: step.change.before for step in reversed(steps) if step.change}
     outcomes: defaultdict[str, Outcome] = defaultdict(Outcome)
-    for change, verdict, *_ in steps:
-        outcome, label = outcomes[change.run.function], change.run.label
-        text = change.after.task().document.text
-        outcome.steps.append(Step(label, change.run.position, False, text=text, verdict=verdict.kind))
+    for run, verdict, _, change, _ in steps:
+        outcome, label = outcomes[run.function], run.label
+        if change:
+            text = change.after.task().document.text
+            outcome.steps.append(Step(label, run.position, False, text=text, verdict=verdict.kind))
         if verdict.kind in ("differs", "unchecked"):
             remarks = outcome.findings if verdict.kind == "differs" else outcome.unchecked
             remarks.append(MirError(f"{label}: {verdict.kind}: {verdict.detail}"))
-    write_result(path, history_report(name, [(firsts[each].task().document, outcomes[each]) for each in outcomes]))
+    documents = {each: snapshot.task().document for each, snapshot in firsts.items()}
+    write_result(path, history_report(name, [(each, documents.get(each), outcomes[each]) for each in outcomes]))

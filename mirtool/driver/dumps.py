@@ -19,7 +19,7 @@ DUMP_FLAGS = ("-print-regmask-num-regs=-1", "-print-slotindexes=false")
 _DUMP = r"# Machine code for function [^\n]*\n(?s:.*?)\n# End machine code for function [^\n]*\n"
 _BANNER = re.compile(
     rf"^\*\*\* IR Dump After (?P<title>.*?)(?: \((?P<name>[\w-]+)\))? on (?P<function>.*?)"
-    rf"(?: omitted because no change \*\*\*$| \*\*\*\n(?P<dump>{_DUMP}))",
+    rf"(?: (?:omitted because no change|filtered out) \*\*\*$| \*\*\*\n(?P<dump>{_DUMP}))",
     re.M,
 )
 _PROPERTIES = {
@@ -32,6 +32,8 @@ _PROPERTIES = {
     "isSSA": "IsSSA",
     "noVRegs": "NoVRegs",
 }
+_BY_POSITION = ("callSites", "debugValueSubstitutions", "calledGlobals")  # they point at instructions by number
+_NOT_LENT = {*_PROPERTIES, *_BY_POSITION, "registers", "liveins", "jumpTable", "tracksDebugUserValues"}
 _STRING = r'"[^"\n]*"'
 _DEBUG_LINE = re.compile(r"^ *(?:[a-z-]+ )*DBG_(?:VALUE|VALUE_LIST|INSTR_REF|PHI|LABEL)\b.*\n", re.M)
 # Metadata that a machine pass made is printed as an address.
@@ -65,6 +67,11 @@ class Dump:
         """Without comments and debug information."""
         code = self.text[len(self.preamble) + 1 : self.text.rindex("\n# End machine code")]
         return _NOISE.sub(r"\1", _DEBUG_LINE.sub("", re.sub(r"(?m)^; predecessors.*\n", "", code)))
+
+    @property
+    def substance(self) -> tuple[str, str]:
+        """A pass that only notes a property, or moves debug information, has changed nothing to check."""
+        return self.preamble.partition("\n")[2], self.code
 
     @property
     def has_code(self) -> bool:
@@ -133,6 +140,11 @@ class Lender:
             )
         }
 
+    def agrees_with(self, other: Lender) -> bool:
+        """Whether the two lend the same header."""
+        keys = (self._entries.keys() | other._entries.keys()) - _NOT_LENT
+        return all(self._entries.get(key) == other._entries.get(key) for key in keys)
+
     def mir(self, dump: Dump) -> str:
         """The text of the function's document."""
         classes: dict[int, str] = {}
@@ -146,7 +158,7 @@ class Lender:
         entries["liveins"] = _list("liveins", list(_live_ins(dump, classes)))
         if "jumpTable" in entries:
             entries["jumpTable"] = entries["jumpTable"].partition("  entries:")[0] + _jump_tables(dump)
-        for key in ("callSites", "debugValueSubstitutions", "calledGlobals"):  # they point at instructions by number
+        for key in _BY_POSITION:
             entries.pop(key, None)
         return f"{''.join(entries.values())}body: |\n{body}"
 
@@ -194,7 +206,7 @@ def _list(key: str, items: list[str]) -> str:
 def _live_ins(dump: Dump, classes: dict[int, str]) -> Iterator[str]:
     line = dump.preamble.partition("Function Live Ins: ")[2]
     for register, copy in re.findall(r"(\$\w+)(?: in %(\w+))?", line):
-        is_in_code = copy.isdigit() and int(copy) in classes
+        is_in_code = int(copy) in classes if copy.isdigit() else bool(copy) and f"%{copy}:" in dump.code
         yield f"reg: '{register}', virtual-reg: '{f'%{copy}' if is_in_code else ''}'"
 
 

@@ -47,12 +47,17 @@ class Stops:
         whole, rest = (Counter(self._llc.pipeline(self._words(stop), self._stdin)) for stop in ((), self._start))
         return whole - rest
 
-    def after(self, runs: Sequence[PassRun]) -> Stop:
-        """`runs` are all that ran on one function, up to the pass in question."""
-        return self._run_only(runs) if self._listed else (*self._start, f"-stop-after={runs[-1].label}")
+    def between(self, done: Sequence[PassRun], left: Sequence[PassRun]) -> tuple[Stop, ...]:
+        """Ways to stop once `done` have run on a function, to be tried in turn.
 
-    def before(self, runs: Sequence[PassRun]) -> Stop:
-        return self._run_only(runs[:-1]) if self._listed else (*self._start, f"-stop-before={runs[-1].label}")
+        `-stop-after` also runs the passes that a target attached to that one, and llc cannot stop at an analysis.
+        """
+        if self._listed:
+            return (self._run_only(done),)
+        limits = [f"-stop-after={run.label}" for run in done[-1:]]
+        changing = [run for run in left if run.dump]
+        limits += dict.fromkeys(f"-stop-before={run.label}" for run in (*left[:1], *changing[:1]))
+        return tuple((*self._start, limit) for limit in limits) if done else (self.AT_INPUT,)
 
     def _run_only(self, runs: Sequence[PassRun]) -> Stop:
         done = 0

@@ -77,9 +77,15 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 def require_matches(modules: Iterable[Module], patterns: Sequence[str]) -> None:
     names = [document.name for module in modules for document in module.documents] if patterns else []
+    matching_names(names, patterns)
+
+
+def matching_names(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """Each pattern must match one."""
     for pattern in patterns:
         if not any(_matches(name, [pattern]) for name in names):
             raise MirError(f"no function matches '{pattern}'{suggestion(pattern, names)}")
+    return [name for name in names if _matches(name, patterns)]
 
 
 def target_warnings(tasks: Iterable[Task]) -> list[str]:

@@ -34,9 +34,13 @@ def available_cores() -> int:
 
 
 def map_in_workers(
-    work: Callable[[Item], Answer], items: Sequence[Item], jobs: int, size: Callable[[Item], int] = lambda _: 1
+    work: Callable[[Item], Answer],
+    items: Sequence[Item],
+    jobs: int,
+    size: Callable[[Item], int] = lambda _: 1,
+    longest: int = sys.maxsize,
 ) -> Iterator[Answer]:
-    """`size` estimates an item's cost, so that the workers finish together."""
+    """`size` estimates an item's cost, so that the workers finish together. A batch has at most `longest` items."""
     jobs = min(jobs, len(items))
     pool = _pool(work, items, jobs) if jobs > 1 else None
     if pool is None:
@@ -46,7 +50,7 @@ def map_in_workers(
 
     sizes = list(map(size, items))
     share = sum(sizes) / jobs * _SMALLEST_BATCH
-    batches = _batches(sizes, jobs, share)
+    batches = [run[at : at + longest] for run in _batches(sizes, jobs, share) for at in range(0, len(run), longest)]
     # An outsize item starts first, or all would wait for it at the end.
     by_urgency = sorted(batches, key=lambda batch: -max(share, sizes[batch.start]))
     try:

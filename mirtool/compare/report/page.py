@@ -36,15 +36,16 @@ def html_report(runs: Sequence[tuple[str, FileRun]]) -> str:
     return _page(data)
 
 
-def history_report(name: str, functions: Sequence[tuple[Document, Outcome]]) -> str:
-    """The page for passes that another program ran. Each function comes as it was before the first."""
+def history_report(name: str, functions: Sequence[tuple[str, Document | None, Outcome]]) -> str:
+    """The page for passes that another program ran. Each function comes as it was before the first, if known."""
     entries = [
-        _function(document, replace(outcome, findings=[]))
+        (_function(document, replace(outcome, findings=[])) if document else {"passes": [], "body": [], "header": []})
         | {
+            "name": function,
             "errors": [finding.message for finding in outcome.findings],
             "notes": [doubt.message for doubt in outcome.unchecked],
         }
-        for document, outcome in functions
+        for function, document, outcome in functions
     ]
     return _page([{"name": name, "functions": entries}])
 
