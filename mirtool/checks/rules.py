@@ -6,10 +6,11 @@ The defaults are those of a back end of which nothing is known. They excuse no d
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum, Flag, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from mirtool.errors import MirError
-from mirtool.ir import Function, Instruction
+from mirtool.ir import BlockRef, Function, Instruction, Operand
 from mirtool.target import target_of
 
 if TYPE_CHECKING:
@@ -32,6 +33,31 @@ class CanonicalForm(NamedTuple):
     is_symmetric: bool = False  # whether their order is free
     named_operand: int | None = None  # the position of an immediate that the name accounts for
     word_operand: int | None = None  # the position of an immediate that stands for a register of 32 bits
+
+
+class BranchTest(NamedTuple):
+    """What a conditional branch shares with its inverse."""
+
+    name: str
+    operands: list[Operand]
+    is_negated: bool = False
+
+
+class Above(Enum):
+    """What an instruction's result does to the rest of the widest register that holds it."""
+
+    KEPT = auto()
+    CLEARED = auto()
+    UNKNOWN = auto()
+
+
+class Flags(Flag):
+    """Parts of the register of condition flags."""
+
+    NONE = 0
+    CARRY = 1
+    OTHERS = 2
+    ALL = 3
 
 
 class Timing:
@@ -96,6 +122,37 @@ class CheckRules:
     ambient_registers: tuple[str, ...] = ()  # a call reads them, yet they are no arguments
     program_counter: str | None = None  # as a base it only says how a symbol is addressed
     has_modelled_bundles = False  # whether the semantics run a bundle as the hardware does
+    zero_registers: tuple[str, ...] = ()
+    inverse_branches: ClassVar[Mapping[str, str]] = {}  # each is taken exactly if the other, with its operands, is not
+
+    def branch_test(self, branch: Instruction) -> BranchTest:
+        operands: list[Operand] = [each for each in branch.explicit_operands if not isinstance(each, BlockRef)]
+        inverse = self.inverse_branches.get(branch.opcode)
+        return BranchTest(inverse or branch.opcode, operands, is_negated=inverse is not None)
+
+    def above_write(self, bits: int) -> Above:
+        """For a register of so many bits."""
+        return Above.UNKNOWN
+
+    def flags_read(self, inst: Instruction) -> Flags:
+        """Of an instruction that reads some."""
+        return Flags.ALL
+
+    def flags_written(self, inst: Instruction) -> Flags:
+        """Of an instruction that writes some: those that never keep their value."""
+        return Flags.ALL
+
+    def may_keep_result(self, inst: Instruction) -> bool:
+        """Whether bits that it is said to write, or that lie above those, may stay as they were."""
+        return False
+
+    def copied_operand(self, inst: Instruction) -> int | None:
+        """The position of the register that the instruction copies to its first operand, if it does nothing else."""
+        return None
+
+    def bits_read(self, inst: Instruction) -> int | None:
+        """How many low bits of each source matter, if not all."""
+        return None
 
     def entry_promises(self, function: Function) -> list[Promise]:
         """What the hardware promises about the registers that it fills."""

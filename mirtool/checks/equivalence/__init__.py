@@ -62,6 +62,8 @@ def _compare(before: Function, after: Function, seed: int, proof_seconds: float,
     veto = unmodelled_difference(before, after) or _claimed(before, after) or layout_fault(before, after) or veto
     if not before.blocks:
         return Verdict("unchecked", veto or "the headers differ, and there is no body to run")
+    if not veto and proof_seconds and _is_congruent(before, after):
+        return Verdict("proved", "by congruence: both sides apply the same operations to the same values")
     allocation = _allocation_verdict(before, after)
     if allocation and allocation.kind == "proved":
         return Verdict("unchecked", veto) if veto else allocation
@@ -179,6 +181,16 @@ def _claimed(before: Function, after: Function) -> str | None:
         return f"{setup.opcode} on line {setup.line} names another block, and no run follows it there"
     found = new_claim(before, after)
     return found and f"line {found[0].line} tells llc something that the original did not: {found[1]}"
+
+
+def _is_congruent(before: Function, after: Function) -> bool:
+    from mirtool.checks.congruence import NoProofError, check_congruence
+
+    try:
+        check_congruence(before, after)
+    except NoProofError:
+        return False
+    return True
 
 
 def _allocation_verdict(before: Function, after: Function) -> Verdict | None:
