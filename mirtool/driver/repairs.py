@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 _OBJECT = re.compile(r"  - \{ id: (\d+),.*\n(?:      .*\n)*")
 _DEFINITION = re.compile(r"""^(  define [^@\n]*@("[^"]*"|[\w.$-]+)\(.*\n(?:(?!  \}\n).*\n)*+  \}\n)""", re.M)
@@ -37,14 +37,26 @@ def in_compiling_order(head: str, names: Sequence[str]) -> str:
     return "".join(pieces)
 
 
+def without_definitions(head: str, names: Collection[str]) -> str:
+    return _DEFINITION.sub(lambda found: "" if found[2].strip('"') in names else found[0], head) if names else head
+
+
 def alloca_names(source: str) -> list[str]:
     return [name.strip('"') for name in re.findall(r'(?m)^\s*%("[^"]*"|\S+) = alloca ', source)]
 
 
+def has_allocas_in_order(text: str, source: str) -> bool:
+    """GlobalISel makes an object when it meets its alloca or a use, so other objects may come in between."""
+    if not re.search(r"\n(?:legalized|failedISel): +true|\n  - \{ id: \d+, class: _", text):
+        return True
+    leading = re.match(r"[^\n]*\n(?:  \S+:.*\n)?((?: +%\S+ = alloca .*\n)*)", source)
+    return leading is not None and alloca_names(leading[1]) == alloca_names(source)
+
+
 def with_alloca_names(text: str, allocas: Sequence[str], renaming: Mapping[str, str]) -> str | None:
-    """SelectionDAG numbers its first stack objects as the allocas come. None if that is not known here."""
+    """llc numbers its first stack objects as the allocas come. None if there is none."""
     found = _objects(text, "stack")
-    if not found or re.search(r"\n(?:legalized|failedISel): +true|\n  - \{ id: \d+, class: _", text):
+    if not found:
         return None
 
     def named(entry: re.Match[str]) -> str:

@@ -17,7 +17,15 @@ from mirtool.syntax.stopped import Stopped
 from mirtool.syntax.wave32 import widen_implicit_vcc
 from mirtool.target import target_named
 
-from .repairs import alloca_names, in_compiling_order, in_reading_order, with_alloca_names, with_split_variables
+from .repairs import (
+    alloca_names,
+    has_allocas_in_order,
+    in_compiling_order,
+    in_reading_order,
+    with_alloca_names,
+    with_split_variables,
+    without_definitions,
+)
 
 _DOCUMENT = re.compile(r"^(?=---\nname:)", re.M)
 _PLAIN_CONVENTIONS = re.compile(r"|ccc|fastcc|coldcc|amdgpu_\w+|spir_\w+|arm_aapcs\w*cc|aarch64_vector_pcs")
@@ -45,10 +53,13 @@ def prepare(text: str, remaining: Sequence[str], flags: Sequence[str] = ()) -> T
     module = EmbeddedModule(head)
     rules = target_named(back_end(module.triple)).trip
     functions = [Stopped(_name(document), document, module, remaining, flags) for document in documents]
-    losses = []
+    names = [function.name for function in functions]
+    head = in_compiling_order(without_definitions(head, _never_compiled(module, names)), names)
+    if rules and rules.repaired_module:
+        head, functions = rules.repaired_module(head, functions)
     if "stack-coloring" in remaining:
-        head, functions, losses = _with_tied_allocas(head, module, functions)
-    texts = []
+        head, functions = _with_tied_allocas(head, functions)
+    texts, losses = [], []
     for function in functions:
         function = replace(function, text=_readable(function))
         if rules:
@@ -56,7 +67,6 @@ def prepare(text: str, remaining: Sequence[str], flags: Sequence[str] = ()) -> T
         reasons = [*_losses(function), *(rules.losses(function) if rules else ())]
         losses += [Loss(function.name, reason) for reason in reasons[:1]]
         texts.append(function.text)
-    head = in_compiling_order(head, [function.name for function in functions])
     return Trip("".join([head, *texts]), tuple(losses))
 
 
@@ -67,25 +77,30 @@ def _name(document: str) -> str:
     return name[1:-1].encode().decode("unicode_escape") if name.startswith('"') else name
 
 
-def _with_tied_allocas(
-    head: str, module: EmbeddedModule, functions: list[Stopped]
-) -> tuple[str, list[Stopped], list[Loss]]:
+def _never_compiled(module: EmbeddedModule, compiled: Sequence[str]) -> set[str]:
+    """Going callees first, llc never comes to a local function that nothing reaches. A resumed llc crashes on it."""
+    others = set(module.names("@")).difference(compiled)
+    return {name for name in others if re.match(r"define (internal|private) ", module.source("@", name) or "")}
+
+
+def _with_tied_allocas(head: str, functions: list[Stopped]) -> tuple[str, list[Stopped]]:
     """Stack colouring needs each object's alloca, which MIR gives by name."""
     from mirtool.llvm_ir.naming import renaming_of, with_named_allocas
 
-    tied, renamed, losses = [], [], []
+    module, tied, renamed = EmbeddedModule(head), [], []
     for function in functions:
         if "LIFETIME_" in function.text and re.search(r"%\d+ = alloca ", function.source):
             renaming = renaming_of(module, function.name)
             text = with_alloca_names(function.text, alloca_names(function.source), renaming)
-            # GlobalISel makes the objects in another order, and other functions may use a block's number.
-            if text is None or not renaming or "blockaddress(" in function.text and _shares_blocks(function):
-                losses.append(Loss(function.name, "the allocas of its stack objects"))
+            is_known = renaming and has_allocas_in_order(function.text, function.source)
+            # Other functions may use a block's number.
+            if text is None or not is_known or ("blockaddress(" in function.text and _shares_blocks(function)):
+                function = replace(function, lost="the allocas of its stack objects")
             else:
                 function = replace(function, text=text)
                 renamed.append(function.name)
         tied.append(function)
-    return (with_named_allocas(module, renamed) if renamed else head), tied, losses
+    return (with_named_allocas(module, renamed) if renamed else head), tied
 
 
 def _shares_blocks(function: Stopped) -> bool:
@@ -96,17 +111,19 @@ def _readable(function: Stopped) -> str:
     text = widen_implicit_vcc(function.text)
     if "<mcsymbol >" in text:  # a directive's label, which the assembly printer makes anew
         text = re.sub(r"(CFI_INSTRUCTION \w+ )<mcsymbol >", r"\1", text)
+    if " mmra !" in text and not function.lost:  # it only relaxes, and the target has respelt what depends on it
+        text = re.sub(r", mmra !\d+(?=,| ::|$)| mmra !\d+(?:,|(?= ::|$))", "", text, flags=re.M)
     return with_split_variables(in_reading_order(text), function.lacks_frame)
 
 
 def _losses(function: Stopped) -> Iterator[str]:
     module, text = function.module, function.text
+    if function.lost:
+        yield function.lost
     if "EH_LABEL" in text or "landing-pad" in text or "ehfunclet-entry" in text:
         yield "its exception tables"
     if "<mcsymbol >" in text or "<unserializable" in text or "<badref>" in text or "<0x" in text:
         yield "an operand that has no spelling"
-    if " mmra !" in text:
-        yield "the address spaces that its fences order"
     if "isTargetSpecific: true" in text:
         yield "its target's own constants"
     if re.search(r"windows|uefi|cygwin|mingw", module.triple):
@@ -120,7 +137,8 @@ def _losses(function: Stopped) -> Iterator[str]:
     if found := _FRAME_INTRINSICS.search(function.source):
         yield f"what llvm.{found[1]} asks of its frame"
     # Callers learn what a callee clobbers only if it went through the whole pipeline before them.
-    if "RegUsageInfoCollector" in function.remaining and "reg-usage-propagation" not in function.remaining:
+    # Even then, reading a call marks all that its convention clobbers as used.
+    if "RegUsageInfoCollector" in function.remaining:
         names = re.findall(r'@("[^"]*"|[\w.$-]+)', text)
         if any(module.definition(name.strip('"')) for name in set(names)):
             yield "which registers its callees leave alone"

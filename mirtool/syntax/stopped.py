@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from mirtool.llvm_ir.module import EmbeddedModule
@@ -18,6 +18,7 @@ class Stopped:
     module: EmbeddedModule
     remaining: Sequence[str]
     flags: Sequence[str]
+    lost: str = ""  # what a repair found that it cannot put back
 
     @property
     def source(self) -> str:
@@ -26,6 +27,10 @@ class Stopped:
     @property
     def heading(self) -> str:
         return (self.module.definition(self.name) or ("", ""))[0]
+
+    @property
+    def attributes(self) -> Mapping[str, str]:
+        return self.module.convention_and_attributes(self.name)[1]
 
     @property
     def lacks_frame(self) -> bool:
@@ -40,4 +45,6 @@ class TripRules:
     """What a target's own state adds."""
 
     losses: Callable[[Stopped], Iterator[str]]
-    repaired: Callable[[Stopped], str] = lambda function: function.text  # noqa: E731
+    repaired: Callable[[Stopped], str] = lambda function: function.text
+    # For repairs that need the IR changed, or all functions at once. Takes and gives the IR and the functions.
+    repaired_module: Callable[[str, Sequence[Stopped]], tuple[str, list[Stopped]]] | None = None

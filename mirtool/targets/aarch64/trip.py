@@ -17,7 +17,7 @@ def _losses(function: Stopped) -> Iterator[str]:
         yield "where its variadic arguments lie"
     if "JumpTableDest" in function.text and not _compresses_jump_tables(function):
         yield "the entry size of its jump tables"
-    attributes = function.module.convention_and_attributes(function.name)[1]
+    attributes = function.attributes
     if any(re.search(r"aarch64_(pstate|new|in|out|inout|preserves|za)_|sanitize_memtag", key) for key in attributes):
         yield "its streaming or tagging state"
     if function.has(r"stack-id: scalable|\bMSRpstatesvcr") or "<vscale x" in function.heading:
@@ -26,7 +26,7 @@ def _losses(function: Stopped) -> Iterator[str]:
 
 def _compresses_jump_tables(function: Stopped) -> bool:
     """That pass sets the size anew, but only of a table that it can shrink."""
-    attributes = function.module.convention_and_attributes(function.name)[1]
+    attributes = function.attributes
     return (
         "aarch64-jump-tables" in function.remaining
         and "INLINEASM" not in function.text
