@@ -120,12 +120,16 @@ def _rewrite(
         run = FileRun(module, tasks)
         jobs = available_cores() if checks.equiv else None  # a check takes long even on a small function
         run_files(checks._replace(passes=tuple(passes)), [run], jobs, with_progress)
-        if run.error:
+        if run.error and were_asked_for:
             raise run.error
+    # The default passes never fail a build that llc would finish.
+    refused = {name: outcome.error.message for name, outcome in run.outcomes.items() if outcome.error}
+    run.outcomes = {name: outcome for name, outcome in run.outcomes.items() if name not in refused}
+    tasks = [task for task in tasks if task.document.name not in refused]
     report_outcomes([(source, run)])
     steps = [step for outcome in run.outcomes.values() for step in outcome.steps]
     changed = sum(run.outcomes[task.document.name].text != task.document.text for task in tasks)
-    return Rewritten("".join(run.pieces()) if changed else None, changed, len(tasks), steps)
+    return Rewritten("".join(run.pieces()) if changed else None, changed, len(tasks), steps, refused)
 
 
 def _is_question(arguments: Arguments) -> bool:
@@ -147,7 +151,7 @@ def _show_visits(compilation: Compilation, stats: bool, were_asked_for: bool) ->
         names = ",".join(each.name for each in passes)
         is_missed = result is None and were_asked_for
         if stats or is_missed:
-            for function, reason in alone.items():
+            for function, reason in {**alone, **(result.refused if result else {})}.items():
                 report("note", f"'{function}' was compiled by llc alone {place}: {reason}")
         if result is None and (stats or is_missed):
             report("warning", f"{names} did not run; llc alone compiled this file {place}")

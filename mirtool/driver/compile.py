@@ -11,7 +11,7 @@ selects that function from its IR, and passes over the others. If neither way is
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class Rewritten(NamedTuple):
     changed: int = 0
     functions: int = 0
     steps: Sequence[Step] = ()
+    refused: Mapping[str, str] = {}  # why, by function
 
 
 Rewrite = Callable[[str, Sequence[Pass], str, Collection[str]], Rewritten]

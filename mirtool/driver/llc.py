@@ -13,10 +13,10 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
@@ -28,8 +28,6 @@ LIMITS = ("start-before", "start-after", "stop-before", "stop-after", "run-pass"
 _VALUED = {*LIMITS, "o", "x", "I", "M", "mtriple", "march", "mcpu", "mattr", "filetype"}
 _PIPELINE = b"Pass Arguments:"
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-
-_running: set[subprocess.Popen[bytes]] = set()
 
 
 class LlcError(Exception):
@@ -176,40 +174,47 @@ class Llc:
         files: Sequence[int] = (),
     ) -> Iterator[subprocess.Popen[bytes]]:
         """A running llc, with its standard error on a pipe. It is ended with the block, or with this process."""
-        try:
-            with TemporaryFile() as source:  # it has no name; unlike a pipe, it need not be fed while we read
-                source.write(stdin or b"")
-                source.seek(0)
-                process = subprocess.Popen(
-                    [self.program, *words], stdin=source, stdout=stdout, stderr=subprocess.PIPE, pass_fds=files
-                )
-        except OSError as error:
-            raise MirError(f"cannot run '{self.program}': {error.strerror}") from None
-        _running.add(process)
-        with ending_llc_on_signals(), process:
+        with _ending_on_signals(partial(self._start, words, stdin, stdout, files)) as process, process:
             try:
                 yield process
             finally:
                 process.kill()
-                _running.discard(process)
+
+    def _start(
+        self, words: Sequence[str], stdin: bytes | None, stdout: int | IO[bytes], files: Sequence[int]
+    ) -> subprocess.Popen[bytes]:
+        try:
+            with TemporaryFile() as source:  # it has no name; unlike a pipe, it need not be fed while we read
+                source.write(stdin or b"")
+                source.seek(0)
+                command = [self.program, *words]
+                return subprocess.Popen(command, stdin=source, stdout=stdout, stderr=subprocess.PIPE, pass_fds=files)
+        except OSError as error:
+            raise MirError(f"cannot run '{self.program}': {error.strerror}") from None
 
 
 @contextmanager
-def ending_llc_on_signals() -> Iterator[None]:
-    """A signal that ends this process first ends each running llc. Only the main thread can arrange that."""
+def _ending_on_signals(start: Callable[[], subprocess.Popen[bytes]]) -> Iterator[subprocess.Popen[bytes]]:
+    """A signal that would end this process waits until the child has started, and ends that first."""
+    children: list[subprocess.Popen[bytes]] = []
+    received: list[int] = []
 
-    def end(number: int, _: object) -> None:
-        for process in list(_running):
-            process.kill()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
+    def end(number: int, _: object = None) -> None:
+        received.append(number)
+        for child in children:
+            child.kill()
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
 
     is_main = threading.current_thread() is threading.main_thread()
     fatal = [number for number in _ENDINGS if is_main and signal.getsignal(number) == signal.SIG_DFL]
     for number in fatal:
         signal.signal(number, end)
     try:
-        yield
+        children.append(start())
+        if received:
+            end(received[0])
+        yield children[0]
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)

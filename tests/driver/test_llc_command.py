@@ -1,10 +1,16 @@
 """`mirtool llc`, mostly around a script that stands in for llc."""
 
+import os
+import select
+import signal
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from mirtool.driver import compile as compiling
 from mirtool.driver import trip
 from mirtool.driver.llc import Llc
 from mirtool.driver.places import locate
@@ -21,11 +27,22 @@ case "$*" in
 esac
 echo "$*" >> log
 case "$*" in *-fail*) echo half; echo "llc: error: no" >&2; exit 7;; esac
+case "$*" in *-hang*) exec > started; echo; exec sleep 60;; esac
+case "$*" in *-unreadable*-start-*) echo "llc: error: unread" >&2; exit 1;; esac
+case "$*" in *-picky*-start-*) grep G_CONSTANT || { echo "llc: error: invalid" >&2; exit 1; }; exit;; esac
+for word; do case $word in -pass-remarks-output=*|-split-dwarf-output=*) echo run > "${word#*=}";; esac; done
 for word; do case $word in *.ll) exec cat "$word";; esac; done
 exec cat
 """
 DEAD = "%0:_(s32) = G_CONSTANT i32 1"
 PLUGIN = "from mirtool.passes.dce import Dce\nclass Mine(Dce):\n    name = 'mine'\n    llc_places = {!r}\n"
+WRONG = """from mirtool import Imm, Pass
+class Wrong(Pass):
+    name = "wrong"
+    def run(self, function, log):
+        move = next(iter(function.blocks[0]))
+        move.rewrite(operands=[move.operands[0], Imm(2), Imm(0)])
+"""
 LOOKUP = Path(__file__).parents[2] / "examples" / "lookup.ll"
 
 
@@ -117,6 +134,72 @@ def test_a_missing_or_unfit_llc_is_named(fake, monkeypatch):
     monkeypatch.setenv("VERSION", "14")
     assert "is LLVM 14" in fake("p.ll").stderr
     assert fake("--version").stdout == "LLVM version 14.1.0\n"
+
+
+def test_the_environment_names_llc_unless_the_option_does(fake, monkeypatch):
+    monkeypatch.setenv("MIRTOOL_LLC", "./absent")
+    assert "cannot find './absent'" in cli("llc", "p.ll").stderr
+    assert fake("p.ll").exit_code == 0
+
+
+def test_no_shell_sees_a_name_and_binary_output_keeps_its_bytes(fake):
+    Path("a b;$(touch x).ll").write_bytes(bytes(range(256)))
+    assert fake("a b;$(touch x).ll", "-filetype=obj", "-o", "-").stdout_bytes == bytes(range(256))
+    assert not Path("x").exists()
+
+
+def test_side_files_are_gathered_from_the_runs_that_count(fake):
+    beside = ["-pass-remarks-output=remarks", "-split-dwarf-output=p.dwo"]
+    assert fake("--passes=dce", "p.ll", *beside, "-fail").exit_code == 7
+    assert not Path("remarks").exists() and not Path("p.dwo").exists()
+    assert fake("--passes=dce", "p.ll", *beside).exit_code == 0
+    assert (Path("remarks").read_text(), Path("p.dwo").read_text()) == ("run\nrun\n", "run\n")
+    assert fake("--passes=cse", "p.ll", *beside).exit_code == 0
+    assert Path("remarks").read_text() == "run\n"
+
+
+def test_llc_works_alone_if_it_cannot_read_its_own_text(fake):
+    result = fake("--passes=dce", "p.ll", "-unreadable", "-o", "-")
+    assert result.exit_code == 0 and DEAD in result.stdout
+    assert "llc: error: unread" in result.stderr and "dce did not run" in result.stderr
+
+
+def test_a_pass_whose_result_llc_refuses_fails_the_build(fake):
+    result = fake("--passes=dce", "p.ll", "-picky")
+    assert (result.exit_code, result.stderr) == (1, "llc: error: invalid\n")
+    assert not Path("p.s").exists()
+
+
+def test_default_passes_leave_out_a_function_that_they_cannot_read(fake, monkeypatch):
+    monkeypatch.setattr(compiling, "target_named", lambda _: SimpleNamespace(name="finalize", default_passes="dce"))
+    Path("p.ll").write_text(function_text([DEAD]) + function_text(["what is this?"], name="g"))
+    result = fake("--stats", "p.ll", "-o", "-")
+    assert DEAD not in result.stdout and "what is this?" in result.stdout
+    assert "'g' was compiled by llc alone" in result.stderr
+    assert DEAD in fake("-O0", "p.ll", "-o", "-").stdout
+    assert fake("--passes=dce", "p.ll").exit_code == 2
+
+
+def test_equiv_catches_a_wrong_pass_and_nothing_is_written(fake):
+    Path("p.ll").write_text(function_text(["$w0 = MOVZWi 1, 0", "RET_ReallyLR implicit $w0"]))
+    Path("p.ll").write_text('--- |\n  target triple = "aarch64"\n...\n' + Path("p.ll").read_text())
+    Path("mine.py").write_text(WRONG)
+    result = fake("--load=mine.py", "--passes=wrong", "--equiv", "p.ll")
+    assert result.exit_code == 1 and "wrong changed the meaning of 'f'" in result.stderr
+    assert not Path("p.s").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_llc_too_and_leaves_no_file(fake, tmp_path, number):
+    os.mkfifo("started")
+    command = [sys.executable, "-m", "mirtool", "llc", "--llc=./fake", "p.ll", "-hang", "-split-dwarf-output=p.dwo"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env={**os.environ, "TMPDIR": str(tmp_path)}) as process:
+        with open("started") as held_by_llc:
+            held_by_llc.readline()
+            process.send_signal(number)
+            assert select.select([held_by_llc], [], [], 30)[0], "llc is still running"
+        assert (process.stderr.read(), process.wait()) == (b"", -number)
+    assert {path.name for path in Path().iterdir()} == {"fake", "log", "p.ll", "started"}
 
 
 @needs_llc
