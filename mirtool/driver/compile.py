@@ -96,7 +96,14 @@ class Compilation:
         targets = [target for target in targets if target.default_passes]
         if not (passes or targets):
             return []
-        self._pipeline = self.llc.pipeline([*plain_flags(arguments), *arguments.source], self.stdin)
+        try:
+            self._pipeline = self.llc.pipeline([*plain_flags(arguments), *arguments.source], self.stdin)
+            bounds(self._pipeline, arguments)
+        except MirError:
+            if not required:
+                return []
+            self._compile([])  # if llc objects to the flags too, its error comes first
+            raise
         for target in targets:
             # A back end's passes bear its name, which spares us reading bitcode for the triple.
             if any(name.startswith(f"{target.name}-") for name in self._pipeline):
@@ -169,7 +176,7 @@ class Compilation:
         changed = self._rewrite(prepared.text, stop, reasons)
         if changed is None:
             return True
-        ours = self._advance([meeting.flag("stop")], (stop.point, changed))
+        ours = self._advance(_stop_flags(meeting), (stop.point, changed))
         joined = StoppedFile.of(ours.text).with_functions_of(StoppedFile.of(own.text), reasons)
         if joined is None or (prepared := self._prepare(joined.text, meeting)).losses:
             self.visits.pop()
@@ -225,7 +232,7 @@ class Compilation:
         self._resumed = point, text
 
     def _run_to(self, point: Point) -> Run:
-        return self._advance([point.flag("stop")], self._resumed)
+        return self._advance(_stop_flags(point), self._resumed)
 
     def _advance(self, ends: Sequence[str], resumed: tuple[Point, str] | None) -> Run:
         """Runs llc from a stop, or from its input."""
@@ -255,6 +262,10 @@ class Compilation:
             self.visits.append(Visit(passes, place, result, {}))
             run = run._replace(data=result.text.encode(errors="surrogateescape")) if result.text else run
         self.runs.append(run)
+
+
+def _stop_flags(point: Point) -> list[str]:
+    return [point.flag("stop"), "-filetype=asm"]  # under `-filetype=null`, llc would write no MIR
 
 
 def _reasons(prepared: trip.Trip) -> dict[str, str]:

@@ -203,6 +203,15 @@ def test_a_signal_ends_llc_too_and_leaves_no_file(fake, tmp_path, number):
 
 
 @needs_llc
+def test_flags_that_change_llcs_run_end_as_in_llc(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli("llc", "--passes=fold", "-mcpu=gfx90a", "-filetype=null", LOOKUP)
+    assert (result.exit_code, result.output, list(tmp_path.iterdir())) == (0, "", [])
+    result = cli("llc", "--passes=fold", "-stop-after=absent", LOOKUP)
+    assert result.exit_code == 1 and '"absent" pass is not registered' in result.stderr
+
+
+@needs_llc
 def test_without_passes_the_object_is_llcs(tmp_path):
     flags = ["-mcpu=gfx90a", "-filetype=obj", LOOKUP, "-o"]
     subprocess.run(["llc-22", *flags, tmp_path / "theirs.o"], check=True)
