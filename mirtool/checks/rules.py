@@ -130,6 +130,14 @@ class CheckRules:
         inverse = self.inverse_branches.get(branch.opcode)
         return BranchTest(inverse or branch.opcode, operands, is_negated=inverse is not None)
 
+    def expanded_return(self, inst: Instruction) -> tuple[str, list[Operand]] | None:
+        """The opcode and the explicit operands that llc will give a return that is a pseudo."""
+        return None
+
+    def stands_for(self, inst: Instruction) -> tuple[str, ...]:
+        """Opcodes that, as a pseudo promises, agree on its operands. The last is the one that it is expanded to."""
+        return ()
+
     def above_write(self, bits: int) -> Above:
         """For a register of so many bits."""
         return Above.UNKNOWN

@@ -1,9 +1,15 @@
 """Proofs by congruence: each liberty with a rewrite that it allows, and the like ones that it must not."""
 
+import operator
+from functools import reduce
+from random import Random
+
 import pytest
 
 from mirtool.checks.congruence import NoProofError, check_congruence
+from mirtool.checks.congruence.words import Word, Words
 from mirtool.checks.equivalence import compare
+from mirtool.semantics.concrete import Scalar
 from tests.support import function_text, parse_function
 
 X86, A64, RISCV = "x86_64", "aarch64", "riscv64"
@@ -215,6 +221,42 @@ CASES = {
         *holes(A64, BRANCH, "Bcc 14, %bb.2, implicit $nzcv", wrong=["Bcc 15, %bb.1, implicit $nzcv | B %bb.2"]),
         *holes(A64, BRANCH, "CBZX $x1, %bb.2", ["CBNZX $x1, %bb.1 | B %bb.2"], ["CBZW $w1, %bb.2"]),
     ],
+    "other opcodes": [
+        *holes(
+            X86,
+            "$eax = {}",
+            "LEA64_32r $rax, 1, $noreg, 1, $noreg",
+            [f"INC32r $eax, {FLAGS}", f"SUB32ri $eax, -1, {FLAGS}"],
+            [f"DEC32r $eax, {FLAGS}", f"OR32ri $eax, 1, {FLAGS}", f"nsw INC32r $eax, {FLAGS}"],
+        ),
+        *holes(
+            X86,
+            f"{{}}, {FLAGS} | $al = SETCCr 2, {USE_FLAGS}",
+            "$rdx = SUB64ri32 $rdx, 1",
+            ["CMP64ri32 $rdx, 1"],
+            ["$rdx = ADD64ri32 $rdx, -1", "$rdx = DEC64r $rdx", "CMP32ri $edx, 1"],
+        ),
+        *holes(X86, "$eax = {}", "MOV32r0", ["XOR32rr undef $eax, undef $eax"], ["XOR32rr undef $eax, undef $ecx"]),
+        *holes(X86, "$eax = MOV32rr undef $ecx, implicit {} | RET 0, $al", "$cl", ["$ecx"], ["$dl"]),
+        *holes(X86, "$cl = COPY {} | $eax = MOV32rr undef $ecx, implicit $cl | RET 0, $al", "$dl", wrong=["$sil"]),
+        *holes(X86, "$rax = {} $rax, $rsi, implicit-def dead $eflags", "ADD64rr_DB", ["OR64rr"], ["AND64rr"]),
+        *holes(X86, "$rax = {} $rax, $rsi, implicit-def dead $eflags", "ADD64rr", wrong=["ADD64rr_DB", "OR64rr"]),
+        *holes(X86, "{}", "RET 0, $eax", ["RET64 $eax"], ["RET 8, $eax", "RET64 $al"]),
+        *holes(A64, "RET {}", "undef $lr", wrong=["$x5", "undef $x5"]),
+        *holes(
+            A64,
+            "{}",
+            "$w0 = MOVi32imm 65538",
+            ["$w0 = MOVZWi 2, 0 | $w0 = MOVKWi $w0, 1, 16"],
+            ["$x0 = MOVNXi 0, 0 | $x0 = MOVKXi $x0, 2, 0 | $x0 = MOVKXi $x0, 1, 16"],
+        ),
+        *holes(RISCV, "$x5 = {} $x11, $x12 | SW $x5, $x13, 0 :: (store (s32))", "MULW", ["MUL"], ["ADDW"]),
+        *holes(RISCV, "$x5 = {} $x11, $x12 | " + store(value="$x5"), "MULW", wrong=["MUL"]),
+        *holes(RISCV, "$x5 = {} $x11, $x12 | $x10 = SLLI $x5, 32", "SUBW", ["SUB"]),
+        *holes(RISCV, "$x5 = {} $x11, $x12 | $x10 = SLLI $x5, 31", "SUBW", wrong=["SUB"]),
+        *holes(RISCV, "$x5 = ADDI $x11, 8 | {}", load(base="$x5"), [load(8)], [load(), load(8).replace("LD", "LW")]),
+        *holes(RISCV, "{}", load(to="$x0").replace("LD", "LW"), wrong=[load(to="$x0")]),
+    ],
     "floating-point state": [
         *swap(RISCV, FADD.format("nofpexcept "), "WriteFRMImm 1, implicit-def $frm", False, USE_FLOAT),
         *swap(RISCV, FADD.format("nofpexcept "), store(), True, USE_FLOAT),
@@ -228,6 +270,61 @@ CASES = {
 def test_only_right_rewrites_are_proved(liberty):
     for triple, before, after, is_right in CASES[liberty]:
         assert is_congruent(function(triple, before), function(triple, after)) == is_right, (before, after)
+
+
+def test_a_normal_form_has_the_value_of_its_expression():
+    rng = Random(0)
+    for _ in range(60):
+        words, inputs = Words(), {name: rng.choice([rng.getrandbits(64), 2**63, 2**32 - 1]) for name in "abc"}
+        pool = [(words.unknown(name, 64), Scalar(64, value)) for name, value in inputs.items()]
+        pool += [(words.constant(n, 64), Scalar(64, n)) for n in (0, 1, 0xFF00, 2**64 - 1, 2**32)]
+        for _ in range(25):
+            make, number, sources = rng.choice(SHAPES), rng.choice([1, 7, 8, 24, 32, 33, 56]), rng.choices(pool, k=2)
+            pool.append(tuple(make(x, y, number) for x, y in zip(*sources, strict=True)))
+        known = {}
+        assert [evaluate(word, inputs, known) for word, _ in pool] == [value.number for _, value in pool]
+
+
+SHAPES = [
+    *(lambda x, y, n, name=name: x.binary(name, y) for name in ("add", "sub", "mul", "and", "or", "xor")),
+    *(lambda x, y, n, name=name: getattr(x, name)(n) for name in ("shl", "lshr", "ashr")),
+    *(lambda x, y, n, name=name: getattr(x, name)(y).select(x, ~y) for name in ("eq", "ne", "ult", "sge")),
+    lambda x, y, n: (x.trunc(n) - y.trunc(n)).sext(64),
+    lambda x, y, n: x.insert(n, y.extract(n, 8)),
+    lambda x, y, n: x.bit(n).eq(y.sign()).zext(64),
+]
+
+
+def evaluate(word, inputs, known):
+    if word not in known:
+        known[word] = position = 0
+        for source, low, bits in word.runs:
+            if source is None or isinstance(source, Word):
+                part = low if source is None else -evaluate(source, inputs, known)
+            else:
+                part = evaluate_node(source, inputs, known) >> low
+            known[word] |= part % 2**bits << position
+            position += bits
+    return known[word]
+
+
+def evaluate_node(node, inputs, known):
+    values = [evaluate(word, inputs, known) for word, _ in node.inputs]
+    match node.name:
+        case ("unknown", name):
+            return inputs[name]
+        case "sum":
+            return node.number + sum(value * times for value, (_, times) in zip(values, node.inputs, strict=True))
+        case "select":
+            return values[1] if values[0] else values[2]
+        case "zero":
+            return int(values[0] == 0)
+        case "ult" | "slt":
+            left, right = (Scalar(node.inputs[0][0].bits, value) for value in values)
+            return left.compare(node.name, right).number
+    return reduce(
+        {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "mul": operator.mul}[node.name], values
+    )
 
 
 @pytest.mark.parametrize("unknown", ["$x10 = NO_SUCH_OPCODE $x11", 'INLINEASM &"nop", 0'])

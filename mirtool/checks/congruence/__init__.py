@@ -1,4 +1,4 @@
-"""Proves that two functions do the same without the solver, and without knowing what their opcodes mean.
+"""Proves that two functions do the same without the solver, and mostly without knowing their opcodes.
 
 This is translation validation in Necula's manner. Both functions run together, leg by leg (`paths`), on terms
 (`terms`). Each leg must give both sides the same effects and the same branch condition. Where legs meet, cells that are
@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import NamedTuple
 
 from mirtool.analysis.allocation import reserved_units
@@ -24,11 +25,12 @@ from mirtool.ir import Function, Instruction
 
 from .cells import UNDEFINED, ZERO, NoProofError
 from .paths import Graph, Leg, pair_paths
-from .terms import MismatchError, Terms, Trace, Values, World
+from .terms import Method, MismatchError, Terms, Trace, Values, World
 
 __all__ = ["NoProofError", "check_congruence"]
 
 _ROUNDS = 40
+_LIFETIMES = ("LIFETIME_START", "LIFETIME_END")
 _OLD, _NEW, _WORLD = range(3)
 
 
@@ -44,16 +46,24 @@ def check_congruence(before: Function, after: Function) -> None:
         if duties.gains_frame or left_defined(before) or left_defined(after):
             raise NoProofError("the two sides do not owe their caller the same")
         owed = (*duties.lasting, *dict.fromkeys(cell.owner for cell in duties.kept))
-        old, new = Graph(before, reserved, owed), Graph(after, reserved, owed)
+        # With no marker left, each object lives as long as the function.
+        ignored = () if any(inst.opcode in _LIFETIMES for inst in after.instructions()) else _LIFETIMES
+        old, new = Graph(before, reserved, owed, ignored), Graph(after, reserved, owed, ignored)
         legs = pair_paths(old, new)
-        try:
-            _Walk(old, new, legs, Terms(before, is_exact=True)).check()
-        except MismatchError:
-            if _claims(after) == _claims(before):
-                raise
-            _Walk(old, new, legs, Terms(before, is_exact=False)).check()
+        *firsts, last = _methods(before, after)
+        for method in firsts:
+            with suppress(MismatchError):
+                return _Walk(old, new, legs, Terms(old, new, method)).check()
+        return _Walk(old, new, legs, Terms(old, new, last)).check()
+    except RecursionError as error:
+        raise NoProofError("a term is too deep") from error
     except MirError as error:
         raise NoProofError(error.message) from error
+
+
+def _methods(before: Function, after: Function) -> list[Method]:
+    """The cheapest first."""
+    return [Method.EXACT, *[Method.FEWER_CLAIMS] * (_claims(after) != _claims(before)), Method.MEANINGS]
 
 
 def _claims(function: Function) -> set[Hashable]:
@@ -72,6 +82,7 @@ class _Walk:
         self._position = {leg: at for at, leg in enumerate(legs)}
         # For each loop's head, the cells that it changes. Those with the same label have changed alike so far.
         self._labels: defaultdict[Leg, dict[tuple[int, int], int]] = defaultdict(dict)
+        self._forgetful: set[Leg] = set()  # heads of loops with a second way in, on which some load was not made
 
     def check(self) -> None:
         terms = self._terms
@@ -81,6 +92,10 @@ class _Walk:
             raise MismatchError("a load is new")
         if any(not flags <= terms.flags[_OLD].get(term, flags) for term, flags in terms.flags[_NEW].items()):
             raise MismatchError("a flag is new")
+        for value, now in terms.promises[_NEW].items():
+            was = terms.promises[_OLD].get(value, {frozenset()})
+            if not now <= was | {frozenset()} or (frozenset() in was and frozenset() not in now):
+                raise MismatchError("a flag is new")
 
     def _round(self) -> bool:
         """Whether every assumption held."""
@@ -111,6 +126,8 @@ class _Walk:
         wanted = leg.old[0].live_cells, leg.new[0].live_cells, range(len(World._fields))
         labels, first = self._labels.get(leg, {}), arrivals[0]
         values: list[Values] = [{cell: first.values[side][cell] for cell in cells} for side, cells in enumerate(wanted)]
+        if leg in self._forgetful:
+            first = first._replace(loaded=frozenset())
         if len(arrivals) == 1 and not labels:
             return _State((values[0], values[1], values[2]), first.loaded, first.early)
         ways: dict[tuple[int, int], tuple[int, ...]] = {}
@@ -129,9 +146,11 @@ class _Walk:
         return _State((values[0], values[1], values[2]), loaded, early)
 
     def _closes_loop(self, head: Leg, start: _State, end: _State) -> bool:
-        if end.early or not start.loaded <= end.loaded:
+        if end.early:
             raise NoProofError("a load has moved across a loop's back edge")
-        labels, holds = self._labels[head], True
+        labels, holds = self._labels[head], start.loaded <= end.loaded
+        if not holds:
+            self._forgetful.add(head)
         returning: dict[int, int] = {}  # for each term of the head, what came back in the first cell that holds it
         for side, values in enumerate(start.values):
             for cell, assumed in values.items():

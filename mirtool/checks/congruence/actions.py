@@ -47,6 +47,7 @@ class Kind(Enum):
     CONSTANT_LOAD = auto()  # cannot fault, and always gives the same
     LOAD = auto()
     STORE = auto()
+    TEST = auto()  # of a conditional branch
     EFFECT = auto()  # keeps its place among all accesses and effects
 
 
@@ -62,6 +63,9 @@ class Operation:
     repeats: tuple[tuple[int, int], ...] = ()  # the positions of inputs that are one cell
     mask: ir.RegisterMask | None = None
     address: tuple[Hashable, Cells, Sequence[Span]] | None = None
+    stands_for: tuple[str, ...] = ()  # the opcodes of which llc may choose any
+    slot: Place | None = None  # the spill slot that it uses in place
+    is_negated: bool = False  # whether the branch is taken if the test fails
     reads_mode: bool = False  # of floating-point arithmetic
     sets_mode: bool = False
 
@@ -74,27 +78,60 @@ class Translator:
     def __init__(self, function: Function, reserved: frozenset[int]) -> None:
         self.layout = Layout(function)
         self.reserved = reserved
-        self._function, self._table = function, function.machine.registers
+        is_strict = function.ir.module.is_empty or "strictfp" in function.ir.attributes
+        self._hints = _HINTS if is_strict else (*_HINTS, "nofpexcept")
+        self._defined: set[int] = set()
+        self.function, self._table = function, function.machine.registers
         self._rules, self._dependences = check_rules(function), dependence_rules(function.machine)
-        self._flags = instruction_rules(function.machine).flags_register
+        self.flags = instruction_rules(function.machine).flags_register
         self._aliasing = Aliasing(function, self._dependences)
         objects = () if HeaderChange.is_laid_out(function) else function.frame.objects
         self._slots = {
             each.ref.index: each.size for each in objects if each.kind == "spill-slot" and not each.ref.fixed
         }
 
+    def test(self, branch: Instruction) -> Operation:
+        test = self._rules.branch_test(branch)
+        self._begin(branch)
+        found = self._operation(branch, test.name, test.operands)
+        info = branch.info
+        if found.results or info.may_load or info.may_store:
+            raise NoProofError(f"{branch.opcode} on line {branch.line} does more than branch")
+        found.kind, found.is_negated = Kind.TEST, test.is_negated
+        return found
+
+    def _begin(self, inst: Instruction | None) -> None:
+        """`undef` does not hold for the bits that another operand reads, or for the address of a return."""
+        uses = inst.uses if inst and any(reg.undef for reg in inst.uses) else ()
+        real = (reg for reg in uses if not reg.undef or (inst and inst.info.is_return and not reg.implicit))
+        self._defined = {cell for reg in real for cell in self.layout.place(reg).cells}
+
+    def phi_copy(self, target: Reg, source: Reg) -> Move:
+        self._begin(None)
+        return self._copy(target, source)
+
     def action(self, inst: Instruction) -> Action:
+        self._begin(inst)
         info = inst.info
         is_unknown = info.is_opaque or inst.opcode.startswith(_UNMODELLED) or inst.opcode.startswith("G_")
         if is_unknown or inst.in_bundle or self._dependences.reach(inst) is not None:
             raise NoProofError(f"{inst.opcode} on line {inst.line} is not modelled")
-        if not any(map(self._is_reserved, inst.defs)) and not _attributes(inst) and (move := self._move(inst)):
+        copies_flags = inst.opcode == "COPY" and any(reg.name == self.flags for reg in inst.defs + inst.uses)
+        is_plain = not (copies_flags or any(map(self._is_reserved, inst.defs)) or _attributes(inst))
+        if is_plain and (move := self._move(inst)):
             return move
-        return self.operation(inst)
+        found = (
+            self._operation(inst, *self._rules.expanded_return(inst) or ()) if info.is_return else self._operation(inst)
+        )
+        if copies_flags:  # their cells are no runs of bits
+            found.kind = Kind.EFFECT
+        return found
 
     def read(self, reg: Reg, operand_class: str | None = None) -> Place:
         place = self.layout.place(reg, operand_class)
-        return Place((UNDEFINED,) * len(place.cells), place.widths) if reg.undef else place
+        if not reg.undef:
+            return place
+        return Place(tuple(cell if cell in self._defined else UNDEFINED for cell in place.cells), place.widths)
 
     def _is_reserved(self, reg: Reg) -> bool:
         name = reg.name
@@ -116,11 +153,11 @@ class Translator:
             case "KILL" if not any(reg.is_virtual for reg in inst.defs):
                 return Move()
             case "COPY" | "KILL" if len(inst.explicit_operands) == 2:
-                return self.copy(inst.reg(0), inst.reg(1))
+                return self._copy(inst.reg(0), inst.reg(1))
             case "IMPLICIT_DEF":
                 return self._forget(inst.reg(0))
             case "EXTRACT_SUBREG":
-                return self.copy(inst.reg(0), self._part(inst.reg(1), operands[2]))
+                return self._copy(inst.reg(0), self._part(inst.reg(1), operands[2]))
             case "REG_SEQUENCE":
                 move = self._forget(inst.reg(0))
                 for at in range(1, len(inst.explicit_operands) - 1, 2):
@@ -137,7 +174,7 @@ class Translator:
             return self._spill(inst, access[0], access[1])
         return None
 
-    def copy(self, target: Reg, source: Reg) -> Move:
+    def _copy(self, target: Reg, source: Reg) -> Move:
         to, origin = self.layout.place(target), self.read(source)
         if target.is_physical and (to.cells == origin.cells or ZERO in to.cells):
             return Move()
@@ -189,7 +226,7 @@ class Translator:
         """SUBREG_TO_REG makes no zeros. It says that the other bits are already there, so they are not undefined."""
         narrow = self._part(target, index)
         if target.is_physical:
-            return self.copy(narrow, value)
+            return self._copy(narrow, value)
         whole, part, source = self.layout.place(target), self.layout.place(narrow), self.read(value)
         uppers = dict(zip(part.above, source.above, strict=False)) if part.is_cleared and source.is_cleared else {}
         move = self._transfer(part, source)
@@ -236,20 +273,21 @@ class Translator:
 
     # Operations
 
-    def operation(self, inst: Instruction, name: str = "", explicit: Sequence[Operand] | None = None) -> Operation:
-        """A branch gives the `name` of its test, and the operands of that."""
+    def _operation(self, inst: Instruction, name: str = "", explicit: Sequence[Operand] | None = None) -> Operation:
+        """A branch or a return may go by another `name`, with other operands."""
         info, own = inst.info, inst.explicit_operands
         forms = [(name or inst.opcode, own if explicit is None else explicit)]
         if explicit is None and info.is_commutable:
             forms += self._commuted(inst, own)
         slot = self._slot_of(inst)
-        found = Operation(inst, self._kind(inst, slot), [], frozenset(inst.flags).difference(_HINTS))
+        found = Operation(inst, self._kind(inst, slot), [], frozenset(inst.flags).difference(self._hints))
         is_plain = found.kind is not Kind.EFFECT
         further = [reg for reg in inst.uses if reg.implicit and not (is_plain and self._is_for_liveness(inst, reg))]
         listed = {reg.name for reg in further}
         further += [Reg(each) for each in info.implicit_uses if each not in listed]
         further.sort(key=lambda reg: reg.name if reg.is_physical else "")
-        slot_cells = self._folded_slot(inst) if slot else ()
+        found.slot = self._folded_slot(inst) if slot else None
+        slot_cells = found.slot.cells if found.slot else ()
         extra = tuple(cell for reg in further for cell in self._read_cells(reg, None)[self._part_read(inst, reg)])
         extra += slot_cells if info.may_load else ()
         common = tuple(reg.name if reg.is_physical else "" for reg in further), _attributes(inst), len(slot_cells)
@@ -260,7 +298,7 @@ class Translator:
             cells: Cells = ()
             for position, operand in enumerate(operands):
                 if type(operand) is not Reg:
-                    words.append("slot" if operand == slot else self._word(operand))
+                    words.append("slot" if operand == slot else self.word(operand))
                 elif operand.is_def:
                     words.append(operand.name if self._is_reserved(operand) else None)
                 else:
@@ -280,27 +318,28 @@ class Translator:
         if slot_cells and info.may_store:
             found.results.append(("slot", slot_cells))
         found.mask = next((each for each in inst.operands if type(each) is ir.RegisterMask), None)
+        found.stands_for = self._rules.stands_for(inst)
         found.reads_mode = info.may_raise_fp_exception
         found.sets_mode = info.has_side_effects and not inst.opcode.startswith(("ADJCALLSTACK", "CFI_", "LIFETIME_"))
-        found.sets_mode |= info.is_call and "strictfp" in self._function.ir.attributes
+        found.sets_mode |= info.is_call and "strictfp" in self.function.ir.attributes
         if found.kind in (Kind.LOAD, Kind.STORE) and (spans := self._dependences.spans(inst)):
             base = tuple(cell for each in spans[0] if type(each) is Reg for cell in self.read(each).cells)
-            shape = tuple(len(self.read(each).cells) if type(each) is Reg else self._word(each) for each in spans[0])
+            shape = tuple(len(self.read(each).cells) if type(each) is Reg else self.word(each) for each in spans[0])
             found.address = shape, base, spans[1]
         return found
 
     def _part_read(self, inst: Instruction, reg: Reg) -> slice:
-        return _FLAG_CELLS[self._rules.flags_read(inst)] if reg.name == self._flags else slice(None)
+        return _FLAG_CELLS[self._rules.flags_read(inst)] if reg.name == self.flags else slice(None)
 
     def _read_cells(self, reg: Reg, operand_class: str | None) -> Cells:
         return () if reg.name == self._rules.program_counter else self.read(reg, operand_class).cells
 
-    def _word(self, operand: Operand) -> Hashable:
+    def word(self, operand: Operand) -> Hashable:
         bare = ir.without_target_flags(operand)
         if isinstance(bare, ir.BlockRef | ir.BlockAddress):
             raise NoProofError(f"the address of {bare} is taken")
         if isinstance(operand, StackRef):
-            found = self._function.frame.lookup(operand)
+            found = self.function.frame.lookup(operand)
             return ("fixed", found.offset, found.size) if found and operand.fixed else (operand.fixed, operand.index)
         return operand
 
@@ -313,12 +352,12 @@ class Translator:
             return [(inst.opcode, [*own[:first], *sources[::-1]])]
         if inst.info.implicit_defs:
             return []
-        found = instruction_rules(self._function.machine).commutes(inst)
+        found = instruction_rules(self.function.machine).commutes(inst)
         return [(each.opcode, each.operands[: len(own)]) for each in found]
 
     def _kind(self, inst: Instruction, slot: StackRef | None) -> Kind:
         info, reach = inst.info, reach_of(inst)
-        may_trap = info.may_raise_fp_exception and "nofpexcept" not in inst.flags
+        may_trap = info.may_raise_fp_exception and "nofpexcept" not in inst.flags and "nofpexcept" not in self._hints
         is_placed = info.is_convergent or info.is_not_duplicable or _attributes(inst)
         if reach > Reach.ACCESSES or may_trap or is_placed or any(map(self._is_reserved, inst.defs)):
             return Kind.EFFECT
@@ -329,14 +368,14 @@ class Translator:
         is_table = any(str(access.source) == "jump-table" for access in inst.memory)  # its index may be out of range
         return Kind.CONSTANT_LOAD if self._aliasing.is_free(inst) and not is_table else Kind.LOAD
 
-    def _folded_slot(self, inst: Instruction) -> Cells:
+    def _folded_slot(self, inst: Instruction) -> Place:
         """The cells of a spill slot that the instruction uses in place."""
         found = self._dependences.spans(inst)
         if found and len(found[1]) == 1 and found[1][0].offset == 0:
             size = found[1][0].size
             is_bare = all(each.name == ir.NO_REGISTER for each in found[0] if type(each) is Reg)
-            if is_bare and all(size_of(self._function, each) == size for each in inst.memory):
-                return self._slot_place(inst, size * 8).cells
+            if is_bare and all(size_of(self.function, each) == size for each in inst.memory):
+                return self._slot_place(inst, size * 8)
         raise NoProofError(f"{inst.opcode} on line {inst.line} uses a spill slot in an unknown way")
 
     def _is_named(self, inst: Instruction, reg: Reg) -> bool:
@@ -367,7 +406,7 @@ class Translator:
                 if any(not set(place.cells).isdisjoint(cells) for _, cells in found.results):
                     raise NoProofError(f"{inst.opcode} on line {inst.line} writes {reg.name} twice")
             cells = place.cells
-            if reg.name == self._flags and isinstance(key, str):
+            if reg.name == self.flags and isinstance(key, str):
                 cells = cells[_FLAG_CELLS[self._rules.flags_written(inst)]]
             elif self._rules.may_keep_result(inst):
                 cells, place = () if isinstance(key, str) else cells, place._replace(is_cleared=False)

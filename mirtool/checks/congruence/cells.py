@@ -44,8 +44,12 @@ def _cut(span: Span, start: int = 0) -> list[Span]:
 
 @cache
 def pieces(machine: Machine, name: str) -> tuple[Span, ...]:
-    starts = _store_starts(machine)
-    return tuple(piece for span in register_spans(machine, name) for piece in _cut(span, starts.get(span.store, 0)))
+    starts, spans = _store_starts(machine), register_spans(machine, name)
+    if len(spans) == 1 and spans[0].store in starts and machine.registers.size(name) not in _CUTS:
+        # A part of no size of its own, such as AArch64's `$w0_hi`.
+        wholes = (span for each in _widest_registers(machine) for span in register_spans(machine, each))
+        spans = tuple(dict.fromkeys(span for span in wholes if span.store == spans[0].store))
+    return tuple(piece for span in spans for piece in _cut(span, starts.get(span.store, 0)))
 
 
 @cache

@@ -13,7 +13,6 @@ from functools import cached_property
 from mirtool.analysis.control_flow import DepthFirst
 from mirtool.analysis.instructions import is_direct_branch
 from mirtool.checks.allocation.sides import preserved_bits
-from mirtool.checks.rules import check_rules
 from mirtool.ir import Block, Function, Instruction, Reg
 
 from .actions import Action, Kind, Move, Operation, Translator
@@ -47,10 +46,12 @@ class Stretch:
 class Graph:
     """`owed` are the registers that the caller reads after a return, besides the results."""
 
-    def __init__(self, function: Function, reserved: frozenset[int], owed: tuple[str, ...]) -> None:
-        self.function = function
-        self._translator = Translator(function, reserved)
-        self.layout = self._translator.layout
+    def __init__(
+        self, function: Function, reserved: frozenset[int], owed: tuple[str, ...], ignored: tuple[str, ...]
+    ) -> None:
+        self.function, self._ignored = function, ignored
+        self.translator = Translator(function, reserved)
+        self.layout = self.translator.layout
         self.owed = tuple(cell for name in owed for cell in self.layout.place(Reg(name)).cells)
         blocks = DepthFirst(function.blocks[:1], lambda block: block.successors).postorder
         self._starts = {block: Stretch() for block in blocks}
@@ -73,11 +74,11 @@ class Graph:
         if block.is_landing_pad or (block.phis and block is self.function.blocks[0]):
             raise NoProofError(f"bb.{block.number} is entered in a way that is not modelled")
         here = self._starts[block]
-        code = [inst for inst in block if not (inst.is_debug or inst.is_phi)]
+        code = [inst for inst in block if not (inst.is_debug or inst.is_phi or inst.opcode in self._ignored)]
         for inst in code:
             info = inst.info
             if not (info.is_terminator and (info.is_branch or info.is_return)):
-                here.actions.append(self._translator.action(inst))
+                here.actions.append(self.translator.action(inst))
                 continue
             if inst.in_bundle or info.is_opaque or (info.is_barrier and inst is not code[-1]):
                 raise NoProofError(f"{inst.opcode} on line {inst.line} is not modelled")
@@ -88,9 +89,8 @@ class Graph:
             if info.is_barrier:
                 here.successors = [target]
                 return
-            test, rest = check_rules(self.function).branch_test(inst), Stretch()
-            here.exit = self._translator.operation(inst, test.name, test.operands)
-            here.successors = [rest, target] if test.is_negated else [target, rest]
+            here.exit, rest = self.translator.test(inst), Stretch()
+            here.successors = [rest, target] if here.exit.is_negated else [target, rest]
             here = rest
         following = self.function.block_after(block)
         if following is not None and following in block.successors:
@@ -99,7 +99,7 @@ class Graph:
             raise NoProofError(f"bb.{block.number} does not say how it reaches its successors")
 
     def _leave(self, here: Stretch, inst: Instruction) -> None:
-        action, block = self._translator.action(inst), inst.block
+        action, block = self.translator.action(inst), inst.block
         if not (isinstance(action, Operation) and inst.info.is_barrier):
             raise NoProofError(f"{inst.opcode} on line {inst.line} is not modelled")
         here.exit = action
@@ -119,7 +119,7 @@ class Graph:
             values = {(reg.name, reg.sub): reg for reg, block in phi.incoming if block is source}
             if len(values) != 1:
                 raise NoProofError(f"the PHI on line {phi.line} needs one value from bb.{source.number}")
-            move += self._translator.copy(phi.reg(0), *values.values())
+            move += self.translator.phi_copy(phi.reg(0), *values.values())
         return Stretch([move], successors=[self._starts[target]])
 
     def _add_clobbers(self) -> None:
@@ -138,7 +138,7 @@ class Graph:
                 kept = preserved_bits(self.function.machine, action.mask)
                 spans = self.layout.physical
                 lost = [cell for cell, span in spans.items() if span.low + span.bits > kept.get(span.store, 0)]
-                reserved = tuple(cell for cell in lost if not self._translator.reserved.isdisjoint(spans[cell].store))  # type: ignore[arg-type]
+                reserved = tuple(cell for cell in lost if not self.translator.reserved.isdisjoint(spans[cell].store))  # type: ignore[arg-type]
                 known[action.mask] = tuple(cell for cell in lost if cell not in reserved), reserved
             undefined, changed = known[action.mask]
             action.fixed = Move(undefined, (UNDEFINED,) * len(undefined)) + action.fixed

@@ -11,15 +11,17 @@ terms, so it is paired with one instruction of the same leg, and the two get a t
 from __future__ import annotations
 
 from collections.abc import Hashable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from mirtool.analysis.aliasing import Access, Aliasing
 from mirtool.analysis.dependences import WINDOW, dependence_rules
-from mirtool.ir import Function, Instruction
+from mirtool.ir import Instruction
 
 from .actions import Kind, Move, Operation
 from .cells import UNDEFINED, ZERO, NoProofError
-from .paths import Leg
+from .meanings import Meanings, Outcome
+from .paths import Graph, Leg
 
 Values = dict[int, int]  # the term in each cell
 
@@ -50,12 +52,22 @@ class _Vague(NamedTuple):
     term: int
 
 
-class Terms:
-    """With `is_exact`, flags and memory operands are part of a term, and so the original's promises hold for both
-    sides. Without it they may be dropped, and every access keeps its place."""
+class Method(Enum):
+    EXACT = auto()  # flags and memory operands are part of a term, so the original's promises hold for both sides
+    FEWER_CLAIMS = auto()  # they may be dropped, and every access keeps its place
+    MEANINGS = auto()  # as EXACT, but what has semantics gets the terms of those
 
-    def __init__(self, before: Function, is_exact: bool) -> None:
-        self.is_exact = is_exact
+
+class Terms:
+    def __init__(self, old: Graph, new: Graph, method: Method) -> None:
+        before, self._sides = old.function, (old.translator, new.translator)
+        self.is_exact = method is not Method.FEWER_CLAIMS
+        self._meanings = None
+        if method is Method.MEANINGS:
+            actions = (action for stretch in new.stretches for action in stretch.actions)
+            has_choices = any(type(action) is Operation and action.stands_for for action in actions)
+            self._meanings = Meanings(self.of, not (has_choices or new.function.registers.names()))
+        self._agreed: set[int] = set()  # the terms of the pseudos with a choice that the original has in this leg
         self._numbers: dict[Hashable, int] = {}
         self._names: dict[int, list[int]] = {}  # by the identity of an operation
         self._aliasing = Aliasing(before, dependence_rules(before.machine))
@@ -64,17 +76,20 @@ class Terms:
         # For the terms that each side made in this round: the flags that all the original's have, and any new one has.
         self.flags: tuple[dict[int, frozenset[str]], dict[int, frozenset[str]]] = {}, {}
         self.constant_loads: tuple[set[int], set[int]] = set(), set()
+        # Under MEANINGS, the sets of flags with which each side made a value from the same inputs.
+        self.promises: tuple[dict[Hashable, set[frozenset[str]]], ...] = {}, {}
 
     def of(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, (len(self._numbers) + 1) * _STRIDE)
 
     def start_round(self) -> None:
-        self.flags, self.constant_loads = ({}, {}), (set(), set())
+        self.flags, self.constant_loads, self.promises = ({}, {}), (set(), set()), ({}, {})
 
     def run(self, leg: Leg, values: Values, world: World, is_new: bool) -> Trace:
         """Changes `values`. The original's side of a leg must run first."""
         if not is_new:
             self._vague.clear()
+            self._agreed.clear()
         path = leg.new if is_new else leg.old
         memory, mode = world
         stores: list[tuple[int, Access]] = []
@@ -85,31 +100,48 @@ class Terms:
                 self._move(action, values)
                 continue
             kind, context = action.kind, mode if action.reads_mode else None
+            outcome = None
             if kind is Kind.PURE:
                 term = self._term(action, values, context, is_new)
+                outcome = self._outcome(action, term, values, context, is_new)
             elif kind is Kind.EFFECT or not self.is_exact or len(stores) > WINDOW:
                 memory = term = self._term(action, values, self._settled(memory, stores), is_new)
                 mode, stores = term if action.sets_mode else mode, []
                 effects.append(action)
             elif kind is Kind.CONSTANT_LOAD:
                 term = self._term(action, values, context, is_new)
-                self.constant_loads[is_new].add(term)
+                outcome = self._outcome(action, term, values, context, is_new)
+                self.constant_loads[is_new].update(outcome.loads if outcome else [term])
             else:
                 access = self._access(action, values)
                 earlier = frozenset(store for store, other in stores if self._may_conflict(other, access, leg))
                 term = self._term(action, values, (context, memory, earlier), is_new)
+                outcome = self._outcome(action, term, values, (context, memory, earlier), is_new)
                 if kind is Kind.STORE:
-                    if any(term == store for store, _ in stores):
+                    stored = (outcome and outcome.effect) or term
+                    if any(stored == store for store, _ in stores):
                         raise NoProofError(f"line {action.inst.line} is said not to conflict with itself")
-                    stores.append((term, access))
-                else:
-                    loads.add(term)
-            self._write(action, term, values)
+                    stores.append((stored, access))
+                loads.update(outcome.loads if outcome else [term] * (kind is Kind.LOAD))
+            self._write(action, term, values, outcome)
         last = path[-1].exit
         if last is None:
             return Trace(World(self._settled(memory, stores), mode), ZERO, loads, effects)
         memory = self._settled(memory, stores)
-        return Trace(World(memory, mode), self._term(last, values, None, is_new), loads, [*effects, last])
+        term = self._term(last, values, None, is_new)
+        outcome = self._outcome(last, term, values, None, is_new)
+        return Trace(World(memory, mode), (outcome and outcome.effect) or term, loads, [*effects, last])
+
+    def _outcome(self, action: Operation, term: int, values: Values, context: Hashable, is_new: bool) -> Outcome | None:
+        if action.stands_for:
+            if is_new and term not in self._agreed:
+                return None
+            self._agreed.add(term)
+        found = self._meanings and self._meanings.outcome(self._sides[is_new], action, term, values, context)
+        if found and found.results:
+            inputs = frozenset([values[cell] for cell in action.forms[0][1]])
+            self.promises[is_new].setdefault((found.results[0], inputs), set()).add(action.flags)
+        return found
 
     def _settled(self, memory: int, stores: list[tuple[int, Access]]) -> int:
         return self.of((memory, frozenset(term for term, _ in stores))) if stores else memory
@@ -128,7 +160,7 @@ class Terms:
             return ZERO
         return self.of(("above", position, *inputs)) if inputs and inputs[0] != UNDEFINED else UNDEFINED
 
-    def _write(self, action: Operation, term: int, values: Values) -> None:
+    def _write(self, action: Operation, term: int, values: Values, outcome: Outcome | None) -> None:
         mixed = [(cell, self.of(("mixed", term, part, values[cell]))) for cell, part in action.mixed]
         self._move(action.fixed, values)
         values.update(mixed)
@@ -137,6 +169,8 @@ class Terms:
                 raise NoProofError("a register is too wide")
             first = self.of((term, key))
             values.update(zip(cells, range(first, first + len(cells)), strict=True))
+        for (_, cells), terms in zip(action.results, outcome.results, strict=True) if outcome else ():
+            values.update((cell, known) for cell, known in zip(cells, terms, strict=True) if known is not None)
 
     def _term(self, action: Operation, values: Values, context: Hashable, is_new: bool) -> int:
         if (names := self._names.get(id(action))) is None:

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from mirtool.checks.immediates import Fields
 from mirtool.checks.rules import Above, BranchTest, CheckRules
-from mirtool.ir import Imm, Instruction, Reg, StackRef
+from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
 
 from .immediates import fields_of
 
@@ -22,6 +22,11 @@ class Aarch64Checks(CheckRules):
             case [Imm(condition)] if branch.opcode == "Bcc" and 0 <= condition < 14:
                 return BranchTest(test.name, [Imm(condition & ~1)], bool(condition & 1))
         return test
+
+    def expanded_return(self, inst: Instruction) -> tuple[str, list[Operand]] | None:
+        """Until the frame is there, `$lr` is a register like any other."""
+        has_frame = inst.block.function.frame.info.get("isCalleeSavedInfoValid") == "true"
+        return ("RET", [Reg("$lr")]) if inst.opcode == "RET_ReallyLR" and has_frame else None
 
     def above_write(self, bits: int) -> Above:
         return Above.CLEARED

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from mirtool.checks.immediates import Fields
 from mirtool.checks.rules import Above, BranchTest, CanonicalForm, CheckRules, Flags
-from mirtool.ir import Imm, Instruction
+from mirtool.ir import Imm, Instruction, Operand
 
 from .domains import operation
 from .immediates import fields_of
@@ -42,6 +42,19 @@ class X86Checks(CheckRules):
             case [Imm(condition)] if branch.opcode == "JCC_1" and 0 <= condition < 16:
                 return BranchTest(test.name, [Imm(condition & ~1)], bool(condition & 1))
         return test
+
+    def expanded_return(self, inst: Instruction) -> tuple[str, list[Operand]] | None:
+        first, rest = inst.explicit_operands[:1], inst.explicit_operands[1:]
+        is_plain = inst.opcode == "RET" and first == [Imm(0)] and inst.block.function.machine.pointer_bits() == 64
+        return ("RET64", rest) if is_plain else None
+
+    def stands_for(self, inst: Instruction) -> tuple[str, ...]:
+        """A sum of disjoint bits. Its flags are those of the OR."""
+        if not inst.opcode.endswith("_DB"):
+            return ()
+        addition = inst.opcode.removesuffix("_DB")
+        is_free = any(reg.dead and reg.name == "$eflags" for reg in inst.defs)
+        return (addition,) * is_free + (addition.replace("ADD", "OR"),)
 
     def above_write(self, bits: int) -> Above:
         return {8: Above.KEPT, 16: Above.KEPT, 32: Above.CLEARED}.get(bits, Above.UNKNOWN)
