@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from mirtool.checks.rules import check_rules
 from mirtool.checks.verifier import verify
@@ -19,7 +20,7 @@ from mirtool.execution.kernel import Launch, is_kernel, launching
 from mirtool.ir import Function, Instruction, Property
 
 from .changes import is_same_code, new_claim
-from .evidence import redirected_setup, stray_branches
+from .evidence import NewEntries, redirected_setup, stray_branches
 from .frames import layout_fault
 from .inputs import Trial, keeping_promises
 from .judge import Judge
@@ -27,8 +28,12 @@ from .reorder import check_reorder
 from .search import KINDS, Search, Verdict, difference
 from .surroundings import same_surroundings, unmodelled_difference
 
+if TYPE_CHECKING:
+    from mirtool.checks.proof import Prover
+
 DEFAULT_PROOF_SECONDS = 2.0
 
+_BY_SOLVER = Verdict("proved", "by the solver, for every input")
 _LARGE_KERNEL = 300  # instructions; single waves take long in one, and do not get where launches did not
 
 
@@ -55,7 +60,7 @@ def compare(
 
 
 def _compare(before: Function, after: Function, seed: int, proof_seconds: float, launch: Launch | None) -> Verdict:
-    """Tests come first, because they are cheap. The solver gets what they did not refute."""
+    """The cheap proofs come first, then the runs. The solver gets what those did not refute."""
     veto = _malformed(before, after)
     if is_same_code(before, after) and same_surroundings(before, after):
         return Verdict("unchecked", veto) if veto else Verdict("proved", "the code is the same")
@@ -130,7 +135,7 @@ def _kernel_verdict(
     if veto:
         return Verdict("unchecked", veto), is_final
     if proof_seconds and not is_large and (verdict.kind == "tested" or (is_final and check.is_only_untried)):
-        verdict = _ask_solver(judge, proof_seconds) or verdict
+        verdict = _ask_solver(judge, _prover(judge, proof_seconds)) or verdict
     return verdict, is_final
 
 
@@ -139,6 +144,15 @@ def _single_verdict(
 ) -> Verdict:
     """From runs of one thread or one wave."""
     before, after = judge.before, judge.after
+    prover = _prover(judge, proof_seconds)
+    needs_runs = veto or allocation or NewEntries(before, after).untaken
+    if (
+        prover
+        and not needs_runs
+        and prover.is_proved_quickly
+        and not check_rules(before).order_objection(before, after)
+    ):
+        return _BY_SOLVER
     search = Search(judge, seed)
     verdict = search.run()
     if verdict.kind == "differs":
@@ -147,8 +161,8 @@ def _single_verdict(
         return allocation
     if timing := _timing_verdict(before, after, search):
         return timing
-    if proof_seconds and not search.has_untaken_entries():
-        verdict = _ask_solver(judge, proof_seconds) or verdict
+    if not search.has_untaken_entries():
+        verdict = _ask_solver(judge, prover) or verdict
     if verdict.kind in ("tested", "unchecked"):
         verdict = search.dig() or verdict
     if veto and verdict.kind == "unchecked":
@@ -229,14 +243,20 @@ def _encoding_verdict(judge: Judge, search: Search) -> Verdict | None:
     return None
 
 
-def _ask_solver(judge: Judge, seconds: float) -> Verdict | None:
-    from mirtool.checks import proof
-
-    if any(map(_is_beyond_proof, judge.added)):
+def _prover(judge: Judge, seconds: float) -> Prover | None:
+    if not seconds or any(map(_is_beyond_proof, judge.added)):
         return None
-    result = proof.prove(judge.before, judge.after, seconds)
+    from mirtool.checks.proof import Prover
+
+    return Prover(judge.before, judge.after, seconds)
+
+
+def _ask_solver(judge: Judge, prover: Prover | None) -> Verdict | None:
+    if prover is None:
+        return None
+    result = prover.finish()
     if result.proved:
-        return Verdict("proved", "by the solver, for every input")
+        return _BY_SOLVER
     if result.counterexample is not None:
         trial = keeping_promises(judge.before, Trial(result.counterexample))
         finding = judge.examine(trial)

@@ -30,6 +30,12 @@ def is_same_code(before: Function, after: Function) -> bool:
     return _outline(before) == _outline(after)
 
 
+def has_same_text(old: Block, new: Block) -> bool:
+    """But for PHIs, liveness flags and debug information."""
+    was, now = ([_signature(inst, str) for inst in _code(block) if not inst.is_phi] for block in (old, new))
+    return was == now
+
+
 def changed_instructions(function: Function, other: Function) -> list[Instruction]:
     """The reachable instructions of `function` that the same block of `other` lacks, or has in another order."""
     changed = []
@@ -40,8 +46,8 @@ def changed_instructions(function: Function, other: Function) -> list[Instructio
         shared = Counter(signature for _, signature in own) & Counter(theirs)
         kept = iter([signature for signature in theirs if signature in shared])
         changed += [inst for inst, signature in own if signature not in shared or next(kept, None) != signature]
-        if twin and own and _falls_into(block) != _falls_into(twin[0].block):
-            landing = function.block_after(block) if _falls_into(block) is not None else None
+        if twin and own and falls_into(block) != falls_into(twin[0].block):
+            landing = function.block_after(block) if falls_into(block) is not None else None
             changed += [inst for inst in [own[-1][0], *(_code(landing)[:1] if landing else ())] if inst not in changed]
     return changed
 
@@ -148,7 +154,7 @@ def _surroundings(block: Block) -> object:
     return block.number, {after.number for after in block.successors}, block.is_landing_pad, block.is_address_taken
 
 
-def _falls_into(block: Block) -> int | None:
+def falls_into(block: Block) -> int | None:
     following = block.function.block_after(block)
     is_open = following in block.successors and not (block.last and block.last.info.is_barrier)
     return following.number if following and is_open else None

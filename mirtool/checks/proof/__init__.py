@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
-from time import monotonic
+from functools import cached_property, partial, reduce
+from time import process_time
 
 from mirtool.checks.duties import Duties, left_defined
 from mirtool.execution import layout
@@ -15,6 +15,7 @@ from mirtool.semantics.state import UnsupportedError
 
 from .execution import Access, Execution, Observation, Setting, forward_order
 from .lockstep import MismatchError, prove_in_lockstep, suits
+from .regions import prove_by_regions
 from .terms import ACROSS_LANES, LimitError, Symbolic, Term, Terms, Wave, all_cases, reachable, satisfy, symbolic, worse
 
 _INSTRUCTION_LIMIT = 4000
@@ -32,17 +33,42 @@ class Proof:
 
 def prove(before: Function, after: Function, seconds: float) -> Proof:
     """Whether `after` does only what `before` may do, on every input."""
-    deadline = monotonic() + seconds
-    if not (suits(before) and suits(after) and before.machine.arch == after.machine.arch):
-        return _prove_whole(before, after, deadline, seconds)
-    try:
-        prove_in_lockstep(before, after, deadline, seconds)
-    except (UnsupportedError, LimitError) as reason:
-        whole = _prove_whole(before, after, deadline, seconds)
-        if whole.proved or whole.counterexample is not None:
+    return Prover(before, after, seconds).finish()
+
+
+class Prover:
+    """The methods that cost less than runs come first, and the rest when asked. They share the `seconds` of CPU."""
+
+    def __init__(self, before: Function, after: Function, seconds: float) -> None:
+        self._before, self._after, self._seconds, self._spent = before, after, seconds, 0.0
+        self._suits = suits(before) and suits(after) and before.machine.arch == after.machine.arch
+        self._failure: Exception | None = None  # of the latest method
+
+    @cached_property
+    def is_proved_quickly(self) -> bool:
+        return self._suits and (self._try(prove_by_regions) or self._try(partial(prove_in_lockstep, merges=False)))
+
+    def finish(self) -> Proof:
+        if self.is_proved_quickly:
+            return Proof(True)
+        if isinstance(self._failure, MismatchError) and self._try(partial(prove_in_lockstep, merges=True)):
+            return Proof(True)
+        whole = _prove_whole(self._before, self._after, process_time() + self._seconds - self._spent, self._seconds)
+        if whole.proved or whole.counterexample is not None or self._failure is None:
             return whole
-        return Proof(False, reason.candidate() if isinstance(reason, MismatchError) else None, str(reason))
-    return Proof(True)
+        failure = self._failure
+        return Proof(False, failure.candidate() if isinstance(failure, MismatchError) else None, str(failure))
+
+    def _try(self, method: Callable[[Function, Function, float, float], None]) -> bool:
+        start = process_time()
+        try:
+            method(self._before, self._after, start + self._seconds - self._spent, self._seconds)
+        except (UnsupportedError, LimitError) as failure:
+            self._failure = failure
+            return False
+        finally:
+            self._spent += process_time() - start
+        return True
 
 
 def _prove_whole(before: Function, after: Function, deadline: float, seconds: float) -> Proof:

@@ -19,15 +19,15 @@ from functools import cached_property, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from mirtool.analysis.control_flow import BlockOrder
-from mirtool.analysis.liveness import Edge, LiveSets
+from mirtool.analysis.liveness import LiveSets
 from mirtool.checks.duties import Duties, left_defined
 from mirtool.checks.equivalence.promises import argument_promises
 from mirtool.execution.interpreter import Inputs
 from mirtool.ir import Block, Function
 from mirtool.semantics import abi
-from mirtool.semantics.physical import cells_of
 from mirtool.semantics.state import UnsupportedError
 
+from .liveness import Register, always_live, live_at_return, live_registers, named_cells
 from .segment import END, HISTORY, MEMORY, POISON, Event, Place, Places, Segment, Slot, Way
 from .storage import BYTE, WORD, Storage, WordTerms
 from .terms import FRAME, LimitError, Symbolic, Term, Wave, reachable, worse
@@ -59,6 +59,7 @@ class Cut:
     blocks: tuple[Block, Block]
     rank: tuple[int, int]
     mark: int
+    dead: list[Places]  # for each side
     ways_in: dict[tuple[Cut | None, int], Knowledge] = field(default_factory=dict)
     ways_out: list[Cut] = field(default_factory=list)
     known: object = None  # what it was last run with
@@ -71,35 +72,14 @@ def suits(function: Function) -> bool:
     return is_known and machine.pointer_bits() == WORD and not machine.is_big_endian and bool(function.blocks)
 
 
-def prove_in_lockstep(before: Function, after: Function, deadline: float, seconds: float) -> None:
+def prove_in_lockstep(before: Function, after: Function, deadline: float, seconds: float, merges: bool) -> None:
     """Raises `UnsupportedError` or `LimitError` unless there is a proof."""
     for function in (before, after):
         if function.header.flag("exposesReturnsTwice") or any(block.is_landing_pad for block in function.blocks):
             raise UnsupportedError("a call may come back elsewhere")
         if left_defined(function):
             raise UnsupportedError("it has no return")
-    try:
-        _Induction(before, after, deadline, seconds, merges=False).run()
-    except MismatchError:
-        _Induction(before, after, deadline, seconds, merges=True).run()
-
-
-def _live_sets(function: Function) -> LiveSets[str]:
-    """A PHI's inputs count as read at the end of their blocks, and its result as set before its own."""
-    exposed: dict[Block, list[str]] = {block: [] for block in function.blocks}
-    ended: dict[Block | Edge, set[str]] = {block: set() for block in function.blocks}
-    for block in function.blocks:
-        for inst in block:
-            if not (inst.is_phi or inst.is_debug):
-                read = [*inst.uses, *(reg for reg in inst.defs if reg.sub and not reg.undef)]
-                exposed[block] += [reg.name for reg in read if reg.is_virtual and reg.name not in ended[block]]
-                ended[block].update(reg.name for reg in inst.defs)
-        set_on_edges = [phi for successor in block.successors for phi in successor.phis]
-        passed = (reg.name for phi in set_on_edges for reg, source in phi.incoming if source is block)
-        exposed[block] += [name for name in passed if name not in ended[block]]
-        if len(block.successors) == 1:
-            ended[block].update(phi.reg(0).name for phi in set_on_edges)
-    return LiveSets(function, exposed, ended)
+    _Induction(before, after, deadline, seconds, merges).run()
 
 
 class _Induction:
@@ -107,14 +87,11 @@ class _Induction:
         self._terms = terms = WordTerms(deadline)
         self._seconds = seconds
         self._duties = Duties(before, after)
-        machine, linkage = before.machine, abi.abi_of(before)
-        code = [inst for side in (before, after) for inst in side.instructions() if not inst.is_debug]
-        names = {reg.name for inst in code for reg in (*inst.uses, *inst.defs) if reg.is_physical}
-        names.update(filter(None, (linkage.link, linkage.stack_pointer(before), *linkage.lasting)))
-        size = machine.registers.size
-        cells = sorted({cell for name in names if size(name) for cell in cells_of(machine, name, size(name))})
-        storage = Storage(terms, before, after)
+        cells, storage = named_cells(before, after), Storage(terms, before, after)
         self._sides = Segment(before, storage, cells, False), Segment(after, storage, cells, True)
+        self._sides[0].pair_with(after)
+        self._cells, self._always = cells, set(always_live(before, after, cells))
+        self._live = [live_registers(side, live_at_return(side, self._duties.kept)) for side in (before, after)]
         keeps_poison = any(inst.info.is_generic for inst in after.instructions())
         merge = self._merger() if merges else None
         for side in self._sides:
@@ -159,7 +136,8 @@ class _Induction:
     def _arrive(self, source: Cut | None, number: int, blocks: tuple[Block, Block], knowledge: Knowledge) -> None:
         if blocks not in self._cuts:
             first, second = (block.function.analysis(BlockOrder).position[block] for block in blocks)
-            self._cuts[blocks] = Cut(blocks, (first, second), _FIRST_MARK << len(self._cuts))
+            mark = _FIRST_MARK << len(self._cuts)
+            self._cuts[blocks] = Cut(blocks, (first, second), mark, self._dead_cells(blocks, mark))
         cut = self._cuts[blocks]
         if source and source.rank < cut.rank:  # what came round the loop is out of date, and would spoil the guesses
             for way in [way for way in cut.ways_in if way[0] and way[0].rank >= cut.rank]:
@@ -169,8 +147,19 @@ class _Induction:
         if source:
             source.ways_out.append(cut)
 
+    def _dead_cells(self, blocks: tuple[Block, Block], mark: int) -> list[Places]:
+        """Nothing is kept of them, so they cost no rounds. To know less is always sound."""
+        return [
+            {
+                cell: Symbolic(self._terms, self._terms.unknown(("dead", index, cell), cell.bits, depends=mark))
+                for cell in self._cells
+                if not (cell in self._always or self._live[index].is_live_in(cell, block))
+            }
+            for index, block in enumerate(blocks)
+        ]
+
     def _visit(self, cut: Cut) -> None:
-        knowledge = _Join(cut, self._sides).knowledge()
+        knowledge = _Join(cut, self._sides, self._live).knowledge()
         terms = [{place: (value.term, value.poison) for place, value in side.items()} for side in knowledge.sides]
         known = terms, knowledge.facts, knowledge.readable
         if known == cut.known:
@@ -183,8 +172,8 @@ class _Induction:
             self._parked.pop((target, (cut, number)), None)
             self._waiting.add(target)
         cut.ways_out.clear()
-        for side, block, places in zip(self._sides, cut.blocks, knowledge.sides, strict=True):
-            side.run(block, places, cut.mark)
+        for side, block, places, dead in zip(self._sides, cut.blocks, knowledge.sides, cut.dead, strict=True):
+            side.run(block, places | dead, cut.mark)
         self._cut, self._facts = cut, set(knowledge.facts)
         readable = self._compare_events(set(knowledge.readable))
         seen = set()
@@ -304,7 +293,8 @@ class _Induction:
 class _Join:
     """The most that can be said of all the ways into a cut."""
 
-    def __init__(self, cut: Cut, sides: tuple[Segment, Segment]) -> None:
+    def __init__(self, cut: Cut, sides: tuple[Segment, Segment], live: Sequence[LiveSets[Register]]) -> None:
+        self._live = live
         self._cut, self._sides, self._terms = cut, sides, sides[0].terms
         self._ways = list(cut.ways_in.values())
         self._made: dict[tuple[Term, ...], Term] = {}
@@ -314,8 +304,8 @@ class _Join:
         joined: tuple[Places, Places] = {}, {}
         differing: list[tuple[int, Place, list[Symbolic]]] = []
         for index, block in enumerate(self._cut.blocks):
-            live, ways = block.function.analysis(_live_sets), [way.sides[index] for way in self._ways]
-            for place in {place: None for places in ways for place in places}:
+            live, dead, ways = self._live[index], self._cut.dead[index], [way.sides[index] for way in self._ways]
+            for place in {place: None for places in ways for place in places if place not in dead}:
                 if type(place) is str and place[0] == "%" and not live.is_live_in(place, block):
                     continue
                 values = [places.get(place) for places in ways]

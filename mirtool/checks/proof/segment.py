@@ -76,7 +76,14 @@ class Segment(State):
         self._written: set[Cell] = set()
         self._lowest = 0  # of the bytes in the frame that the instruction touches
         self._popped = 0  # by the latest write of the stack pointer
+        self._counts: Counter[Hashable] = Counter()
+        self._twins: set[Hashable] | None = None
+        self.choice = 1  # of the original, between two meanings of an instruction that the other side has replaced
+        self.has_chosen = False
         self.places: Places = {}
+
+    def pair_with(self, rewritten: Function) -> None:
+        self._twins = set(map(_outline, rewritten.instructions()))
 
     def cells(self, name: str) -> tuple[Cell, ...]:
         return cells_of(self.machine, name, self.width(name))
@@ -112,7 +119,7 @@ class Segment(State):
         self.undefined: list[tuple[int, Term]] = []  # each with the number of events before it
         self.touched: list[tuple[int, tuple[Term | None, int]]] = []  # by the rewritten side: only what may fault
         self.ways: list[Way] = []
-        self._counts: Counter[Hashable] = Counter()
+        self._counts.clear()
         seen = set()
         while True:
             seen.add(block)
@@ -157,6 +164,10 @@ class Segment(State):
                     is_kept = cell in self._written or cell in self._stack_cells or cell in self._lasting_cells
                     if not (is_kept or is_zero(self.machine, cell)):
                         self.places[cell] = self._junk(cell.bits)
+        self._check_stack()
+        self._inst = None
+
+    def _check_stack(self) -> None:
         if self.has_frame and (self._lowest or self._stack_cells[0] in self._written):
             has_red_zone = self.storage.pushed and "noredzone" not in self.function.ir.attributes
             floor = self._depth() - (_RED_ZONE if has_red_zone else 0)
@@ -164,7 +175,6 @@ class Segment(State):
                 raise UnsupportedError("it uses memory below the stack pointer")
             if self._stack_cells[0] in self._written:
                 self._forget_below(floor)
-        self._inst = None
 
     def _reserve(self, inst: Instruction) -> None:
         """Notes how much room a call's arguments may take."""
@@ -273,19 +283,16 @@ class Segment(State):
     def call(self, address: Value) -> None:
         inst, storage = self._inst, self.storage
         assert inst is not None
-        masks = [operand for operand in inst.operands if isinstance(operand, ir.RegisterMask)]
         if inst.info.is_return:
             self._add_event("a tail call", [address], inst)
             return self.stop()
-        if len(masks) != 1 or masks[0].name is None or self.machine.registers.mask(masks[0].name) is None:
-            raise UnsupportedError("it is not known what the callee keeps")
-        depth = self._depth()
+        mask, depth = self._mask(), self._depth()
         if self.has_frame and (depth % _CALL_ALIGNMENT or any(span.start < depth for span in storage.shared)):
             raise UnsupportedError("the stack is not ready for a call")
         if depth and not self.has_frame:
             raise UnsupportedError("the stack pointer has moved")
         stack = self.get(self.stack_pointer, WORD).term
-        self._add_event(("a call", masks[0]), [address, *self._lasting()], inst, stack)
+        self._add_event(("a call", mask), [address, *self._lasting()], inst, stack)
         self._pass_time()
         for place in self.arguments(self.events[-1]).values():
             del self.places[place]
@@ -299,13 +306,20 @@ class Segment(State):
             for cell in self.cells(reg.name)
         }
         link = self.cells(self.linkage.link) if self.linkage.link else ()
-        for cell in (*self._clobbers(masks[0]), *sorted(defined), *link):
+        for cell in (*self._clobbers(mask), *sorted(defined), *link):
             if cell not in self._stack_cells:
                 is_result = (cell in defined and cell not in link) or cell in self._lasting_cells
                 name = "result" if is_result else self.is_rewritten, cell
                 self.places[cell] = self.value(self.terms.unknown(name, cell.bits, [history]))
                 self._written.add(cell)
         return None
+
+    def _mask(self) -> ir.RegisterMask:
+        assert self._inst is not None
+        masks = [operand for operand in self._inst.operands if isinstance(operand, ir.RegisterMask)]
+        if len(masks) != 1 or masks[0].name is None or self.machine.registers.mask(masks[0].name) is None:
+            raise UnsupportedError("it is not known what the callee keeps")
+        return masks[0]
 
     def _clobbers(self, mask: ir.RegisterMask) -> list[Cell]:
         if mask not in self._clobbered:
@@ -342,6 +356,9 @@ class Segment(State):
 
     def arbitrary(self, bits: int) -> Symbolic:
         """Named after its place, so that the original makes the choice that the other side makes there."""
+        if bits == 1 and self._inst and self._twins is not None and _outline(self._inst) not in self._twins:
+            self.has_chosen = True
+            return self.constant(self.choice, 1)
         return self._fresh(next((reg.name for reg in self._inst.defs), None) if self._inst else None, bits)
 
     def _merged(self, value: Symbolic) -> Symbolic:
@@ -475,6 +492,10 @@ class Segment(State):
             raise UnsupportedError("it may store poison")
         for name, layer in layers.items():
             self.places[name] = self.value(self.storage.store(self.places[name].term, base, layer))
+
+
+def _outline(inst: Instruction) -> Hashable:
+    return inst.opcode, *(reg.name for reg in inst.defs)
 
 
 def _spill_bytes(function: Function) -> set[int]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from random import Random
-from time import monotonic
+from hashlib import shake_128
+from time import process_time
 
 import z3  # type: ignore[import-untyped]
 
@@ -16,6 +16,7 @@ from .terms import ACROSS_LANES, COMPARISONS, LimitError, Term, Terms, Wave, app
 _STEPS_PER_SECOND = 3_000_000  # z3's count of work, which ends a search at the same point on every machine
 _MOST_STEPS = 2**31
 _QUICK_STEPS = 150_000
+_BUSY_MACHINE = 4  # z3 goes by the clock, and the deadline by CPU time
 _LOGIC = ("and", "or", "xor")
 _CASES = 48
 _DEPTHS = (1, 5)  # how far to look into what two terms have in common
@@ -66,7 +67,7 @@ class Solver:
             raise LimitError("the solver reached its limit")
         make = z3.SimpleSolver if steps <= _QUICK_STEPS else z3.Solver  # the full one is slow to set up
         solver = make(ctx=self._context)
-        milliseconds = min((self._terms.deadline - monotonic()) * 1000, _MOST_STEPS)
+        milliseconds = min((self._terms.deadline - process_time()) * 1000 * _BUSY_MACHINE, _MOST_STEPS)
         solver.set(ctrl_c=False)  # z3 would take an interrupt for "unknown" and go on
         solver.set(rlimit=min(steps, self._most_steps - self._steps), timeout=max(int(milliseconds), 1))
         solver.from_string(script)
@@ -181,6 +182,10 @@ class Sweep:
                 merged[term] = merged[remade]
         return merged[root]
 
+    def seems_zero(self, term: Term) -> bool:
+        """Whether it is in every random case."""
+        return not any(self._sample(term).lanes)
+
     def _remake(self, term: Term, operands: tuple[Term, ...]) -> Term:
         if term.op == "ballot":
             return self._wave.ballot(*operands)
@@ -194,7 +199,7 @@ class Sweep:
             if len(set(numbers)) == 1:
                 partners = [self._terms.constant(numbers[0], term.bits), *partners[:1]]
             for partner in partners:
-                if not partner.depends & ~term.depends and self._are_equal(term, partner):
+                if not partner.depends & ~term.depends and self.are_equal(term, partner):
                     return partner
             self._failures += bool(partners)
         alike.append(term)
@@ -209,7 +214,7 @@ class Sweep:
                 samples[term] = _random_function(term, operands) if is_unknown else apply(term, operands)
         return samples[root]
 
-    def _are_equal(self, left: Term, right: Term) -> bool:
+    def are_equal(self, left: Term, right: Term) -> bool:
         common = set(reachable([left])) & set(reachable([right]))
         differ = self._terms.differ(left, right)
         for depth in _DEPTHS:
@@ -223,9 +228,9 @@ class Sweep:
 
 def _random_function(term: Term, operands: list[Concrete]) -> Concrete:
     """Some numbers are small or nearly all ones, so that comparisons go both ways."""
-    lanes = []
+    lanes, size, mask = [], term.bits // 8 + 3, ones(term.bits)
     for case in range(_CASES):
-        random = Random(hash((term.detail, case, *(operand.lane(case) for operand in operands))))
-        near_zero = (0, -1, random.randrange(-8, 64)) if case % 2 else ()
-        lanes.append(random.choice((random.getrandbits(term.bits), *near_zero)) & ones(term.bits))
+        key = hash((term.detail, case, *[operand.lane(case) for operand in operands]))
+        number, kind = divmod(int.from_bytes(shake_128(b"%d" % key).digest(size), "little"), 4)
+        lanes.append((number, 0, -1, number % 72 - 8)[kind * (case % 2)] & mask)
     return Concrete(term.bits, lanes)

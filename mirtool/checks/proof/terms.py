@@ -7,7 +7,7 @@ proofs need no solver.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from time import monotonic
+from time import process_time
 from typing import cast
 
 from mirtool.semantics.concrete import Concrete
@@ -96,7 +96,7 @@ class Terms:
     def check_limits(self) -> None:
         if len(self._made) > _TERM_LIMIT:
             raise LimitError("the function is too large to prove")
-        if monotonic() > self.deadline:
+        if process_time() > self.deadline:
             raise LimitError("the proof reached its time limit")
 
     def constant(self, value: int, bits: int) -> Term:
