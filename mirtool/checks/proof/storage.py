@@ -89,7 +89,21 @@ class WordTerms(Terms):
                 whole = high.operands[0]
                 if low is self.resize(self.extract(whole, 0, _PAGE_BITS), low.bits):
                     return whole
-        return super()._related(op, left, right)
+        return self._without_mask(op, left, right) or super()._related(op, left, right)
+
+    def _without_mask(self, op: str, left: Term, right: Term) -> Term | None:
+        """A select that is spelt with a mask of all ones or none."""
+        if op == "sub" and left.equals(0) and right.op == "concat" and right.operands[0].bits == 1:
+            is_bit = len(right.operands) == 2 and right.operands[1].equals(0)
+            return self.select(right.operands[0], self.constant(-1, left.bits), left) if is_bit else None
+        for one, other in ((left, right), (right, left)) if op in ("and", "xor") and left.bits > 1 else ():
+            if op == one.op == "xor" and other in one.operands:
+                return one.operands[one.operands[0] is other]
+            if one.op == "select" and one.operands[2].equals(0):
+                condition, kept, zero = one.operands
+                if kept.equals(-1) if op == "and" else kept.op == "xor" and other in kept.operands:
+                    return self.select(condition, self.apply(op, kept, other), self.apply(op, zero, other))
+        return None
 
     def _with_constant(self, op: str, left: Term, right: Term) -> Term | None:
         """Shifts and masks become the parts that they keep."""
