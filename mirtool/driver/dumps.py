@@ -42,12 +42,30 @@ _NOISE = re.compile(
     r"|, ![\w.]+ <0x\w+>"
 )
 _CLASS = re.compile(rf"{_STRING}|%(\d+)((?:\.\w+)?):(\w+)")
-_MASK = re.compile(r"<regmask([^>]*)>")
+_MASK = re.compile(r"(?<= )<regmask (\d+)>(?=,|$| ::)", re.M)
 _MIR_MASK = re.compile(r"(?<=, )(?:CustomRegMask\([^)]*\)|(?:\w+_)?(?:csr|noregs)\w*|amdgpu_all\w+)(?=,|$| ::)", re.M)
 _ASSEMBLY = re.compile(rf"INLINEASM(?:_BR)? (&(?:{_STRING}|[^\s,]*))(.*)")
 _ASSEMBLY_FLAG = re.compile(r"^(?: \[\w+\])+|, \$\d+:\[[^]]*\]")
 _MIR_ASSEMBLY_FLAG = re.compile(r", \d+ /\*.*?\*/")
 _ENTRY = re.compile(r"^(\w+):.*\n(?: .*\n)*", re.M)
+
+
+class Masks:
+    """Numbers the register masks. Each lists all that a call keeps, which on a GPU is most of llc's log."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+
+    def shortened(self, line: bytes) -> bytes:
+        head, found, rest = line.partition(b" <regmask")
+        if not found or head.count(b'"') % 2:
+            return line
+        registers, _, tail = rest.partition(b">")
+        number = self._numbers.setdefault(registers, len(self._numbers))
+        return b"%b <regmask %d>%b" % (head, number, self.shortened(tail))
+
+    def spelt(self, number: str) -> str:
+        return f"CustomRegMask({','.join(list(self._numbers)[int(number)].decode().split())})"
 
 
 @dataclass(frozen=True)
@@ -127,7 +145,8 @@ def without_dumps(log: str) -> str:
 class Lender:
     """A function as llc wrote it in MIR, with the dump of the same moment. It lends later dumps what they lack."""
 
-    def __init__(self, mir: str, dump: Dump) -> None:
+    def __init__(self, mir: str, dump: Dump, numbered: Masks) -> None:
+        self._numbered = numbered
         header, body = _split(mir)
         self._entries = {entry[1]: entry[0] for entry in _ENTRY.finditer(header)}
         masks, names = _MASK.findall(dump.code), _MIR_MASK.findall(body)
@@ -182,7 +201,7 @@ class Lender:
                 yield "    successors:\n"  # or a reader would guess them
 
     def _mask(self, found: re.Match[str]) -> str:
-        return self._masks.get(found[1]) or f"CustomRegMask({','.join(found[1].split())})"
+        return self._masks.get(found[1]) or self._numbered.spelt(found[1])
 
     def _assembly(self, found: re.Match[str]) -> str:
         operands = _ASSEMBLY_FLAG.sub(lambda flag: self._flags.get((found[1], flag[0]), flag[0]), found[2])

@@ -199,7 +199,7 @@ class History:
                     origin = found.task
                     self.tasks.append(origin)
                     self.ir = self.ir or found.module.text.partition("\n---\nname:")[0] + "\n"
-                lender = Lender(found.task.document.text, moment.dump)
+                lender = Lender(found.task.document.text, moment.dump, self._stops.masks)
             elif moment.stops:
                 lender = None
                 doubt = f"llc does not write the function's header after {moment.run.label}"

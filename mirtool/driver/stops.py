@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import subprocess
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 from mirtool.targets.selection import TargetFlags, with_architecture
 
-from .dumps import PassRun, without_dumps
+from .dumps import Masks, PassRun, without_dumps
 from .llc import Llc, LlcError, standard_input
 
 Stop = tuple[str, ...]  # the options that take the place of the user's `-start-*`, `-stop-*` and `-run-pass`
@@ -22,6 +23,7 @@ class Stops:
 
     def __init__(self, llc: Llc, words: Sequence[str]) -> None:
         self._llc = llc
+        self.masks = Masks()
         self._arguments = arguments = llc.split(words)
         self.input, self.reads_mir = arguments.input, arguments.is_mir
         self._stdin = standard_input(arguments)
@@ -68,11 +70,12 @@ class Stops:
     def log(self, *flags: str, stop: Stop | None = None) -> str:
         """Standard error, of the user's own command unless `stop` is given."""
         words = self._words(tuple(self._arguments.limits) if stop is None else stop)
-        try:
-            return _text(self._llc.run([*words, *flags, "-o", os.devnull], self._stdin).messages)
-        except LlcError as error:
-            messages = without_dumps(_text(error.messages))
-            raise LlcError(error.status, messages.encode(errors="surrogateescape")) from None
+        with self._llc.started([*words, *flags, "-o", os.devnull], self._stdin, subprocess.DEVNULL) as process:
+            assert process.stderr is not None
+            log = _text(b"".join(map(self.masks.shortened, process.stderr)))
+            if process.wait():
+                raise LlcError(process.returncode, without_dumps(log).encode(errors="surrogateescape"))
+        return log
 
     def mir(self, stop: Stop) -> str | None:
         """None if llc cannot stop there."""
