@@ -139,6 +139,13 @@ def multiply(format: Format) -> Callable[..., int]:
     return lifted(format, operator.mul)
 
 
+@cache
+def commuting_functions() -> frozenset[Callable[..., int]]:
+    """Their first two inputs may change places."""
+    operations = add, multiply, fused_multiply_add
+    return frozenset(operation(format_of(bits)) for operation in operations for bits in (16, 32, 64))
+
+
 def divide(format: Format) -> Callable[..., int]:
     return lifted(format, _divide)
 

@@ -99,3 +99,11 @@ def test_flags_count_where_a_later_block_reads_them(reader, expected):
 def test_a_disjoint_sum_may_become_either_of_its_meanings(opcode, expected):
     code = "$eax = {} $eax, $esi, implicit-def dead $eflags; RET64 implicit $eax"
     assert is_proved(code.format("ADD32rr_DB"), code.format(opcode), triple="x86_64") == expected
+
+
+@pytest.mark.parametrize(
+    ("opcode", "expected"), [("ADDSSrr", True), ("MULSSrr", True), ("SUBSSrr", False), ("MAXSSrr", False)]
+)
+def test_only_sums_and_products_of_floats_commute(opcode, expected):
+    code = "%a:fr32 = COPY $xmm0; %b:fr32 = COPY $xmm1; %c:fr32 = {} {}, implicit $mxcsr; $xmm0 = COPY %c; RET 0, $xmm0"
+    assert is_proved(*(code.format(opcode, pair) for pair in ("%a, %b", "%b, %a")), triple="x86_64") == expected

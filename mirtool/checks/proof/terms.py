@@ -11,6 +11,7 @@ from time import process_time
 from typing import cast
 
 from mirtool.semantics.concrete import Concrete
+from mirtool.semantics.floats import commuting_functions
 from mirtool.semantics.value import Binary, Comparison, Value, join, ones
 
 # What a term depends on. It inherits these from its operands.
@@ -312,6 +313,8 @@ class Symbolic(Value):
         inputs = [symbolic(value).term for value in (self, *others)]
         if all(term.op == "constant" for term in inputs):
             return self._result(self.terms.constant(function(*(term.detail for term in inputs)), bits), *others)
+        if function in commuting_functions() and inputs[0].number > inputs[1].number:
+            return symbolic(others[0]).unknown(function, bits, [self, *others[1:]])
         return self.unknown(function, bits, others)
 
     def unknown(self, name: Hashable, bits: int, others: Sequence[Value]) -> Symbolic:
