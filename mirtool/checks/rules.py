@@ -162,6 +162,22 @@ class CheckRules:
         """How many low bits of each source matter, if not all."""
         return None
 
+    plain_registers = r"$^"  # a pattern of those whose number means nothing to an opcode
+    boolean_class = ""  # has a bit for each lane; a copy makes it from a mask, or a mask from it
+    half_registers: ClassVar[Mapping[str, int]] = {}  # how the name of half a register ends, with its lowest bit
+
+    def defies_lane_proof(self, inst: Instruction) -> bool:
+        """Whether it does more to a lane than its meaning or its operands say."""
+        return True
+
+    def depends_on_place(self, inst: Instruction) -> bool:
+        """Whether its meaning looks at the instructions around it."""
+        return inst.info.is_terminator
+
+    def is_timing(self, inst: Instruction) -> bool:
+        """Whether it only waits or hints, so that `order_objection` judges all that it does."""
+        return False
+
     def entry_promises(self, function: Function) -> list[Promise]:
         """What the hardware promises about the registers that it fills."""
         return []

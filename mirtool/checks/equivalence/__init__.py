@@ -69,6 +69,10 @@ def _compare(before: Function, after: Function, seed: int, proof_seconds: float,
         return Verdict("unchecked", veto or "the headers differ, and there is no body to run")
     if not veto and proof_seconds and _is_congruent(before, after):
         return Verdict("proved", "by congruence: both sides apply the same operations to the same values")
+    if not (veto or launch) and proof_seconds and _agree_lane_by_lane(before, after, proof_seconds):
+        return Verdict(
+            "proved", "lane by lane: in every lane, both sides compute the same values and have the same effects"
+        )
     allocation = _allocation_verdict(before, after)
     if allocation and allocation.kind == "proved":
         return Verdict("unchecked", veto) if veto else allocation
@@ -96,6 +100,18 @@ def _compare(before: Function, after: Function, seed: int, proof_seconds: float,
         return launched
     verdict = alone()
     return launched if verdict.kind == "unchecked" and not veto else verdict
+
+
+def _agree_lane_by_lane(before: Function, after: Function, seconds: float) -> bool:
+    if not before.machine.wave_size:
+        return False
+    from mirtool.checks.lanewise import NoProofError, prove_lane_by_lane
+
+    try:
+        prove_lane_by_lane(before, after, seconds)
+    except NoProofError:
+        return False
+    return check_rules(before).order_objection(before, after) is None
 
 
 def _may_rely_on_noalias(judge: Judge) -> bool:

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mirtool.checks.immediates import Fields, either_sign
 from mirtool.checks.rules import CanonicalForm, CheckRules, Objection, Timing
 from mirtool.checks.verifier.common import Problems, error_at, header_error, tables_apply
 from mirtool.checks.verifier.header import BOOLEANS, check_physical_register, check_stack_object, is_alignment
-from mirtool.ir import Function, Imm, Instruction, Reg
+from mirtool.ir import Function, Imm, Instruction, Reg, TargetFlagged
 from mirtool.semantics.value import ones
 
 from .legality import FREE_SCALARS, IMPLICIT_BUS_READS, is_scalar, operands_problem
@@ -29,6 +30,9 @@ _SCALAR_STORE_WITH_OFFSET = re.compile(r"S_(BUFFER_|SCRATCH_)?STORE_\w+_SGPR")
 _BUDGET_ATTRIBUTES = ("amdgpu-waves-per-eu", "amdgpu-num-vgpr")
 _BEYOND_SMALLEST_BUDGET = tuple(f"$vgpr{number}" for number in range(24, 256))
 _FLOAT_ARITHMETIC = re.compile(r"[VS]_(?!CMP|CVT_\w*[IU]\d+_F|FREXP_EXP)\w*?_F(16|32|64)")
+_TIMING = ("S_WAITCNT", "S_WAIT_", "S_NOP", "V_NOP", "S_DELAY_ALU", "S_CLAUSE", "SCHED_", "IGLP_OPT")
+# Registers that an index chooses, and modes that llc has yet to spread over the instructions before
+_BEYOND_ONE_LANE = re.compile("GPR_IDX|MOVREL|INDIRECT|_indirect|WQM|WWM|WHOLE_WAVE|SET_INACTIVE|SI_KILL|DEMOTE|_LIVE")
 _LDS = "3"
 _MAX_WORKGROUP_SIZE = 1024
 _USUAL_REGISTERS = {
@@ -68,6 +72,24 @@ class AmdgpuChecks(CheckRules):
     exact_estimates = ("V_RCP_IFLAG_F32",)  # integer division corrects it
     lane_calls = ("G_SI_CALL",)
     has_modelled_bundles = True
+    plain_registers = r"\$[sva]gpr\d"
+    boolean_class = "vreg_1"
+    half_registers: ClassVar = {"_lo16": 0, "_hi16": 16}
+
+    def defies_lane_proof(self, inst: Instruction) -> bool:
+        """The semantics give every S_GETPC one address, which is right only for the additions that follow it."""
+        if inst.opcode.startswith("S_GETPC"):
+            following = inst.next.next if inst.next and inst.next.opcode == "S_SEXT_I32_I16" else inst.next
+            return not (following and _is_relative(following))
+        if _is_relative(inst):
+            return not _adds_to_program_counter(inst)
+        return _is_beyond_one_lane(inst.opcode)
+
+    def depends_on_place(self, inst: Instruction) -> bool:
+        return inst.info.is_terminator or _is_relative(inst)
+
+    def is_timing(self, inst: Instruction) -> bool:
+        return inst.opcode.startswith(_TIMING) and not (inst.opcode == "S_NOP" and inst.uses)
 
     def problems(self, function: Function) -> Problems:
         return _check_encodings(function)
@@ -157,6 +179,28 @@ class AmdgpuChecks(CheckRules):
 
 
 CHECKS = AmdgpuChecks()
+
+
+@cache
+def _is_beyond_one_lane(opcode: str) -> bool:
+    return bool(_BEYOND_ONE_LANE.search(opcode))
+
+
+def _is_relative(inst: Instruction) -> bool:
+    last = inst.operands[1:3]
+    is_flagged = TargetFlagged in map(type, last) and not inst.opcode.startswith("SI_PC_ADD_REL")
+    return is_flagged and any("rel" in flag for each in last if isinstance(each, TargetFlagged) for flag in each.flags)
+
+
+def _adds_to_program_counter(inst: Instruction) -> bool:
+    earlier = inst.prev
+    while earlier and (earlier.opcode == "S_SEXT_I32_I16" or _is_relative(earlier)):
+        earlier = earlier.prev
+    if earlier is None or not earlier.opcode.startswith("S_GETPC"):
+        return False
+    overlap, address = inst.block.function.machine.registers.overlap, earlier.reg(0)
+    return address.is_physical and any(reg.is_physical and overlap(reg.name, address.name) for reg in inst.uses)
+
 
 # Encodings
 
