@@ -93,6 +93,7 @@ LOOP = (
     "BNE $x10, $x13, %bb.1 | bb.2:"
 )
 BRANCH = "bb.0: | successors: %bb.1, %bb.2 | {} | bb.1: | $x0 = MOVi64imm 1 | ret | bb.2:"
+TRIANGLE = "bb.0: | successors: %bb.1, %bb.2 | Bcc 11, %bb.2, implicit $nzcv | bb.1: | successors: %bb.2 | {} | bb.2:"
 FADD = "$f10_d = {}FADD_D $f11_d, $f12_d, 7, implicit $frm"
 USE_FLOAT = "$x10 = FMV_X_D $f10_d"
 INVARIANT = "dereferenceable invariant load (s64)"
@@ -257,6 +258,17 @@ CASES = {
         *holes(RISCV, "$x5 = ADDI $x11, 8 | {}", load(base="$x5"), [load(8)], [load(), load(8).replace("LD", "LW")]),
         *holes(RISCV, "{}", load(to="$x0").replace("LD", "LW"), wrong=[load(to="$x0")]),
     ],
+    "if-conversion": [
+        (A64, TRIANGLE.format(arm), f"{start} | $x0 = CSELXr {sources}, implicit $nzcv", is_right)
+        for arm, start, sources, is_right in [
+            ("$x0 = ADDXrr $x1, $x2", "$x3 = ADDXrr $x1, $x2", "$x0, $x3, 11", True),
+            ("$x0 = ADDXrr $x1, $x2", "$x3 = ADDXrr $x1, $x2", "$x3, $x0, 10", True),
+            ("$x0 = ADDXrr $x1, $x2", "$x3 = ADDXrr $x1, $x2", "$x3, $x0, 11", False),
+            ("$x0 = ADDXrr $x1, $x2", "$x3 = ADDSXrr $x1, $x2, implicit-def $nzcv", "$x0, $x3, 11", False),
+            ("$x0 = LDRXui $x1, 0 :: (load (s64))", "$x3 = LDRXui $x1, 0 :: (load (s64))", "$x0, $x3, 11", False),
+        ]
+    ]
+    + [(A64, "", TRIANGLE.format("$x0 = IMPLICIT_DEF"), False), (A64, TRIANGLE.format("$x0 = IMPLICIT_DEF"), "", True)],
     "floating-point state": [
         *swap(RISCV, FADD.format("nofpexcept "), "WriteFRMImm 1, implicit-def $frm", False, USE_FLOAT),
         *swap(RISCV, FADD.format("nofpexcept "), store(), True, USE_FLOAT),

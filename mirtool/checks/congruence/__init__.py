@@ -48,17 +48,29 @@ def check_congruence(before: Function, after: Function) -> None:
         owed = (*duties.lasting, *dict.fromkeys(cell.owner for cell in duties.kept))
         # With no marker left, each object lives as long as the function.
         ignored = () if any(inst.opcode in _LIFETIMES for inst in after.instructions()) else _LIFETIMES
-        old, new = Graph(before, reserved, owed, ignored), Graph(after, reserved, owed, ignored)
-        legs = pair_paths(old, new)
-        *firsts, last = _methods(before, after)
-        for method in firsts:
-            with suppress(MismatchError):
-                return _Walk(old, new, legs, Terms(old, new, method)).check()
-        return _Walk(old, new, legs, Terms(old, new, last)).check()
+        folds_forks = _test_count(before) != _test_count(after)
+        if folds_forks:  # but a merged or duplicated tail also changes the count
+            with suppress(NoProofError):
+                old, new = (Graph(side, reserved, owed, ignored, False) for side in (before, after))
+                return _check(old, new, _methods(before, after))
+        old, new = (Graph(side, reserved, owed, ignored, folds_forks) for side in (before, after))
+        return _check(old, new, [Method.MEANINGS] if folds_forks else _methods(before, after))
     except RecursionError as error:
         raise NoProofError("a term is too deep") from error
     except MirError as error:
         raise NoProofError(error.message) from error
+
+
+def _check(old: Graph, new: Graph, methods: list[Method]) -> None:
+    legs = pair_paths(old, new)
+    for method in methods[:-1]:
+        with suppress(MismatchError):
+            return _Walk(old, new, legs, Terms(old, new, method)).check()
+    return _Walk(old, new, legs, Terms(old, new, methods[-1])).check()
+
+
+def _test_count(function: Function) -> int:
+    return sum(not inst.info.is_barrier for block in function.blocks for inst in block.terminators)
 
 
 def _methods(before: Function, after: Function) -> list[Method]:

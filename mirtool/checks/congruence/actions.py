@@ -70,7 +70,16 @@ class Operation:
     sets_mode: bool = False
 
 
-Action = Move | Operation
+@dataclass(slots=True)
+class Fork:
+    """A branch whose arms only compute, and then meet."""
+
+    test: Operation
+    taken: list[Action]  # if the test holds
+    passed: list[Action]
+
+
+Action = Move | Operation | Fork
 _FLAG_CELLS = {Flags.NONE: slice(0), Flags.CARRY: slice(1), Flags.OTHERS: slice(1, None), Flags.ALL: slice(None)}
 
 
@@ -110,7 +119,7 @@ class Translator:
         self._begin(None)
         return self._copy(target, source)
 
-    def action(self, inst: Instruction) -> Action:
+    def action(self, inst: Instruction) -> Move | Operation:
         self._begin(inst)
         info = inst.info
         is_unknown = info.is_opaque or inst.opcode.startswith(_UNMODELLED) or inst.opcode.startswith("G_")
@@ -132,6 +141,13 @@ class Translator:
         if not reg.undef:
             return place
         return Place(tuple(cell if cell in self._defined else UNDEFINED for cell in place.cells), place.widths)
+
+    def width(self, cell: int) -> int:
+        """The first cell of the flags holds the carry, and each of the others all the rest."""
+        flags = self.layout.place(Reg(self.flags)) if self.flags else Place((), ())
+        if cell in flags.cells:
+            return 1 if cell == flags.cells[0] else sum(flags.widths) - 1
+        return self.layout.widths[cell]
 
     def _is_reserved(self, reg: Reg) -> bool:
         name = reg.name

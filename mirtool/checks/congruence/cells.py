@@ -45,8 +45,8 @@ def _cut(span: Span, start: int = 0) -> list[Span]:
 @cache
 def pieces(machine: Machine, name: str) -> tuple[Span, ...]:
     starts, spans = _store_starts(machine), register_spans(machine, name)
-    if len(spans) == 1 and spans[0].store in starts and machine.registers.size(name) not in _CUTS:
-        # A part of no size of its own, such as AArch64's `$w0_hi`.
+    if len(spans) == 1 and starts.get(spans[0].store):
+        # The tables give no true size to an upper part such as AArch64's `$w0_hi`.
         wholes = (span for each in _widest_registers(machine) for span in register_spans(machine, each))
         spans = tuple(dict.fromkeys(span for span in wholes if span.store == spans[0].store))
     return tuple(piece for span in spans for piece in _cut(span, starts.get(span.store, 0)))
@@ -111,6 +111,7 @@ class Layout:
         self._numbers: dict[Hashable, int] = {"zero": ZERO, "undefined": UNDEFINED}
         self._places: dict[tuple[str, str | None, str | None], Place] = {}
         self.physical: dict[int, Span] = {}
+        self.widths: dict[int, int] = {}  # of the cells of registers and slots
         self.constants: dict[int, Hashable] = {}
 
     def place(self, reg: Reg, operand_class: str | None = None) -> Place:
@@ -124,7 +125,9 @@ class Layout:
         if bits not in _CUTS:
             raise NoProofError(f"%stack.{index} is accessed with an odd width")
         parts = _cut(Span(index, 0, bits))
-        return Place(tuple(map(self._number, parts)), tuple(part.bits for part in parts))
+        place = Place(tuple(map(self._number, parts)), tuple(part.bits for part in parts))
+        self.widths.update(zip(place.cells, place.widths, strict=True))
+        return place
 
     def constant(self, name: Hashable) -> int:
         """A cell that is never written, and holds the same on both sides."""
@@ -162,5 +165,6 @@ class Layout:
         else:
             cells = tuple(map(self._number, parts + above))
             self.physical.update(zip(cells, parts + above, strict=True))
+        self.widths.update(zip(cells, (part.bits for part in parts + above), strict=True))
         count = len(parts)
         return Place(cells[:count], tuple(part.bits for part in parts), cells[count:], effect is Above.CLEARED)

@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     results: list[tuple[int | None, ...]]  # the terms of each result's cells; None where the semantics give none
     loads: list[int]
     effect: int | None  # the term of its stores, or of a branch's condition
+    condition: Word | None
 
 
 class Meanings:
@@ -67,6 +68,9 @@ class Meanings:
             self._words[found, word.bits] = word
         return found
 
+    def chosen(self, condition: Word, if_set: int, if_clear: int, bits: int) -> int:
+        return self.term(condition.choose_cell(self.word(if_set, bits), self.word(if_clear, bits)))
+
     def join(self, terms: tuple[int, ...], widths: tuple[int, ...]) -> Word:
         if len(terms) == 1:
             return self.word(terms[0], widths[0])
@@ -94,6 +98,7 @@ class _State(State):
         self._action, self._term, self._context, self._unknowns = action, term, context, 0
         self._cells = {cell: values[cell] for cell in action.forms[0][1] if values[cell] != UNDEFINED} | {ZERO: ZERO}
         self._written: dict[int, int] = {}
+        self._condition: Any = None
         self._loads: list[int] = []
         self._effects: list[Hashable] = []
         info = self.machine.opcode(action.stands_for[self._meanings.choice]) if action.stands_for else action.inst.info
@@ -102,7 +107,9 @@ class _State(State):
         if (is_load and not self._loads) or (action.kind in (Kind.STORE, Kind.TEST)) != bool(self._effects):
             raise UnsupportedError("its semantics and the tables disagree")
         results = [tuple(map(self._written.get, cells)) for _, cells in action.results]
-        return Outcome(results, self._loads, self._meanings.of(tuple(self._effects)) if self._effects else None)
+        return Outcome(
+            results, self._loads, self._meanings.of(tuple(self._effects)) if self._effects else None, self._condition
+        )
 
     def constant(self, value: int, bits: int) -> Word:
         return self._words.constant(value, bits)
@@ -118,7 +125,8 @@ class _State(State):
         place = self._side.layout.place(Reg(name))
         if sum(place.widths) != bits:
             raise UnsupportedError(f"{name} has another width")
-        return (place.cells[:2], (1, bits - 1)) if name == self._side.flags else (place.cells, place.widths)
+        cells = place.cells[:2] if name == self._side.flags else place.cells
+        return cells, tuple(map(self._side.width, cells)) if name == self._side.flags else place.widths
 
     def _read(self, cells: Cells, widths: tuple[int, ...]) -> Word:
         known = self._cells
@@ -136,7 +144,6 @@ class _State(State):
         return self._read(*self._place(name, bits))
 
     def put(self, name: str, value: Any) -> None:
-        """The first cell of the flags holds the carry, and each of the others all the rest."""
         cells, widths = self._place(name, value.bits)
         terms = self._meanings.cut(value, widths)
         if name == self._side.flags:
@@ -179,4 +186,5 @@ class _State(State):
     def branch(self, target: Block, condition: Value | None = None) -> None:
         if condition is None:
             raise UnsupportedError("it always branches")
-        self._effects.append(~condition if self._action.is_negated else condition)
+        self._condition = ~condition if self._action.is_negated else condition
+        self._effects.append(self._condition)

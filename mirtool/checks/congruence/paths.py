@@ -7,6 +7,7 @@ checked; a poor one only gives no proof.
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from mirtool.analysis.instructions import is_direct_branch
 from mirtool.checks.allocation.sides import preserved_bits
 from mirtool.ir import Block, Function, Instruction, Reg
 
-from .actions import Action, Kind, Move, Operation, Translator
+from .actions import Action, Fork, Kind, Move, Operation, Translator
 from .cells import UNDEFINED, ZERO, Cells, NoProofError
 
 _LEGS_PER_STRETCH = 4
@@ -47,7 +48,12 @@ class Graph:
     """`owed` are the registers that the caller reads after a return, besides the results."""
 
     def __init__(
-        self, function: Function, reserved: frozenset[int], owed: tuple[str, ...], ignored: tuple[str, ...]
+        self,
+        function: Function,
+        reserved: frozenset[int],
+        owed: tuple[str, ...],
+        ignored: tuple[str, ...],
+        folds_forks: bool,
     ) -> None:
         self.function, self._ignored = function, ignored
         self.translator = Translator(function, reserved)
@@ -60,6 +66,8 @@ class Graph:
         self.entry = Stretch(successors=[self._starts[function.blocks[0]]])
         for stretch in self._walk():
             _drop_idle_test(stretch)
+        if folds_forks:
+            _fold_forks(self._walk())
         self.stretches = self._walk()
         for stretch in self.stretches:
             for successor in stretch.successors:
@@ -147,14 +155,10 @@ class Graph:
     def _find_live_cells(self) -> None:
         kept = {}
         for stretch in self.stretches:
-            read = set(self.owed if stretch.exit and stretch.exit.inst.info.is_return else ())
-            written: set[int] = set()
-            for action in reversed([*stretch.actions, *filter(None, [stretch.exit])]):
-                reads, writes = _cells_of(action)
-                if action is not stretch.exit:
-                    read.difference_update(writes)
-                    written.update(writes)
-                read.update(reads)
+            read, written = _cells_of_all(stretch.actions)
+            if stretch.exit:
+                last = _cells_of(stretch.exit)[0] + (self.owed if stretch.exit.inst.info.is_return else ())
+                read.update(cell for cell in last if cell not in written)
             stretch.live = sum(1 << cell for cell in read | {ZERO, UNDEFINED})
             kept[stretch] = ~sum(1 << cell for cell in written)
         is_growing = True
@@ -168,8 +172,21 @@ class Graph:
                 stretch.live = live
 
 
+def _cells_of_all(actions: list[Action]) -> tuple[set[int], set[int]]:
+    read: set[int] = set()
+    written: set[int] = set()
+    for reads, writes in map(_cells_of, reversed(actions)):
+        read.difference_update(writes)
+        read.update(reads)
+        written.update(writes)
+    return read, written
+
+
 def _cells_of(action: Action) -> tuple[Cells, Cells]:
     """Those that it reads, and those that it writes."""
+    if isinstance(action, Fork):  # a cell that one arm does not write keeps its value
+        (one, written), (other, also) = _cells_of_all(action.taken), _cells_of_all(action.passed)
+        return (*_cells_of(action.test)[0], *one, *other, *(written ^ also)), tuple(written & also)
     if isinstance(action, Move):
         reads, writes = action.sources, action.targets
         for cell, upper, inputs in action.above:
@@ -177,6 +194,31 @@ def _cells_of(action: Action) -> tuple[Cells, Cells]:
         return reads, writes
     reads = action.forms[0][1] + tuple(cell for cell, _ in action.mixed) + (action.address[1] if action.address else ())
     return reads, action.fixed.targets + tuple(cell for _, cells in action.results for cell in cells)
+
+
+def _fold_forks(stretches: list[Stretch]) -> None:
+    """As if-conversion does. The stretches are in post-order, so inner forks come first."""
+    entrances = Counter(successor for stretch in stretches for successor in stretch.successors)
+    for stretch in stretches:
+        if stretch.exit is None or stretch.exit.kind is not Kind.TEST:
+            continue
+        (taken, end), (passed, other_end) = (_arm(each, entrances) for each in stretch.successors)
+        if end is other_end:
+            stretch.actions.append(Fork(stretch.exit, taken, passed))
+            stretch.exit, stretch.successors = None, [end]
+            entrances[end] -= 1
+
+
+def _arm(stretch: Stretch, entrances: Counter[Stretch]) -> tuple[list[Action], Stretch]:
+    actions: list[Action] = []
+    while stretch.runs_on and entrances[stretch] == 1 and all(map(_only_computes, stretch.actions)):
+        actions += stretch.actions
+        stretch = stretch.successors[0]
+    return actions, stretch
+
+
+def _only_computes(action: Action) -> bool:
+    return not isinstance(action, Operation) or (action.kind is Kind.PURE and action.mask is None)
 
 
 def _drop_idle_test(stretch: Stretch) -> None:

@@ -18,7 +18,7 @@ from mirtool.analysis.aliasing import Access, Aliasing
 from mirtool.analysis.dependences import WINDOW, dependence_rules
 from mirtool.ir import Instruction
 
-from .actions import Kind, Move, Operation
+from .actions import Action, Fork, Kind, Move, Operation
 from .cells import UNDEFINED, ZERO, NoProofError
 from .meanings import Meanings, Outcome
 from .paths import Graph, Leg
@@ -96,15 +96,12 @@ class Terms:
         loads: set[int] = set()
         effects: list[Operation] = []
         for action in (action for stretch in path for action in stretch.actions):
-            if isinstance(action, Move):
-                self._move(action, values)
+            if not isinstance(action, Operation) or action.kind is Kind.PURE:
+                self._compute(action, values, mode, is_new)
                 continue
             kind, context = action.kind, mode if action.reads_mode else None
             outcome = None
-            if kind is Kind.PURE:
-                term = self._term(action, values, context, is_new)
-                outcome = self._outcome(action, term, values, context, is_new)
-            elif kind is Kind.EFFECT or not self.is_exact or len(stores) > WINDOW:
+            if kind is Kind.EFFECT or not self.is_exact or len(stores) > WINDOW:
                 memory = term = self._term(action, values, self._settled(memory, stores), is_new)
                 mode, stores = term if action.sets_mode else mode, []
                 effects.append(action)
@@ -131,6 +128,32 @@ class Terms:
         term = self._term(last, values, None, is_new)
         outcome = self._outcome(last, term, values, None, is_new)
         return Trace(World(memory, mode), (outcome and outcome.effect) or term, loads, [*effects, last])
+
+    def _compute(self, action: Action, values: Values, mode: int, is_new: bool) -> None:
+        if isinstance(action, Move):
+            self._move(action, values)
+        elif isinstance(action, Operation):
+            context = mode if action.reads_mode else None
+            term = self._term(action, values, context, is_new)
+            self._write(action, term, values, self._outcome(action, term, values, context, is_new))
+        else:
+            self._fork(action, values, mode, is_new)
+
+    def _fork(self, fork: Fork, values: Values, mode: int, is_new: bool) -> None:
+        outcome = self._outcome(fork.test, self._term(fork.test, values, None, is_new), values, None, is_new)
+        if self._meanings is None or outcome is None or outcome.condition is None:
+            raise MismatchError(f"the condition on line {fork.test.inst.line} is not known")
+        passed = dict(values)
+        for actions, arm in ((fork.taken, values), (fork.passed, passed)):
+            for action in actions:
+                self._compute(action, arm, mode, is_new)
+        side = self._sides[is_new]
+        for cell in {cell for cell, _ in values.items() ^ passed.items()}:
+            one, other = values.get(cell, UNDEFINED), passed.get(cell, UNDEFINED)
+            if UNDEFINED in (one, other):  # the original may choose, and the new side must not be relied on
+                values[cell] = UNDEFINED if is_new else max(one, other, key=lambda term: term != UNDEFINED)
+            else:
+                values[cell] = self._meanings.chosen(outcome.condition, one, other, side.width(cell))
 
     def _outcome(self, action: Operation, term: int, values: Values, context: Hashable, is_new: bool) -> Outcome | None:
         if action.stands_for:

@@ -210,20 +210,24 @@ class Word(Value):
         return words.applied(comparison, 1, self, other)
 
     def choose(self, if_set: Any, if_clear: Any) -> Word:
-        chosen: Word = if_set if self.number else if_clear
-        if self.number is not None or if_set is if_clear:
-            return chosen
-        node = self.node
-        if node and node.name == "xor" and node.inputs[-1][0].number == 1:
-            return self.binary("xor", self.constant(1)).choose(if_clear, if_set)
+        """Cell by cell, as where two paths meet."""
+        if self.number is not None:
+            return self.choose_cell(if_set, if_clear)
         runs: list[Run] = []
         low = 0
-        while low < chosen.bits:  # cell by cell, as where two paths meet
-            bits = min(_rounded(low + 1), chosen.bits) - low
-            one, other = if_set.extract(low, bits), if_clear.extract(low, bits)
-            runs += (one if one is other else self.words.applied("select", bits, self, one, other)).runs
+        while low < if_set.bits:
+            bits = min(_rounded(low + 1), if_set.bits) - low
+            runs += self.choose_cell(if_set.extract(low, bits), if_clear.extract(low, bits)).runs
             low += bits
         return self.words.joined(runs)
+
+    def choose_cell(self, if_set: Word, if_clear: Word) -> Word:
+        if self.number is not None or if_set is if_clear:
+            return if_set if self.number else if_clear
+        node = self.node
+        if node and node.name == "xor" and node.inputs[-1][0].number == 1:
+            return self.binary("xor", self.constant(1)).choose_cell(if_clear, if_set)
+        return self.words.applied("select", if_set.bits, self, if_set, if_clear)
 
     def extract(self, low: int, bits: int) -> Word:
         if bits == self.bits:
