@@ -263,6 +263,9 @@ class StatementBuilder:
     def mc_symbol(self, children: Children) -> ir.McSymbol:
         return ir.McSymbol(children[0].removeprefix("<mcsymbol ")[:-1], children[1] or 0)
 
+    def nameless_symbol(self, children: Children) -> ir.McSymbol:
+        return ir.McSymbol("")
+
     def offset(self, children: Children) -> int:
         return _number(children[1]) * (-1 if children[0] == "-" else 1)
 

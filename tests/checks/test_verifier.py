@@ -243,3 +243,17 @@ def test_a_quoted_name_is_found_in_the_module(spelling):
 def test_a_long_run_of_spaces_among_the_registers_is_read():
     header = "registers:\n" + " " * 900_000 + "\n" + "  - { id: 0, class: gr32 }\n" * 2
     assert "%0 is declared twice" in run(function_text("RET 0", header=header), X86).stderr
+
+
+@pytest.mark.parametrize("name", ["$x11", "$w11", "$d3", "$q3"])
+def test_a_made_up_reserved_part_does_not_excuse_a_register(name):
+    code = f"bb.0:\n  liveins: {name}\n  RET_ReallyLR implicit {name}"
+    assert not verify(parse_function(function_text(code), triple="aarch64"))
+    [problem] = verify(parse_function(function_text(code.replace(f"liveins: {name}", "")), triple="aarch64"))
+    assert "holds no value" in problem.message
+
+
+def test_an_exception_label_may_be_nameless():
+    function = parse_function(function_text("EH_LABEL <mcsymbol >"), triple="x86_64")
+    assert not verify(function)
+    assert str(function.blocks[0].first.operands[0]) == "<mcsymbol >"

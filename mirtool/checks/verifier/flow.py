@@ -246,7 +246,7 @@ def _check_kills_across_blocks(function: Function, ended: dict[Block, _Ended]) -
 
 
 def check_physical_liveness(function: Function) -> Problems:
-    for reader, name in reads_without_value(function):
+    for reader, name in reads_without_value(function, may_be_reserved=True):
         if isinstance(reader, Instruction):
             yield error_at(reader, name, f"{name} is read, but holds no value here")
         else:
@@ -254,11 +254,14 @@ def check_physical_liveness(function: Function) -> Problems:
             yield heading_error(block, "liveins", f"{name} is live into {block}, but not out of {source}")
 
 
-def reads_without_value(function: Function) -> Iterator[tuple[Instruction | Edge, str]]:
-    """Each physical register that holds no value, with the instruction that reads it or the edge that carries it."""
+def reads_without_value(function: Function, may_be_reserved: bool = False) -> Iterator[tuple[Instruction | Edge, str]]:
+    """Each physical register that holds no value, with the instruction that reads it or the edge that carries it.
+
+    With `may_be_reserved`, those that the function might reserve need none.
+    """
     if not tables_apply(function) or not function.has(Property.TRACKS_LIVENESS):
         return
-    exempt = _exempt_registers(function)
+    exempt = _exempt_registers(function) if may_be_reserved else set()
     live_out: dict[Block, set[str]] = {}
     for block in function.blocks:
         live = live_out[block] = set()
@@ -277,8 +280,15 @@ def _with_parts(machine: Machine, name: str) -> frozenset[str]:
 
 @cache
 def _needs_no_definition(machine: Machine, name: str) -> bool:
+    """A made-up part, such as the upper half of AArch64's `$x0`, is always reserved and excuses nothing."""
     table = machine.registers
-    return not table.has(name) or any(map(table.is_reserved, _with_parts(machine, name)))
+    parts = (part for part in _with_parts(machine, name) if part == name or _is_allocatable(machine, part))
+    return not table.has(name) or any(map(table.is_reserved, parts))
+
+
+def _is_allocatable(machine: Machine, name: str) -> bool:
+    found = machine.registers.register_class(machine.registers.minimal_class(name) or "")
+    return found is None or found.allocatable
 
 
 @cache
