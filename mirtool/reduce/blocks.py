@@ -10,6 +10,16 @@ from mirtool.errors import MirError
 from mirtool.ir import Block, BlockRef, Builder, Function, Instruction, Property
 
 
+def with_known_ends(function: Function) -> Function:
+    """Without tables, a return seems to fall through. But where llc lists successors, it lists all that there are."""
+    listing = {block for block in function.blocks if any(line.kind == "successors" for line in block.heading)}
+    for block in function.blocks if listing and not function.machine.has_tables else ():
+        is_unknown = block.last is not None and function.machine.opcode(block.last.opcode) is None
+        if is_unknown and block not in listing and block.successors and not _branches(block):
+            block.set_successors([])
+    return function
+
+
 def later_blocks(function: Function) -> list[Block]:
     return function.blocks[1:]
 
@@ -78,6 +88,8 @@ def merge_blocks(function: Function, chosen: Sequence[Block]) -> None:
         [above], fall = block.predecessors, _fall_through(block)
         for branch in _exits(above):
             branch.erase()
+        named = {each.register for each in above.liveins} | {result.name for inst in above for result in inst.defs}
+        above.set_liveins([*above.liveins, *(each for each in block.liveins if each.register not in named)])
         for inst in list(block):
             if inst.is_phi:
                 inst.rewrite("COPY", inst.operands[:2])
@@ -189,6 +201,10 @@ def _remove(function: Function, gone: set[Block]) -> None:
         function.remove_block(block)
 
 
+def _has_inputs(branch: Instruction) -> bool:
+    return any(use.is_virtual or use.is_physical for use in branch.uses)
+
+
 class _Jumps:
     """Makes unconditional branches. Where the target names no opcode for them, one in the function is the model."""
 
@@ -196,7 +212,7 @@ class _Jumps:
         is_generic = bool(function.registers.types) and not function.has(Property.SELECTED)
         self._opcode = "G_BR" if is_generic else instruction_rules(function.machine).jump
         ends = (block.last for block in function.blocks if _ends_flow(block))
-        self._model = next((last for last in ends if last and len(last.targets) == 1 and not last.defs), None)
+        self._model = next((last for last in ends if last and len(last.targets) == 1 and not _has_inputs(last)), None)
 
     def lead(self, block: Block, target: Block) -> None:
         """Control that runs past the end of `block` must come to `target`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,10 @@ from mirtool.syntax.simplify import simplify
 
 Path = tuple[str | int, ...]
 
+CALL_BRACKET = "ADJCALLSTACK"  # how back ends name the two instructions around a call, which llc wants in pairs
+
+_HINT = "preferred-register"
+_DEBUG_FIELDS = ("debug-info-variable", "debug-info-expression", "debug-info-location")  # llc crashes on only some
 # Without liveness, nothing would keep the registers valid.
 _KEPT = ("name", "body", Property.TRACKS_LIVENESS.value)
 _NEEDED = ("id", "class", "reg", "size", "value", "kind", "blocks", "bb", "offset")  # fields that make an entry
@@ -27,7 +32,11 @@ def paths(function: Function, depth: int) -> list[Path]:
     found: list[tuple[Path, Any]] = [((key,), value) for key, value in _data(function).items() if key not in _KEPT]
     for _ in range(depth - 1):
         found = [((*path, key), inner) for path, value in found for key, inner in _items(value) if key not in _NEEDED]
-    return [path for path, _ in found]
+    has_calls = any(inst.opcode.startswith(CALL_BRACKET) for inst in function.instructions())
+    needed: list[Path] = [("frameInfo",), ("frameInfo", "adjustsStack")] if has_calls else []
+    if function.header.has(Property.FAILS_VERIFICATION.value):  # alone, it marks the output of an older LLVM
+        needed.append((Property.NO_PHIS.value,))
+    return [path for path, _ in found if path not in needed and path[-1] not in _DEBUG_FIELDS[1:]]
 
 
 def _items(value: Any) -> Iterable[tuple[str | int, Any]]:
@@ -46,7 +55,8 @@ def _without(value: Any, path: Path, gone: set[Path]) -> Any:
 
 
 def drop(function: Function, chosen: Collection[Path]) -> None:
-    kept = _without(_data(function), (), set(chosen))
+    with_debug_fields = [(*path[:-1], field) for path in chosen if path[-1] in _DEBUG_FIELDS for field in _DEBUG_FIELDS]
+    kept = _without(_data(function), (), {*chosen, *with_debug_fields})
     function.header = prune_header(function.header, kept)
     registers = function.registers
     declared, registers.declarations = registers.declarations.classes, Declarations(function.header)
@@ -55,13 +65,18 @@ def drop(function: Function, chosen: Collection[Path]) -> None:
             inst.rewrite()  # the body must now spell the class
 
 
-def drop_lost_liveins(function: Function) -> None:
-    """LLVM refuses an argument's virtual register if nothing gives its class."""
+def drop_lost_registers(function: Function) -> None:
+    """LLVM refuses an argument's virtual register, or a hint, if nothing gives its class."""
     registers = function.registers
-    names = [str(entry.get("virtual-reg") or "") for entry in function.header.entries("liveins")]
-    lost = [name for name in names if name in registers.lost_mention and not registers.mentions(name)]
-    if lost := [name for name in lost if name not in registers.declarations.classes]:
-        drop(function, [("liveins", names.index(name)) for name in lost])
+    named: dict[Path, object] = {}
+    for position, entry in enumerate(function.header.entries("liveins")):
+        named["liveins", position] = entry.get("virtual-reg")
+    if re.search(rf"{_HINT}: *['\"]?%", function.header.raw("registers") or ""):
+        for position, entry in enumerate(function.header.entries("registers")):
+            named["registers", position, _HINT] = entry.get(_HINT)
+    lost = [path for path, name in named.items() if str(name).startswith("%") and not registers.mentions(str(name))]
+    if lost := [path for path in lost if named[path] not in registers.declarations.classes]:
+        drop(function, lost)
 
 
 def _data(function: Function) -> dict[str, Any]:

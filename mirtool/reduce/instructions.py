@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from mirtool.analysis.control_flow import Dominators
-from mirtool.analysis.liveness import LiveRegisters
 from mirtool.ir import Block, Function, Instruction, Property, Reg
 from mirtool.ir.block import LiveIn
 
+from .header import CALL_BRACKET
 from .repair import PLACEHOLDERS, define
 
 Edit = Callable[[], None]
-
-_CALL_BRACKET = "ADJCALLSTACK"  # how back ends name the two instructions around a call, which llc wants in pairs
 
 
 def apply_edits(function: Function, chosen: Sequence[Edit]) -> None:
@@ -47,36 +46,19 @@ def _result(inst: Instruction) -> str | None:
 def erase(function: Function, chosen: Sequence[Instruction]) -> None:
     gone = set(chosen)
     for block in dict.fromkeys(inst.block for inst in chosen):
-        brackets = [inst for inst in block if inst.opcode.startswith(_CALL_BRACKET)]
+        brackets = [inst for inst in block if inst.opcode.startswith(CALL_BRACKET)]
         for pair in zip(brackets[::2], brackets[1::2], strict=False):
             if not gone.isdisjoint(pair):
                 gone.update(pair)
-        _erase_from(block, gone)
-
-
-def _erase_from(block: Block, gone: set[Instruction]) -> None:
-    live = LiveRegisters(block) if block.function.machine.has_tables else None
-    for inst in list(reversed(block)):
-        if inst not in gone:
-            if live:
-                live.step_back(inst)
-            continue
-        if inst.opcode not in PLACEHOLDERS and block.function.has(Property.TRACKS_LIVENESS):
-            for result in inst.defs:
-                if result.is_physical and not result.dead and _escapes_repair(block, result.name, live):
-                    define(result.name, block, inst)
+    # Without tables nothing tells which registers overlap, so any physical result may have a reader.
+    is_blind = not function.machine.has_tables and function.has(Property.TRACKS_LIVENESS)
+    for inst in reversed([inst for inst in function.instructions() if inst in gone]):
+        for result in inst.defs if is_blind and inst.opcode not in PLACEHOLDERS else ():
+            if result.is_physical and not result.dead:
+                define(result.name, inst.block, inst)
         while inst.opcode == "BUNDLE" and inst.next is not None and inst.next.bundled:
             _unbundle(inst)
         inst.erase()
-
-
-def _escapes_repair(block: Block, name: str, live: LiveRegisters | None) -> bool:
-    """Whether the register may have a reader that the verifier lets pass and llc does not."""
-    if live is None:  # without tables, nothing tells which registers overlap
-        return True
-    table = block.function.machine.registers
-    is_saved = any(table.overlap(name, saved) for saved in table.callee_saved)
-    return is_saved and live.is_live(name)
 
 
 def _unbundle(head: Instruction) -> None:
@@ -232,6 +214,8 @@ def descriptions(function: Function) -> list[Edit]:
         for inst in block:
             if inst.flags:
                 edits.append(partial(inst.rewrite, flags=()))
+            if any(access.metadata for access in inst.memory):
+                edits.append(partial(_plain_accesses, inst))
             if inst.memory and not inst.info.is_generic:
                 edits.append(partial(inst.rewrite, memory=()))
             if inst.attributes and not inst.is_debug:
@@ -245,6 +229,10 @@ def _plain_label(block: Block) -> None:
     block.name, block.attributes = "", ()
     block.stale.add("label")
     block.function.version += 1
+
+
+def _plain_accesses(inst: Instruction) -> None:
+    inst.rewrite(memory=[replace(access, metadata=()) for access in inst.memory])
 
 
 def _plain_registers(inst: Instruction) -> None:

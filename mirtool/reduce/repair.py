@@ -13,27 +13,29 @@ from mirtool.ir import Block, Builder, Function, Instruction, Operand, Property,
 from mirtool.ir.block import LiveIn
 from mirtool.ir.phi_inputs import prune_phis
 
-from .header import drop_lost_liveins
+from .header import drop_lost_registers
 
 PLACEHOLDERS = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
 
 Read = tuple[Instruction | Edge, str]
 
 
-def faulty_reads(function: Function) -> set[Read]:
-    return {*_undefined_reads(function), *reads_without_value(function)}
+def faulty_reads(function: Function, is_verified: bool) -> set[Read]:
+    """In code that the verifier accepts, these are only the reads of registers that the function reserves."""
+    return {*reads_without_value(function), *(() if is_verified else _undefined_reads(function))}
 
 
-def repair(function: Function, spared: Collection[Read]) -> None:
+def repair(function: Function, spared: Collection[Read], edges_changed: bool) -> None:
     """The `spared` reads had no value before the cut, which may be the very fault that the test looks for."""
-    if function.cfg_version:
-        for block in function.blocks:
+    for block in function.blocks:
+        if edges_changed:
             _complete_phis(block)
+        _close_bundles(block)
     _sweep_placeholders(function)
     _define_virtual(function, spared)
     _define_physical(function, spared)
     function.registers.release_debug_uses()
-    drop_lost_liveins(function)
+    drop_lost_registers(function)
 
 
 def define(name: str, block: Block, before: Instruction | None) -> None:
@@ -59,6 +61,22 @@ def _complete_phis(block: Block) -> None:
                 phi.rewrite(operands=[*phi.operands, Reg(value), source.ref])
         if not block.predecessors:
             phi.erase()
+
+
+def _close_bundles(block: Block) -> None:
+    """A bundle that lost members may be empty, or read from one that has gone."""
+    table = block.function.machine.registers
+    written: list[str] = []
+    for inst in block:
+        if not inst.bundled:
+            written = []
+        if inst.opcode == "BUNDLE" and not inst.in_bundle:
+            inst.erase()
+        elif inst.opcode != "BUNDLE" and (inst.in_bundle or inst.bundle_end or inst.text is None):
+            for use in (use for use in inst.uses if use.internal):
+                if not any(name == use.name or table.overlap(name, use.name) for name in written):
+                    inst.set_operand(inst.operands.index(use), use._replace(internal=False))
+            written += [result.name for result in inst.defs]
 
 
 def _sweep_placeholders(function: Function) -> None:

@@ -100,14 +100,14 @@ def _unreadable_lines(name: str, draft: Draft) -> Cut:
 
 
 def _code_cut(code: _CodeCut, name: str, draft: Draft) -> Cut:
-    original = draft.read(name)
-    weight = _weight(original, draft.tasks[name].document.text)
+    original = blocks.with_known_ends(draft.read(name))
+    weight = _weight(original, print_function(original))
 
     def without(chosen: slice) -> Draft | None:
-        function = draft.read(name)
-        spared = faulty_reads(function) if draft.complaints(name) else ()
+        function = blocks.with_known_ends(draft.read(name))
+        spared, edges = faulty_reads(function, is_verified=not draft.complaints(name)), function.cfg_version
         code.remove(function, code.parts(function)[chosen])
-        repair(function, spared)
+        repair(function, spared, edges_changed=function.cfg_version != edges)
         text = print_function(function)
         return draft.edited({name: text}) if _weight(function, text) < weight else None
 
