@@ -111,8 +111,8 @@ class Compilation:
         return plan(passes, self._pipeline, arguments, required) if passes else []
 
     def _compile(self, stops: Sequence[Stop]) -> None:
-        for index, stop in enumerate(stops):
-            self._visit(stop, stops[index + 1].point if index + 1 < len(stops) else None)
+        while stops:
+            stops = stops[self._visit(stops) :]
         ends = [limit for limit in self.arguments.limits if limit.startswith("-stop")]
         try:
             last = self._advance(ends, self._resumed)
@@ -139,56 +139,70 @@ class Compilation:
         self.runs = kept
         raise error
 
-    def _visit(self, stop: Stop, following: Point | None) -> None:
+    def _visit(self, stops: Sequence[Stop]) -> int:
+        """Deals with the first of the stops, and perhaps with more. Gives their number."""
+        stop = stops[0]
         run = self._run_to(stop.point)
         prepared = self._prepare(run.text, stop.point)
         if not prepared.losses:
             if text := self._rewrite(prepared.text, stop, {}):
                 self._resume(run, stop.point, text)
-            return
-        reasons = _reasons(prepared)
-        ways = [partial(self._rejoin_later, stop, following, run.text, reasons), partial(self._select_again, stop)]
+            return 1
+        reasons, stopped = _reasons(prepared), StoppedFile.of(run.text)
         last = locate(_LAST_STOP, self._pipeline)
-        if last and self._around_selection(stop) and self._prepare(run.text, last).losses:
-            ways.reverse()  # the loss looks lasting, and a try costs a run of llc
-        if not any(way() for way in ways):
-            self.visits.append(Visit(stop.passes, str(stop.point), None, reasons))
+        meetings = [later.point for later in stops[1:]]
+        meetings += sorted(point for point in (bounds(self._pipeline, self.arguments)[1], last) if point)[:1]
+        ways = [partial(self._rejoin_at, meeting, stops, stopped, reasons) for meeting in meetings]
+        # Each try costs a run of llc, so a loss that looks lasting goes to the selector first.
+        looks_lasting = last and self._around_selection(stop) and self._prepare(run.text, last).losses
+        ways.insert(0 if looks_lasting else len(ways), partial(self._select_again, stop))
+        for way in ways:
+            if done := way():
+                return done
+        self.visits.append(Visit(stop.passes, str(stop.point), None, reasons))
+        return 1
 
-    def _rejoin_later(self, stop: Stop, following: Point | None, text: str, reasons: dict[str, str]) -> bool:
-        """The functions left to llc come from its own run to the next stop, or to the last that there can be."""
-        end = bounds(self._pipeline, self.arguments)[1]
-        last = locate(_LAST_STOP, self._pipeline)
-        meeting = following or min((point for point in (end, last) if point), default=None)
-        if meeting is None or meeting.position <= stop.point.position:
-            return False
-        stopped = StoppedFile.of(text)
-        if not reasons.keys() <= stopped.functions.keys():
-            return False
+    def _rejoin_at(self, meeting: Point, stops: Sequence[Stop], stopped: StoppedFile, reasons: dict[str, str]) -> int:
+        """The functions left to llc come from its own run to `meeting`. Gives the number of stops dealt with."""
+        stops = [stop for stop in stops if stop.point.position < meeting.position]
+        if not (stops and reasons.keys() <= stopped.functions.keys()):
+            return 0
+        first, earlier = stops[0], len(self.visits)
         if _SHARES_REGISTER_USE in self._pipeline:
             reasons = reasons | dict.fromkeys(sorted(stopped.relatives(reasons)), _RELATED)
         if len(reasons) == len(stopped.functions):
-            self.visits.append(Visit(stop.passes, str(stop.point), Rewritten(None), reasons))
-            return True
+            self.visits.append(Visit(first.passes, str(first.point), Rewritten(None), reasons))
+            return 1
         own = self._run_to(meeting)
-        prepared = self._prepare(stopped.with_stubs(reasons).text, stop.point)
+        prepared = self._prepare(stopped.with_stubs(reasons).text, first.point)
         if self._prepare(own.text, meeting).losses or _reasons(prepared).keys() - reasons.keys():
-            return False
-        changed = self._rewrite(prepared.text, stop, reasons)
+            return 0
+        changed = self._rewrite(prepared.text, first, reasons)
         if changed is None:
-            return True
-        ours = self._advance(_stop_flags(meeting), (stop.point, changed))
-        joined = StoppedFile.of(ours.text).with_functions_of(StoppedFile.of(own.text), reasons)
+            return 1
+        ours = StoppedFile.of(self._carry((first.point, changed), stops[1:], meeting, reasons))
+        joined = ours.with_functions_of(StoppedFile.of(own.text), reasons)
         if joined is None or (prepared := self._prepare(joined.text, meeting)).losses:
-            self.visits.pop()
-            return False
+            del self.visits[earlier:]
+            return 0
         self._resume(own, meeting, prepared.text)
-        return True
+        return len(stops)
 
-    def _select_again(self, stop: Stop) -> bool:
+    def _carry(self, resumed: tuple[Point, str], stops: Sequence[Stop], end: Point, stubs: dict[str, str]) -> str:
+        """Takes a file with stubs through further stops to `end`."""
+        for stop in stops:
+            prepared = self._prepare(self._advance(_stop_flags(stop.point), resumed).text, stop.point)
+            if lost := {name: reason for name, reason in _reasons(prepared).items() if name not in stubs}:
+                self.visits.append(Visit(stop.passes, str(stop.point), None, lost))
+            elif text := self._rewrite(prepared.text, stop, stubs):
+                resumed = stop.point, text
+        return self._advance(_stop_flags(end), resumed).text
+
+    def _select_again(self, stop: Stop) -> int:
         """The passes move to just after selection, so that none of llc's optimizations runs twice."""
         points = self._around_selection(stop)
         if points is None:
-            return False
+            return 0
         before, after = points
         run = self._run_to(after)
         stopped = StoppedFile.of(run.text)
@@ -199,14 +213,14 @@ class Compilation:
             point = locate("before stack-protector", self._pipeline)
             unguarded = point and StoppedFile.of(self._run_to(point).text).with_functions_of(stopped, names - guarded)
             if not unguarded:
-                return False
+                return 0
             stopped = unguarded
         prepared = self._prepare(stopped.with_stubs(reasons).text, after)
         if not _reasons(prepared).keys() <= reasons.keys() <= names:
-            return False
+            return 0
         if changed := self._rewrite(prepared.text, stop._replace(point=after), reasons):
             self._resume(run, before, StoppedFile.of(changed).for_selection(reasons).text)
-        return True
+        return 1
 
     def _around_selection(self, stop: Stop) -> tuple[Point, Point] | None:
         """None unless llc can go back there. GlobalISel would translate every function again."""

@@ -50,7 +50,7 @@ define i32 @callee(i32 %x) {
   ret i32 %y
 }
 define i32 @plain(i32 %x) {
-  %y = add i32 %x, 1
+  %y = add i32 %x, 1000
   ret i32 %y
 }
 !0 = !{i32 0, i32 9}
@@ -100,3 +100,12 @@ def test_a_moved_function_takes_its_hosts_metadata_numbers():
     assert 'USE !7, &"!3"' in host.with_functions_of(stopped(3, 1, 'USE !3, &"!3"'), ["f"]).text
     assert host.with_functions_of(stopped(3, 2, "USE !3"), ["f"]) is None
     assert host.with_functions_of(stopped(3, 1, "USE !4"), ["f"]) is None
+
+
+@needs_llc
+def test_a_function_stays_with_llc_through_several_stops(tmp_path):
+    (tmp_path / "touch.py").write_text(TOUCH.format(("after postmisched",)))
+    words = ["--load", tmp_path / "touch.py", "--passes=lower-cf,touch", "--stats", "-verify-machineinstrs"]
+    result = cli("llc", *words, "-mcpu=gfx90a", input=CALLS)
+    assert result.exit_code == 0 and result.stderr.count("changed 1 of 1") == 2
+    assert "s_swappc_b64" in result.stdout and "v_mul_lo_u32" in result.stdout and "0x3e8" in result.stdout
