@@ -64,11 +64,10 @@ def take_last_edges(function: Function, chosen: Sequence[Block]) -> None:
 
 
 def branching_blocks(function: Function) -> list[Block]:
-    return [
-        block
-        for block in function.blocks
-        if _branches(block) or (block.terminators and block.function.block_after(block))
-    ]
+    """All that do anything but fall into the next block."""
+    *earlier, last = function.blocks
+    turning = [block for block in earlier if _exits(block) or block.successors != [function.block_after(block)]]
+    return [*turning, last] if _branches(last) else turning
 
 
 def straighten(function: Function, chosen: Sequence[Block]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from mirtool.llvm_ir import EmbeddedModule, unquoted
@@ -33,6 +32,7 @@ _ATTRIBUTE = re.compile(rf" (?:{_STRING}(?:={_STRING})?|\w++(?:{_PARENTHESES}|=\
 _SETTING = re.compile(
     r"^[ \t]*+(?:source_filename|target datalayout|module asm|![a-zA-Z][\w.]*+ =|uselistorder).*\n", re.M
 )
+_STATEMENT = re.compile(rf"(?m)^[ \t]++(?:%({_NAME}) = (?!invoke|callbr|landingpad)|store |(?:tail )?call |#dbg_).*\n")
 _IR_NAME = rf"(?:{_NAME}|`[^`\n]*+`)"
 # What a function says of its IR body, and what stands for that once the body is gone.
 _TIES_TO_BODY = (
@@ -80,7 +80,7 @@ def _with_entities(module: EmbeddedModule, edits: dict[Entity, str]) -> str:
         indent = lines[start].removesuffix(lines[start].lstrip())
         line_end = "\r" * lines[start].endswith("\r")
         count = (module.source(*entity) or "").count("\n") + 1
-        lines[start : start + count] = [indent + line + line_end for line in edits[entity].splitlines()]
+        lines[start : start + count] = [indent + edits[entity] + line_end] if edits[entity] else []
     return "\n".join(lines)
 
 
@@ -226,16 +226,31 @@ def _replacements(draft: Draft, edits: dict[Entity, str]) -> Cut:
 
 
 def statements(draft: Draft) -> Cut:
-    """The lines of the IR bodies that had to stay, if they have no result, or a named one that nothing uses."""
-    lines = re.finditer(
-        rf"(?m)^[ \t]++(?:%({_NAME}) = (?!type|invoke)|store |(?:tail )?call |#dbg_).*\n", draft.module.embedded.text
-    )
-    uses = Counter(re.findall(rf"%(?:ir\.)?({_NAME})", draft.text))
-    counts_values = re.search(r"%ir(?:-block)?\.\d", draft.text)  # LLVM would number the rest anew
-    unused = (
-        line for line in lines if not line[1] or (uses[line[1]] == 1 and not (counts_values and line[1].isdecimal()))
-    )
-    return _deletions(draft, [line.span() for line in unused])
+    """The lines of the IR bodies that had to stay. The users of a result get `poison`."""
+    module = draft.module.embedded
+    sources = {name: module.source("@", name) or "" for name in draft.tasks if module.definition(name)}
+    parts = []
+    for name, source in sources.items():
+        code = draft.tasks[name].document.text
+        named = set(re.findall(rf"(?:%ir\.|\bname: ++)({_NAME})", code))
+        counts_values = re.search(r"%ir(?:-block)?\.\d", code)  # LLVM would number the rest anew
+        for line in _STATEMENT.finditer(source):
+            if line[1] not in named and not (counts_values and (line[1] or "").isdecimal()):
+                parts.append((name, line))
+
+    def without(chosen: Sequence[tuple[str, re.Match[str]]]) -> Draft:
+        edits = {}
+        for name in dict.fromkeys(name for name, _ in chosen):
+            edits["@", name] = _without_statements(sources[name], [line for owner, line in chosen if owner == name])
+        return draft.edited({}, _with_entities(module, edits))
+
+    return cut_of(parts, without)
+
+
+def _without_statements(source: str, lines: list[re.Match[str]]) -> str:
+    results = {line[1] for line in lines}
+    rest = _replaced(source, [(line.span(), "") for line in lines])
+    return re.sub(rf"%({_NAME})", lambda found: "poison" if found[1] in results else found[0], rest)
 
 
 def comments(draft: Draft) -> Cut:
@@ -252,10 +267,14 @@ def _deletions(draft: Draft, spans: list[Span]) -> Cut:
 
 
 def _spliced(draft: Draft, edits: Sequence[tuple[Span, str]]) -> Draft | None:
+    result = _replaced(draft.text, edits)
+    return Draft(result, draft.flags) if len(result) < len(draft.text) else None
+
+
+def _replaced(text: str, edits: Sequence[tuple[Span, str]]) -> str:
     pieces: list[str] = []
     copied = 0
-    for (start, end), text in edits:
-        pieces += draft.text[copied:start], text
+    for (start, end), replacement in edits:
+        pieces += text[copied:start], replacement
         copied = end
-    result = "".join(pieces) + draft.text[copied:]
-    return Draft(result, draft.flags) if len(result) < len(draft.text) else None
+    return "".join(pieces) + text[copied:]

@@ -94,9 +94,10 @@ def _unreadable_lines(name: str, draft: Draft) -> Cut:
     body = [] if draft.is_readable(name) else range(first, first + sections.body.count("\n"))
 
     def without(chosen: Sequence[int]) -> Draft:
-        return draft.edited({name: "\n".join([*lines[: chosen[0]], *lines[chosen[-1] + 1 :]])})
+        gone = set(chosen)
+        return draft.edited({name: "\n".join(line for number, line in enumerate(lines) if number not in gone)})
 
-    return cut_of(body, without)
+    return cut_of([number for number in body if not lines[number].lstrip().startswith("bb.")], without)
 
 
 def _code_cut(code: _CodeCut, name: str, draft: Draft) -> Cut:
