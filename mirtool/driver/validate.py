@@ -40,7 +40,7 @@ def check_changes(history: History, seed: int, proof_seconds: float, jobs: int) 
             start = process_time()
             verdict = checker.confirm(*exact)
             seconds += process_time() - start
-        yield verdict and Checked(change.run, verdict, seconds, change, exact)
+        yield Checked(change.run, verdict, seconds, change, exact) if verdict else None
 
 
 class _Checker(NamedTuple):
