@@ -84,7 +84,8 @@ def with_split_variables(text: str, lacks_frame: bool) -> str:
             continue
         entries = list(_OBJECT.finditer(found[1]))
         unused = max(int(entry[1]) for entry in entries) + 1
-        kept, added, rest = [], [], text[found.end(1) :]
+        added: list[str] = []
+        kept, rest = [], text[found.end(1) :]
         for entry in entries:
             joined = _VARIABLES.search(entry[0])
             if not joined:
