@@ -16,6 +16,7 @@ Nothing is taken from `killed`, `dead` or live-in lists, nor from the shape of t
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from heapq import heappop, heappush
@@ -60,15 +61,26 @@ def prove_lane_by_lane(before: Function, after: Function, seconds: float) -> Non
         if duties.gains_frame or left_defined(before) or left_defined(after):
             raise NoProofError("the two sides do not owe their caller the same")
         old, new = before.analysis(Program), after.analysis(Program)
-        joins = [sum(each.is_join for each in side.stretches) for side in (old, new)]
-        try:
-            _Proof(old, new, duties, Values(seconds), joins[_OLD] == joins[_NEW]).check()
-        except NoProofError:
-            if joins[_OLD] != joins[_NEW] or _graph(before) == _graph(after):
-                raise
-            _Proof(old, new, duties, Values(seconds), False).check()
+        *first, last = _strategies(old, new)
+        for strategy in first:
+            with suppress(NoProofError):
+                return _Proof(old, new, duties, Values(seconds), strategy).check()
+        return _Proof(old, new, duties, Values(seconds), last).check()
     except (MirError, UnsupportedError) as error:
         raise NoProofError(str(error)) from error
+
+
+class _Strategy(NamedTuple):
+    """Each is sound, and proves some changes that the others do not."""
+
+    stops_at_joins: bool  # as well as at branches
+    settles_old_masks: bool  # whether a case decides the bits of earlier masks too, which the other side may recompute
+
+
+def _strategies(old: Program, new: Program) -> list[_Strategy]:
+    joins = {sum(each.is_join for each in side.stretches) for side in (old, new)}
+    found = [_Strategy(len(joins) == 1, True), _Strategy(len(joins) == 1, False)]
+    return found + [_Strategy(False, True)] * (len(joins) == 1 and _graph(old.function) != _graph(new.function))
 
 
 class _Lane(NamedTuple):
@@ -89,13 +101,13 @@ class _Cut:
 
 
 class _Proof:
-    def __init__(self, old: Program, new: Program, duties: Duties, values: Values, stops_at_joins: bool) -> None:
+    def __init__(self, old: Program, new: Program, duties: Duties, values: Values, strategy: _Strategy) -> None:
         if old.ambient != new.ambient:
             raise NoProofError("only one side writes a reserved register")
         self._programs, self._values, self._bits = (old, new), values, values.bits
         self._cuts: dict[tuple[Stretch, Stretch, _Lane], _Cut] = {}
         self._lone = _lone_branches(old, new)
-        self._stops_at_joins = stops_at_joins
+        self._stops_at_joins, self._settles_old_masks = strategy
         self._runs_left = _RUNS_PER_STRETCH * len(old.stretches)
         self._has_compared = False
         self._kept = self._kept_cells(duties)
@@ -284,7 +296,7 @@ class _Proof:
                 if (
                     value < 0
                     and bit_and_half(value)[0] > TRUE
-                    and (cell in run.program.lane_mask or run.start.get(cell) != value)
+                    and (self._settles_old_masks or cell in run.program.lane_mask or run.start.get(cell) != value)
                 ):
                     bit, half = bit_and_half(value)
                     has_halves = half != ANY and len(run.program.lane_mask) > 1

@@ -154,6 +154,14 @@ class Summarizer(State):
     def is_half(self, name: str) -> bool:
         return self._whole(name)[1] is not None
 
+    def is_per_lane(self, name: str) -> bool:
+        """Selection leaves scalar tuples of vector registers, which llc then makes vectors."""
+        if name not in self._per_lane and not super().is_per_lane(name) and name[0] == "%":
+            maker = self.function.registers.definition(name)
+            if maker and maker.opcode == "REG_SEQUENCE":
+                self._per_lane[name] = any(self.is_per_lane(reg.name) for reg in maker.uses)
+        return self._per_lane[name]
+
     def is_boolean(self, name: str) -> bool:
         """Whether it has one bit for each lane. Its cells are those of a mask."""
         return self.function.registers.classes.get(name) == self._boolean_class

@@ -269,7 +269,7 @@ class Program:
     def _kind(self, name: str) -> Hashable:
         """All that a meaning may know of a register, besides which others it overlaps."""
         if name[0] == "%":
-            return self.function.registers.classes.get(name), self.function.registers.types.get(name)
+            return self.function.registers.classes.get(name), self._state.is_per_lane(name)
         self._named(Reg(name))
         if self._plain.match(name) and not self._state.is_half(name):
             return self._table.size(name), self._state.is_per_lane(name)

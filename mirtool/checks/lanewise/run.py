@@ -56,8 +56,13 @@ class Run:
             self._run_steps(stretch)
             following = stretch.following
             if stretch in lone:
-                if not ways:
-                    raise UndecidedError(None)
+                bit = (
+                    self._bits.given(self._case.assumed, bit_and_half(self.condition)[0])
+                    if self.condition < 0
+                    else FALSE
+                )
+                if bit > TRUE or not ways:
+                    raise UndecidedError(bit if bit > TRUE else None)
                 is_set = ways.pop(0)
                 if self.assuming(self._case.assumed, is_set) == FALSE:
                     raise UndecidedError(FALSE)
