@@ -131,3 +131,21 @@ def test_word_terms_keep_their_values(seed):
         pool.append((term, value))
         for found, expected in ((term.term, value), (terms.narrowed(term.trunc(8).term), value.trunc(8))):
             assert all(evaluate(found, inputs).lane(lane) == expected.lane(lane) for lane in range(4))
+
+
+def test_a_loop_whose_first_rounds_are_constant_settles():
+    code = """bb.0:; successors: %bb.1; $x12 = ADDI $x0, 0; $x13 = ADDI $x0, 832
+bb.1:; successors: %bb.2, %bb.3; $x14 = ADD $x10, $x12; SD $x11, $x14, 0; BEQ $x12, $x13, %bb.3
+bb.2:; successors: %bb.1; $x12 = ADDI $x12, 64; PseudoBR %bb.1
+bb.3:; PseudoRET"""
+    renamed = code.replace("$x12", "$x15")
+    assert prove(function(code), function(renamed), 60).proved
+    assert not prove(function(code), function(changed(renamed, "832", "896")), 60).proved
+
+
+@pytest.mark.parametrize(("sum", "expected"), [("ADDW", True), ("ADD", False)])
+def test_logic_keeps_a_sign_extension_round_a_loop(sum, expected):
+    code = f"""bb.0:; successors: %bb.1; %a:gpr = ADDIW $x10, 0; %n:gpr = ADDIW $x11, 0
+bb.1:; successors: %bb.1, %bb.2; %i:gpr = PHI %a, %bb.0, %j, %bb.1; %s:gpr = {sum} %i, %n; %j:gpr = XOR %s, %n
+BLT %j, %n, %bb.1; bb.2:; $x10 = ADDIW %j, 0; {RETURN}"""
+    assert prove(function(code), function(changed(code, "ADDIW %j, 0", "COPY %j")), 60).proved == expected

@@ -170,7 +170,8 @@ class _Induction:
         for number, target in enumerate(cut.ways_out):
             target.ways_in.pop((cut, number), None)
             self._parked.pop((target, (cut, number)), None)
-            self._waiting.add(target)
+            if target.rank > cut.rank:  # a loop's head would forget its back edge, and start all over
+                self._waiting.add(target)
         cut.ways_out.clear()
         for side, block, places, dead in zip(self._sides, cut.blocks, knowledge.sides, cut.dead, strict=True):
             side.run(block, places | dead, cut.mark)

@@ -47,12 +47,29 @@ class WordTerms(Terms):
             if term.bits == WORD and low + bits <= _HALF and term.op in _LOW_BITS_SUFFICE:
                 halves = (self.extract(operand, 0, _HALF) for operand in term.operands)
                 found = self.extract(self.apply(term.op, *halves), low, bits)
+            elif term.op == "and" and term.operands[1].op == "constant" and not term.operands[1].detail >> low:
+                found = self.constant(0, bits)
             elif low == 0 and bits < BYTE and term.op == "add" and self._is_aligned(term.operands[0], bits):
                 found = self.extract(term.operands[1], 0, bits)
             else:
                 found = super().extract(term, low, bits)
             self._parts[term, low, bits] = found
         return found
+
+    def apply(self, op: str, left: Term, right: Term) -> Term:
+        """Logic on sign-extended halves gives one, which RISC-V code relies on."""
+        is_logic = op in ("and", "or", "xor") and left.bits == WORD
+        clears_top = op == "and" and right.op == "constant" and not right.detail >> _HALF - 1
+        if is_logic and (clears_top or (self._is_extended(left) and self._is_extended(right))):
+            low = self.apply(op, self.extract(left, 0, _HALF), self.extract(right, 0, _HALF))
+            return self.concat([low, self._sign_fill(low)])
+        return super().apply(op, left, right)
+
+    def _sign_fill(self, term: Term) -> Term:
+        return self.select(self.extract(term, _HALF - 1, 1), self.constant(-1, _HALF), self.constant(0, _HALF))
+
+    def _is_extended(self, term: Term) -> bool:
+        return term.op in ("concat", "constant") and self.extract(term, _HALF, _HALF) is self._sign_fill(term)
 
     def _is_aligned(self, term: Term, bits: int) -> bool:
         return term.op == "concat" and self.extract(term, 0, bits).equals(0)
