@@ -43,6 +43,7 @@ _CONTEXT = 4  # instructions before a branch, by which it is recognized
 _OLD, _NEW = 0, 1
 
 State = tuple[Cells, Cells]
+Incoming = tuple[int | None, tuple[int | None, ...]]  # the half of a mask, and a value or a bit for each way in
 Place = tuple[int, str]  # a side and a cell
 
 
@@ -306,7 +307,7 @@ class _Proof:
 
     # Where ways meet
 
-    def _as_bits(self, values: Sequence[int], half: int | None) -> tuple[int | None, tuple[int | None, ...]]:
+    def _as_bits(self, values: Sequence[int], half: int | None) -> Incoming:
         """The half of the wave, if one of the values is a mask, and then their bits in their place."""
         if half is None and min(values) < 0:
             half = bit_and_half(min(values))[1]
@@ -322,7 +323,7 @@ class _Proof:
         for side, cells in enumerate(joined):
             for other in arrivals[1:]:
                 unsettled.update((side, cell) for cell, _ in cells.items() - other[side].items())
-        ways: dict[Place, tuple[int | None, tuple[int | None, ...]]] = {}
+        ways: dict[Place, Incoming] = {}
         for side, cell in sorted(unsettled):
             incoming = [state[side][cell] for state in arrivals if cell in state[side]]
             way = self._as_bits(incoming, cut.halves.get((side, cell))) if len(incoming) == len(arrivals) else None
@@ -346,19 +347,25 @@ class _Proof:
         self,
         cut: _Cut,
         place: Place,
-        ways: dict[Place, tuple[int | None, tuple[int | None, ...]]],
+        ways: dict[Place, Incoming],
         arrivals: list[State],
-    ) -> tuple[int | None, tuple[int | None, ...]] | None:
+    ) -> Incoming | None:
         """Where a cell of the original comes in undefined, it may as well hold what some cell of the new side does."""
         half, found = ways[place]
         undefined, label = UNDEFINED if half is None else self._values.loose, cut.labels.get(place)
+        fitting = []
         for cell in (place[1], *arrivals[0][_NEW]):
             if cut.labels.get((_NEW, cell)) == label and all(cell in state[_NEW] for state in arrivals):
                 way = ways.get((_NEW, cell)) or self._as_bits([state[_NEW][cell] for state in arrivals], None)
                 fits = way[0] == half and None not in way[1]
                 if fits and all(was in (now, undefined) for was, now in zip(found, way[1], strict=True)):
-                    return way
-        return None
+                    if cell == place[1] or way[1] == found:
+                        return way
+                    fitting.append((cell, way))
+        if len(fitting) > 1:  # one that has no equal in the original needs a partner most
+            taken = {tuple(state[_OLD].get(cell) for state in arrivals) for cell in arrivals[0][_OLD]}
+            fitting.sort(key=lambda each: tuple(state[_NEW][each[0]] for state in arrivals) in taken)
+        return fitting[0][1] if fitting else None
 
     def _closes_loop(self, head: _Cut, start: State, end: State) -> bool:
         values, holds = self._values, True
