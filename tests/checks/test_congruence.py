@@ -94,6 +94,9 @@ LOOP = (
 )
 BRANCH = "bb.0: | successors: %bb.1, %bb.2 | {} | bb.1: | $x0 = MOVi64imm 1 | ret | bb.2:"
 TRIANGLE = "bb.0: | successors: %bb.1, %bb.2 | Bcc 11, %bb.2, implicit $nzcv | bb.1: | successors: %bb.2 | {} | bb.2:"
+ADDRESS = "$rdi, 1, $noreg, 0, $noreg"
+LOAD_FLOAT = f"$xmm1 = MOVSSrm_alt {ADDRESS} :: (load (s32))"
+SUBTRACT, SET_MODE = "$xmm0 = nofpexcept SUBSSrr $xmm0, $xmm1, implicit $mxcsr", f"LDMXCSR {ADDRESS}"
 FADD = "$f10_d = {}FADD_D $f11_d, $f12_d, 7, implicit $frm"
 USE_FLOAT = "$x10 = FMV_X_D $f10_d"
 INVARIANT = "dereferenceable invariant load (s64)"
@@ -270,6 +273,16 @@ CASES = {
     ]
     + [(A64, "", TRIANGLE.format("$x0 = IMPLICIT_DEF"), False), (A64, TRIANGLE.format("$x0 = IMPLICIT_DEF"), "", True)],
     "floating-point state": [
+        *holes(
+            X86,
+            "{} | $eax = MOVSS2DIrr $xmm0",
+            f"$xmm0 = nofpexcept SUBSSrm $xmm0, {ADDRESS}, implicit $mxcsr :: (load (s32)) | {SET_MODE}",
+            [f"{LOAD_FLOAT} | {SUBTRACT} | {SET_MODE}"],
+            [
+                f"{LOAD_FLOAT} | {SET_MODE} | {SUBTRACT}",
+                f"{LOAD_FLOAT} | {SUBTRACT.replace('SUB', 'ADD')} | {SET_MODE}",
+            ],
+        ),
         *swap(RISCV, FADD.format("nofpexcept "), "WriteFRMImm 1, implicit-def $frm", False, USE_FLOAT),
         *swap(RISCV, FADD.format("nofpexcept "), store(), True, USE_FLOAT),
         *holes(RISCV, "{}", FADD.format("nofpexcept "), [""]),
@@ -302,6 +315,7 @@ SHAPES = [
     *(lambda x, y, n, name=name: getattr(x, name)(n) for name in ("shl", "lshr", "ashr")),
     *(lambda x, y, n, name=name: getattr(x, name)(y).select(x, ~y) for name in ("eq", "ne", "ult", "sge")),
     lambda x, y, n: (x.trunc(n) - y.trunc(n)).sext(64),
+    lambda x, y, n: (x & -(1 << n)) + (x & 0xFFF),
     lambda x, y, n: x.insert(n, y.extract(n, 8)),
     lambda x, y, n: x.bit(n).eq(y.sign()).zext(64),
 ]

@@ -64,6 +64,7 @@ class Operation:
     mask: ir.RegisterMask | None = None
     address: tuple[Hashable, Cells, Sequence[Span]] | None = None
     stands_for: tuple[str, ...] = ()  # the opcodes of which llc may choose any
+    ambient: Cells = ()  # the inputs that its implicit operands name
     slot: Place | None = None  # the spill slot that it uses in place
     is_negated: bool = False  # whether the branch is taken if the test fails
     reads_mode: bool = False  # of floating-point arithmetic
@@ -301,10 +302,12 @@ class Translator:
         further = [reg for reg in inst.uses if reg.implicit and not (is_plain and self._is_for_liveness(inst, reg))]
         listed = {reg.name for reg in further}
         further += [Reg(each) for each in info.implicit_uses if each not in listed]
+        further = list({(reg.name, reg.sub, reg.undef): reg for reg in further}.values())
         further.sort(key=lambda reg: reg.name if reg.is_physical else "")
         found.slot = self._folded_slot(inst) if slot else None
         slot_cells = found.slot.cells if found.slot else ()
         extra = tuple(cell for reg in further for cell in self._read_cells(reg, None)[self._part_read(inst, reg)])
+        found.ambient = extra
         extra += slot_cells if info.may_load else ()
         common = tuple(reg.name if reg.is_physical else "" for reg in further), _attributes(inst), len(slot_cells)
         bits = self._rules.bits_read(inst)

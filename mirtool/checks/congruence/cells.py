@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from mirtool.analysis.registers import register_rules
 from mirtool.checks.allocation.sides import Span, class_width, register_spans
-from mirtool.checks.rules import Above, check_rules
+from mirtool.checks.rules import Above, CheckRules, check_rules
 from mirtool.ir import NO_REGISTER, Function, Reg
 from mirtool.machine import Machine
+from mirtool.target import target_of
 
 Cells = tuple[int, ...]  # numbers within one function, lowest bits first
 
@@ -102,13 +103,51 @@ def _count_within(parts: tuple[Span, ...], bits: int) -> int:
     return len(parts)
 
 
+class _Shape(NamedTuple):
+    """What the operands of one class, or of one physical register, share."""
+
+    parts: tuple[Span, ...]  # its own, then those above
+    widths: tuple[int, ...]
+    own: int  # how many of them
+    is_cleared: bool
+    positions: tuple[int, ...]  # among all the cells of a virtual register
+    cell_count: int
+
+
+@cache
+def _shape(machine: Machine, own_class: str | None, whole: str, sub: str | None, operand_class: str | None) -> _Shape:
+    table = machine.registers
+    if own_class is None:
+        name = (table.sub_register(whole, sub) or "") if sub else whole
+    else:
+        whole, name = _example(machine, own_class, sub)
+    parts, above = pieces(machine, name), _pieces_above(machine, name)
+    effect = (target_of(machine).checks or CheckRules()).above_write(table.size(name))
+    if effect is Above.KEPT:
+        above = ()
+    for narrowing in filter(None, (None if sub else own_class, operand_class)):
+        found = table.register_class(narrowing)
+        if found and found.members and found.bits < table.size(found.members[0]):
+            count = _count_within(parts, class_width(machine, narrowing))
+            if count < len(parts):
+                parts, above, effect = parts[:count], parts[count:] + above, Above.UNKNOWN
+    both = parts + above
+    order = both if own_class is None else pieces(machine, whole) + _pieces_above(machine, whole)
+    if not set(both) <= set(order):
+        raise NoProofError(f"the tables do not place every bit of {name}")
+    widths = tuple(part.bits for part in both)
+    return _Shape(both, widths, len(parts), effect is Above.CLEARED, tuple(map(order.index, both)), len(order))
+
+
 class Layout:
     """Numbers the cells of one function as its operands name them."""
 
     def __init__(self, function: Function) -> None:
         self._function, self._machine = function, function.machine
         self._rules = check_rules(function)
-        self._numbers: dict[Hashable, int] = {"zero": ZERO, "undefined": UNDEFINED}
+        self._numbers: dict[Hashable, int] = {}
+        self._firsts: dict[str, int] = {}  # the cells of a virtual register follow each other
+        self._count = UNDEFINED + 1
         self._places: dict[tuple[str, str | None, str | None], Place] = {}
         self.physical: dict[int, Span] = {}
         self.widths: dict[int, int] = {}  # of the cells of registers and slots
@@ -136,35 +175,27 @@ class Layout:
         return cell
 
     def _number(self, key: Hashable) -> int:
-        return self._numbers.setdefault(key, len(self._numbers))
+        if key not in self._numbers:
+            self._numbers[key] = self._take(1)
+        return self._numbers[key]
+
+    def _take(self, count: int) -> int:
+        self._count += count
+        return self._count - count
 
     def _locate(self, reg: Reg, operand_class: str | None) -> Place:
-        machine, table = self._machine, self._machine.registers
         if reg.name == NO_REGISTER:
             return Place((), ())
         own_class = self._function.registers.classes.get(reg.name, "") if reg.is_virtual else None
-        if own_class is None:
-            whole, name = reg.name, (table.sub_register(reg.name, reg.sub) or "") if reg.sub else reg.name
-        else:
-            whole, name = _example(machine, own_class, reg.sub)
-        parts, above = pieces(machine, name), _pieces_above(machine, name)
-        effect = self._rules.above_write(table.size(name))
-        if effect is Above.KEPT:
-            above = ()
-        for narrowing in filter(None, (None if reg.sub else own_class, operand_class)):
-            found = table.register_class(narrowing)
-            if found and found.members and found.bits < table.size(found.members[0]):
-                count = _count_within(parts, class_width(machine, narrowing))
-                if count < len(parts):
-                    parts, above, effect = parts[:count], parts[count:] + above, Above.UNKNOWN
+        shape = _shape(self._machine, own_class, reg.name if own_class is None else "", reg.sub, operand_class)
         if own_class is not None:
-            order = pieces(machine, whole) + _pieces_above(machine, whole)
-            cells = tuple(self._number((reg.name, order.index(part))) for part in parts + above)
+            if (first := self._firsts.get(reg.name)) is None:
+                first = self._firsts[reg.name] = self._take(shape.cell_count)
+            cells = tuple([first + position for position in shape.positions])
         elif reg.name in self._rules.zero_registers:
-            cells = (ZERO,) * len(parts + above)
+            cells = (ZERO,) * len(shape.parts)
         else:
-            cells = tuple(map(self._number, parts + above))
-            self.physical.update(zip(cells, parts + above, strict=True))
-        self.widths.update(zip(cells, (part.bits for part in parts + above), strict=True))
-        count = len(parts)
-        return Place(cells[:count], tuple(part.bits for part in parts), cells[count:], effect is Above.CLEARED)
+            cells = tuple(map(self._number, shape.parts))
+            self.physical.update(zip(cells, shape.parts, strict=True))
+        self.widths.update(zip(cells, shape.widths, strict=True))
+        return Place(cells[: shape.own], shape.widths[: shape.own], cells[shape.own :], shape.is_cleared)

@@ -20,6 +20,13 @@ from .cells import UNDEFINED, ZERO, Cells, NoProofError
 from .words import Word, Words
 
 
+class Context(NamedTuple):
+    """What an operation reads besides cells."""
+
+    mode: int | None = None
+    memory: Hashable = None
+
+
 class Outcome(NamedTuple):
     results: list[tuple[int | None, ...]]  # the terms of each result's cells; None where the semantics give none
     loads: list[int]
@@ -40,10 +47,10 @@ class Meanings:
         self._states: dict[Translator, _State] = {}
 
     def outcome(
-        self, side: Translator, action: Operation, term: int, values: dict[int, int], context: Hashable
+        self, side: Translator, action: Operation, term: int, values: dict[int, int], context: Context
     ) -> Outcome | None:
         """None if the operation stays an unknown function. `term` is what it has as one."""
-        if action.kind is Kind.EFFECT or action.reads_mode:
+        if action.kind is Kind.EFFECT or (action.reads_mode and action.kind is Kind.STORE):
             return None
         shape = tuple([(name, len(cells)) for name, cells in action.results])
         key = term, shape, tuple([reg.dead for reg in action.inst.defs if reg.implicit])
@@ -94,19 +101,24 @@ class _State(State):
         super().__init__(side.function)
         self._side, self._meanings, self._words = side, meanings, meanings.words
 
-    def run(self, action: Operation, term: int, values: dict[int, int], context: Hashable) -> Outcome:
-        self._action, self._term, self._context, self._unknowns = action, term, context, 0
+    def run(self, action: Operation, term: int, values: dict[int, int], context: Context) -> Outcome:
+        self._action, self._term, self._memory, self._unknowns = action, term, context.memory, 0
         self._cells = {cell: values[cell] for cell in action.forms[0][1] if values[cell] != UNDEFINED} | {ZERO: ZERO}
         self._written: dict[int, int] = {}
         self._condition: Any = None
         self._loads: list[int] = []
         self._effects: list[Hashable] = []
         info = self.machine.opcode(action.stands_for[self._meanings.choice]) if action.stands_for else action.inst.info
-        self.perform(action.inst, info and meaning_of(info, self.machine.arch))
+        self.perform(action.inst, meaning_of(info, self.machine.arch) if info else None)
         is_load = action.kind in (Kind.LOAD, Kind.CONSTANT_LOAD)
         if (is_load and not self._loads) or (action.kind in (Kind.STORE, Kind.TEST)) != bool(self._effects):
             raise UnsupportedError("its semantics and the tables disagree")
         results = [tuple(map(self._written.get, cells)) for _, cells in action.results]
+        if action.reads_mode:  # the semantics know only the default one
+            mode = context.mode, *(values[cell] for cell in action.ambient)
+            results = [
+                tuple(None if each is None else self._meanings.of((mode, each)) for each in terms) for terms in results
+            ]
         return Outcome(
             results, self._loads, self._meanings.of(tuple(self._effects)) if self._effects else None, self._condition
         )
@@ -171,7 +183,7 @@ class _State(State):
             raise UnsupportedError("it is no plain load")
         if self._action.kind is Kind.PURE:
             return self._read(*self._slot(size * 8))
-        self._loads.append(self._meanings.of(("load", address, size, self._context, self._action.inst.memory)))
+        self._loads.append(self._meanings.of(("load", address, size, self._memory, self._action.inst.memory)))
         return self._meanings.word(self._loads[-1], size * 8)
 
     def store(self, address: Value, value: Any, space: int = 0, active: Value | None = None) -> None:
@@ -181,7 +193,7 @@ class _State(State):
             cells, widths = self._slot(value.bits)
             self._write(cells, self._meanings.cut(value, widths))
         else:
-            self._effects.append((address, value, self._context, self._action.inst.memory))
+            self._effects.append((address, value, self._memory, self._action.inst.memory))
 
     def branch(self, target: Block, condition: Value | None = None) -> None:
         if condition is None:

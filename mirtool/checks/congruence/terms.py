@@ -20,7 +20,7 @@ from mirtool.ir import Instruction
 
 from .actions import Action, Fork, Kind, Move, Operation
 from .cells import UNDEFINED, ZERO, NoProofError
-from .meanings import Meanings, Outcome
+from .meanings import Context, Meanings, Outcome
 from .paths import Graph, Leg
 
 Values = dict[int, int]  # the term in each cell
@@ -107,13 +107,13 @@ class Terms:
                 effects.append(action)
             elif kind is Kind.CONSTANT_LOAD:
                 term = self._term(action, values, context, is_new)
-                outcome = self._outcome(action, term, values, context, is_new)
+                outcome = self._outcome(action, term, values, Context(context), is_new)
                 self.constant_loads[is_new].update(outcome.loads if outcome else [term])
             else:
                 access = self._access(action, values)
                 earlier = frozenset(store for store, other in stores if self._may_conflict(other, access, leg))
                 term = self._term(action, values, (context, memory, earlier), is_new)
-                outcome = self._outcome(action, term, values, (context, memory, earlier), is_new)
+                outcome = self._outcome(action, term, values, Context(context, (memory, earlier)), is_new)
                 if kind is Kind.STORE:
                     stored = (outcome and outcome.effect) or term
                     if any(stored == store for store, _ in stores):
@@ -126,7 +126,7 @@ class Terms:
             return Trace(World(self._settled(memory, stores), mode), ZERO, loads, effects)
         memory = self._settled(memory, stores)
         term = self._term(last, values, None, is_new)
-        outcome = self._outcome(last, term, values, None, is_new)
+        outcome = self._outcome(last, term, values, Context(), is_new)
         return Trace(World(memory, mode), (outcome and outcome.effect) or term, loads, [*effects, last])
 
     def _compute(self, action: Action, values: Values, mode: int, is_new: bool) -> None:
@@ -135,12 +135,12 @@ class Terms:
         elif isinstance(action, Operation):
             context = mode if action.reads_mode else None
             term = self._term(action, values, context, is_new)
-            self._write(action, term, values, self._outcome(action, term, values, context, is_new))
+            self._write(action, term, values, self._outcome(action, term, values, Context(context), is_new))
         else:
             self._fork(action, values, mode, is_new)
 
     def _fork(self, fork: Fork, values: Values, mode: int, is_new: bool) -> None:
-        outcome = self._outcome(fork.test, self._term(fork.test, values, None, is_new), values, None, is_new)
+        outcome = self._outcome(fork.test, self._term(fork.test, values, None, is_new), values, Context(), is_new)
         if self._meanings is None or outcome is None or outcome.condition is None:
             raise MismatchError(f"the condition on line {fork.test.inst.line} is not known")
         passed = dict(values)
@@ -155,15 +155,18 @@ class Terms:
             else:
                 values[cell] = self._meanings.chosen(outcome.condition, one, other, side.width(cell))
 
-    def _outcome(self, action: Operation, term: int, values: Values, context: Hashable, is_new: bool) -> Outcome | None:
+    def _outcome(self, action: Operation, term: int, values: Values, context: Context, is_new: bool) -> Outcome | None:
+        if self._meanings is None:
+            return None
         if action.stands_for:
             if is_new and term not in self._agreed:
                 return None
             self._agreed.add(term)
-        found = self._meanings and self._meanings.outcome(self._sides[is_new], action, term, values, context)
+        found = self._meanings.outcome(self._sides[is_new], action, term, values, context)
         if found and found.results:
+            flags = action.flags - {"nofpexcept"}  # where it matters, an operation without it is an effect
             inputs = frozenset([values[cell] for cell in action.forms[0][1]])
-            self.promises[is_new].setdefault((found.results[0], inputs), set()).add(action.flags)
+            self.promises[is_new].setdefault((found.results[0], inputs), set()).add(flags)
         return found
 
     def _settled(self, memory: int, stores: list[tuple[int, Access]]) -> int:

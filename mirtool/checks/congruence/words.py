@@ -40,6 +40,7 @@ class Words:
     def __init__(self) -> None:
         self._words: dict[tuple[Run, ...], Word] = {}
         self._nodes: dict[Hashable, Node] = {}
+        self._masks: dict[Word, tuple[Word, int]] = {}  # what each was masked from
         self._narrowed: dict[tuple[Node, int], Word] = {}
 
     def constant(self, value: int, bits: int) -> Word:
@@ -142,7 +143,16 @@ class Words:
             return self.sum([(core, number)], 0, bits)
         if name == "xor":
             return self._node(name, bits, (*inputs, (self.constant(number, bits), 1)))
-        return self._masked(core, number, "1" if name == "and" else "0")
+        found = self._masked(core, number, "1" if name == "and" else "0")
+        if name == "and":
+            self._masks[found] = core, number
+        return found
+
+    def rejoined(self, one: Word, other: Word) -> Word | None:
+        """The sum of two parts of one word, such as the page of an address and the offset in it."""
+        (word, mask), (twin, rest) = self._masks.get(one, (one, -1)), self._masks.get(other, (other, -1))
+        is_split = word is twin and not mask & rest
+        return self.commutative("and", [word, word.constant(mask | rest)]) if is_split else None
 
     def _masked(self, word: Word, mask: int, keeping: str) -> Word:
         runs: list[Run] = []
@@ -179,6 +189,8 @@ class Word(Value):
 
     def binary(self, operation: Binary, other: Any) -> Word:
         words, bits, amount = self.words, self.bits, other.number
+        if operation == "add" and (whole := words.rejoined(self, other)) is not None:
+            return whole
         if operation in ("add", "sub"):
             return words.sum([(self, 1), (other, 1 if operation == "add" else -1)], 0, bits)
         if operation in _FOLDS:

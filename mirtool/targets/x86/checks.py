@@ -13,6 +13,8 @@ from .instructions import commutes
 
 _CONDITIONAL = re.compile(r"JCC_1|SETCC[rm]|CMOV\d+r[rm]")
 _CARRY_CONDITIONS = {2: Flags.CARRY, 3: Flags.CARRY, 6: Flags.ALL, 7: Flags.ALL}
+# With the position of the number of bytes that each pops.
+_RETURNS = {"RET": ("RET64", 0), "TCRETURNdi64": ("TAILJMPd64", 1), "TCRETURNri64": ("TAILJMPr64", 1)}
 _SHIFT = re.compile(r"(SHL|SHR|SAR|SHLD|SHRD)\d")
 _KEEPS_FLAGS = ("ROL", "ROR", "RCL", "RCR", "SAHF", "CLC", "STC", "LAR", "LSL", "VERR", "VERW", "ARPL")
 
@@ -44,9 +46,11 @@ class X86Checks(CheckRules):
         return test
 
     def expanded_return(self, inst: Instruction) -> tuple[str, list[Operand]] | None:
-        first, rest = inst.explicit_operands[:1], inst.explicit_operands[1:]
-        is_plain = inst.opcode == "RET" and first == [Imm(0)] and inst.block.function.machine.pointer_bits() == 64
-        return ("RET64", rest) if is_plain else None
+        """Only where it leaves the stack pointer alone."""
+        opcode, at = _RETURNS.get(inst.opcode, ("", 0))
+        operands = inst.explicit_operands
+        is_plain = opcode and operands[at : at + 1] == [Imm(0)] and inst.block.function.machine.pointer_bits() == 64
+        return (opcode, operands[:at] + operands[at + 1 :]) if is_plain else None
 
     def stands_for(self, inst: Instruction) -> tuple[str, ...]:
         """A sum of disjoint bits. Its flags are those of the OR."""
