@@ -33,7 +33,7 @@ CALL = "PseudoCALL target-flags(riscv-call) &g, csr_ilp32_lp64, implicit-def $x1
 def function(triple, code, table="'%bb.0'"):
     """Instructions are parted by `|`, and `ret` is the target's return."""
     lines = [RETURNS[triple] if each == "ret" else each for each in map(str.strip, code.split("|")) if each]
-    lines += [] if lines and "RET" in lines[-1] else [RETURNS[triple]]
+    lines += [] if lines and ("RET" in lines[-1] or "TAILJMP" in lines[-1]) else [RETURNS[triple]]
     lines = lines if lines[0].startswith("bb.") else ["bb.0:", *lines]
     text = [line if line.startswith("bb.") else f"  {line}" for line in lines]
     header = HEADER.replace("TABLE", table) if "jump-table" in code else HEADER.partition("jumpTable")[0]
@@ -246,6 +246,12 @@ CASES = {
         *holes(X86, "$rax = {} $rax, $rsi, implicit-def dead $eflags", "ADD64rr_DB", ["OR64rr"], ["AND64rr"]),
         *holes(X86, "$rax = {} $rax, $rsi, implicit-def dead $eflags", "ADD64rr", wrong=["ADD64rr_DB", "OR64rr"]),
         *holes(X86, "{}", "RET 0, $eax", ["RET64 $eax"], ["RET 8, $eax", "RET64 $al"]),
+        *holes(
+            X86, "$xmm0 = {} " + ADDRESS + " :: (load (s128), align 1) | RET 0, $xmm0", "MOVUPSrm", wrong=["MOVAPSrm"]
+        ),
+        *holes(X86, "{} " + ADDRESS + ", $xmm0 :: (store (s128), align 1)", "MOVUPSmr", wrong=["MOVAPSmr"]),
+        *holes(X86, "$rax = MOV64rm $rdi, 1, $noreg, 0, {} :: (load (s64))", "$noreg", wrong=["$fs"]),
+        *holes(X86, "{}", "TCRETURNdi64 &g, 0, csr_64", ["TAILJMPd64 &g, csr_64"], ["TCRETURNdi64 &g, 8, csr_64"]),
         *holes(A64, "RET {}", "undef $lr", wrong=["$x5", "undef $x5"]),
         *holes(
             A64,
