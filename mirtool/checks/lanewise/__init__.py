@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from mirtool.checks.duties import Duties, left_defined
 from mirtool.errors import MirError
-from mirtool.ir import Function, Instruction
+from mirtool.ir import Function
 from mirtool.semantics import abi
 from mirtool.semantics.state import UnsupportedError
 
@@ -98,7 +98,7 @@ class _Cut:
     halves: dict[Place, int] = field(default_factory=dict)  # of the cells in which a mask comes round the loop
     start: State | None = None
     ways_out: list[tuple[_Cut, State]] = field(default_factory=list)
-    reveals: list[tuple[Hashable, Hashable]] = field(default_factory=list)
+    reveals: list[tuple[Hashable, list[int]]] = field(default_factory=list)
 
 
 class _Proof:
@@ -155,7 +155,7 @@ class _Proof:
                 cut.start, cut.reveals = starts[cut], []
                 cut.ways_out = list(self._leave(cut, starts[cut]))
             ways = cut.ways_out
-        sites: dict[Hashable, Hashable] = {}
+        sites: dict[Hashable, list[int]] = {}
         if holds and any(sites.setdefault(path, found) != found for cut in starts for path, found in cut.reveals):
             raise NoProofError("not every lane compares its bit of a mask that is read whole")
         return holds
@@ -407,12 +407,12 @@ def _lone_branches(old: Program, new: Program) -> set[Stretch]:
     if len(was) <= len(now):
         return set()
     was, now = (sorted(side, key=lambda each: each.last.line if each.last else 0) for side in (was, now))
-    matcher = SequenceMatcher(None, *([_context(each.last) for each in side] for side in (was, now)), autojunk=False)
+    matcher = SequenceMatcher(None, list(map(_context, was)), list(map(_context, now)), autojunk=False)
     return {each for tag, start, end, _, _ in matcher.get_opcodes() if tag == "delete" for each in was[start:end]}
 
 
-def _context(branch: Instruction | None) -> Hashable:
-    earlier = []
+def _context(stretch: Stretch) -> Hashable:
+    branch, earlier = stretch.last, list[Hashable]()
     while branch and (branch := branch.prev) and len(earlier) < _CONTEXT:
         earlier.append((branch.opcode, *(getattr(each, "name", each) for each in branch.operands)))
     return tuple(earlier)

@@ -398,7 +398,7 @@ class Program:
         at_return.update(self.cells(link) if link else ())
         ended = {}
         for stretch in self.stretches:
-            live, written = stretch.live_in, set()
+            live, written = stretch.live_in, set[str]()
             for step in stretch.steps:
                 if stretch.condition and step is stretch.steps[-1]:
                     live.update(cell for cell in _sources([stretch.condition]) if cell not in written)

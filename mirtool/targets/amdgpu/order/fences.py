@@ -289,7 +289,7 @@ def _is_adequate(fence: Fence, counters: Counters, gap: Gap) -> bool:
         needed[:0] = _write_backs(machine, fence.scope) if fence.releases else ()
         needed += _invalidations(machine, fence.scope) if fence.acquires else ()
     for inst, in_flight in gap:
-        if needed and needed[0] is None and not members(in_flight, awaited) & ~counters.write_backs:
+        if needed and needed[0] is None and not members(in_flight, awaited):
             needed.pop(0)
         if needed and needed[0] and inst and _provides(inst, needed[0]):
             needed.pop(0)

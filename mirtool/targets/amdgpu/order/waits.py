@@ -114,7 +114,6 @@ class Counters:
         self._writers: dict[int | str, int] = {}  # by register unit
         self._readers: dict[int | str, int] = {}
         self.lds_loads = self.async_loads = 0
-        self.write_backs = 0  # BUFFER_WBL2: llc drops a soft wait that would end nothing else
         for inst in function.instructions():
             if is_counter_wait(inst):
                 self._limits[inst] = self._in_our_names(_limits(inst, self.generation))
@@ -169,7 +168,6 @@ class Counters:
         bit = self.bit[inst] = 1 << len(self.accesses)
         self.accesses.append(inst)
         self._queues[inst] = queues
-        self.write_backs |= bit * (inst.opcode == "BUFFER_WBL2")
         if kinds.loads_into_lds(inst):
             self.lds_loads |= bit
             self.async_loads |= bit * kinds.is_async(inst)
@@ -366,7 +364,6 @@ def _order(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Objection]
     shared = OUTSIDE + sum(bit for inst, bit in new_bits.items() if _is_shared(inst))
     # Later accesses stay behind an invalidation without a wait.
     awaited = sum(bit for inst, bit in new_bits.items() if _is_awaited_by_all(inst) and inst.opcode != "GLOBAL_INV")
-    excused = 0 if has_data_waits(pairing.before) and not awaits_llc(pairing.before) else after.counters.write_backs
     for inst, in_flight in after.in_flight.items():
         if _leaves(inst):
             relevant = -1
@@ -383,7 +380,7 @@ def _order(pairing: Pairing, before: _Side, after: _Side) -> Iterator[Objection]
             if counter == EXPORTS and not _leaves(inst):
                 continue
             ended = -1 if original not in begun else begun[original] & ~members(before.in_flight[original], (counter,))
-            for access in after.counters.named(members(in_flight, (counter,)) & relevant & ~excused):
+            for access in after.counters.named(members(in_flight, (counter,)) & relevant):
                 partner = None if access is None else pairing.original.get(access)
                 if not _is_sign(inst) and _precedes(original, partner) and _precedes(access, inst):
                     continue  # the two changed places, and the values show whether they may
