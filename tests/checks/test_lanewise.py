@@ -15,6 +15,7 @@ END = "$exec = S_OR_B64 $exec, $sgpr4_sgpr5, implicit-def $scc"
 LOAD = "v3 = GLOBAL_LOAD_DWORD $vgpr4_vgpr5, 0, 0, implicit $exec :: (load (s32), addrspace 1)"
 STORE = "GLOBAL_STORE_DWORD $vgpr6_vgpr7, v1, 0, 0, implicit $exec :: (store (s32), addrspace 1)"
 CALL = "$sgpr30_sgpr31 = SI_CALL $sgpr34_sgpr35, 0, csr_amdgpu_gfx90ainsts, implicit v0, implicit-def v0"
+TAIL_CALL = "SI_TCRETURN $sgpr16_sgpr17, 0, 0, csr_amdgpu_gfx90ainsts, implicit v0"
 MOVE = "v0 = V_MOV_B32_e32"
 ADD = "v0 = V_ADD_U32_e32"
 LOOP = f"""$sgpr4_sgpr5 = S_MOV_B64 0 | BEFORE | bb.1: | INSIDE | v1 = V_ADD_U32_e32 v3, v1
@@ -25,7 +26,8 @@ LOOP = f"""$sgpr4_sgpr5 = S_MOV_B64 0 | BEFORE | bb.1: | INSIDE | v1 = V_ADD_U32
 
 def function(code):
     """Instructions are parted by `|`, and `v3` is `$vgpr3`. The result is in `v0`."""
-    lines = ["bb.0:", *filter(None, map(str.strip, code.split("|"))), "SI_RETURN implicit v0"]
+    lines = ["bb.0:", *filter(None, map(str.strip, code.split("|")))]
+    lines += ["SI_RETURN implicit v0"] * (TAIL_CALL not in code)
     text = []
     for line in lines:
         if re.search(r"\bV_", line):
@@ -134,6 +136,13 @@ CASES = {
         f"$sgpr6 = S_MOV_B32 99 | {CALL} | $sgpr6 = S_MOV_B32 99 | {ADD} $sgpr6, v0",
         f"{CALL} | {ADD} 99, v0",
         f"$sgpr6 = S_MOV_B32 99 | {CALL} | {ADD} $sgpr6, v0",
+    ),
+    "a tail call": (
+        f"v3 = V_MOV_B32_e32 1 | {ADD} v3, v0 | {TAIL_CALL}",
+        f"{ADD} 1, v0 | {TAIL_CALL}",
+        f"{ADD} 2, v0 | {TAIL_CALL}",
+        f"{ADD} 1, v0 | $sgpr30 = S_MOV_B32 0 | {TAIL_CALL}",
+        f"{ADD} 1, v0 | $sgpr16 = S_MOV_B32 0 | {TAIL_CALL}",
     ),
     "undefined values": (
         "v3 = IMPLICIT_DEF | v0 = V_XOR_B32_e32 v3, v3",

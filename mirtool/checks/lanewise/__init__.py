@@ -67,7 +67,7 @@ def prove_lane_by_lane(before: Function, after: Function, seconds: float) -> Non
             with suppress(NoProofError):
                 return _Proof(old, new, duties, Values(seconds), strategy).check()
         return _Proof(old, new, duties, Values(seconds), last).check()
-    except (MirError, UnsupportedError) as error:
+    except (MirError, UnsupportedError, RecursionError) as error:
         raise NoProofError(str(error)) from error
 
 

@@ -316,8 +316,8 @@ class Program:
     def _opaque(self, inst: Instruction) -> Opaque:
         info, vectors = inst.info, self.vector_cells
         operands = [*inst.operands, *self._unwritten_operands(inst)]
+        address = abi.jump_register(inst)
         if info.is_return and not info.is_call:
-            address = abi.jump_register(inst)
             link = abi.abi_of(self.function).link
             operands = [*abi.result_registers(inst), *([address] if address and address.name != link else ())]
         name: list[Hashable] = [abi.way_out(inst) if info.is_return and not info.is_call else inst.opcode, inst.memory]
@@ -339,7 +339,7 @@ class Program:
             )
             if not each.is_def:
                 is_kept = each.is_physical and not info.is_return and inst.tied_def(position) is not None
-                reads += cells if is_kept or (info.is_return and each is address) else self._read(each)
+                reads += cells if is_kept or each is address else self._read(each)
             elif is_part or (each.implicit and not info.is_call and each.name not in info.implicit_defs):
                 changes += cells
             elif not (each.is_physical and self._table.is_constant(each.name)):
