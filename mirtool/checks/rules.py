@@ -174,6 +174,10 @@ class CheckRules:
         """Whether its meaning looks at the instructions around it."""
         return inst.info.is_terminator
 
+    def settled_placeholder(self, before: Function, after: Function) -> Instruction | None:
+        """A copy that selection left and no hardware can do, if `after` has put real code in its place."""
+        return None
+
     def is_timing(self, inst: Instruction) -> bool:
         """Whether it only waits or hints, so that `order_objection` judges all that it does."""
         return False

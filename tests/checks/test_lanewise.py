@@ -179,3 +179,13 @@ def test_no_proved_mutant_differs_in_a_run():
             proved += 1
             assert compare(function(body), function(mutant), proof_seconds=0).kind != "differs", mutant
     assert 0 < proved < len(places) // 2
+
+
+def test_a_copy_that_selection_left_is_no_evidence():
+    start, end = "%0:vgpr_32 = COPY v0", "v0 = COPY %2"
+    old, other = (
+        function(f"{start} | %1:sreg_32 = COPY %0 | %2:sreg_32 = S_XOR_B32 %1, {number}, implicit-def $scc | {end}")
+        for number in (5, 6)
+    )
+    assert compare(old, function(f"{start} | %2:vgpr_32 = V_XOR_B32_e32 5, %0 | {end}")).kind == "unchecked"
+    assert compare(old, other).kind == "differs"

@@ -56,6 +56,9 @@ def compare(
     if reorder and reorder.is_proved and not _malformed(before, after):
         return Verdict("proved", reorder.detail)
     verdict = _compare(before, after, seed, proof_seconds, launch)
+    if verdict.kind == "differs" and (copy := check_rules(before).settled_placeholder(before, after)):
+        doubt = f"the runs differ, but line {copy.line} of the original puts a value of each lane in a scalar register"
+        verdict = Verdict("unchecked", f"{doubt}, which has no meaning until llc has replaced it")
     return reorder.added_to(verdict) if reorder else verdict
 
 

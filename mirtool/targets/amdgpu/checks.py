@@ -88,6 +88,11 @@ class AmdgpuChecks(CheckRules):
     def depends_on_place(self, inst: Instruction) -> bool:
         return inst.info.is_terminator or _is_relative(inst)
 
+    def settled_placeholder(self, before: Function, after: Function) -> Instruction | None:
+        """A run reads the first lane, but si-fix-sgpr-copies may as well move the copy's users to the vector unit."""
+        old, new = _copies_to_scalars(before), _copies_to_scalars(after)
+        return next((copy for name, copy in old.items() if name not in new), None) if len(new) < len(old) else None
+
     def is_timing(self, inst: Instruction) -> bool:
         return inst.opcode.startswith(_TIMING) and not (inst.opcode == "S_NOP" and inst.uses)
 
@@ -179,6 +184,19 @@ class AmdgpuChecks(CheckRules):
 
 
 CHECKS = AmdgpuChecks()
+
+
+def _copies_to_scalars(function: Function) -> dict[str, Instruction]:
+    def is_vector(reg: Reg) -> bool | None:
+        found = function.registers.register_class(reg.name) if reg.is_virtual else None
+        return "sgpr" not in found.files if found and reg.name not in function.registers.types else None
+
+    copies = (inst for inst in function.instructions() if inst.opcode in ("COPY", "PHI") and inst.defs)
+    return {
+        inst.defs[0].name: inst
+        for inst in copies
+        if is_vector(inst.defs[0]) is False and any(map(is_vector, inst.uses))
+    }
 
 
 @cache
