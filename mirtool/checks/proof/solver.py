@@ -232,5 +232,8 @@ def _random_function(term: Term, operands: list[Concrete]) -> Concrete:
     for case in range(_CASES):
         key = hash((term.detail, case, *[operand.lane(case) for operand in operands]))
         number, kind = divmod(int.from_bytes(shake_128(b"%d" % key).digest(size), "little"), 4)
-        lanes.append((number, 0, -1, number % 72 - 8)[kind * (case % 2)] & mask)
+        small = number % 72 - 8
+        # A register of several cells is small only if most of them are zero.
+        choices = (0, 0, 0, small) if case % 8 == 1 else (number, 0, -1, small)
+        lanes.append(choices[kind * (case % 2)] & mask)
     return Concrete(term.bits, lanes)
