@@ -54,7 +54,7 @@ def low_recursion_limit():
         ("analyze liveness generic.mir --json", f"%{2 * DEPTH}"),
         ("analyze pressure generic.mir --json", '"peak"'),
         ("analyze bits generic.mir --json", f"%{2 * DEPTH}"),
-        ("analyze allocation selected.mir --json", "%stack.0"),
+        ("analyze allocation selected.mir --json", '"registers": ["$w0"]'),
         ("opt generic.mir --passes=dce --verify-each --diff --report=page.html", "-    %dead"),
         ("opt selected.mir --passes=regalloc-fast --equiv", "regalloc-fast: 1 proved"),
         ("opt straight.mir --passes=dce --equiv", "dce: 1 "),

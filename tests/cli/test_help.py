@@ -47,7 +47,10 @@ def test_a_word_like_no_command_gets_none():
 def test_each_help_has_an_example_whose_flags_exist(name):
     assert f"Example: mirtool {name}" in cli(name, "--help").stdout
     example = COMMANDS[name].epilog.partition(f"Example: mirtool {name}")[2].partition("\n")[0]
-    COMMANDS[name].make_parser(CONTEXT).parse_args(shlex.split(example))
+    words = shlex.split(example)
+    if name in ("llc", "validate"):  # those with one dash are llc's
+        words = [word for word in words if word.startswith("--")]
+    COMMANDS[name].make_parser(CONTEXT).parse_args(words)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -62,7 +62,7 @@ class Pins:
         self.registers: dict[str, str] = {}
         if any(map(is_side_entry, function.blocks)):
             return  # such an edge leaves from the middle of a block
-        entering = {block: list(liveness.live_into(block)) for block in function.blocks}
+        entering = {block: sorted(liveness.live_into(block)) for block in function.blocks}
         crossing = dict.fromkeys(name for names in entering.values() for name in names)
         undefined = set(entering[function.blocks[0]])
         for name in crossing:
@@ -71,9 +71,8 @@ class Pins:
         if not self._webs:
             return
         self._trace(schedules, entering)
-        self._lives = {
-            name: replace(web, spans=list(web.spans)) for name, web in self._webs.items()
-        }  # for the debugger
+        # The debugger needs each value's own life, which joining loses.
+        self._lives = {name: replace(web, spans=list(web.spans)) for name, web in self._webs.items()}
         self._join()
         self._assign()
         self._occupy()
