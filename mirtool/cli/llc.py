@@ -57,7 +57,7 @@ class _BesideLlc(click.Command):
 @click.option("--equiv", is_flag=True, help="Check that each added pass kept the meaning.")
 @options.strict_option
 @click.option("--stats", is_flag=True, help="Show where each pass ran, and count its rewrites.")
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="LLC_ARGUMENT...")
+@click.argument("words", nargs=-1, type=options.INPUT_PATH, metavar="LLC_ARGUMENT...")
 def command(
     program: str | None,
     passes: str | None,

@@ -47,7 +47,7 @@ _LONGEST_NAME = 80  # of a function, in a file's name
     help="The solver's time for each step; 0 only tests.",
 )
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Or -j N. Worker processes. Default: every core.")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="LLC_ARGUMENT...")
+@click.argument("arguments", nargs=-1, type=options.INPUT_PATH, metavar="LLC_ARGUMENT...")
 def command(
     program: str | None,
     patterns: tuple[str, ...],
