@@ -5,6 +5,7 @@ An INPUT is a file, or a workload that is built on first use:
   fmod-CPU        one of them, which shows the start-up time
   functionN-CPU   one long function; function10 is ten times function1
   run-ARCH        instead, how many selected instructions `mirtool run` interprets in a second of processor time
+  final-CPU       instead, the table of final_code.py for libclc: the finished code of `mirtool llc` against llc's
 
 Every figure is the median of the rounds. Memory is that of the largest process, from GNU time.
 """
@@ -19,6 +20,7 @@ from statistics import median
 from time import perf_counter, process_time
 from typing import NamedTuple
 
+import final_code
 import workloads
 
 from mirtool.execution.program import ProgramRun
@@ -28,7 +30,7 @@ from mirtool.targets.selection import TargetFlags
 
 LLVM_PASSES = "si-fold-operands,dead-mi-elimination,phi-node-elimination,si-lower-control-flow"
 DEFAULT_INPUTS = ["libclc-gfx90a", "libclc-gfx1100", "fmod-gfx90a", "function1-gfx90a"]
-DEFAULT_INPUTS += ["run-x86_64", "run-aarch64", "run-riscv64"]
+DEFAULT_INPUTS += ["run-x86_64", "run-aarch64", "run-riscv64", "final-gfx90a", "final-gfx1100"]
 LOOP = """
 unsigned table[64];
 __attribute__((noinline)) unsigned mix(unsigned a, unsigned b) { return (a ^ b) * 2654435761u >> 3; }
@@ -114,8 +116,11 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    print(ROW.format("input", "mirtool s", "llc s", "time", "mirtool MiB", "llc MiB", "memory"), flush=True)
-    for name in options.inputs:
+    finished = [name for name in options.inputs if name.startswith("final-") and not Path(name).is_file()]
+    timed = [name for name in options.inputs if name not in finished]
+    if timed:
+        print(ROW.format("input", "mirtool s", "llc s", "time", "mirtool MiB", "llc MiB", "memory"), flush=True)
+    for name in timed:
         if name.startswith("run-") and not Path(name).is_file():
             print(interpreter_row(name, options.rounds), flush=True)
             continue
@@ -123,6 +128,8 @@ def main() -> None:
         workload = workloads.NAME.fullmatch(path.stem)
         cpu = options.mcpu or (workload["cpu"] if workload else "")
         print(row(path.stem, compare(path, cpu, options)), flush=True)
+    if finished:
+        final_code.main(["--mcpu", ",".join(name.removeprefix("final-") for name in finished)])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Builds AMDGPU inputs for the benchmark, stopped before si-fold-operands. Needs LLVM 22, its clang and libclc."""
+"""Builds AMDGPU inputs for the benchmarks: IR, and MIR from before si-fold-operands. Needs LLVM 22, clang and libclc."""
 
 import re
 import subprocess
@@ -40,6 +40,38 @@ def build(name: str, cache: Path) -> Path:
 def from_libclc(source: str) -> str:
     ir = _output("llvm-extract-22", "-S", "--recursive", f"--rfunc={_LIBCLC_FUNCTIONS[source]}", _LIBCLC, "-o", "-")
     return re.sub(r", !mmra !\d+", "", ir)  # llc prints `mmra` in MIR but cannot read it
+
+
+def library(source: str, cpu: str) -> str:
+    """The IR of `libclc` or of a file."""
+    if source == "libclc":
+        return from_libclc(source)
+    if not source.endswith(".bc"):
+        return Path(source).read_text()
+    ir = _output("llvm-dis-22", source, "-o", "-")
+    return _as_in_hip(ir, cpu) if Path(source).name == "ocml.bc" else ir
+
+
+def _as_in_hip(ocml: str, cpu: str) -> str:
+    """With the control constants and the denormal mode that clang gives it by default, and every function kept."""
+    version = int(cpu[3:-2]) * 1000 + int(cpu[-2], 16) * 100 + int(cpu[-1], 16)
+    controls = {"ISA_version": version, "correctly_rounded_sqrt32": 1}
+    ocml = re.sub(
+        r"^@__oclc_(\w+) = external (.* constant i\d+)",
+        lambda found: f"@__oclc_{found[1]} = internal {found[2]} {controls.get(found[1], 0)}",
+        ocml,
+        flags=re.M,
+    )
+    ocml = ocml.replace("define linkonce_odr hidden", "define hidden").replace('"dynamic,dynamic"', '"ieee,ieee"')
+    return _output("opt-22", "-O3", "-S", f"-mcpu={cpu}", given=ocml)
+
+
+def sampled(ir: str, every: int) -> str:
+    """Every Nth function, with those that it calls."""
+    if every == 1:
+        return ir
+    names = re.findall(r"^define [^@]*@([\w.$]+)\(", ir, re.M)[::every]
+    return _output("llvm-extract-22", "-S", "--recursive", *(f"--func={name}" for name in names), given=ir)
 
 
 def _long_function(size: int, cpu: str) -> str:
