@@ -1,4 +1,4 @@
-"""Builds AMDGPU inputs for the benchmarks: IR, and MIR from before si-fold-operands. Needs LLVM 22, clang and libclc."""
+"""Builds AMDGPU inputs for the benchmarks, as IR or as MIR before si-fold-operands. Needs LLVM 22, clang and libclc."""
 
 import re
 import subprocess
