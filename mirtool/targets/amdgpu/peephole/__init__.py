@@ -1,0 +1,53 @@
+"""`peephole`: cheaper forms of short sequences, in the code that llc has allocated and scheduled.
+
+The rules run in stages, each one walk of the function. Those that simplify come first, while constants are still
+plain moves. Then constants find their cheapest place, and last each instruction its shortest encoding.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mirtool.ir import Function
+from mirtool.transform.base import Log, Pass
+from mirtool.transform.rewrite import Rules
+
+from ..instructions import INSTRUCTIONS
+from . import addresses, constants, copies, encodings, floats, integers, packed, scalars, selects
+from .site import Site
+
+STAGES = (
+    Rules(copies, selects, floats, integers, scalars, addresses),
+    Rules(constants),
+    Rules(packed, encodings),
+)
+_MOST_REWRITES = 4  # of one instruction in one stage
+
+
+@dataclass(frozen=True)
+class Peephole(Pass):
+    """Replace short sequences of AMDGPU instructions with cheaper ones, after register allocation."""
+
+    name = "peephole"
+    llc_places = ("after postmisched",)
+    targets = ("amdgpu",)
+    rules = tuple(dict.fromkeys(name for stage in STAGES for name in stage.names))
+
+    def run(self, function: Function, log: Log) -> None:
+        if not function.machine.wave_size or INSTRUCTIONS.counts_on_distances(function):
+            return
+        at = Site(function, log)
+        for stage in STAGES:
+            _walk(at, stage.without(self.disabled))
+        at.finish()
+
+
+def _walk(at: Site, rules: Rules) -> None:
+    for inst in list(at.function.instructions()):
+        for _ in range(_MOST_REWRITES):
+            found = rules[inst.info]
+            if not (found and inst.placed and at.effects(inst).is_plain):
+                break
+            at.move_to(inst)
+            if at.apply(found) is None:
+                break

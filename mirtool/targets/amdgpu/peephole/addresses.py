@@ -1,0 +1,1 @@
+"""Rules for addresses from the program counter."""

@@ -1,0 +1,1 @@
+"""Rules that choose shorter encodings."""

@@ -1,0 +1,1 @@
+"""Rules for floating-point classes and modifiers."""

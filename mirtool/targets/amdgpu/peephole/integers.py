@@ -1,0 +1,1 @@
+"""Rules for integer and bit arithmetic."""

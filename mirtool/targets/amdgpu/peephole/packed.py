@@ -1,0 +1,1 @@
+"""Rules that pack two operations into one."""

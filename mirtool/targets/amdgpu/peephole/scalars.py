@@ -1,0 +1,1 @@
+"""Rules for scalar code and lane masks."""

@@ -1,0 +1,1 @@
+"""Rules for chains of comparisons and selects."""

@@ -1,0 +1,391 @@
+"""Where a peephole rule stands: what registers hold around one instruction, and how to change the code there.
+
+    @rule("V_XOR_B32_e32", commutative=True)
+    def xor_twice(at: Site, inner: Source, key: Source) -> Replacement:
+        '''(x ^ k) ^ k = x'''
+        first = at.producer(inner, "V_XOR_B32_e32")
+        if first and at.same(first.named("src0"), key) and at.sources_hold(first):
+            return at.put(at.draft("V_MOV_B32_e32", at.result, first.named("src1")))
+        return None
+
+A rule asks, makes `Draft`s, which change nothing, and then commits with `put`, `insert` and `erase`. Once it has
+committed it must answer `IN_PLACE`, as `put` and `erase` do. They also erase what has lost its last reader. Kill flags,
+dead flags and the implicit tuples of expanded copies are repaired afterwards. Do not use the engine's `emit`, `become`,
+`match` or `bits`, which need SSA form. Rules are offered only plain instructions (see `Effects`).
+
+A `Source` is a register's name, an integer or any operand. Every question is answered by a walk of at most `WINDOW`
+instructions of the block, so the answers follow each edit, and the pass is linear. "Unsure" is None or False.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from mirtool.ir import Block, Function, Imm, Instruction, Property, Reg
+from mirtool.transform import rewrite
+from mirtool.transform.base import Log
+from mirtool.transform.rewrite import IN_PLACE, Edit
+
+from ..float_mode import Mode, declared_mode
+from ..legality import signed
+from .drafts import Draft, Source, make_draft, size_of
+from .effects import EVERYTHING, Cells, joined, words
+from .repair import repair_flags
+from .room import Room
+
+__all__ = ["Draft", "Site", "Source", "joined", "words"]
+
+WINDOW = 160
+WORD = 0xFFFFFFFF
+_WIDENS = ("S_OR_B32", "S_OR_B64", "S_OR_B32_term", "S_OR_B64_term", "S_OR_SAVEEXEC_B32", "S_OR_SAVEEXEC_B64")
+_SKIPS = ("S_CBRANCH_EXECZ", "S_CBRANCH_EXECNZ")
+_MOVES = ("S_MOV_B32", "S_MOV_B64", "V_MOV_B32_e32", "V_MOV_B32_e64", "V_MOV_B64_e32", "V_MOV_B64_PSEUDO")
+
+
+def reversed_bits(word: int) -> int:
+    return int(f"{word & WORD:032b}"[::-1], 2)
+
+
+class Site(rewrite.Site):
+    """`inst` is the instruction, and `result` its first operand."""
+
+    def __init__(self, function: Function, log: Log | None = None) -> None:
+        super().__init__(function, log)
+        self.cells = Cells(function)
+        self.effects = self.cells.effects
+        self.changed: dict[Block, None] = {}
+
+    def move_to(self, inst: Instruction) -> None:
+        self.inst, self.opcode, self.flags = inst, inst.opcode, inst.flags
+
+    @property
+    def result(self) -> Reg:
+        return self.inst.reg(0)
+
+    @cached_property
+    def room(self) -> Room:
+        return Room(self.function, self.cells)
+
+    @cached_property
+    def mode(self) -> Mode | None:
+        """The floating-point mode; None unless it is the same throughout the function."""
+        for inst in self.function.instructions():
+            if self.effects(inst).writes & self.cells.mode and not inst.info.is_call:
+                return None
+        return None if "strictfp" in self.function.ir.attributes else declared_mode(self.function)
+
+    # Walks
+
+    def above(self, inst: Instruction | None = None) -> Iterator[Instruction]:
+        """The instructions before `inst`, nearest first, without debug instructions. `inst` defaults to the site's."""
+        other, left = (inst or self.inst).prev, WINDOW
+        while other is not None and left:
+            if not other.is_debug:
+                left -= 1
+                yield other
+            other = other.prev
+
+    def below(self, inst: Instruction | None = None) -> Iterator[Instruction]:
+        """Likewise, those after it."""
+        other, left = (inst or self.inst).next, WINDOW
+        while other is not None and left:
+            if not other.is_debug:
+                left -= 1
+                yield other
+            other = other.next
+
+    def between(self, first: Instruction, last: Instruction) -> tuple[int, int]:
+        """The cells that are read, and those written, after `first` and before `last`."""
+        reads = writes = 0
+        for other in self.below(first):
+            if other is last:
+                return reads, writes
+            found = self.effects(other)
+            reads, writes = reads | found.reads, writes | found.writes
+        return EVERYTHING, EVERYTHING
+
+    # Values
+
+    def cells_of(self, source: Source | None) -> int:
+        """The bit set of a register, to compare with `effects(inst).reads` and `.writes`; 0 for anything else."""
+        return self.cells.of(source) if isinstance(source, str | Reg) else 0
+
+    def is_vector(self, source: Source | None) -> bool:
+        return bool(self.cells_of(source) & self.cells.vector)
+
+    def same(self, first: Source | None, second: Source | None) -> bool:
+        """Whether they name the same register, whatever the flags, or are the same immediate."""
+        if cells := self.cells_of(first):
+            return cells == self.cells_of(second)
+        return (Imm(first) if isinstance(first, int) else first) == (Imm(second) if isinstance(second, int) else second)
+
+    def definition(self, source: Source | None, before: Instruction | None = None) -> Instruction | None:
+        """The instruction of the block, plain or not, that last wrote all of a register, and perhaps more.
+
+        For a vector register, exec has not changed since.
+        """
+        cells = self.cells_of(source)
+        if not cells or (isinstance(source, Reg) and source.undef and not source.is_def):
+            return None
+        watched = cells | self.cells.exec if cells & self.cells.vector else cells
+        for other in self.above(before):
+            found = self.effects(other)
+            if found.writes & watched:
+                return other if found.ends & cells == cells and not found.writes & watched & ~cells else None
+        return None
+
+    def producer(self, source: Source | None, *opcodes: str, before: Instruction | None = None) -> Instruction | None:
+        """The `definition`, if it is plain, writes exactly this register, and has one of any given `opcodes`.
+
+        Exec and the mode are as it saw them, if it reads them. Its sources may have changed: ask `sources_hold`.
+        """
+        found = self.definition(source, before)
+        if found is None or (opcodes and found.opcode not in opcodes) or not self.effects(found).is_plain:
+            return None
+        if not any(self.same(written, source) for written in found.defs):
+            return None
+        state = self.effects(found).reads & (self.cells.exec | self.cells.mode)
+        return None if state and self.between(found, before or self.inst)[1] & state else found
+
+    def holds(self, source: Source | None, since: Instruction, until: Instruction | None = None) -> bool:
+        """Whether a source has, just before `until`, the value that it had just before `since`. A constant does."""
+        cells = self.cells_of(source)
+        return not cells or not (self.effects(since).writes | self.between(since, until or self.inst)[1]) & cells
+
+    def sources_hold(self, inst: Instruction, until: Instruction | None = None, *, erased: bool = False) -> bool:
+        """Whether all that `inst` reads, exec and the mode too, is unchanged just before `until`.
+
+        With `erased`, its own writes do not count: the rule makes sure that it goes, as with `is_only_reader`.
+        """
+        found = self.effects(inst)
+        return not ((0 if erased else found.writes) | self.between(inst, until or self.inst)[1]) & found.reads
+
+    def constant(self, source: Source | None, before: Instruction | None = None) -> int | None:  # type: ignore[override]
+        """A register's value in the active lanes, unsigned. An immediate's value as it is spelt, so mask it."""
+        if isinstance(source, int | Imm):
+            return source if isinstance(source, int) else source.value
+        if not isinstance(source, str | Reg) or (isinstance(source, Reg) and source.undef):
+            return None
+        parts = words(source if isinstance(source, str) else source.name)
+        if len(parts) > 2:
+            return None
+        if len(parts) == 2:
+            low = self.constant(parts[0], before)
+            high = None if low is None else self.constant(parts[1], before)
+            return None if low is None or high is None else high << 32 | low
+        maker = self.definition(source, before)
+        value = None if maker is None else self.moved_constant(maker)
+        if maker is None or value is None:
+            return None
+        if self.same(maker.operands[0], source):
+            return value
+        written = words(maker.reg(0).name)
+        return value >> 32 * written.index(parts[0]) & WORD if parts and parts[0] in written else None
+
+    def moved_constant(self, inst: Instruction) -> int | None:
+        """The unsigned value that a move of a constant, in any of its spellings, gives its whole result."""
+        opcode, operands = inst.opcode, inst.operands
+        if len(operands) < 2 or not self.effects(inst).is_plain:
+            return None
+        if opcode == "V_PK_MOV_B32":
+            low, high = inst.named("src0"), inst.named("src1")
+            selects = (inst.named("src0_modifiers"), inst.named("src1_modifiers"))
+            if isinstance(low, Imm) and isinstance(high, Imm) and selects == (Imm(8), Imm(8)):
+                return (high.value & WORD) << 32 | low.value & WORD
+        if not isinstance(source := operands[1], Imm):
+            return None
+        if opcode in _MOVES:
+            is_wide = "B64" in opcode
+            if is_wide and opcode != "V_MOV_B64_PSEUDO" and -(1 << 31) <= source.value < -16:
+                return None  # how the literal is extended depends on the GPU
+            return source.value % (1 << (64 if is_wide else 32))
+        if opcode == "S_MOVK_I32":
+            return signed(source.value, 16) & WORD
+        if opcode in ("S_BREV_B32", "V_BFREV_B32_e32"):
+            return reversed_bits(source.value)
+        return ~source.value & WORD if opcode in ("S_NOT_B32", "V_NOT_B32_e32") else None
+
+    # Lives
+
+    def is_dead(self, register: Source | None, after: Instruction | None = None) -> bool:
+        """Whether nothing reads the value that any part of a register, such as `$scc`, has after an instruction."""
+        return not self.live_cells(self.cells_of(register), after or self.inst)
+
+    def live_cells(self, cells: int, after: Instruction, found: list[Instruction] | None = None) -> int:
+        """Those of the cells that may be read later. Readers in the block go into `found`, and then do not count."""
+        live = cells & self.room.reserved
+        cells &= ~live
+        other, left, effects, exec_cells = after.next, WINDOW, self.effects, self.cells.exec
+        while cells and other is not None:
+            _, reads, writes, ends, _ = effects(other)
+            if reads & cells:
+                if found is None:
+                    live |= reads & cells
+                    cells &= ~reads
+                else:
+                    found.append(other)
+            cells &= ~ends
+            if writes & exec_cells and cells & self.cells.vector and self.hides_lanes(other):
+                live |= cells & self.cells.vector
+                cells &= ~live
+            left -= not other.is_debug
+            if not left:
+                return live | cells
+            other = other.next
+        return live | (cells and cells & self.room.live_out(after.block))
+
+    def hides_lanes(self, inst: Instruction) -> bool:
+        """Whether a write of exec may switch off lanes whose registers the live-ins of the successors do not cover."""
+        if inst.info.is_call:
+            return False
+        if inst.opcode in _WIDENS and self.effects(inst).reads & self.cells.exec:
+            return False
+        for other in self.below(inst):
+            if other.opcode in _SKIPS:
+                return False
+            if self.effects(other).writes & self.cells.vector:
+                break
+        return True
+
+    def readers(self, inst: Instruction, register: Source | None = None) -> list[Instruction] | None:
+        """All that read what `inst` leaves in a register, by default in any. None if some may lie beyond the block."""
+        found: list[Instruction] = []
+        cells = self.effects(inst).writes if register is None else self.cells_of(register)
+        return None if self.live_cells(cells, inst, found) else found
+
+    def is_only_reader(self, producer: Instruction, reader: Instruction | None = None) -> bool:
+        """Whether `producer` goes once `reader`, by default the site's instruction, no longer reads its results."""
+        return self.readers(producer) == [reader or self.inst]
+
+    def free(self, file: str, count: int, first: Instruction, last: Instruction) -> str | None:
+        """An aligned "sgpr" or "vgpr" of `count` words that may be written just before `first`, for `last` to read.
+
+        It costs no occupancy, and the function need not preserve it.
+        """
+        candidates = self.room.candidates(file, count)
+        if not candidates or first.bundled or (file == "vgpr" and self._has_hidden_lanes):
+            return None
+        reads, writes = self.between(first, last) if first is not last else (0, 0)
+        taken = reads | writes | self.effects(first).reads | self.effects(last).reads
+        taken |= self.effects(first).writes if first is not last else 0
+        pool = self.room.pool(file) & ~taken
+        pool &= ~self.live_cells(pool & ~self.effects(last).ends, last)
+        return next((name for name, cells in candidates if pool & cells == cells), None)
+
+    @cached_property
+    def _has_hidden_lanes(self) -> bool:
+        code = self.function.instructions()
+        return any(self.effects(inst).writes & self.cells.exec and self.hides_lanes(inst) for inst in code)
+
+    # Edits
+
+    def draft(self, opcode: str, *operands: Source, **named: Source) -> Draft | None:
+        """An instruction, or None if this GPU lacks the opcode or cannot encode the operands.
+
+        Give the explicit operands in order, results first, or by name (`src0=`, `src1_modifiers=`). The rest are 0.
+        """
+        return make_draft(self.function, opcode, operands, named)
+
+    def redraft(self, inst: Instruction | Draft, opcode: str | None = None, **named: Source) -> Draft | None:
+        """`inst` with other operands, or as another opcode whose operands have the same names."""
+        kept: dict[str, Source] = {name: inst.operands[position] for name, position in inst.info.index.items()}
+        if opcode is None or opcode == inst.info.name:
+            return make_draft(self.function, inst.info.name, inst.operands[: len(inst.info.operands)], named)
+        return make_draft(self.function, opcode, (), kept | named)
+
+    def size(self, code: Instruction | Draft | None = None) -> int:
+        """In bytes, with the literal."""
+        return size_of(self.machine, code or self.inst)
+
+    def put(self, draft: Draft | None, inst: Instruction | None = None, *, keep_flags: bool = False) -> Edit | None:
+        """Turn `inst`, by default the site's, into the draft. With no draft nothing happens, and the answer is None.
+
+        Only `nofpexcept` stays, unless `keep_flags`. The rule sees to it that any new result, such as `$scc`, was dead.
+        """
+        if draft is None:
+            return None
+        inst = inst or self.inst
+        read = self.effects(inst).reads
+        flags = inst.flags if keep_flags else self._quiet(draft, inst)
+        attributes = [pair for pair in inst.attributes if pair[0] != "debug-instr-number"]
+        inst.rewrite(draft.info.name, draft.operands, flags=flags, attributes=attributes)
+        self.changed[inst.block] = None
+        self.sweep(read, inst)
+        return IN_PLACE
+
+    def insert(self, draft: Draft, before: Instruction | None = None) -> Instruction:
+        """Place a draft before an instruction, by default the site's. Insert first, and `put` its reader afterwards."""
+        before = before or self.inst
+        inst = Instruction(draft.info.name, draft.operands, draft.info)
+        inst.flags = self._quiet(draft, self.inst)
+        inst.attributes = tuple(pair for pair in before.attributes if pair[0] == "debug-location")
+        self.changed[before.block] = None
+        return before.block.insert(inst, before)
+
+    def erase(self, inst: Instruction | None = None) -> Edit:
+        """Erase an instruction, by default the site's, unless it has gone already."""
+        inst = inst or self.inst
+        if inst.placed:
+            makers = list(self._makers(self.effects(inst).reads, inst))
+            self.changed[inst.block] = None
+            inst.erase()
+            self._erase_unread(makers)
+        return IN_PLACE
+
+    def sweep(self, cells: int, before: Instruction) -> None:
+        """Erase the instructions that last wrote these cells, if nothing reads their results."""
+        self._erase_unread(list(self._makers(cells, before)))
+
+    def _makers(self, cells: int, before: Instruction) -> Iterator[Instruction]:
+        cells &= ~(self.cells.exec | self.cells.mode)
+        for other in self.above(before):
+            if not cells:
+                return
+            if (writes := self.effects(other).writes) & cells:
+                cells &= ~writes
+                yield other
+
+    def _erase_unread(self, makers: Iterable[Instruction]) -> None:
+        for maker in makers:
+            if maker.placed and self.is_unread(maker):
+                self.forget_debug_values(maker)
+                self.erase(maker)
+
+    def is_unread(self, inst: Instruction) -> bool:
+        """Whether the instruction may simply go."""
+        found = self.effects(inst)
+        if not found.is_plain or (inst.info.may_raise_fp_exception and "nofpexcept" not in inst.flags):
+            return False
+        if found.writes & self.cells.virtual:
+            # Its other parts or definitions may count on this one to begin the register's life.
+            results = (written for written in inst.defs if written.is_virtual)
+            if any(written.sub or self.function.registers.uses(written.name) for written in results):
+                return False
+            return not self.live_cells(found.writes & ~self.cells.virtual, inst)
+        return bool(found.writes) and not self.live_cells(found.writes, inst)
+
+    def forget_debug_values(self, inst: Instruction) -> None:
+        """For a debugger, the variables in the results of `inst` have no place any more."""
+        cells, other = self.effects(inst).writes, inst.next
+        for _ in range(WINDOW):
+            if other is None or not cells:
+                return
+            if other.is_debug and other.opcode.startswith("DBG_VALUE"):
+                for position, operand in enumerate(other.operands):
+                    if self.cells_of(operand) & cells:
+                        other.set_operand(position, Reg("$noreg"))
+            cells &= ~self.effects(other).writes
+            other = other.next
+
+    @staticmethod
+    def _quiet(draft: Draft, model: Instruction) -> tuple[str, ...]:
+        is_quiet = "nofpexcept" in model.flags or not model.info.may_raise_fp_exception
+        return ("nofpexcept",) if is_quiet and draft.info.may_raise_fp_exception else ()
+
+    def finish(self) -> None:
+        """For the pass, after the last rule."""
+        tracks = self.function.has(Property.TRACKS_LIVENESS)
+        for block in self.changed:
+            listed = self.room.listed_out(block) if tracks else EVERYTHING
+            repair_flags(block, self.cells, listed, self.room.reserved if tracks else EVERYTHING)
