@@ -18,6 +18,8 @@ CALL = "$sgpr30_sgpr31 = SI_CALL $sgpr34_sgpr35, 0, csr_amdgpu_gfx90ainsts, impl
 TAIL_CALL = "SI_TCRETURN $sgpr16_sgpr17, 0, 0, csr_amdgpu_gfx90ainsts, implicit v0"
 MOVE = "v0 = V_MOV_B32_e32"
 ADD = "v0 = V_ADD_U32_e32"
+MASKED = "v3 = V_AND_B32_e32 65535, v1"
+SELECT = "v0 = V_CNDMASK_B32_e32 v0, v2, implicit $vcc"
 LOOP = f"""$sgpr4_sgpr5 = S_MOV_B64 0 | BEFORE | bb.1: | INSIDE | v1 = V_ADD_U32_e32 v3, v1
     | V_CMP_LT_U32_e32 v0, v1, implicit-def $vcc | $sgpr4_sgpr5 = S_OR_B64 $vcc, $sgpr4_sgpr5, implicit-def $scc
     | $exec = S_ANDN2_B64 $exec, $sgpr4_sgpr5, implicit-def $scc | S_CBRANCH_EXECNZ %bb.1, implicit $exec
@@ -31,7 +33,7 @@ def function(code):
     text = []
     for line in lines:
         if re.search(r"\bV_", line):
-            line += ", implicit $mode" * ("_F32" in line) + ", implicit $exec"
+            line += ", implicit $mode" * ("_F32" in line and "CLASS" not in line) + ", implicit $exec"
         text.append(line if line.startswith("bb.") else "  " + re.sub(r"\bv(\d+)", r"$vgpr\1", line))
     return parse_function(function_text(text, header=""), triple="amdgcn-amd-amdhsa", cpu="gfx90a")
 
@@ -73,6 +75,30 @@ CASES = {
         f"v3 = V_LSHLREV_B32_e32 2, v1 | {ADD} v3, v0",
         "v0 = V_LSHL_ADD_U32_e64 v1, 2, v0",
         "v0 = V_LSHL_ADD_U32_e64 v1, 3, v0",
+    ),
+    "a class test for two compares": (
+        f"""$vcc = V_CMP_U_F32_e64 0, v1, 0, v1, 0 | $sgpr4_sgpr5 = V_CMP_EQ_F32_e64 0, 0, 0, v1, 0
+        | $vcc = S_OR_B64 $vcc, $sgpr4_sgpr5, implicit-def $scc | {SELECT}""",
+        *(f"v3 = V_MOV_B32_e32 {kinds} | $vcc = V_CMP_CLASS_F32_e64 0, v1, v3 | {SELECT}" for kinds in (99, 98, 115)),
+    ),
+    "a select that known bits decide": (
+        f"{MASKED} | $vcc = V_CMP_NE_U32_e64 77777, v3 | {SELECT} | bb.1: | {ADD} 1, v0",
+        f"{MOVE} v2 | bb.1: | {ADD} 1, v0",
+        f"{ADD} 1, v0",
+    ),
+    "a select that they all but decide": (
+        f"{MASKED} | $vcc = V_CMP_NE_U32_e64 65533, v3 | {SELECT}",
+        f"{MASKED} | v3 = V_XOR_B32_e32 65533, v3 | $vcc = V_CMP_LT_U32_e64 0, v3 | {SELECT}",
+        f"{MOVE} v2",
+    ),
+    "a modifier for logic on the sign": (
+        "v3 = V_XOR_B32_e32 -2147483648, v1 | v0 = V_MUL_F32_e32 v3, v0",
+        *(f"v0 = V_MUL_F32_e64 {modifier}, v1, 0, v0, 0, 0" for modifier in (1, 2, 3)),
+    ),
+    "an address that needs no mask": (
+        f"{MASKED} | v4 = V_AND_B32_e32 131071, v3 | {LOAD} | {MOVE} v3",
+        f"{MASKED} | v4 = V_MOV_B32_e32 v3 | {LOAD} | {MOVE} v3",
+        f"v4 = V_AND_B32_e32 131071, v1 | {LOAD} | {MOVE} v3",
     ),
     "an address that a register holds": (
         f"{address(4, 'g')} | {address(6, 'g')} | v0 = V_XOR_B32_e32 $sgpr6, v0",

@@ -202,7 +202,7 @@ class _Proof:
             )
             try:
                 old.run(cut.stretches[_OLD], self._stops_at_joins, self._lone)
-                new.peers = old.computed
+                new.follow(old)
                 new.run(cut.stretches[_NEW], self._stops_at_joins, ())
             except UndecidedError as undecided:
                 if undecided.bit is None:
@@ -241,7 +241,7 @@ class _Proof:
         if len(old) != len(new):
             return False
         for was, now in zip(old, new, strict=True):
-            if was in (now, UNDEFINED):
+            if was in (now, UNDEFINED) or values.are_equal(was, now):
                 continue
             half = bit_and_half(min(was, now))[1]
             if min(was, now) >= 0 or (half == ANY and max(was, now) >= 0):
@@ -249,7 +249,8 @@ class _Proof:
             first, second = values.bit_of(was, half), values.bit_of(now, half)
             if first is None or second is None:
                 return False
-            if first != values.loose and self._bits.both(case.assumed, first) != self._bits.both(case.assumed, second):
+            known = (self._bits.both(case.assumed, bit) for bit in (first, second))
+            if first != values.loose and not values.are_equal_bits(*known):
                 return False
         return True
 
@@ -271,6 +272,7 @@ class _Proof:
             ]
         else:
             return
+        self._share_names(old, new)
         active = old.lane_bit(old.program.lane_mask)
         off = old.switched_off_in or cut.lane.switched_off_in or old.last
         for assumed, first, second in ways:
@@ -282,6 +284,15 @@ class _Proof:
                         for run, target in ((old, first), (new, second))
                     ]
                     yield self._cut(first, second, _Lane(cut.lane.was_idle_at_entry, place)), (kept[0], kept[1])
+
+    def _share_names(self, old: Run, new: Run) -> None:
+        """Where the new side has simply left out a computation, nothing has compared its result yet."""
+        live = old.last.live_out & new.last.live_out
+        for cell, was in sorted(old.cells.items() - new.cells.items()):
+            now = new.cells.get(cell, UNDEFINED)
+            is_written = cell in live and (was, now) != (old.start.get(cell), new.start.get(cell))
+            if is_written and self._values.are_equal(was, now):
+                old.cells[cell] = now
 
     def _kept_on(self, run: Run, target: Stretch, assumed: int, has_run: bool | None) -> Cells:
         """A lane that is off keeps the vectors that were live when it last ran. `has_run` is None for an active one."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from .formulas import Kind, NoProofError, Result, Source, inputs_of
@@ -39,7 +39,11 @@ class Run:
         self._active: bool | None = None
         self._occasions: Counter[Hashable] | None = None
         self.peers: Sequence[int] = ()  # what the other side computed
+        self.peer_bits: Collection[int] = ()
+        self.peer_inputs: Mapping[Hashable, list[tuple[int, ...]]] = {}
         self.computed: list[int] = []
+        self.computed_bits: dict[int, None] = {}  # of masks
+        self.opaque_inputs: dict[Hashable, list[tuple[int, ...]]] = {}
         self.events: list[Event] = []
         self.loads: set[tuple[int, int]] = set()
         self.revealed: list[tuple[int, int]] = []  # each with the identity of the result that needed it
@@ -47,6 +51,10 @@ class Run:
         self.switched_off_in: Stretch | None = None
         self.last: Stretch
         self.join: Stretch | None = None  # where it stopped, if that was not at a branch or a return
+
+    def follow(self, other: Run) -> None:
+        """What this side computes in another way is to get the other's name."""
+        self.peers, self.peer_bits, self.peer_inputs = other.computed, other.computed_bits, other.opaque_inputs
 
     def run(self, stretch: Stretch, stops_at_joins: bool, lone: Collection[Stretch]) -> None:
         ways, seen = list(self._case.ways), set()
@@ -189,7 +197,7 @@ class Run:
         is_logic = kind is Kind.LOGIC or kind is Kind.ANY
         if inputs and min(inputs) < 0:
             if is_logic and (value := values.known.get((result.formula, inputs)) or self._logic(result, inputs)):
-                return value
+                return self._noted(value)
             inputs = tuple(self._reveal(result, each) if each < 0 else each for each in inputs)
         value = values.known.get((result.formula, inputs))
         if value is None:
@@ -198,7 +206,16 @@ class Run:
         if kind is not Kind.BALLOT:
             return value
         bit = values.bit_of(value, 0) or FALSE
-        return mask(self._bits.invert(bit) if result.is_inverted and bit != values.loose else bit, result.half)
+        bit = self._bits.invert(bit) if result.is_inverted and bit != values.loose else bit
+        return self._noted(mask(bit, result.half))
+
+    def _noted(self, value: int) -> int:
+        """A mask that was just computed."""
+        bit, half = bit_and_half(value)
+        if bit <= TRUE or bit == self._values.loose:
+            return value
+        self.computed_bits[bit] = None
+        return mask(self._values.merged_bit(bit, self.peer_bits), half)
 
     def _reveal(self, result: Result, value: int) -> int:
         """A mask as data. Both sides get the same, once every lane has found its own bit to be the same."""
@@ -223,6 +240,9 @@ class Run:
             inputs = tuple(map(self.read, step.reads))
             if inputs and min(inputs) < 0:
                 raise NoProofError(f"{step.inst.opcode} reads a mask")
+            if inputs not in (seen := self.peer_inputs.get(step.name, [])):
+                inputs = next((each for each in seen if all(map(values.are_equal, each, inputs))), inputs)
+            self.opaque_inputs.setdefault(step.name, []).append(inputs)
             occasion = self._occasion(inputs) if UNDEFINED in inputs else None
             origin = values.named((step.name, inputs, occasion, cells[MEMORY] if step.role is Role.LOAD else None))
             if step.role is not Role.FUNCTION:

@@ -6,22 +6,19 @@ so that any logic which gives the lane the same bit gives the same number. Masks
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import cache
 
-from mirtool.checks.proof.terms import LimitError, Term, reachable
+from mirtool.checks.proof.terms import Term
 
+from .equality import Definition, Equalities
 from .formulas import FORMULAS, NoProofError, inputs_of, placeholder, substitute
-
-if TYPE_CHECKING:
-    from mirtool.checks.proof.solver import Solver
 
 UNDEFINED = 0
 FALSE, TRUE = 0, 1
 ANY = 2  # in place of a mask's half: the scalar that says whether any lane has its bit set
 _MOST_NODES = 100_000
-_DEPTH = 3  # of the instructions that one may replace
+_CHOICE = FORMULAS.select(*(placeholder(at, 1) for at in range(3)))
 
 
 def mask(bit: int, half: int) -> int:
@@ -55,8 +52,9 @@ class Diagrams:
     def variable(self, number: int) -> int:
         return self._node(number, TRUE, FALSE)
 
-    def top_variable(self, bit: int) -> int:
-        return self._nodes[bit][0]
+    def parts(self, bit: int) -> tuple[int, int, int]:
+        """Its top variable, and what it is if that is set and if it is clear."""
+        return self._nodes[bit]
 
     def choose(self, condition: int, if_set: int, if_clear: int) -> int:
         if condition <= TRUE or if_set == if_clear:
@@ -95,21 +93,15 @@ class Diagrams:
         return self.both(first, second) if logic.op == "and" else self.choose(first, TRUE, second)
 
 
-class _Definition(NamedTuple):
-    formula: Term
-    inputs: tuple[int, ...]
-
-
 class Values:
     def __init__(self, seconds: float) -> None:
         self.bits = Diagrams()
-        self._seconds = seconds
         self._numbers: dict[Hashable, int] = {"undefined": UNDEFINED}
         self._count = 1
         self.constants: dict[int, Term] = {}
-        self._definitions: dict[int, _Definition] = {}
-        self._chosen: set[int] = set()  # what undefined inputs came to be
-        self._cones: dict[int, frozenset[int]] = {}
+        self._definitions: dict[int, Definition] = {}
+        self._equalities = Equalities(self._definitions, self.constants, seconds)
+        self._merged_bits: dict[int, int] = {}
         self.known: dict[tuple[Term, tuple[int, ...]], int] = {}  # the answers of `compute`
         self.in_upper_half = self.bits.variable(self.named("in the upper half"))
         self.loose = self.bits.variable(self.named("an undefined bit"))
@@ -140,18 +132,26 @@ class Values:
     def as_data(self, bit: int) -> int:
         if bit <= TRUE:
             return self.constant(FORMULAS.constant(bit, 1))
-        definition = self._definitions.get(variable := self.bits.top_variable(bit))
-        if definition and definition.formula.bits == 1 and bit == self.bits.variable(variable):
+        variable, if_set, if_clear = self.bits.parts(bit)
+        definition = self._definitions.get(variable)
+        if definition and definition.formula.bits == 1 and (if_set, if_clear) == (TRUE, FALSE):
             return variable
-        if definition and definition.formula.bits == 1 and bit == self.bits.invert(self.bits.variable(variable)):
+        if definition and definition.formula.bits == 1 and (if_set, if_clear) == (FALSE, TRUE):
             return self.compute(FORMULAS.invert(placeholder(0, 1)), (variable,), lambda key: key, ())
-        return UNDEFINED if bit == self.loose else self.named(("bit", bit))
+        if bit == self.loose:
+            return UNDEFINED
+        value = self.named(("bit", bit))
+        if value not in self._definitions and (if_set, if_clear) != (TRUE, FALSE):
+            inputs = tuple(map(self.as_data, (self.bits.variable(variable), if_set, if_clear)))
+            if UNDEFINED not in inputs:
+                self._definitions[value] = Definition(_CHOICE, inputs)
+        return value
 
     def is_undefined(self, value: int) -> bool:
         return value == UNDEFINED or (value < 0 and ~value >> 2 == self.loose)
 
     def compute(
-        self, formula: Term, inputs: tuple[int, ...], occasion: Callable[[Hashable], Hashable], peers: Iterable[int]
+        self, formula: Term, inputs: tuple[int, ...], occasion: Callable[[Hashable], Hashable], peers: Collection[int]
     ) -> int:
         """`occasion` tells apart the results of undefined inputs. A new value may turn out to be one of the `peers`."""
         order = sorted({each for each in inputs if each != UNDEFINED and each not in self.constants})
@@ -162,7 +162,6 @@ class Values:
         if not is_fixed:
             name = occasion((plain, given))
             chosen = {at: self.named((name, at)) for at, each in enumerate(given) if each == UNDEFINED}
-            self._chosen.update(chosen.values())
             given = tuple(chosen.get(at, each) for at, each in enumerate(given))
         if plain.op == "constant":
             value = self.constant(plain)
@@ -172,65 +171,31 @@ class Values:
             value = self._numbers[plain, given]
         else:
             value = self.named((plain, given))
-            self._definitions[value] = _Definition(plain, given)
-            value = self._numbers[plain, given] = next((peer for peer in peers if self._are_equal(peer, value)), value)
+            self._definitions[value] = Definition(plain, given)
+            if peers:
+                value = self._numbers[plain, given] = self._equalities.find(value, peers) or value
         if is_fixed:
             self.known[formula, inputs] = value
         return value
 
-    # Where one instruction does the work of several, the solver compares the two from the values that they share.
+    def merged_bit(self, bit: int, peers: Collection[int]) -> int:
+        """The bit, or one of the `peers` that is equal to it, as a class test may be to logic on compares."""
+        if bit <= TRUE or bit == self.loose or not peers or bit in peers:
+            return bit
+        if bit not in self._merged_bits:
+            bits = {self.as_data(each): each for peer in peers for each in (peer, self.bits.invert(peer))}
+            self._merged_bits[bit] = bits.get(self._equalities.find(self.as_data(bit), bits) or -1, bit)
+        return self._merged_bits[bit]
 
-    def _cone(self, value: int) -> frozenset[int]:
-        if value not in self._cones:
-            found = level = {value}
-            for _ in range(_DEPTH):
-                level = {each for one in level if one in self._definitions for each in self._definitions[one].inputs}
-                found = found | level
-            self._cones[value] = frozenset(found)
-        return self._cones[value]
+    def are_equal(self, first: int, second: int) -> bool:
+        """Two masks need only give the lane the same bit."""
+        if max(first, second) >= 0:
+            return first == second or (min(first, second) > UNDEFINED and self._equalities.holds(first, second))
+        (one, half), (other, other_half) = bit_and_half(first), bit_and_half(second)
+        return half == other_half and self.are_equal_bits(one, other)
 
-    def _are_equal(self, peer: int, value: int) -> bool:
-        definition = self._definitions.get(peer)
-        if definition is None or definition.formula.bits != self._definitions[value].formula.bits:
-            return False
-        shared, leaves = self._cone(peer) & self._cone(value), dict[int, Term]()
-        first = self._expanded(peer, 0, shared, leaves, _DEPTH)
-        second = first and self._expanded(value, 0, shared, leaves, _DEPTH)
-        if first is None or second is None:
-            return False
-        if (first, second) not in _EQUAL:
-            goal = FORMULAS.differ(first, second)
-            try:
-                _EQUAL[first, second] = first is second or self._solver.refutes_quickly(goal, set(reachable([goal])))
-            except LimitError:
-                return False
-        return _EQUAL[first, second]
-
-    def _expanded(
-        self, value: int, bits: int, shared: frozenset[int], leaves: dict[int, Term], depth: int
-    ) -> Term | None:
-        if bits and (value in shared or value in self._chosen):
-            leaf = leaves.setdefault(value, placeholder(len(leaves), bits))
-            return leaf if leaf.bits == bits else None
-        if value not in self._definitions or depth < 0:
-            return None
-        formula, inputs = self._definitions[value]
-        given = {}
-        for place, each in zip(inputs_of(formula), inputs, strict=True):
-            term = self._expanded(each, place.bits, shared, leaves, depth - 1)
-            if term is None or term.bits != place.bits:
-                return None
-            given[place] = term
-        return substitute(formula, given)
-
-    @cached_property
-    def _solver(self) -> Solver:
-        from mirtool.checks.proof.solver import Solver  # z3 is slow to load, and identical values do not need it
-
-        return Solver(FORMULAS, self._seconds)
-
-
-_EQUAL: dict[tuple[Term, Term], bool] = {}
+    def are_equal_bits(self, first: int, second: int) -> bool:
+        return first == second or self.are_equal(self.as_data(first), self.as_data(second))
 
 
 @cache
