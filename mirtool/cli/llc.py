@@ -9,7 +9,7 @@ from functools import partial
 
 import click
 
-from mirtool.driver.compile import Compilation, Rewritten
+from mirtool.driver.compile import Compilation, Rewritten, Veto
 from mirtool.driver.llc import Arguments, Llc, LlcError, expand_response_files, standard_input
 from mirtool.driver.outputs import files_to_write
 from mirtool.pipeline.files import FileRun, run_files, select_tasks
@@ -109,6 +109,7 @@ def _rewrite(
     passes: Sequence[Pass],
     place: str,
     left_out: Collection[str],
+    veto: Veto | None,
 ) -> Rewritten:
     """Runs passes at a stop, and reports as `opt` does."""
     source = Source(f"<MIR {place}>", text)
@@ -124,6 +125,10 @@ def _rewrite(
             raise run.error
     # The default passes never fail a build that llc would finish.
     refused = {name: outcome.error.message for name, outcome in run.outcomes.items() if outcome.error}
+    for task in tasks:
+        name, outcome = task.document.name, run.outcomes[task.document.name]
+        if veto and outcome.text != task.document.text and not outcome.findings and (why := veto(name, outcome.text)):
+            refused[name] = why
     run.outcomes = {name: outcome for name, outcome in run.outcomes.items() if name not in refused}
     tasks = [task for task in tasks if task.document.name not in refused]
     report_outcomes([(source, run)])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mirtool.llvm_ir.module import EmbeddedModule
+from mirtool.llvm_ir.spelling import unquoted
 
 _STAGE = re.compile(r"^(?:name|alignment|legalized|regBankSelected|selected|failedISel|tracksRegLiveness):.*\n", re.M)
 _STUB = "body: |\n  bb.0:\n"
@@ -67,7 +68,7 @@ class StoppedFile:
         """The functions that a chain of references joins to `names`, in either direction."""
         neighbours: dict[str, set[str]] = {name: set() for name in self.functions}
         for name, text in self.functions.items():
-            for other in {word.strip('"') for word in _GLOBAL.findall(text)} & neighbours.keys():
+            for other in {unquoted(word) for word in _GLOBAL.findall(text)} & neighbours.keys():
                 neighbours[name].add(other)
                 neighbours[other].add(name)
         found, left = set(names), list(names)

@@ -22,7 +22,7 @@ from mirtool.pipeline.runner import Step
 from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform.base import Pass
 
-from . import trip
+from . import calls, trip
 from .alone import StoppedFile
 from .llc import Arguments, Llc, LlcError
 from .outputs import Run, captured_run, plain_flags
@@ -30,7 +30,7 @@ from .places import AFTER_SELECTION, Point, Stop, bounds, locate, places_of, pla
 
 _LISTING = re.compile(rb"(?m)^Pass Arguments:(.*)\n")
 _LAST_STOP = "before machine-sanmd"  # every back end has it, after the passes that shape the code
-_SHARES_REGISTER_USE = "RegUsageInfoCollector"  # with this pass, a caller relies on the very code of its callees
+_SHARES_REGISTER_USE = calls.COLLECTOR  # with this pass, a caller relies on the very code of its callees
 _RELATED = "calls tie its registers to a function that llc compiles alone"
 
 
@@ -42,8 +42,11 @@ class Rewritten(NamedTuple):
     refused: Mapping[str, str] = {}  # why, by function
 
 
-Rewrite = Callable[[str, Sequence[Pass], str, Collection[str]], Rewritten]
-"""Takes MIR, passes, the name of their place, and the functions to leave out."""
+Veto = Callable[[str, str], str | None]
+"""Takes a function's name and new text, and says why it must keep the old one."""
+
+Rewrite = Callable[[str, Sequence[Pass], str, Collection[str], Veto | None], Rewritten]
+"""Takes MIR, passes, the name of their place, the functions to leave out, and a veto."""
 
 
 class Visit(NamedTuple):
@@ -67,6 +70,8 @@ class Compilation:
 
     _pipeline: Sequence[str] = field(default=(), init=False)
     _resumed: tuple[Point, str] | None = field(default=None, init=False)
+    # Each mends the output with that of a run from an earlier state.
+    _mends: dict[Callable[[bytes, bytes], bytes], tuple[Point, str] | None] = field(default_factory=dict, init=False)
 
     @property
     def messages(self) -> bytes:
@@ -122,11 +127,13 @@ class Compilation:
             raise
         if not ends:
             self._require_every_pass(last.messages)
+        for mend, resumed in self._mends.items():
+            last = last._replace(data=mend(last.data, self._advance(ends, resumed).data))
         self.runs.append(last)
 
     def _recover(self, stops: Sequence[Stop], error: LlcError) -> None:
         """llc failed after it resumed. The fault is the input's, the trip's, or else that of our passes."""
-        kept, self.runs, self._resumed = self.runs, [], None
+        kept, self.runs, self._resumed, self._mends = self.runs, [], None, {}
         self._compile([])
         try:
             idle = replace(self, rewrite=lambda text, *_: Rewritten(text))
@@ -144,11 +151,11 @@ class Compilation:
         stop = stops[0]
         run = self._run_to(stop.point)
         prepared = self._prepare(run.text, stop.point)
-        if not prepared.losses:
-            if text := self._rewrite(prepared.text, stop, {}):
-                self._resume(run, stop.point, text)
+        if self._take_whole(run, prepared, stop):
             return 1
         reasons, stopped = _reasons(prepared), StoppedFile.of(run.text)
+        if len(stops) == 1 and self._take_with_calls(run, stopped, prepared, stop):
+            return 1
         last = locate(_LAST_STOP, self._pipeline)
         meetings = [later.point for later in stops[1:]]
         meetings += sorted(point for point in (bounds(self._pipeline, self.arguments)[1], last) if point)[:1]
@@ -161,6 +168,45 @@ class Compilation:
                 return done
         self.visits.append(Visit(stop.passes, str(stop.point), None, reasons))
         return 1
+
+    def _take_whole(self, run: Run, prepared: trip.Trip, stop: Stop, veto: Veto | None = None) -> bool:
+        """Runs the passes on every function, if the text loses nothing that cannot be mended."""
+        mended = prepared.rules.mended if prepared.rules and self._has_frames(stop.point) else {}
+        lost = {loss.reason for loss in prepared.losses}
+        if not lost <= mended.keys():
+            return False
+        if text := self._rewrite(prepared.text, stop, {}, veto):
+            for reason in lost:
+                self._mends.setdefault(mended[reason], self._resumed)
+            self._resume(run, stop.point, text)
+        return True
+
+    def _take_with_calls(self, run: Run, stopped: StoppedFile, prepared: trip.Trip, stop: Stop) -> bool:
+        """As `_take_whole`, where callers rely on their callees' registers."""
+        done, remaining = self._pipeline[: stop.point.position], self._pipeline[stop.point.position :]
+        rules, watched = prepared.rules, calls.watched_passes(done, remaining)
+        is_plain = not (self._resumed or self.arguments.limits or calls.spoils_dumps(self.arguments.flags))
+        is_between = self._has_frames(stop.point) and _SHARES_REGISTER_USE in remaining
+        if not (rules and rules.calls and watched and is_plain and is_between) or "" in stopped.functions:
+            return False
+        remaining = [name for name in remaining if name != _SHARES_REGISTER_USE]
+        unlinked = trip.prepare(stopped.text, remaining, self.arguments.flags)
+        if any(loss.reason not in rules.mended for loss in unlinked.losses):
+            return False
+        count = sum(map(len, calls.direct_calls(stopped).values()))
+        if count > calls.MOST_CALLS:
+            self.visits.append(Visit(stop.passes, str(stop.point), None, _reasons(prepared)))
+            return True
+        if not count:  # functions only take each other's addresses
+            return self._take_whole(run, unlinked, stop)
+        linked = calls.link(stopped, watched, rules.calls, partial(self._advance, resumed=None))
+        if linked is None:
+            return False
+        prepared = trip.prepare(linked.stopped.text, remaining, self.arguments.flags)
+        return self._take_whole(linked.run, prepared, stop, linked.overreach)
+
+    def _has_frames(self, point: Point) -> bool:
+        return "prologepilog" not in self._pipeline[point.position :]
 
     def _rejoin_at(self, meeting: Point, stops: Sequence[Stop], stopped: StoppedFile, reasons: dict[str, str]) -> int:
         """The functions left to llc come from its own run to `meeting`. Gives the number of stops dealt with."""
@@ -236,8 +282,8 @@ class Compilation:
     def _prepare(self, text: str, point: Point) -> trip.Trip:
         return trip.prepare(text, self._pipeline[point.position :], self.arguments.flags)
 
-    def _rewrite(self, text: str, stop: Stop, reasons: dict[str, str]) -> str | None:
-        result = self.rewrite(text, stop.passes, str(stop.point), reasons)
+    def _rewrite(self, text: str, stop: Stop, reasons: dict[str, str], veto: Veto | None = None) -> str | None:
+        result = self.rewrite(text, stop.passes, str(stop.point), reasons, veto)
         self.visits.append(Visit(stop.passes, str(stop.point), result, reasons))
         return result.text
 
@@ -272,7 +318,7 @@ class Compilation:
         arguments, place = self.arguments, "after -run-pass"
         run = captured_run(self.llc, arguments, [*arguments.limits, *arguments.source], self.stdin)
         if passes:
-            result = self.rewrite(run.text, passes, place, ())
+            result = self.rewrite(run.text, passes, place, (), None)
             self.visits.append(Visit(passes, place, result, {}))
             run = run._replace(data=result.text.encode(errors="surrogateescape")) if result.text else run
         self.runs.append(run)

@@ -181,6 +181,10 @@ class Lender:
             entries.pop(key, None)
         return f"{''.join(entries.values())}body: |\n{body}"
 
+    def body(self, code: str) -> str:
+        """The lines of a dump's code that has no virtual registers."""
+        return "".join(self._lines(code, {}))
+
     def _lines(self, code: str, classes: dict[int, str]) -> Iterator[str]:
         def note_class(found: re.Match[str]) -> str:
             if found[1] is None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from mirtool.llvm_ir.spelling import unquoted
+
 _OBJECT = re.compile(r"  - \{ id: (\d+),.*\n(?:      .*\n)*")
 _DEFINITION = re.compile(r"""^(  define [^@\n]*@("[^"]*"|[\w.$-]+)\(.*\n(?:(?!  \}\n).*\n)*+  \}\n)""", re.M)
 _VARIABLES = re.compile(
@@ -32,13 +34,13 @@ def in_compiling_order(head: str, names: Sequence[str]) -> str:
     definitions = list(zip(pieces[2::3], pieces[1::3], strict=True))
     if any(name.isdecimal() for name, _ in definitions):
         return head  # numbers must rise through the module
-    pieces[1::3] = [text for _, text in sorted(definitions, key=lambda item: places.get(item[0].strip('"'), -1))]
+    pieces[1::3] = [text for _, text in sorted(definitions, key=lambda item: places.get(unquoted(item[0]), -1))]
     del pieces[2::3]
     return "".join(pieces)
 
 
 def without_definitions(head: str, names: Collection[str]) -> str:
-    return _DEFINITION.sub(lambda found: "" if found[2].strip('"') in names else found[0], head) if names else head
+    return _DEFINITION.sub(lambda found: "" if unquoted(found[2]) in names else found[0], head) if names else head
 
 
 def alloca_names(source: str) -> list[str]:

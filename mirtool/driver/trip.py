@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from mirtool.llvm_ir.module import EmbeddedModule
+from mirtool.llvm_ir.spelling import unquoted
 from mirtool.machine.triples import back_end
-from mirtool.syntax.stopped import Stopped
+from mirtool.syntax.stopped import Stopped, TripRules
 from mirtool.syntax.wave32 import widen_implicit_vcc
 from mirtool.target import target_named
 
@@ -42,6 +43,7 @@ class Loss:
 class Trip:
     text: str  # for our passes, and for llc to resume from
     losses: tuple[Loss, ...] = ()  # if there is any, llc must not resume from this stop
+    rules: TripRules | None = None
 
 
 def prepare(text: str, remaining: Sequence[str], flags: Sequence[str] = ()) -> Trip:
@@ -67,7 +69,7 @@ def prepare(text: str, remaining: Sequence[str], flags: Sequence[str] = ()) -> T
         reasons = [*_losses(function), *(rules.losses(function) if rules else ())]
         losses += [Loss(function.name, reason) for reason in reasons[:1]]
         texts.append(function.text)
-    return Trip("".join([head, *texts]), tuple(losses))
+    return Trip("".join([head, *texts]), tuple(losses), rules)
 
 
 def _name(document: str) -> str:
@@ -140,7 +142,7 @@ def _losses(function: Stopped) -> Iterator[str]:
     # Even then, reading a call marks all that its convention clobbers as used.
     if "RegUsageInfoCollector" in function.remaining:
         names = re.findall(r'@("[^"]*"|[\w.$-]+)', text)
-        if any(module.definition(name.strip('"')) for name in set(names)):
+        if any(module.definition(unquoted(name)) for name in set(names)):
             yield "which registers its callees leave alone"
     if function.lacks_frame and function.has(r"\n  stackProtector: +'%"):
         yield "which stack objects belong next to the stack protector"

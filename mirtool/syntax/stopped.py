@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mirtool.llvm_ir.module import EmbeddedModule
 
@@ -41,6 +41,14 @@ class Stopped:
 
 
 @dataclass(frozen=True)
+class CallRules:
+    """What lets callers that rely on their callees' registers make the trip."""
+
+    implied_register: re.Pattern[str]  # one that a mask need not list unless the code names it
+    short_branch_lines: int  # in a function of at most so many lines, no branch needs a register to reach its target
+
+
+@dataclass(frozen=True)
 class TripRules:
     """What a target's own state adds."""
 
@@ -48,3 +56,6 @@ class TripRules:
     repaired: Callable[[Stopped], str] = lambda function: function.text
     # For repairs that need the IR changed, or all functions at once. Takes and gives the IR and the functions.
     repaired_module: Callable[[str, Sequence[Stopped]], tuple[str, list[Stopped]]] | None = None
+    calls: CallRules | None = None
+    # By a loss that changes no code once the frame is laid out: mends llc's output, given that of an unbroken run.
+    mended: Mapping[str, Callable[[bytes, bytes], bytes]] = field(default_factory=dict)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from mirtool.syntax.stopped import Stopped, TripRules
+from mirtool.syntax.stopped import CallRules, Stopped, TripRules
 
 from .trip_fences import with_readable_fences
+from .trip_spills import with_spill_counts
 
+_SPILL_COUNTS = "the spill counts of its metadata"
 _SYSTEM_SGPR = re.compile(
     r"\n    (?:workGroupID[XYZ]|workGroupInfo|privateSegmentWaveByteOffset): +\{ reg: '\$sgpr(\d+)"
 )
@@ -83,14 +85,18 @@ def _losses(function: Stopped) -> Iterator[str]:
     has_lanes = "si-lower-sgpr-spills" not in function.remaining
     if function.lacks_frame and has_lanes and "SI_SPILL_S" in function.text:
         yield "the lanes that hold its spilled scalar registers"
-    # Spills are counted as they are lowered, and the kernel's metadata would say that there are none.
-    counted = "hasSpilledSGPRs: true" in function.text and has_lanes
-    counted |= "hasSpilledVGPRs: true" in function.text and not function.lacks_frame
-    if counted and _is_kernel(function) and "amdhsa" in function.module.triple:
-        yield "the spill counts of its metadata"
     # A resumed llc has no alias analysis, and would wait for every load into the LDS before each read of it.
     if "si-insert-waitcnts" in function.remaining and function.has(r"_LOAD_\w*LDS.*!alias\.scope"):
         yield "which of its loads into the LDS a read must wait for"
+    # Spills are counted as they are lowered. This comes last, as it can be mended and must hide no other loss.
+    counted = "hasSpilledSGPRs: true" in function.text and has_lanes
+    counted |= "hasSpilledVGPRs: true" in function.text and not function.lacks_frame
+    if counted and _is_kernel(function) and "amdhsa" in function.module.triple:
+        yield _SPILL_COUNTS
 
 
-TRIP = TripRules(_losses, _repaired, _repaired_module)
+_CALLS = CallRules(
+    implied_register=re.compile(r"\$(?:[avs]gpr\d+_[avs]gpr|ttmp\d+\w*_ttmp|vgpr(?:25[6-9]|2[6-9]\d|[3-9]\d\d|\d{4}))"),
+    short_branch_lines=6000,  # a branch reaches 128 KiB, and an instruction with its waits seldom takes 20 bytes
+)
+TRIP = TripRules(_losses, _repaired, _repaired_module, _CALLS, {_SPILL_COUNTS: with_spill_counts})

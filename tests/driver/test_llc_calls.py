@@ -1,0 +1,57 @@
+"""AMDGPU callers, callees and spilling kernels at a stop after register allocation."""
+
+import subprocess
+
+import pytest
+
+from tests.driver.test_llc_alone import CALLS, TOUCH
+from tests.support import cli, needs_llc
+
+pytestmark = needs_llc
+
+CLOBBERS = ",".join(f"~{{v{n}}}" for n in range(256))
+# Over 127 spills take another byte in the object's note.
+SPILLS = f"""
+define amdgpu_kernel void @spills(ptr addrspace(1) %p) {{
+  {"".join(f"%v{n} = load volatile <32 x i32>, ptr addrspace(1) %p " for n in range(5))}
+  call void asm sideeffect "", "{CLOBBERS}"()
+  {"".join(f"store volatile <32 x i32> %v{n}, ptr addrspace(1) %p " for n in range(5))}
+  ret void
+}}
+"""
+# The caller keeps its pointer in v0 and v1 or nearby, where the convention would not let it.
+SCRIBBLE = """from mirtool import Pass
+class Scribble(Pass):
+    name = "scribble"
+    llc_places = ("after postmisched",)
+    def run(self, function, log):
+        first = next(iter(function.blocks[0]))
+        text = first.text
+        first.rewrite()
+        first.text = "    $vgpr9 = V_MOV_B32_e32 77, implicit $exec\\n" + text
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        (CALLS.replace("@callee", '@"caf\\C3\\A9"') + SPILLS, "-mcpu=gfx90a -filetype=obj"),
+        (CALLS.replace("define i32 @callee", "define internal i32 @callee") + SPILLS, "-mcpu=gfx1100"),
+    ],
+    ids=["object", "assembly"],
+)
+def test_callers_callees_and_spilling_kernels_come_back_as_llcs_own(tmp_path, source, flags):
+    (tmp_path / "in.ll").write_text(source)
+    (tmp_path / "touch.py").write_text(TOUCH.format(("after postmisched",)))
+    words = [*flags.split(), "-verify-machineinstrs", tmp_path / "in.ll", "-o"]
+    subprocess.run(["llc-22", *words, tmp_path / "theirs"], check=True)
+    ours = cli("llc", "--load", tmp_path / "touch.py", "--passes=touch", "--stats", *words, tmp_path / "ours")
+    assert "changed 4 of 4" in ours.stderr and "Dump" not in ours.stderr
+    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+
+
+def test_a_callee_that_would_write_another_register_keeps_llcs_code(tmp_path):
+    (tmp_path / "scribble.py").write_text(SCRIBBLE)
+    result = cli("llc", "--load", tmp_path / "scribble.py", "--passes=scribble", "--stats", "-mcpu=gfx90a", input=CALLS)
+    assert "'callee' was compiled by llc alone after postmisched: the passes would write $vgpr9" in result.stderr
+    assert result.stdout.count("v_mov_b32_e32 v9, 0x4d") == 2
