@@ -10,27 +10,32 @@ selects that function from its IR, and passes over the others. If neither way is
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.pipeline.registry import parse_passes
 from mirtool.pipeline.runner import Step
-from mirtool.target import TARGET_NAMES, target_named
+from mirtool.pipeline.workers import available_cores
+from mirtool.target import TARGET_NAMES, Target, target_named
 from mirtool.transform.base import Pass
 
 from . import calls, trip
 from .alone import StoppedFile
 from .llc import Arguments, Llc, LlcError
-from .outputs import Run, captured_run, plain_flags
+from .outputs import Run, captured_run, plain_flags, side_options
 from .places import AFTER_SELECTION, Point, Stop, bounds, locate, places_of, plan
+from .shares import Shares
 
 _LISTING = re.compile(rb"(?m)^Pass Arguments:(.*)\n")
 _LAST_STOP = "before machine-sanmd"  # every back end has it, after the passes that shape the code
 _SHARES_REGISTER_USE = calls.COLLECTOR  # with this pass, a caller relies on the very code of its callees
+_REPORTS = ("stats", "time-", "print-", "debug", "pass-remarks", "info-output", "opt-bisect", "load")
 _RELATED = "calls tie its registers to a function that llc compiles alone"
 
 
@@ -110,10 +115,13 @@ class Compilation:
             self._compile([])  # if llc objects to the flags too, its error comes first
             raise
         for target in targets:
-            # A back end's passes bear its name, which spares us reading bitcode for the triple.
-            if any(name.startswith(f"{target.name}-") for name in self._pipeline):
+            if self._compiles_for(target):
                 passes = parse_passes(target.default_passes)
         return plan(passes, self._pipeline, arguments, required) if passes else []
+
+    def _compiles_for(self, target: Target) -> bool:
+        """A back end's passes bear its name, which spares us reading bitcode for the triple."""
+        return any(name.startswith(f"{target.name}-") for name in self._pipeline)
 
     def _compile(self, stops: Sequence[Stop]) -> None:
         while stops:
@@ -292,7 +300,25 @@ class Compilation:
         self._resumed = point, text
 
     def _run_to(self, point: Point) -> Run:
-        return self._advance(_stop_flags(point), self._resumed)
+        return self._shared_run_to(point) or self._advance(_stop_flags(point), self._resumed)
+
+    def _shared_run_to(self, point: Point) -> Run | None:
+        """None unless several runs at once give just what one would. Whatever llc has to say, one run must say."""
+        arguments, done = self.arguments, self._pipeline[: point.position]
+        reports = side_options(arguments) or any(flag.lstrip("-").startswith(_REPORTS) for flag in arguments.flags)
+        if self._resumed or arguments.limits or arguments.is_mir or reports or _SHARES_REGISTER_USE in done:
+            return None
+        shares = Shares(_textual_ir(arguments, self.stdin), available_cores())
+        sources = [source.encode(errors="surrogateescape") for source in shares.sources()]
+        targets = (target for target in map(target_named, TARGET_NAMES) if self._compiles_for(target))
+        if len(sources) < 2 or not any(target.trip and target.trip.is_position_free for target in targets):
+            return None
+        words = [*arguments.flags, *_stop_flags(point), "-debug-pass=Arguments", "-o", "-", "-"]
+        outputs = self.llc.run_each(words, sources)
+        if outputs is None or any(self.without_listing(output.messages) for output in outputs):
+            return None
+        text = shares.joined([output.data.decode(errors="surrogateescape") for output in outputs])
+        return Run(text.encode(errors="surrogateescape"), outputs[0].messages, {}) if text else None
 
     def _advance(self, ends: Sequence[str], resumed: tuple[Point, str] | None) -> Run:
         """Runs llc from a stop, or from its input."""
@@ -322,6 +348,17 @@ class Compilation:
             self.visits.append(Visit(passes, place, result, {}))
             run = run._replace(data=result.text.encode(errors="surrogateescape")) if result.text else run
         self.runs.append(run)
+
+
+def _textual_ir(arguments: Arguments, stdin: bytes | None) -> str:
+    """The input, made to name its source as it would from its file. Empty for bitcode."""
+    try:
+        data = Path(arguments.input).read_bytes() if stdin is None else stdin
+    except OSError:
+        return ""
+    name = "".join(f"\\{byte:02X}" for byte in os.fsencode(arguments.source[-1]))
+    naming = f'source_filename = "{name}"\n' if stdin is None else ""
+    return "" if b"\0" in data else naming + data.decode(errors="surrogateescape")
 
 
 def _stop_flags(point: Point) -> list[str]:

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from tempfile import TemporaryFile
@@ -165,6 +165,15 @@ class Llc:
             raise LlcError(process.returncode, messages)
         return Output(data, messages)
 
+    def run_each(self, words: Sequence[str], inputs: Sequence[bytes]) -> list[Output] | None:
+        """One run for each standard input, all at once. None if any fails."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        starts = [partial(self._start, words, stdin, subprocess.PIPE, ()) for stdin in inputs]
+        with ThreadPoolExecutor(len(inputs)) as readers, _running(starts) as processes:
+            outputs = [Output(*output) for output in readers.map(subprocess.Popen.communicate, processes)]
+            return None if any(process.returncode for process in processes) else outputs
+
     @contextmanager
     def started(
         self,
@@ -174,11 +183,8 @@ class Llc:
         files: Sequence[int] = (),
     ) -> Iterator[subprocess.Popen[bytes]]:
         """A running llc, with its standard error on a pipe. It is ended with the block, or with this process."""
-        with _ending_on_signals(partial(self._start, words, stdin, stdout, files)) as process, process:
-            try:
-                yield process
-            finally:
-                process.kill()
+        with _running([partial(self._start, words, stdin, stdout, files)]) as (process,):
+            yield process
 
     def _start(
         self, words: Sequence[str], stdin: bytes | None, stdout: int | IO[bytes], files: Sequence[int]
@@ -194,15 +200,16 @@ class Llc:
 
 
 @contextmanager
-def _ending_on_signals(start: Callable[[], subprocess.Popen[bytes]]) -> Iterator[subprocess.Popen[bytes]]:
-    """A signal that would end this process waits until the child has started, and ends that first."""
+def _running(starts: Sequence[Callable[[], subprocess.Popen[bytes]]]) -> Iterator[list[subprocess.Popen[bytes]]]:
+    """A signal that would end this process waits until the children have started, and ends them first."""
     children: list[subprocess.Popen[bytes]] = []
     received: list[int] = []
 
     def end(number: int, _: object = None) -> None:
         received.append(number)
-        for child in children:
-            child.kill()
+        if len(children) == len(starts):
+            for child in children:
+                child.kill()
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
@@ -211,10 +218,13 @@ def _ending_on_signals(start: Callable[[], subprocess.Popen[bytes]]) -> Iterator
     for number in fatal:
         signal.signal(number, end)
     try:
-        children.append(start())
-        if received:
-            end(received[0])
-        yield children[0]
+        with ExitStack() as stack:
+            for start in starts:
+                children.append(stack.enter_context(start()))
+                stack.callback(children[-1].kill)
+            if received:
+                end(received[0])
+            yield children
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)

@@ -57,5 +57,6 @@ class TripRules:
     # For repairs that need the IR changed, or all functions at once. Takes and gives the IR and the functions.
     repaired_module: Callable[[str, Sequence[Stopped]], tuple[str, list[Stopped]]] | None = None
     calls: CallRules | None = None
+    is_position_free: bool = False  # a function's MIR is the same whichever others llc has compiled before it
     # By a loss that changes no code once the frame is laid out: mends llc's output, given that of an unbroken run.
     mended: Mapping[str, Callable[[bytes, bytes], bytes]] = field(default_factory=dict)

@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.driver.test_llc_alone import CALLS, TOUCH
+from mirtool.driver import shares
+from mirtool.driver.llc import Llc
+from tests.driver.test_llc_alone import CALLS, TOUCH, compile_both
 from tests.support import cli, needs_llc
 
 pytestmark = needs_llc
@@ -55,3 +57,18 @@ def test_a_callee_that_would_write_another_register_keeps_llcs_code(tmp_path):
     result = cli("llc", "--load", tmp_path / "scribble.py", "--passes=scribble", "--stats", "-mcpu=gfx90a", input=CALLS)
     assert "'callee' was compiled by llc alone after postmisched: the passes would write $vgpr9" in result.stderr
     assert result.stdout.count("v_mov_b32_e32 v9, 0x4d") == 2
+
+
+@pytest.mark.parametrize("system", ["amdpal", "mesa3d"])
+def test_a_callee_adds_no_user_sgprs_and_spills_stay_counted_for_graphics(tmp_path, system):
+    compile_both(tmp_path, CALLS.replace("amd-amdhsa", f"-{system}") + SPILLS, ("after postmisched",), "-mcpu=gfx900")
+
+
+def test_runs_that_share_a_library_write_what_one_run_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "SMALLEST_SHARE", 1)
+    source = CALLS + "define weak_odr i32 @last(i32 %x) {\n  %y = call i32 @callee(i32 %x)\n  ret i32 %y\n}\n"
+    parts, llc, words = shares.Shares(source, 2), Llc("llc-22"), ["-mcpu=gfx90a", "-stop-after=postmisched"]
+    texts = [output.data.decode() for output in llc.run_each(words, [text.encode() for text in parts.sources()])]
+    assert [text.count("\nname: ") for text in texts] == [2, 3]
+    assert parts.joined(texts) == llc.run(words, source.encode()).data.decode()
+    assert parts.joined([texts[0], texts[1].replace("%x, 1000", "%x, 1001")]) is None

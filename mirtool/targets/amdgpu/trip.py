@@ -22,7 +22,15 @@ _DYNAMIC_LDS = re.compile(r'(?m)^  (@(?:"[^"]*"|[\w.$-]+)) = external .*addrspac
 
 
 def _repaired(function: Stopped) -> str:
-    return _with_user_sgprs(function, _with_emergency_slot(function.text))
+    return _without_passed_sgprs(function, _with_user_sgprs(function, _with_emergency_slot(function.text)))
+
+
+def _without_passed_sgprs(function: Stopped, text: str) -> str:
+    """llc would count what a callee is passed as user SGPRs, which PAL and Mesa have the hardware load."""
+    is_callee = "\n  isEntryFunction: false" in text
+    if "amdhsa" in function.module.triple or not is_callee or "legalizer" in function.remaining:
+        return text
+    return re.sub(r"\n  argumentInfo:(?:\n    .*)+", "", text, count=1)
 
 
 def _with_emergency_slot(text: str) -> str:
@@ -91,7 +99,8 @@ def _losses(function: Stopped) -> Iterator[str]:
     # Spills are counted as they are lowered. This comes last, as it can be mended and must hide no other loss.
     counted = "hasSpilledSGPRs: true" in function.text and has_lanes
     counted |= "hasSpilledVGPRs: true" in function.text and not function.lacks_frame
-    if counted and _is_kernel(function) and "amdhsa" in function.module.triple:
+    triple = function.module.triple
+    if counted and (_is_kernel(function) if "amdhsa" in triple else "amdpal" not in triple):
         yield _SPILL_COUNTS
 
 
@@ -99,4 +108,6 @@ _CALLS = CallRules(
     implied_register=re.compile(r"\$(?:[avs]gpr\d+_[avs]gpr|ttmp\d+\w*_ttmp|vgpr(?:25[6-9]|2[6-9]\d|[3-9]\d\d|\d{4}))"),
     short_branch_lines=6000,  # a branch reaches 128 KiB, and an instruction with its waits seldom takes 20 bytes
 )
-TRIP = TripRules(_losses, _repaired, _repaired_module, _CALLS, {_SPILL_COUNTS: with_spill_counts})
+TRIP = TripRules(
+    _losses, _repaired, _repaired_module, _CALLS, is_position_free=True, mended={_SPILL_COUNTS: with_spill_counts}
+)

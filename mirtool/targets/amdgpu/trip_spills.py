@@ -1,4 +1,4 @@
-"""The spill counts of kernels' metadata.
+"""The spill counts of HSA's metadata and of Mesa's configuration section.
 
 llc counts spills as it lowers them, and MIR has no place for the numbers. So they are copied from the output of a run
 that did not stop. In an object they stand in a MessagePack note, where a larger number may take more bytes.
@@ -11,18 +11,24 @@ import struct
 
 _COUNT = re.compile(rb"(?m)^    \.[sv]gpr_spill_count: +\d+$")
 _PACKED_COUNT = re.compile(rb"\xb1\.[sv]gpr_spill_count(?:[\x00-\x7f]|\xcc.|\xcd..|\xce....)", re.S)
+_MESA_COUNTS = re.compile(rb"\t\.long\t4\n\t\.long\t\d+\n\t\.long\t8\n\t\.long\t\d+\n")
+_MESA_KEYS = (4, 8)  # the section is a list of keys and values, 32 bits each
 _SECTION = struct.Struct("<IIQQQQIIQQ")
-_TYPE, _OFFSET, _SIZE, _ALIGNMENT = 1, 4, 5, 8  # fields of a section's header
+_NAME, _TYPE, _OFFSET, _SIZE, _ALIGNMENT = 0, 1, 4, 5, 8  # fields of a section's header
 _NOTE, _NO_BITS = 7, 8
 _METADATA = struct.pack("<I", 32) + b"AMDGPU\0\0"  # a note's type and owner, which follow its two sizes
-_TABLE_OFFSET, _FILE_HEADER_SIZE = 0x28, 0x40
+_TABLE_OFFSET, _NAMES_INDEX, _FILE_HEADER_SIZE = 0x28, 0x3E, 0x40
 
 
 def with_spill_counts(output: bytes, own: bytes) -> bytes:
     if not output.startswith(b"\x7fELF"):
-        return _copied(_COUNT, output, own)
-    sections = _sections(output)
-    for (header, data), (_, own_data) in zip(_notes(sections), _notes(_sections(own)), strict=True):
+        return _copied(_MESA_COUNTS, _copied(_COUNT, output, own), own)
+    sections, own_sections = _sections(output), _sections(own)
+    config, own_config = _mesa_config(output, sections), _mesa_config(own, own_sections)
+    for at in range(0, len(config), 8):
+        if struct.unpack_from("<I", config, at)[0] in _MESA_KEYS:
+            config[at : at + 8] = own_config[at : at + 8]
+    for (header, data), (_, own_data) in zip(_notes(sections), _notes(own_sections), strict=True):
         start = data.find(_METADATA) + len(_METADATA)
         if start >= len(_METADATA):
             size_at = start - len(_METADATA) - 4
@@ -50,6 +56,12 @@ def _sections(elf: bytes) -> list[tuple[list[int], bytearray]]:
         )
         for header in map(list, _SECTION.iter_unpack(elf[table:]))
     ]
+
+
+def _mesa_config(elf: bytes, sections: list[tuple[list[int], bytearray]]) -> bytearray:
+    names = sections[struct.unpack_from("<H", elf, _NAMES_INDEX)[0]][1]
+    found = (data for header, data in sections if names.startswith(b".AMDGPU.config\0", header[_NAME]))
+    return next(found, bytearray())
 
 
 def _notes(sections: list[tuple[list[int], bytearray]]) -> list[tuple[list[int], bytearray]]:
