@@ -13,11 +13,11 @@ from mirtool.transform.base import Log, Pass
 from mirtool.transform.rewrite import Rules
 
 from ..instructions import INSTRUCTIONS
-from . import addresses, constants, copies, encodings, floats, integers, packed, scalars, selects
+from . import addresses, clamps, constants, copies, encodings, floats, integers, packed, scalars, selects
 from .site import Site
 
 STAGES = (
-    Rules(copies, selects, floats, integers, scalars, addresses),
+    Rules(copies, clamps, selects, floats, integers, scalars, addresses),
     Rules(constants),
     Rules(packed, encodings),
 )

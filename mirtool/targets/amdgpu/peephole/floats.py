@@ -1,1 +1,130 @@
-"""Rules for floating-point classes and modifiers."""
+"""Operations on a float's bits that its readers can do for free, and roundings of what is whole already."""
+
+from __future__ import annotations
+
+import re
+
+from mirtool.ir import Instruction, Reg
+from mirtool.semantics.floats import SINGLE, format_of
+from mirtool.transform.rewrite import Replacement, rule
+
+from .conditions import (
+    ABS,
+    FLOAT_RELATIONS,
+    GREATER,
+    SELECT,
+    UNORDERED,
+    Place,
+    arms_of,
+    decode,
+    field,
+    is_unmodified,
+    maker_of,
+    mask_of,
+    places_of,
+)
+from .site import WORD, Draft, Site, Source, words
+
+MAGNITUDE = 0x7FFFFFFF
+_ROUNDING = re.compile(r"V_(TRUNC|FLOOR|CEIL|RNDNE)_F(?P<bits>32|64)_e(32|64)")
+_FROM_INTEGER = re.compile(r"V_CVT_F(?P<bits>32|64)_[IU]32_e(32|64)")
+
+
+@rule("V_AND_B32_e32")
+def absorb_magnitude(at: Site, mask: Source, value: Source) -> Replacement:
+    """(x & 0x7fffffff) < k = |x| < float(k), and likewise for all other readers, so that the `and` goes"""
+    if at.constant(mask) != MAGNITUDE or not isinstance(value, str) or not at.result.is_physical or at.mode is None:
+        return None
+    readers = at.readers(at.inst)
+    if not readers:
+        return None
+    drafts = []
+    for reader in readers:
+        if not at.effects(reader).is_plain or at.between(at.inst, reader)[1] & (at.cells_of(value) | at.cells.exec):
+            return None
+        holders = [each for each in reader.uses if at.cells_of(each) & at.cells_of(at.result)]
+        draft = _with_sign(at, reader, value) if len(holders) == 1 and at.same(holders[0], at.result) else None
+        if draft is None:
+            return None
+        drafts.append(draft)
+    if sum(draft.size for draft in drafts) > at.size() + sum(map(at.size, readers)):
+        return None
+    at.forget_debug_values(at.inst)
+    for reader, draft in zip(readers, drafts, strict=True):
+        at.put(draft, reader)
+    return at.erase()
+
+
+def _with_sign(at: Site, reader: Instruction, value: str) -> Draft | None:
+    """A reader of the site's result, as a reader of the `value` that still has its sign."""
+    name = next((name for name in ("src0", "src1", "src2") if at.same(reader.named(name), at.result)), None)
+    opcode, first = reader.opcode, reader.named("src0")
+    if name is None:
+        return None
+    if opcode.startswith("V_CMP_") and opcode[-8:-4] in ("_U32", "_I32"):
+        return _float_compare(at, reader, value)
+    if opcode in ("V_CNDMASK_B32_e32", "V_CNDMASK_B32_e64"):
+        modified: dict[str, Source] = {name: value, f"{name}_modifiers": field(reader, f"{name}_modifiers") | ABS}
+        return at.redraft(reader, "V_CNDMASK_B32_e64", src2=mask_of(reader), **modified)
+    if opcode == "V_XOR_B32_e32" and any(at.same(each, value) for each in reader.operands[1:3]):
+        return at.draft("V_AND_B32_e32", reader.reg(0), SINGLE.sign_bit, value)
+    if opcode == "V_AND_OR_B32_e64" and name == "src0":
+        mask = at.constant(reader.named("src1"), reader)
+        return None if mask is None or mask & SINGLE.sign_bit else at.redraft(reader, src0=value)
+    constant = at.constant(first, reader) if name == "src1" else None
+    if constant is not None and opcode == "V_AND_B32_e32":
+        return at.draft(opcode, reader.reg(0), constant & MAGNITUDE, value)
+    if constant is not None and opcode == "V_LSHRREV_B32_e32" and 0 < constant < 31:
+        return at.draft("V_BFE_U32_e64", reader.reg(0), value, constant, 31 - constant)
+    return None
+
+
+def _float_compare(at: Site, compare: Instruction, value: str) -> Draft | None:
+    """Magnitudes order as their bits do, with the NaNs on top. Against a normal number, flushing changes nothing."""
+    condition = decode(at, compare)
+    if condition is None or not at.same(condition.subject, at.result):
+        return None
+    if not 1 << SINGLE.fraction_bits <= condition.constant <= SINGLE.infinity:
+        return None
+    relation = FLOAT_RELATIONS[condition.outcomes | (UNORDERED if condition.outcomes & GREATER else 0)]
+    result, bound = compare.defs[0], condition.constant_operand
+    return at.draft(f"V_CMP_{relation}_F32_e64", result, src0_modifiers=ABS, src0=value, src1=bound)
+
+
+@rule(_ROUNDING)
+def whole_already(at: Site) -> Replacement:
+    """trunc(c ? 0.0 : floor(x)) = c ? 0.0 : floor(x)"""
+    source, bits = at.inst.named("src0"), 64 if "F64" in at.opcode else 32
+    if not (isinstance(source, Reg) and words(source.name) and at.same(source, at.result)) or source.undef:
+        return None
+    if is_unmodified(at.inst) and _is_whole(at, places_of(at, source, bits, at.inst), bits) and at.mode is not None:
+        return at.erase()
+    return None
+
+
+def _is_whole(at: Site, places: tuple[Place, ...], bits: int, depth: int = 2) -> bool:
+    """Whether these words make a float that rounding leaves as it is."""
+    maker = maker_of(at, places[0])
+    if maker is None or not is_unmodified(maker):
+        return False
+    if name := _ROUNDING.fullmatch(maker.opcode) or _FROM_INTEGER.fullmatch(maker.opcode):
+        is_all = sum(place.cells for place in places) == at.cells_of(maker.operands[0])
+        return int(name["bits"]) == bits and is_all and all(place.writer is maker for place in places)
+    selects = [each for place in places if (each := maker_of(at, place)) and SELECT.fullmatch(each.opcode)]
+    if not depth or len(selects) < len(places) or not all(map(is_unmodified, selects)):
+        return False
+    steering = {at.producer(mask_of(each), before=each) for each in selects}
+    if len(steering) > 1 or None in steering:
+        return False
+    for side in (0, 1):
+        arms = [(arms_of(select)[side], select) for select in selects]
+        constants = [word for arm, select in arms if (word := at.constant(arm, select)) is not None]
+        if len(constants) == len(arms):
+            pattern = sum((word & WORD) << 32 * position for position, word in enumerate(constants))
+            if not format_of(bits).decode(pattern).is_integer():
+                return False
+        else:
+            inner = tuple(places_of(at, arm, 32, select)[0] for arm, select in arms if isinstance(arm, Reg))
+            if len(inner) < len(arms) or not _is_whole(at, inner, bits, depth - 1):
+                return False
+    return True
