@@ -116,7 +116,7 @@ class Cells:
         if any(type(each) is Reg and each.name == "$m0" for each in extra):  # indexed: the tuple is meant
             return operands
         kept = (each for each in extra if not (type(each) is Reg and words(each.name) and self.of(each) & named))
-        return (*operands[:count], *kept)
+        return (*operands[:count], *dict.fromkeys(kept))  # a copy's own exec stays beside the move's
 
     def effects(self, inst: Instruction) -> Effects:
         found = self._effects.get(inst)
