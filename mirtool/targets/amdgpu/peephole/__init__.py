@@ -13,14 +13,15 @@ from mirtool.transform.base import Log, Pass
 from mirtool.transform.rewrite import Rules
 
 from ..instructions import INSTRUCTIONS
-from . import addresses, clamps, constants, copies, encodings, floats, integers, packed, scalars, selects
+from . import addresses, clamps, constants, copies, encodings, floats, integers, masks, packed, scalars, selects
 from .site import Site
 
 STAGES = (
-    Rules(copies, clamps, selects, floats, integers, scalars, addresses),
+    Rules(copies, clamps, selects, floats, integers, scalars),
     Rules(constants),
-    Rules(packed, encodings),
+    Rules(packed, masks, encodings),
 )
+BUNDLE_RULES = Rules(addresses)  # the only ones that see instructions that are not plain
 _MOST_REWRITES = 4  # of one instruction in one stage
 
 
@@ -31,7 +32,7 @@ class Peephole(Pass):
     name = "peephole"
     llc_places = ("after postmisched",)
     targets = ("amdgpu",)
-    rules = tuple(dict.fromkeys(name for stage in STAGES for name in stage.names))
+    rules = tuple(dict.fromkeys(name for stage in (*STAGES, BUNDLE_RULES) for name in stage.names))
 
     def run(self, function: Function, log: Log) -> None:
         if not function.machine.wave_size or INSTRUCTIONS.counts_on_distances(function):
@@ -39,14 +40,15 @@ class Peephole(Pass):
         at = Site(function, log)
         for stage in STAGES:
             _walk(at, stage.without(self.disabled))
+        _walk(at, BUNDLE_RULES.without(self.disabled), only_plain=False)
         at.finish()
 
 
-def _walk(at: Site, rules: Rules) -> None:
+def _walk(at: Site, rules: Rules, *, only_plain: bool = True) -> None:
     for inst in list(at.function.instructions()):
         for _ in range(_MOST_REWRITES):
             found = rules[inst.info]
-            if not (found and inst.placed and at.effects(inst).is_plain):
+            if not (found and inst.placed and (at.effects(inst).is_plain or not only_plain)):
                 break
             at.move_to(inst)
             if at.apply(found) is None:

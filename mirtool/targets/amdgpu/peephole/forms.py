@@ -1,0 +1,83 @@
+"""The shortest of the encodings that compute the same: VOP3 or not, with the sources in either order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from mirtool.ir import Imm, Instruction, Operand, Reg
+from mirtool.machine import Opcode
+
+from ..instructions import vcc_name
+from ..legality import encoding_of
+from .site import Draft, Site
+
+Named = dict[str, Operand]
+
+_EXPONENTS = {16: 0x7C00, 32: 0x7F800000, 64: 0x7FF << 52}
+
+
+def named_operands(inst: Instruction, operands: Sequence[Operand]) -> tuple[str, Named]:
+    """The opcode and the operands in the VOP3 form, if there is one, which spells out the masks."""
+    info = inst.info
+    named = {name: operands[position] for name, position in info.index.items()}
+    if not inst.opcode.endswith("_e32") or "e64" not in info.related:
+        return inst.opcode, named
+    for operand in operands[len(info.operands) :]:
+        if isinstance(operand, Reg) and operand.name not in ("$exec", "$mode"):
+            named["sdst" if operand.is_def else "src2"] = operand
+    return info.related["e64"], named
+
+
+def swapped(named: Mapping[str, Operand]) -> Named:
+    """With `src0` and `src1` exchanged."""
+    other = {"src0": "src1", "src1": "src0", "src0_modifiers": "src1_modifiers", "src1_modifiers": "src0_modifiers"}
+    return {other.get(name, name): operand for name, operand in named.items()}
+
+
+def shortest(at: Site, opcode: str, named: Named, place: Instruction) -> Draft | None:
+    """For an instruction at `place`. Of equals, the one with the sources in the given order."""
+    return min(filter(None, _forms(at, opcode, named, place)), key=lambda draft: draft.size, default=None)
+
+
+def _forms(at: Site, opcode: str, named: Named, place: Instruction) -> Iterator[Draft | None]:
+    info = at.machine.opcode(opcode)
+    if info is None:
+        return
+    if (short := _short(at, info, named)) is not None:
+        yield short
+        return
+    yield at.draft(opcode, **named)
+    other = at.machine.opcode(info.related["commuted"]) if "commuted" in info.related else None
+    if other is not None and "e32" in other.related and _may_commute(at, info, named, place):
+        yield _short(at, other, swapped(named))
+
+
+def _short(at: Site, info: Opcode, named: Named) -> Draft | None:
+    short = at.machine.opcode(info.related["e32"]) if "e32" in info.related else None
+    second = named.get("src1")
+    if short is None or not _is_same_when_short(info):
+        return None
+    if second is not None and not (isinstance(second, Reg) and at.is_vector(second)):
+        return None
+    kept = dict(named)
+    for name, implied in (("sdst", short.implicit_defs), ("src2", short.implicit_uses)):
+        if "$vcc" in implied and not at.same(kept.pop(name, None), vcc_name(at.machine.wave_size)):
+            return None
+    return at.draft(short.name, **kept)
+
+
+def _is_same_when_short(info: Opcode) -> bool:
+    """The forms of a 16-bit operation may differ in the other half of the result, and in how they name a half."""
+    return "16" not in info.name or (info.name.startswith("V_CMP_") and "op_sel" not in info.index)
+
+
+def _may_commute(at: Site, info: Opcode, named: Named, place: Instruction) -> bool:
+    """Of two NaNs, arithmetic gives the first."""
+    source = encoding_of(at.machine, info).slots[info.index["src1"]].type
+    if source is None or source.element == "int" or info.name.startswith("V_CMP_"):
+        return True
+    second = named["src1"]
+    if isinstance(second, Imm) and -16 <= second.value < 0:
+        return False
+    value, exponent = at.constant(second, place), _EXPONENTS[source.bits]
+    return value is not None and value & exponent != exponent
