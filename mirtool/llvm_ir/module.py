@@ -7,6 +7,7 @@ small file's whole job, so those few are read off the cut text.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -115,6 +116,14 @@ class EmbeddedModule:
         """Those of a function that the module defines. The attributes are shared: do not change them."""
         before, after = self._definitions.get(name, ("", ""))
         return _convention(before), self._read_attributes(after)
+
+    def is_referred_to(self, name: str) -> bool:
+        """Whether the text may name a global beside its definition. A name that needs quotes is taken to be."""
+        return self._global_mentions[name] > 1 or re.fullmatch(r"[A-Za-z_.$][\w.$]*", name, re.ASCII) is None
+
+    @cached_property
+    def _global_mentions(self) -> Counter[str]:
+        return Counter(re.findall(r'@"?([\w.$]+)', self.text))
 
     def names(self, sigil: str) -> list[str]:
         return list(self._index(sigil))

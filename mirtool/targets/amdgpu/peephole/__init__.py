@@ -13,13 +13,16 @@ from mirtool.transform.base import Log, Pass
 from mirtool.transform.rewrite import Rules
 
 from ..instructions import INSTRUCTIONS
-from . import addresses, clamps, constants, copies, encodings, floats, integers, masks, packed, scalars, selects
+from . import addresses, clamps, constants, copies, encodings, floats, integers, masks, moves, packed, scalars, selects
 from .site import Site
 
 STAGES = (
     Rules(copies, clamps, selects, floats, integers, scalars),
-    Rules(constants),
+    Rules(moves.held_constant, constants),
+    Rules(moves.held_constant, moves.copied_addend),
     Rules(packed, masks, encodings),
+    Rules(moves.paired_moves),
+    Rules(moves.short_constant),
 )
 BUNDLE_RULES = Rules(addresses)  # the only ones that see instructions that are not plain
 _MOST_REWRITES = 4  # of one instruction in one stage

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from mirtool.ir import Imm, Instruction, Operand, Reg
 from mirtool.machine import Opcode
 
 from ..instructions import vcc_name
-from ..legality import encoding_of
+from ..legality import encoding_of, signed
 from .site import Draft, Site
 
 Named = dict[str, Operand]
 
 _EXPONENTS = {16: 0x7C00, 32: 0x7F800000, 64: 0x7FF << 52}
+_MULTIPLY_ADD = re.compile(r"V_(?P<kind>MAC|FMAC|MAD|FMA)_(?P<type>F32|F64)_e(32|64)")
+_FAMILIES = {"MAC": ("MAD", "MAC"), "MAD": ("MAD", "MAC"), "FMAC": ("FMA", "FMAC"), "FMA": ("FMA", "FMAC")}
 
 
 def named_operands(inst: Instruction, operands: Sequence[Operand]) -> tuple[str, Named]:
@@ -37,6 +40,35 @@ def swapped(named: Mapping[str, Operand]) -> Named:
 def shortest(at: Site, opcode: str, named: Named, place: Instruction) -> Draft | None:
     """For an instruction at `place`. Of equals, the one with the sources in the given order."""
     return min(filter(None, _forms(at, opcode, named, place)), key=lambda draft: draft.size, default=None)
+
+
+def with_sources(at: Site, inst: Instruction, changes: Named) -> Draft | None:
+    """The shortest form of `inst` with other sources. A multiply-add may gain or lose its tie, or take a literal."""
+    if inst.opcode.endswith("_e32") and not _is_same_when_short(inst.info):
+        return at.redraft(inst, None, **changes) if changes.keys() <= inst.info.index.keys() else None
+    opcode, named = named_operands(inst, at.cells.undecorated(inst))
+    if len(inst.info.index) != len(inst.info.operands):
+        return None
+    named |= changes
+    found = _MULTIPLY_ADD.fullmatch(opcode)
+    if found is None:
+        return shortest(at, opcode, named, inst)
+    untied, tied = _FAMILIES[found["kind"]]
+    drafts = [shortest(at, f"V_{family}_{found['type']}_e64", named, inst) for family in (untied, tied)]
+    if found["type"] == "F32" and at.machine.supports(f"V_{untied}AK_F32"):
+        drafts.append(_with_literal(at, untied, named))
+        if _may_commute(at, inst.info, swapped(named), inst) or _may_commute(at, inst.info, named, inst):
+            drafts.append(_with_literal(at, untied, swapped(named)))
+    return min(filter(None, drafts), key=lambda draft: draft.size, default=None)
+
+
+def _with_literal(at: Site, family: str, named: Named) -> Draft | None:
+    """a * b + K is `AK`, and a * K + c is `MK`."""
+    for suffix, literal, other in ("AK", "src2", "src1"), ("MK", "src1", "src2"):
+        if isinstance(value := named[literal], Imm):
+            rest = {name: each for name, each in named.items() if name not in ("src1", "src2")}
+            return at.draft(f"V_{family}{suffix}_F32", **rest, src1=named[other], imm=signed(value.value, 32))
+    return None
 
 
 def _forms(at: Site, opcode: str, named: Named, place: Instruction) -> Iterator[Draft | None]:

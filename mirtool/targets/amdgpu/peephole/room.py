@@ -45,6 +45,7 @@ class Room:
         self._is_entry = OCCUPANCY.is_kernel(function)
         self._is_usual = not self._is_entry and function.ir.calling_convention in _USUAL_CONVENTIONS
         self._tracks_liveness = function.has(Property.TRACKS_LIVENESS)
+        self._clobbered = self._find_clobbered()
 
     @cached_property
     def reserved(self) -> int:
@@ -68,7 +69,31 @@ class Room:
     def live_out(self, block: Block) -> int:
         if not self._tracks_liveness:
             return EVERYTHING
-        return self.listed_out(block) | self._cells.virtual | self._preserved
+        return self.listed_out(block) | self._exposed | self._preserved
+
+    @cached_property
+    def _exposed(self) -> int:
+        """The virtual registers that some block reads before it writes them."""
+        exposed = 0
+        for block in () if self._function.has(Property.NO_VIRTUAL_REGISTERS) else self._function.blocks:
+            ended = 0
+            for inst in block:
+                found = self._cells.effects(inst)
+                exposed |= found.reads if inst.is_phi else found.reads & ~ended
+                ended |= found.ends
+                if found.writes & self._cells.exec:
+                    ended &= ~self._cells.vector
+        return exposed & self._cells.virtual
+
+    def _find_clobbered(self) -> int:
+        """A caller in the same module may keep values in any register that the function does not write."""
+        if self._is_entry or not self._function.ir.module.is_referred_to(self._function.name):
+            return EVERYTHING
+        written = 0
+        for inst in self._function.instructions():
+            for operand in inst.defs:
+                written |= self._cells.of(operand)
+        return written
 
     @cached_property
     def _preserved(self) -> int:
@@ -78,7 +103,7 @@ class Room:
         names: tuple[str, ...] = ("$vcc", "$scc")
         if self._is_usual:
             names += (*_numbered("sgpr", _CLOBBERED["sgpr"]), *_numbered("vgpr", _CLOBBERED["vgpr"]))
-        return ~_cached_union(self._machine, names)
+        return ~(_cached_union(self._machine, names) & self._clobbered | self._cells.virtual)
 
     @cached_property
     def _named(self) -> dict[str, int]:
@@ -102,4 +127,4 @@ class Room:
         return _tuples(self._machine, file, count, self._limit(file))
 
     def pool(self, file: str) -> int:
-        return _cached_union(self._machine, _numbered(file, self._limit(file)))
+        return _cached_union(self._machine, _numbered(file, self._limit(file))) & self._clobbered

@@ -19,10 +19,10 @@ instructions of the block, so the answers follow each edit, and the pass is line
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
-from mirtool.ir import Block, Function, Imm, Instruction, Property, Reg
+from mirtool.ir import Block, Function, Imm, Instruction, Operand, Property, Reg
 from mirtool.transform import rewrite
 from mirtool.transform.base import Log
 from mirtool.transform.rewrite import IN_PLACE, Edit
@@ -38,6 +38,7 @@ __all__ = ["Draft", "Site", "Source", "joined", "words"]
 
 WINDOW = 160
 WORD = 0xFFFFFFFF
+LOW_HALF, HIGH_HALF = 8, 12  # the modifiers with which V_PK_MOV_B32 reads one word of a pair
 _WIDENS = ("S_OR_B32", "S_OR_B64", "S_OR_B32_term", "S_OR_B64_term", "S_OR_SAVEEXEC_B32", "S_OR_SAVEEXEC_B64")
 _SKIPS = ("S_CBRANCH_EXECZ", "S_CBRANCH_EXECNZ")
 _MOVES = ("S_MOV_B32", "S_MOV_B64", "V_MOV_B32_e32", "V_MOV_B32_e64", "V_MOV_B64_e32", "V_MOV_B64_PSEUDO")
@@ -54,7 +55,9 @@ class Site(rewrite.Site):
         super().__init__(function, log)
         self.cells = Cells(function)
         self.effects = self.cells.effects
+        self.room = Room(function, self.cells)
         self.changed: dict[Block, None] = {}
+        self._values: dict[Instruction, tuple[tuple[Operand, ...], int | None]] = {}
 
     def move_to(self, inst: Instruction) -> None:
         self.inst, self.opcode, self.flags = inst, inst.opcode, inst.flags
@@ -62,10 +65,6 @@ class Site(rewrite.Site):
     @property
     def result(self) -> Reg:
         return self.inst.reg(0)
-
-    @cached_property
-    def room(self) -> Room:
-        return Room(self.function, self.cells)
 
     @cached_property
     def mode(self) -> Mode | None:
@@ -113,6 +112,10 @@ class Site(rewrite.Site):
 
     def is_vector(self, source: Source | None) -> bool:
         return bool(self.cells_of(source) & self.cells.vector)
+
+    def word_count(self, source: Source | None) -> int:
+        """How many whole 32-bit registers it takes."""
+        return self.cells_of(source).bit_count() // 2
 
     def same(self, first: Source | None, second: Source | None) -> bool:
         """Whether they name the same register, whatever the flags, or are the same immediate."""
@@ -185,17 +188,51 @@ class Site(rewrite.Site):
 
     def moved_constant(self, inst: Instruction) -> int | None:
         """The unsigned value that a move of a constant, in any of its spellings, gives its whole result."""
+        found = self._values.get(inst)
+        if found is None or found[0] is not inst.operands:
+            found = self._values[inst] = inst.operands, self._work_out_constant(inst)
+        return found[1]
+
+    def remember(self, inst: Instruction, value: int | None) -> None:
+        """Tell `moved_constant` the result of an instruction that is no plain move."""
+        self._values[inst] = inst.operands, value
+
+    def copied_word(self, inst: Instruction, word: str) -> str | None:
+        """The 32-bit register that `inst` copies into one word of its physical result."""
+        if not self.effects(inst).is_plain or not (inst.opcode in _MOVES or inst.opcode == "V_PK_MOV_B32"):
+            return None
+        written = words(inst.reg(0).name)
+        if word not in written:
+            return None
+        half = written.index(word)
+        source = inst.named(f"src{half}" if inst.opcode == "V_PK_MOV_B32" else "src0")
+        if inst.opcode == "V_PK_MOV_B32":
+            modifiers = inst.named(f"src{half}_modifiers")
+            if modifiers not in (Imm(LOW_HALF), Imm(HIGH_HALF)):
+                return None
+            half = int(modifiers == Imm(HIGH_HALF))
+        elif inst.named("src0_modifiers") not in (None, Imm(0)):
+            return None
+        read = words(source.name) if isinstance(source, Reg) and not source.undef else ()
+        return read[half] if len(read) == len(written) else None
+
+    def _work_out_constant(self, inst: Instruction) -> int | None:
         opcode, operands = inst.opcode, inst.operands
         if len(operands) < 2 or not self.effects(inst).is_plain:
             return None
+        if opcode == "V_PK_MOV_B32" or (opcode == "V_MOV_B64_e32" and isinstance(operands[1], Reg)):
+            halves = [self.constant(self.copied_word(inst, word), inst) for word in words(inst.reg(0).name)]
+            if halves and halves[0] is not None and halves[1] is not None:
+                return halves[1] << 32 | halves[0]
         if opcode == "V_PK_MOV_B32":
             low, high = inst.named("src0"), inst.named("src1")
             selects = (inst.named("src0_modifiers"), inst.named("src1_modifiers"))
             if isinstance(low, Imm) and isinstance(high, Imm) and selects == (Imm(8), Imm(8)):
                 return (high.value & WORD) << 32 | low.value & WORD
+            return None
         if not isinstance(source := operands[1], Imm):
             return None
-        if opcode in _MOVES:
+        if opcode in _MOVES and inst.info.index.get("src0") == 1:
             is_wide = "B64" in opcode
             if is_wide and opcode != "V_MOV_B64_PSEUDO" and -(1 << 31) <= source.value < -16:
                 return None  # how the literal is extended depends on the GPU
@@ -263,15 +300,18 @@ class Site(rewrite.Site):
 
         It costs no occupancy, and the function need not preserve it.
         """
-        candidates = self.room.candidates(file, count)
-        if not candidates or first.bundled or (file == "vgpr" and self._has_hidden_lanes):
-            return None
+        pool = self.free_cells(file, first, last)
+        return next((name for name, cells in self.room.candidates(file, count) if pool & cells == cells), None)
+
+    def free_cells(self, file: str, first: Instruction, last: Instruction) -> int:
+        """All that `free` chooses from."""
+        if first.bundled or (file == "vgpr" and self._has_hidden_lanes):
+            return 0
         reads, writes = self.between(first, last) if first is not last else (0, 0)
         taken = reads | writes | self.effects(first).reads | self.effects(last).reads
         taken |= self.effects(first).writes if first is not last else 0
         pool = self.room.pool(file) & ~taken
-        pool &= ~self.live_cells(pool & ~self.effects(last).ends, last)
-        return next((name for name, cells in candidates if pool & cells == cells), None)
+        return pool & ~self.live_cells(pool & ~self.effects(last).ends, last)
 
     @cached_property
     def _has_hidden_lanes(self) -> bool:
@@ -307,12 +347,27 @@ class Site(rewrite.Site):
             return None
         inst = inst or self.inst
         read = self.effects(inst).reads
+        self._rewrite(inst, draft, keep_flags)
+        self.sweep(read, inst)
+        return IN_PLACE
+
+    def put_all(self, drafts: Mapping[Instruction, Draft | None]) -> Edit:
+        """Several edits that are right only together. Each instruction keeps its flags; one with no draft is erased."""
+        makers = [maker for inst in drafts for maker in self._makers(self.effects(inst).reads, inst)]
+        for inst, draft in drafts.items():
+            if draft is None:
+                self.changed[inst.block] = None
+                inst.erase()
+            else:
+                self._rewrite(inst, draft, keep_flags=True)
+        self._erase_unread(makers)
+        return IN_PLACE
+
+    def _rewrite(self, inst: Instruction, draft: Draft, keep_flags: bool) -> None:
         flags = inst.flags if keep_flags else self._quiet(draft, inst)
         attributes = [pair for pair in inst.attributes if pair[0] != "debug-instr-number"]
         inst.rewrite(draft.info.name, draft.operands, flags=flags, attributes=attributes)
         self.changed[inst.block] = None
-        self.sweep(read, inst)
-        return IN_PLACE
 
     def insert(self, draft: Draft, before: Instruction | None = None) -> Instruction:
         """Place a draft before an instruction, by default the site's. Insert first, and `put` its reader afterwards."""
@@ -359,10 +414,10 @@ class Site(rewrite.Site):
             return False
         if found.writes & self.cells.virtual:
             # Its other parts or definitions may count on this one to begin the register's life.
-            results = (written for written in inst.defs if written.is_virtual)
-            if any(written.sub or self.function.registers.uses(written.name) for written in results):
-                return False
-            return not self.live_cells(found.writes & ~self.cells.virtual, inst)
+            for result in inst.defs:
+                others = self.function.registers.defs(result.name) if result.is_virtual else ()
+                if any(written.sub for other in others for written in other.defs):
+                    return False
         return bool(found.writes) and not self.live_cells(found.writes, inst)
 
     def forget_debug_values(self, inst: Instruction) -> None:
