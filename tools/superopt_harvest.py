@@ -17,7 +17,7 @@ from mirtool.targets.amdgpu.instructions import may_write_exec
 from mirtool.targets.amdgpu.legality import is_scalar
 
 LONGEST = 4
-MOVE = re.compile(r"[SV]_MOV_B32(_e32)?")
+MOVE = re.compile(r"[SV]_(MOV|NOT|BF?REV)_B32(_e32)?")
 READS_MASKS = re.compile(r"V_(CNDMASK|ADDC|SUBB).*|S_(N?AND|N?OR|XN?OR|ANDN2|ORN2|NOT)_B(32|64)")
 ACROSS_LANES = re.compile(r"_dpp|LANE|MBCNT|MFMA|WMMA|SAVEEXEC")
 ENCODING = re.compile(r"_e32|_e64|_t16|_fake16")
@@ -176,7 +176,7 @@ def _dataflow(block: Block) -> list[Node]:
             node = Node(result.name, widths.width(result.name, -1), inst, order=order, sources=sources)
             writers.update(dict.fromkeys(units(result.name), node))
             if result.sub is None and MOVE.fullmatch(inst.opcode) and isinstance(inst.operands[1], Imm):
-                held[result.name] = Node(result.name, node.bits, constant=inst.operands[1].value)
+                held[result.name] = Node(result.name, node.bits, constant=_run(node, Concrete.of(0, 1), {}).lane(0))
             elif result.sub is None and not result.dead and _is_modelled(node):
                 reads_mask = any(source.is_mask for source in sources.values())
                 node.is_mask = is_scalar(function, result) and ("VALU" in inst.info.traits or reads_mask)

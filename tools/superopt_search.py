@@ -227,7 +227,9 @@ class Search:
             yield from self._last_steps(target, variables, variables + derived, variables + derived)
             yield from self._permutations(target, [term for term in plain if term.bits == WORD])
         else:
-            yield from self._last_steps(target, self._first_steps(variables, variables + derived, plain), variables + derived, plain)
+            yield from self._last_steps(
+                target, self._first_steps(variables, variables + derived, plain), variables + derived, plain
+            )
 
     def _choices(self, name: str, needed: list[Term], others: list[Term]) -> Iterator[list[list[Term]]]:
         """For each operand, what it may be. One of them is among the `needed`."""

@@ -13,11 +13,25 @@ from mirtool.transform.base import Log, Pass
 from mirtool.transform.rewrite import Rules
 
 from ..instructions import INSTRUCTIONS
-from . import addresses, clamps, constants, copies, encodings, floats, integers, masks, moves, packed, scalars, selects
+from . import (
+    addresses,
+    clamps,
+    constants,
+    copies,
+    encodings,
+    floats,
+    integers,
+    masks,
+    moves,
+    packed,
+    products,
+    scalars,
+    selects,
+)
 from .site import Site
 
 STAGES = (
-    Rules(copies, clamps, selects, floats, integers, scalars),
+    Rules(copies, clamps, selects, floats, integers, products, scalars),
     Rules(moves.held_constant, constants),
     Rules(moves.held_constant, moves.copied_addend),
     Rules(packed, masks, encodings),

@@ -305,7 +305,7 @@ class Site(rewrite.Site):
 
     def free_cells(self, file: str, first: Instruction, last: Instruction) -> int:
         """All that `free` chooses from."""
-        if first.bundled or (file == "vgpr" and self._has_hidden_lanes):
+        if first.bundled or (file == "vgpr" and self.has_hidden_lanes):
             return 0
         reads, writes = self.between(first, last) if first is not last else (0, 0)
         taken = reads | writes | self.effects(first).reads | self.effects(last).reads
@@ -314,7 +314,7 @@ class Site(rewrite.Site):
         return pool & ~self.live_cells(pool & ~self.effects(last).ends, last)
 
     @cached_property
-    def _has_hidden_lanes(self) -> bool:
+    def has_hidden_lanes(self) -> bool:
         code = self.function.instructions()
         return any(self.effects(inst).writes & self.cells.exec and self.hides_lanes(inst) for inst in code)
 
