@@ -92,7 +92,7 @@ BORROW = "v2, s4:5 = V_SUBBREV_U32_e64 0, v2, s6:7, 0; v0 = V_ADD_U32_e32 -1, v2
 FIRES = [
     ("idle-operation", "gfx90a", "v0 = V_ADD_U32_e32 0, v0"),
     ("idle-operation", "gfx90a", "v1 = V_LSHRREV_B32_e32 24, v2; v0 = V_AND_B32_e32 255, v1"),
-    ("merge-fields", "gfx90a", "v2 = V_AND_B32_e32 2147483647, v2; v0 = V_LSHRREV_B32_e32 23, v2; v1 = V_AND_B32_e32 255, v2"),
+    ("merge-fields", "gfx90a", "v2 = V_AND_B32_e32 1073741823, v2; v0 = V_LSHRREV_B32_e32 23, v2; v1 = V_AND_B32_e32 255, v2"),
     ("merge-constants", "gfx1100", "v2 = V_ADD_U32_e32 100, v2; v0 = V_SUB_U32_e32 7, v2"),
     ("fuse-integers", "gfx1201", f"{SHIFT}; v0 = V_ADD_U32_e32 v2, v0"),
     ("fuse-integers", "gfx900", "v2 = V_AND_B32_e32 255, v2; v0 = V_OR_B32_e32 v0, v2"),
@@ -108,7 +108,7 @@ FIRES = [
 ]  # fmt: skip
 STAYS = [
     ("idle-operation", "gfx90a", "v1 = V_LSHRREV_B32_e32 23, v2; v0 = V_AND_B32_e32 255, v1"),
-    ("merge-fields", "gfx90a", "v2 = V_AND_B32_e32 2147483647, v2; v0 = V_LSHRREV_B32_e32 23, v2; v1 = V_SUB_U32_e32 v3, v2"),
+    ("merge-fields", "gfx90a", "v2 = V_AND_B32_e32 1073741823, v2; v0 = V_LSHRREV_B32_e32 23, v2; v1 = V_SUB_U32_e32 v3, v2"),
     ("merge-constants", "gfx1100", "v2 = V_ADD_U32_e64 100, v2, 1; v0 = V_SUB_U32_e32 7, v2"),
     ("fuse-integers", "gfx90a", "v1 = V_LSHLREV_B32_e32 3, v2; v0 = V_ADD_U32_e32 v1, v0"),
     ("fuse-integers", "gfx90a", "v2 = V_XOR_B32_e32 v3, v2; v0 = V_XOR_B32_e32 v2, v0"),
