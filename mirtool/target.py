@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mirtool.passes.cse import Sharing
     from mirtool.passes.fold import Folding
     from mirtool.passes.regbank import Selector
+    from mirtool.passes.schedule.model import Scheduling
     from mirtool.passes.select import Selection
     from mirtool.semantics.abi import Abi
     from mirtool.semantics.registry import Semantics
@@ -100,6 +101,8 @@ class Target:
     select: ClassVar[_Part[Selection]] = _Part()
     # Its execution domains, and the forms of an instruction in each.
     domains: ClassVar[_Part[DomainRules]] = _Part()
+    # What an order of its allocated instructions costs.
+    schedule: ClassVar[_Part[Scheduling]] = _Part()
     # What llc's MIR text loses of its functions.
     trip: ClassVar[_Part[TripRules]] = _Part()
 

@@ -32,6 +32,7 @@ _BUILT_IN = {
     "combine": "passes.combine.Combine",
     "domain-fix": "passes.domain_fix.DomainFix",
     "tail-dup": "passes.tail_dup.TailDup",
+    "schedule": "passes.schedule.Schedule",
 }
 LLVM_NAMES = {
     "phi-node-elimination": "phi-elim",

@@ -10,7 +10,7 @@ TARGET = Target(
         "lower-indirect": "lower_cf.LowerIndirect",
         "peephole": "peephole.Peephole",
     },
-    default_passes="peephole",
+    default_passes="peephole,schedule",
     llvm_names={
         "si-fold-operands": "fold",
         "si-lower-control-flow": "lower-cf",
