@@ -5,7 +5,7 @@ callers for the bare calling convention. So their code is taken from a dump in a
 headers and register masks from the MIR at that run's end.
 
 That MIR also shows which registers the callers were told of. A callee that our passes make write another one keeps
-llc's code.
+llc's code. The callees are checked once more after llc's last passes.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ from typing import TypeVar
 from mirtool.llvm_ir.module import EmbeddedModule
 from mirtool.llvm_ir.spelling import unquoted
 from mirtool.machine import select_machine
-from mirtool.syntax.stopped import CallRules
 from mirtool.syntax.wave32 import widen_implicit_vcc
 
 from .alone import StoppedFile
@@ -34,6 +33,7 @@ MOST_CALLS = 400  # llc holds over a megabyte of text for each call's mask
 
 _CHANGE_NOTHING = ("machineverifier", "machinedomtree", "machine-loops")
 _WATCHED = 4  # passes before the stop; nearly every caller is changed by one of them
+_REPLACEABLE = frozenset(("weak", "weak_odr", "linkonce", "linkonce_odr"))
 _BODY = "\nbody:"
 _NAME = r'"[^"]*"|[\w.$-]+'
 _CUSTOM_MASK = re.compile(r"CustomRegMask\(([^)]*)\)")
@@ -47,9 +47,10 @@ _VARIABLE = re.compile(r'(?m)^( +DBG_VALUE\w* [^!\n]*)!(\d+|"[^"\n]*")(.* debug-
 
 
 def direct_calls(stopped: StoppedFile) -> dict[str, list[str]]:
-    """The functions of the file that each caller calls, once for each call."""
+    """The callees that each caller may rely on, once for each call. The linker may replace a weak one."""
+    exact = {name for name in stopped.functions if _REPLACEABLE.isdisjoint(stopped.module.leading_words(name))}
     calls = {
-        name: [callee for found in _CALL.finditer(text) if (callee := unquoted(found[1] or "")) in stopped.functions]
+        name: [callee for found in _CALL.finditer(text) if (callee := unquoted(found[1] or "")) in exact]
         for name, text in stopped.functions.items()
         if "@" in text
     }
@@ -77,14 +78,11 @@ class Linked:
     stopped: StoppedFile
     finished: StoppedFile  # as llc noted the callees' registers
     run: Run
-    rules: CallRules
 
     def overreach(self, name: str, text: str) -> str | None:
         """Why a function may not have this new text."""
         if name not in self._callees:
             return None
-        if text.count("\n") > self.rules.short_branch_lines:
-            return "its long branches might take registers that its callers rely on"
         units = select_machine(self.stopped.module.triple).registers.units
         finished = self.finished.functions[name]
         if widen_implicit_vcc(finished) != finished:  # llc narrows it again as it reads
@@ -93,13 +91,18 @@ class Linked:
         extra = sorted(register for register in _written(text) if not units(register) <= known)
         return f"the passes would write {extra[0]}, which its callers rely on" if extra else None
 
+    def overreaching(self, finished: str) -> dict[str, str]:
+        """Why, by callee, in a file that llc has taken on from our text. Its last passes add and remove writes too."""
+        reasons = {name: self.overreach(name, text) for name, text in StoppedFile.of(finished).functions.items()}
+        return {name: reason for name, reason in reasons.items() if reason}
+
     @cached_property
     def _callees(self) -> set[str]:
         return {callee for callees in direct_calls(self.stopped).values() for callee in callees}
 
 
 def link(
-    stopped: StoppedFile, watched: Sequence[str], rules: CallRules, run_llc: Callable[[Sequence[str]], Run]
+    stopped: StoppedFile, watched: Sequence[str], implied: re.Pattern[str], run_llc: Callable[[Sequence[str]], Run]
 ) -> Linked | None:
     """`run_llc` takes further flags. None if a caller's dump does not say all that MIR would."""
     callers = list(direct_calls(stopped))
@@ -119,7 +122,7 @@ def link(
             dumps[each.function] = each.dump
     if unchanged := [name for name in callers if name not in dumps]:
         dumps |= printed_functions(dumping(unchanged, f"-print-after={watched[-1]}")[1])
-    finished = StoppedFile.of(_with_short_masks(run.text, rules))
+    finished = StoppedFile.of(_with_short_masks(run.text, implied))
     if finished.head != stopped.head or not dumps.keys() >= set(callers):
         return None
     functions = dict(stopped.functions)
@@ -129,15 +132,15 @@ def link(
             return None
         functions[name] = text
     run = run._replace(data=b"", messages=without_dumps(log).encode(errors="surrogateescape"))
-    return Linked(StoppedFile(stopped.head, functions), finished, run, rules)
+    return Linked(StoppedFile(stopped.head, functions), finished, run)
 
 
-def _with_short_masks(text: str, rules: CallRules) -> str:
+def _with_short_masks(text: str, implied: re.Pattern[str]) -> str:
     """A mask lists every tuple of registers that a call keeps. The others matter only if the code names them."""
     pieces = _CUSTOM_MASK.split(text)
     named = set(_REGISTER.findall("".join(pieces[::2])))
     short = {
-        mask: ",".join(name for name in mask.split(",") if name in named or not rules.implied_register.match(name))
+        mask: ",".join(name for name in mask.split(",") if name in named or not implied.match(name))
         for mask in set(pieces[1::2])
     }
     pieces[1::2] = [f"CustomRegMask({short[mask]})" for mask in pieces[1::2]]

@@ -195,7 +195,7 @@ class Compilation:
         rules, watched = prepared.rules, calls.watched_passes(done, remaining)
         is_plain = not (self._resumed or self.arguments.limits or calls.spoils_dumps(self.arguments.flags))
         is_between = self._has_frames(stop.point) and _SHARES_REGISTER_USE in remaining
-        if not (rules and rules.calls and watched and is_plain and is_between) or "" in stopped.functions:
+        if not (rules and rules.implied_registers and watched and is_plain and is_between) or "" in stopped.functions:
             return False
         remaining = [name for name in remaining if name != _SHARES_REGISTER_USE]
         unlinked = trip.prepare(stopped.text, remaining, self.arguments.flags)
@@ -205,13 +205,19 @@ class Compilation:
         if count > calls.MOST_CALLS:
             self.visits.append(Visit(stop.passes, str(stop.point), None, _reasons(prepared)))
             return True
-        if not count:  # functions only take each other's addresses
+        if not count:  # no caller relies on a callee
             return self._take_whole(run, unlinked, stop)
-        linked = calls.link(stopped, watched, rules.calls, partial(self._advance, resumed=None))
+        linked = calls.link(stopped, watched, rules.implied_registers, partial(self._advance, resumed=None))
         if linked is None:
             return False
         prepared = trip.prepare(linked.stopped.text, remaining, self.arguments.flags)
-        return self._take_whole(linked.run, prepared, stop, linked.overreach)
+        if not self._take_whole(linked.run, prepared, stop, linked.overreach):
+            return False
+        ends = [f"-stop-after={_SHARES_REGISTER_USE}", "-filetype=asm"]
+        if self._resumed and (reasons := linked.overreaching(self._advance(ends, self._resumed).text)):
+            self.runs, self._resumed, self._mends = [], None, {}
+            self.visits[-1] = Visit(stop.passes, str(stop.point), None, reasons)
+        return True
 
     def _has_frames(self, point: Point) -> bool:
         return "prologepilog" not in self._pipeline[point.position :]

@@ -41,14 +41,6 @@ class Stopped:
 
 
 @dataclass(frozen=True)
-class CallRules:
-    """What lets callers that rely on their callees' registers make the trip."""
-
-    implied_register: re.Pattern[str]  # one that a mask need not list unless the code names it
-    short_branch_lines: int  # in a function of at most so many lines, no branch needs a register to reach its target
-
-
-@dataclass(frozen=True)
 class TripRules:
     """What a target's own state adds."""
 
@@ -56,7 +48,8 @@ class TripRules:
     repaired: Callable[[Stopped], str] = lambda function: function.text
     # For repairs that need the IR changed, or all functions at once. Takes and gives the IR and the functions.
     repaired_module: Callable[[str, Sequence[Stopped]], tuple[str, list[Stopped]]] | None = None
-    calls: CallRules | None = None
+    # Those that a call's mask need not list unless the code names them. With it, callers and callees make the trip.
+    implied_registers: re.Pattern[str] | None = None
     is_position_free: bool = False  # a function's MIR is the same whichever others llc has compiled before it
     # By a loss that changes no code once the frame is laid out: mends llc's output, given that of an unbroken run.
     mended: Mapping[str, Callable[[bytes, bytes], bytes]] = field(default_factory=dict)

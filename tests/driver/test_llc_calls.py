@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from mirtool.driver import shares
+from mirtool.driver.calls import Linked
 from mirtool.driver.llc import Llc
 from tests.driver.test_llc_alone import CALLS, TOUCH, compile_both
 from tests.support import cli, needs_llc
@@ -57,6 +58,23 @@ def test_a_callee_that_would_write_another_register_keeps_llcs_code(tmp_path):
     result = cli("llc", "--load", tmp_path / "scribble.py", "--passes=scribble", "--stats", "-mcpu=gfx90a", input=CALLS)
     assert "'callee' was compiled by llc alone after postmisched: the passes would write $vgpr9" in result.stderr
     assert result.stdout.count("v_mov_b32_e32 v9, 0x4d") == 2
+
+
+def test_a_write_that_shows_only_in_the_finished_callee_leaves_the_file_to_llc(tmp_path, monkeypatch):
+    def only_at_the_end(self, name, text, overreach=Linked.overreach):
+        return overreach(self, name, text) if "S_WAITCNT" in text else None
+
+    monkeypatch.setattr(Linked, "overreach", only_at_the_end)
+    (tmp_path / "scribble.py").write_text(SCRIBBLE)
+    result = cli("llc", "--load", tmp_path / "scribble.py", "--passes=scribble", "-mcpu=gfx90a", input=CALLS)
+    assert "scribble did not run" in result.stderr and "s_swappc" in result.stdout and "0x4d" not in result.stdout
+
+
+def test_a_weak_callee_is_free_to_write_what_its_convention_allows(tmp_path):
+    (tmp_path / "scribble.py").write_text(SCRIBBLE)
+    source = CALLS.replace("define i32 @callee", "define linkonce_odr i32 @callee")
+    result = cli("llc", "--load", tmp_path / "scribble.py", "--passes=scribble", "-mcpu=gfx90a", input=source)
+    assert result.stdout.count("v_mov_b32_e32 v9, 0x4d") == 3
 
 
 @pytest.mark.parametrize("system", ["amdpal", "mesa3d"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from mirtool.syntax.stopped import CallRules, Stopped, TripRules
+from mirtool.syntax.stopped import Stopped, TripRules
 
 from .trip_fences import with_readable_fences
 from .trip_spills import with_spill_counts
@@ -104,10 +104,11 @@ def _losses(function: Stopped) -> Iterator[str]:
         yield _SPILL_COUNTS
 
 
-_CALLS = CallRules(
-    implied_register=re.compile(r"\$(?:[avs]gpr\d+_[avs]gpr|ttmp\d+\w*_ttmp|vgpr(?:25[6-9]|2[6-9]\d|[3-9]\d\d|\d{4}))"),
-    short_branch_lines=6000,  # a branch reaches 128 KiB, and an instruction with its waits seldom takes 20 bytes
-)
 TRIP = TripRules(
-    _losses, _repaired, _repaired_module, _CALLS, is_position_free=True, mended={_SPILL_COUNTS: with_spill_counts}
+    _losses,
+    _repaired,
+    _repaired_module,
+    implied_registers=re.compile(r"\$(?:[avs]gpr\d+_[avs]gpr|ttmp\w+_ttmp|vgpr(?:25[6-9]|2[6-9]\d|[3-9]\d\d|\d{4}))"),
+    is_position_free=True,
+    mended={_SPILL_COUNTS: with_spill_counts},
 )
