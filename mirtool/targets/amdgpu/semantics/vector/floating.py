@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import cache, partial
 
-from mirtool.semantics import floats
+from mirtool.semantics import float_spellings, floats
 from mirtool.semantics.concrete import Lanes, for_waves, shortcut
 from mirtool.semantics.floats import Format, format_of
 from mirtool.semantics.generic import float_bits
@@ -235,6 +236,16 @@ def pack_bfloats(*values: Value) -> Value:
 # The tables
 
 
+def define_spellings(bits: int) -> None:
+    format, spellings = format_of(bits), float_spellings.SPELLINGS
+    for rounding in ROUNDINGS.values():
+        spellings[floats.to_integral(format, rounding)] = partial(float_spellings.to_integral, rounding)
+    for width, is_signed in itertools.product((HALF, WORD), (False, True)):
+        spellings[floats.to_integer(format, width, is_signed)] = partial(float_spellings.to_integer, width, is_signed)
+    if bits == HALF:
+        spellings[converter(format, floats.SINGLE)] = partial(float_spellings.widened, WORD)
+
+
 def with_width(bits: int, names: str) -> str:
     return " ".join(f"{name}_F{bits}" for name in names.split())
 
@@ -284,6 +295,7 @@ def define_width(bits: int) -> None:
 
 for _bits in (16, 32, 64):
     define_width(_bits)
+    define_spellings(_bits)
     define_orderings(_bits)
     define_comparisons(_bits)
 for _to, _from in ((16, 32), (32, 16), (32, 64), (64, 32)):
