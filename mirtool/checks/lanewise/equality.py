@@ -38,6 +38,7 @@ class Equalities:
     def __init__(self, definitions: Mapping[int, Definition], constants: Mapping[int, Term], seconds: float) -> None:
         self._definitions, self._constants, self._seconds = definitions, constants, seconds
         self._samples: dict[int, Concrete] = {}
+        self._merged: dict[int, int] = {}  # each with one of its inputs, which is equal to it
         self._cones: dict[int, frozenset[int]] = {}
 
     def find(self, value: int, peers: Iterable[int]) -> int | None:
@@ -65,7 +66,8 @@ class Equalities:
         return self._constants[value].bits if value in self._constants else 0
 
     def _inputs(self, value: int) -> tuple[int, ...]:
-        return self._definitions[value].inputs if value in self._definitions else ()
+        inputs = self._definitions[value].inputs if value in self._definitions else ()
+        return tuple(self._merged.get(each, each) for each in inputs)
 
     # Random cases
 
@@ -100,6 +102,19 @@ class Equalities:
         return self._cones[value]
 
     def _prove(self, first: int, second: int, bits: int) -> bool:
+        """A step that one side leaves out is proved idle first, so that what follows it looks the same."""
+        own = (self._cone(first) ^ self._cone(second)) - {first, second}
+        for value in sorted(each for each in own if each in self._definitions):
+            width = self._width(value)
+            if width > 1 and len(set(cases := self._cases(value, width))) > 1:
+                earlier = (each for each in self._inputs(value) if self._width(each) == width)
+                for each in earlier:
+                    if self._cases(each, width) == cases and self._ask(each, value, width):
+                        self._merged[value] = each
+                        self._cones.clear()
+        return self._ask(first, second, bits)
+
+    def _ask(self, first: int, second: int, bits: int) -> bool:
         shared = self._cone(first) & self._cone(second)
         opened, level = set[int](), {first, second} - shared
         for _ in range(_DEPTH):
@@ -116,7 +131,7 @@ class Equalities:
                 goal = FORMULAS.differ(*pair)
                 try:
                     is_possible = not any(_evaluate(goal, {}).lanes)
-                    _EQUAL[pair] = is_possible and self._solver.refutes_quickly(goal, set(reachable([goal])))
+                    _EQUAL[pair] = is_possible and self._solver.refutes(goal)
                 except LimitError:
                     return False
             if _EQUAL[pair]:
@@ -128,8 +143,8 @@ class Equalities:
             if self._width(value) == bits and value in self._constants:
                 term = self._constants[value]
             elif self._width(value) == bits and value in opened:
-                formula, inputs = self._definitions[value]
-                places = zip(inputs_of(formula), inputs, strict=True)
+                formula = self._definitions[value].formula
+                places = zip(inputs_of(formula), self._inputs(value), strict=True)
                 term = substitute(formula, {at: self._term(each, at.bits, opened, terms) for at, each in places})
             else:
                 term = placeholder(len(terms), bits)

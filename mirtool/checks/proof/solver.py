@@ -16,6 +16,7 @@ from .terms import ACROSS_LANES, COMPARISONS, LimitError, Term, Terms, Wave, app
 _STEPS_PER_SECOND = 3_000_000  # z3's count of work, which ends a search at the same point on every machine
 _MOST_STEPS = 2**31
 _QUICK_STEPS = 150_000
+_FIRST_STEPS, _LONGER_STEPS = 60_000, 2_000_000
 _BUSY_MACHINE = 4  # z3 goes by the clock, and the deadline by CPU time
 _LOGIC = ("and", "or", "xor")
 _CASES = 48
@@ -60,6 +61,12 @@ class Solver:
     def refutes_quickly(self, goal: Term, opened: Collection[Term]) -> bool:
         """Whether a short search shows that the goal never holds, with all but the `opened` terms as variables."""
         return bool(self._check(_Script((), opened).text(goal, (), ()), _QUICK_STEPS)[0] == z3.unsat)
+
+    def refutes(self, goal: Term) -> bool:
+        """The same with every term open, and a longer search after the short one."""
+        script = _Script(()).text(goal, (), ())
+        verdict = self._check(script, _FIRST_STEPS)[0]
+        return bool((self._check(script, _LONGER_STEPS)[0] if verdict == z3.unknown else verdict) == z3.unsat)
 
     def _check(self, script: str, steps: int) -> tuple[z3.CheckSatResult, z3.Solver]:
         self._terms.check_limits()
