@@ -15,10 +15,11 @@ from mirtool.ir import Imm, Instruction, Operand, Reg
 from mirtool.semantics.floats import format_of
 
 from ..legality import signed
-from .site import Site
+from .site import Draft, Site, Source
 
 COMPARE = re.compile(r"V_CMP_(?!CLASS)(?P<relation>[A-Z]+)_(?P<kind>[FIU])(?P<bits>\d+)(?P<form>(_t16|_fake16)?_e\d\d)")
 SELECT = re.compile(r"V_CNDMASK_B(32|16_t16)_e(32|64)")
+WORD_SELECTS = ("V_CNDMASK_B32_e32", "V_CNDMASK_B32_e64")
 NEG, ABS = 1, 2
 
 # A relation is the set of outcomes for which it is true.
@@ -130,6 +131,14 @@ def arms_of(select: Instruction) -> tuple[Operand, Operand]:
     """For a false and for a true condition."""
     index = select.info.index
     return select.operands[index["src0"]], select.operands[index["src1"]]
+
+
+def draft_select(at: Site, result: Reg, false: Source, true: Source, mask: Source) -> Draft | None:
+    """In its shortest form."""
+    short = at.draft("V_CNDMASK_B32_e32", result, false, true)
+    if short and at.same(short.operands[3], mask):
+        return short
+    return at.draft("V_CNDMASK_B32_e64", result, src0=false, src1=true, src2=mask)
 
 
 def condition_of(at: Site, select: Instruction) -> Condition | None:

@@ -3,39 +3,36 @@
 from __future__ import annotations
 
 import re
+from itertools import product
 
-from mirtool.ir import Instruction, Operand, Reg
+from mirtool.ir import Imm, Instruction, Operand, Reg
 from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
 from .conditions import (
+    ABS,
     COMPARE,
     EQUAL,
     GREATER,
     LESS,
     ORDERED,
+    WORD_SELECTS,
     arms_of,
     condition_of,
     decode,
+    draft_select,
     field,
     is_unmodified,
     mask_of,
     mirrored,
     place_of,
+    places_of,
     relations,
     spans,
 )
+from .drafts import LITERAL_BYTES
 from .site import WORD, Draft, Site, Source, words
 
-WORD_SELECTS = ("V_CNDMASK_B32_e32", "V_CNDMASK_B32_e64")
 _WIDE_COMPARE = re.compile(r"V_CMP_[A-Z]+_[IU]64_e(32|64)")
-
-
-def _select(at: Site, result: Reg, false: Source, true: Source, mask: Source) -> Draft | None:
-    """In its shortest form."""
-    short = at.draft("V_CNDMASK_B32_e32", result, false, true)
-    if short and at.same(short.operands[3], mask):
-        return short
-    return at.draft("V_CNDMASK_B32_e64", result, src0=false, src1=true, src2=mask)
 
 
 def _inner_select(at: Site, arm: Operand) -> Instruction | None:
@@ -63,7 +60,7 @@ def implied_select(at: Site) -> Replacement:
             continue
         chosen = [*arms]
         chosen[side] = arms_of(inner)[taken]
-        draft = _select(at, at.result, chosen[0], chosen[1], mask_of(at.inst))
+        draft = draft_select(at, at.result, chosen[0], chosen[1], mask_of(at.inst))
         if draft and at.is_only_reader(inner) and _outlasts(at, chosen[side], inner):
             return _put_without(at, draft, inner)
     return None
@@ -102,7 +99,7 @@ def shared_arm(at: Site) -> Replacement:
             if not (isinstance(joint, Reg) and joint.is_physical and at.is_dead(joint)):
                 continue
             join = at.draft(f"S_{logic}_B{at.machine.wave_size}", joint, mask, inner_mask)
-            draft = _select(at, at.result, *((rest, shared) if side else (shared, rest)), joint)
+            draft = draft_select(at, at.result, *((rest, shared) if side else (shared, rest)), joint)
             if join is None or draft is None or (at.cells_of(shared) | at.cells_of(rest)) & at.cells_of(joint):
                 continue
             if join.size + draft.size <= at.size() + at.size(inner):
@@ -175,7 +172,7 @@ def invert_compare(at: Site) -> Replacement:
         if reader.opcode not in WORD_SELECTS or not (at.effects(reader).is_plain and is_unmodified(reader)):
             return None
         false, true = arms_of(reader)
-        draft = _select(at, reader.reg(0), true, false, mask_of(reader))
+        draft = draft_select(at, reader.reg(0), true, false, mask_of(reader))
         if draft is None or (at.cells_of(false) | at.cells_of(true)) & written:
             return None
         if at.producer(mask_of(reader), before=reader) is not at.inst:
@@ -192,3 +189,69 @@ def invert_compare(at: Site) -> Replacement:
     for reader, draft in zip(readers, swapped, strict=True):
         at.put(draft, reader)
     return IN_PLACE
+
+
+@rule(re.compile(r"S_(AND|OR)_B(32|64)"))
+def merge_compares(at: Site, left: Source, right: Source) -> Replacement:
+    """(x < k) & (x > -k) = |x| < k, and any other two compares of one value that amount to one"""
+    if not at.opcode.endswith(str(at.machine.wave_size)):
+        return None
+    compares = [found for mask in (left, right) if (found := at.producer(mask))]
+    conditions = [found for compare in compares if (found := decode(at, compare))]
+    if len(conditions) < 2 or at.mode is None or not at.is_dead("$scc") or not all(map(at.is_only_reader, compares)):
+        return None
+    first, second = conditions
+    if not first.places == second.places == places_of(at, first.subject, first.bits, at.inst):
+        return None
+    join = all if "AND" in at.opcode else any
+    wanted = {span: join(each.holds(span) for each in conditions) for span in spans(conditions, first.bits)}
+    for model in conditions:
+        bound = model.constant_operand if at.holds(model.constant_operand, model.inst) else model.constant
+        form = model.inst.opcode.split("_", 3)[3][:-4]
+        for modifiers, (outcomes, relation) in product(
+            (0, ABS)[: 1 + (model.kind == "F")], enumerate(relations(model.kind))
+        ):
+            merged = model._replace(modifiers=modifiers, outcomes=outcomes)
+            if all(merged.holds(span) == truth for span, truth in wanted.items()):
+                sources: dict[str, Source] = {"src0_modifiers": modifiers, "src0": model.subject, "src1": bound}
+                if draft := at.draft(f"V_CMP_{relation}_{form}_e64", at.result, **sources):
+                    at.put(draft)
+                    for compare in compares:
+                        at.erase(compare)
+                    return IN_PLACE
+    return None
+
+
+@rule("V_CMP_EQ_U32_e32", "V_CMP_EQ_U32_e64", "V_CMP_NE_U32_e32", "V_CMP_NE_U32_e64")
+def select_by_bit(at: Site, zero: Source, tested: Source) -> Replacement:
+    """x & 1 << n ? a : b = bfi(the bit in all places, a, b)"""
+    masking = at.producer(tested, "V_AND_B32_e32") if zero == Imm(0) else None
+    bit = (at.constant(masking.operands[1], masking) or 0) & WORD if masking else 0
+    if (
+        masking is None
+        or bit.bit_count() != 1
+        or not at.is_only_reader(masking)
+        or not (readers := at.readers(at.inst))
+    ):
+        return None
+    spread = at.draft("V_BFE_I32_e64", tested, masking.operands[2], bit.bit_length() - 1, 1)
+    blends = []
+    for reader in readers:
+        if reader.opcode not in WORD_SELECTS or not (at.effects(reader).is_plain and is_unmodified(reader)):
+            return None
+        if at.producer(mask_of(reader), before=reader) is not at.inst or not at.holds(tested, at.inst, reader):
+            return None
+        if any(at.cells_of(arm) & at.effects(at.inst).writes for arm in arms_of(reader)):
+            return None
+        ones, zeros = arms_of(reader)[:: 1 if "EQ" in at.opcode else -1]
+        if (blend := at.draft("V_BFI_B32_e64", reader.reg(0), tested, ones, zeros)) is None:
+            return None
+        blends.append(blend)
+    before = sum(map(at.size, (masking, at.inst, *readers)))
+    if spread is None or spread.size + sum(blend.size for blend in blends) > before + LITERAL_BYTES:
+        return None
+    at.forget_debug_values(masking)
+    at.put(spread, masking)
+    for reader, blend in zip(readers, blends, strict=True):
+        at.put(blend, reader)
+    return at.erase()
