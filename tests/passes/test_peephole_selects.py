@@ -134,6 +134,7 @@ FIRES = [
     ("absorb-sign", NEGATED + "v0 = CNDMASK_B32_e32 v2, v3", 2),
     ("absorb-sign", NEGATED + "v0 = CNDMASK_B32_e64 1, v2, 0, v3, vcc", 2),
     ("absorb-sign", NEGATED + "v0 = CNDMASK_B32_e64 2, v2, 0, v3, vcc", 2),
+    ("absorb-sign", "v0 = OR_B32_e32 0x80000000, v0; CMP_LT_F32_e32 v1, v0;" + PICK, 2),
     ("subtract-or-keep", "v0 = MUL_F32_e32 v0, v0;" + LESS_OR_NOT, 4),
     ("whole-already", WHOLE.format("0x40000000"), 3),
 ]
@@ -172,18 +173,18 @@ def test_a_rule_keeps_every_bit_at_the_edges(name, code, count):
     cpu = cpu_for(code)
     before = program(code, cpu)
     after = optimize(before, only(name), cpu=cpu)
-    assert after != before
+    assert after != optimize(before, only(), cpu=cpu)
     assert len(body(after)) - 1 == count
     for inputs in edge_inputs(code):
         inputs = {register: lanes * (1 if cpu == "gfx1100" else 2) for register, lanes in inputs.items()}
         old, new = (interpret(text, inputs, cpu=cpu).results["$vgpr0"].numbers() for text in (before, after))
-        assert old == new
+        assert (old * 64)[:64] == (new * 64)[:64]  # a uniform value is one number
 
 
 @pytest.mark.parametrize(("name", "code"), STAYS)
 def test_a_near_miss_stays(name, code):
     before = program(code, cpu_for(code))
-    assert optimize(before, only(name), cpu=cpu_for(code)) == before
+    assert optimize(before, only(name), cpu=cpu_for(code)) == optimize(before, only(), cpu=cpu_for(code))
 
 
 def test_each_rule_has_both_cases():

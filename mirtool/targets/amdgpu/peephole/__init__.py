@@ -23,7 +23,6 @@ from . import (
     integers,
     masks,
     moves,
-    packed,
     products,
     scalars,
     selects,
@@ -34,7 +33,7 @@ STAGES = (
     Rules(copies, clamps, selects, floats, integers, products, scalars),
     Rules(moves.held_constant, constants),
     Rules(moves.held_constant, moves.copied_addend),
-    Rules(packed, masks, encodings),
+    Rules(masks, encodings),
     Rules(moves.paired_moves),
     Rules(moves.short_constant),
 )

@@ -55,7 +55,7 @@ class Outlet(NamedTuple):
     register: Reg
     bits: int
     is_signed: bool
-    extension: Instruction | None = None  # the reader that does so now
+    extension: Instruction | None = None  # the instruction that extends it now
 
 
 def limits(bits: int, is_signed: bool) -> Ends:
@@ -318,15 +318,17 @@ def _outlets(at: Site) -> Iterator[Outlet]:
         rest = at.cells_of(whole) & ~cells
         if not at.live_cells(rest, at.inst):
             yield from (Outlet(whole, 16, is_signed) for is_signed in (True, False))
-        elif _is_zeroed(at, rest):
-            yield Outlet(whole, 16, False)
+        elif move := _zeroing(at, rest):
+            yield Outlet(whole, 16, False, move)
 
 
-def _is_zeroed(at: Site, half: int) -> bool:
+def _zeroing(at: Site, half: int) -> Instruction | None:
+    """The move that has put 0 into a register's other half, which nothing has read yet."""
     move = maker_of(at, place_of(at, half, at.inst))
-    return bool(
-        move and move.opcode.startswith("V_MOV_B16_t16") and move.named("src0") == Imm(0) and is_unmodified(move)
-    )
+    if move is None or not move.opcode.startswith("V_MOV_B16_t16") or move.named("src0") != Imm(0):
+        return None
+    reads = at.between(move, at.inst)[0] | at.effects(at.inst).reads
+    return move if is_unmodified(move) and not reads & half else None
 
 
 def _extension(at: Site, reader: Instruction, cells: int) -> Outlet | None:

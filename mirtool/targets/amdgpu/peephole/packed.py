@@ -1,1 +1,0 @@
-"""Rules that pack two operations into one."""
