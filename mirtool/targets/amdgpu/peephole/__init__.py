@@ -15,6 +15,7 @@ from mirtool.transform.rewrite import Rules
 from ..instructions import INSTRUCTIONS
 from . import (
     addresses,
+    bases,
     clamps,
     constants,
     copies,
@@ -24,6 +25,7 @@ from . import (
     masks,
     moves,
     products,
+    restores,
     scalars,
     selects,
 )
@@ -37,7 +39,8 @@ STAGES = (
     Rules(moves.paired_moves),
     Rules(moves.short_constant),
 )
-BUNDLE_RULES = Rules(addresses)  # the only ones that see instructions that are not plain
+# These also see instructions that are not plain. A scalar base is often held only once its address has moved up.
+LAST_STAGES = (Rules(addresses, restores), Rules(bases))
 _MOST_REWRITES = 4  # of one instruction in one stage
 
 
@@ -48,7 +51,7 @@ class Peephole(Pass):
     name = "peephole"
     llc_places = ("after postmisched",)
     targets = ("amdgpu",)
-    rules = tuple(dict.fromkeys(name for stage in (*STAGES, BUNDLE_RULES) for name in stage.names))
+    rules = tuple(dict.fromkeys(name for stage in (*STAGES, *LAST_STAGES) for name in stage.names))
 
     def run(self, function: Function, log: Log) -> None:
         if not function.machine.wave_size or INSTRUCTIONS.counts_on_distances(function):
@@ -56,7 +59,8 @@ class Peephole(Pass):
         at = Site(function, log)
         for stage in STAGES:
             _walk(at, stage.without(self.disabled))
-        _walk(at, BUNDLE_RULES.without(self.disabled), only_plain=False)
+        for stage in LAST_STAGES:
+            _walk(at, stage.without(self.disabled), only_plain=False)
         at.finish()
 
 

@@ -7,6 +7,8 @@ walk with "no", so kills, whole-wave code, calls and divergent loops are never t
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from mirtool.ir import Block, Instruction, Property, Reg
 
 from ..instructions import exec_name
@@ -42,31 +44,39 @@ def _exclusive(first: _Lanes | None, second: _Lanes | None) -> _Lanes | None:
     return None
 
 
+class Region(NamedTuple):
+    """Where a saved mask is live."""
+
+    blocks: list[Block]  # those that it is live into
+    readers: list[Instruction]
+    touched: int  # the cells that the instructions before the readers read or write
+
+
 class _Walk:
     def __init__(self, at: Site, mask: Reg) -> None:
         self._at = at
         self._mask = at.cells_of(mask)
         self._exec = at.cells_of(exec_name(at.machine.wave_size))
         self._suffix = f"_B{at.machine.wave_size}"
-        self._steps = _MOST_STEPS
 
-    def rejoins(self, start: Instruction) -> bool:
-        at = self._at
+    def region(self, start: Instruction) -> Region | None:
+        at, steps, touched = self._at, _MOST_STEPS, 0
         entries: dict[Block, _Known] = {}
+        readers: dict[Instruction, None] = {}
         work: list[tuple[Block, Instruction | None, _Known]] = [(start.block, start.next, {self._exec: ()})]
         while work:
             block, inst, known = work.pop()
             while inst is not None:
                 found = at.effects(inst)
-                self._steps -= not inst.is_debug
+                steps -= not inst.is_debug
                 if found.reads & self._mask:
                     if known[self._exec] != () or not (self._adds_to_exec(inst) and self._ends(inst)):
-                        return False
+                        return None
+                    readers[inst] = None
                     break
-                if found.ends & self._mask == self._mask:
-                    break
-                if not self._steps or found.writes & self._mask or not self._step(inst, known):
-                    return False
+                if not steps or found.writes & self._mask or not self._step(inst, known):
+                    return None
+                touched |= found.reads | found.writes
                 inst = inst.next
             else:
                 for successor in block.successors:
@@ -74,10 +84,10 @@ class _Walk:
                     new = dict(known if old is None else old.items() & known.items())
                     if new != old and any(at.cells_of(each.register) & self._mask for each in successor.liveins):
                         if self._exec not in new:
-                            return False
+                            return None
                         entries[successor] = new
                         work.append((successor, successor.first, dict(new)))
-        return True
+        return Region(list(entries), list(readers), touched)
 
     def _ends(self, inst: Instruction) -> bool:
         """Whether this is the mask's last reader."""
@@ -125,9 +135,8 @@ class _Walk:
         return {result: combine(first, second) if combine else first if kind == "S_MOV" else None}
 
 
-def rejoins_before_reading(at: Site, maker: Instruction) -> bool:
-    """Whether the mask that `maker` writes is read only to be added to an exec that is the same as at `maker`."""
-    mask = maker.reg(0)
-    if not at.function.has(Property.TRACKS_LIVENESS) or at.cells_of(mask) & at.room.reserved:
-        return False
-    return _Walk(at, mask).rejoins(maker)
+def balanced_region(at: Site, mask: Reg, start: Instruction) -> Region | None:
+    """None unless the mask is read only to be added to an exec that is the same as after `start`."""
+    if not at.function.has(Property.TRACKS_LIVENESS) or not mask.is_physical or at.cells_of(mask) & at.room.reserved:
+        return None
+    return _Walk(at, mask).region(start)

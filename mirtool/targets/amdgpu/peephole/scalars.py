@@ -8,7 +8,7 @@ from mirtool.ir import Imm, Instruction, Reg
 from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
 from ..instructions import exec_name
-from .rejoin import rejoins_before_reading
+from .rejoin import balanced_region
 from .site import Site, Source
 
 _NEGATED = {"AND": "ANDN2", "OR": "ORN2", "XOR": "XNOR"}
@@ -40,7 +40,7 @@ def keep_whole_mask(at: Site, active: Source, saved: Source) -> Replacement:
     maker = at.definition(saved)
     if maker is None or not (at.same(at.result, saved) or _may_save_into_result(at, maker, saved)):
         return None
-    if not rejoins_before_reading(at, at.inst):
+    if balanced_region(at, at.result, at.inst) is None:
         return None
     if not at.same(at.result, saved):
         maker.set_operand(0, Reg(at.result.name, is_def=True))
