@@ -40,7 +40,8 @@ def _from_two_inline() -> dict[int, Recipe]:
         for second in _INLINE_FLOATS:
             found[first + second & WORD] = Recipe("S_ADD_I32", (first, second), True)
             found[second - first & WORD] = Recipe("S_SUB_I32", (second, first), True)
-    return found
+    # Last, since a product leaves $scc alone.
+    return found | {a * b & WORD: Recipe("S_MUL_I32", (a, b)) for a in _INLINE_FLOATS for b in _INLINE}
 
 
 def word_recipe(value: int) -> Recipe:
