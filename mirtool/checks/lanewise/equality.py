@@ -43,9 +43,12 @@ class Equalities:
 
     def find(self, value: int, peers: Iterable[int]) -> int | None:
         """One of the peers that is equal to the value."""
-        if not (bits := self._width(value)):
+        if value not in self._definitions:
             return None
+        bits = self._width(value)
         cases = self._cases(value, bits)
+        if len(set(cases)) == 1 and any(term.op == "mul" for term in _in_order(self._definitions[value].formula)):
+            return None  # such as a product's unread carry: the cases suggest nothing, and the solver is slow at it
         alike = [
             peer for peer in dict.fromkeys(peers) if self._width(peer) == bits and self._cases(peer, bits) == cases
         ]

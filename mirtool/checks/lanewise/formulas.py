@@ -45,6 +45,10 @@ class _Formulas(Terms):
         """Logic on a pair of registers is logic on each, and the low word of a sum or a product needs no high one."""
         if bits == WORD < term.bits and (term.op in _BITWISE or (low == 0 and term.op in ("add", "sub", "mul"))):
             return self.apply(term.op, *(self.extract(operand, low, bits) for operand in term.operands))
+        if term.op in ("add", "mul") and bits == WORD and low + bits < term.bits:
+            return self.extract(
+                self.apply(term.op, *(self.resize(each, low + bits) for each in term.operands)), low, bits
+            )
         return super().extract(term, low, bits)
 
     def select(self, condition: Term, if_set: Term, if_clear: Term) -> Term:
