@@ -141,6 +141,16 @@ def test_rule_leaves_alone(rule, cpu, code):
     assert not optimized(function(code, cpu))[1][rule]
 
 
+@pytest.mark.parametrize(("between", "moves"), [("v1 = V_NOT_B32_e32 v1", 0), ("%0 = V_NOT_B32_e32 %0", 1)])
+def test_virtual_source_replaces_an_idle_result_unless_it_changes(between, moves):
+    code = f"%0:vgpr_32 = COPY v2; %1:vgpr_32 = V_ADD_U32_e32 0, %0; {between}; v0 = V_MUL_LO_U32_e64 %1, %0"
+    text = function(code, "gfx942").replace("noVRegs: true", "")
+    after = str(optimized(text)[0])
+    assert "V_ADD" not in after
+    assert after.count("V_MOV") == moves
+    assert mirtool.parse(text).equiv(mirtool.parse(after))[0] == "proved"
+
+
 def test_search_derives_a_constant_and_refuses_a_near_miss(tmp_path, capsys):
     """The second sequence is 0 for all inputs but one, which no test value hits."""
     field = "v2 = V_AND_B32_e32 2147483647, v2; v0 = V_LSHRREV_B32_e32 23, v2"

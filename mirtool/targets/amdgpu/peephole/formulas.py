@@ -101,7 +101,7 @@ def absorb(at: Site, identity: Identity) -> Edit | None:
     inst, result = at.inst, at.result
     inner_holders: dict[int, Reg] = {}
     inner = decode(at, inst, inner_holders)
-    readers = None if inner is None else _readers(at)
+    readers = None if inner is None else result_readers(at)
     if inner is None or not readers or len(readers) > _MOST_READERS:
         return None
     drafts = []
@@ -131,7 +131,7 @@ def absorb(at: Site, identity: Identity) -> Edit | None:
     return at.erase(inst)
 
 
-def _readers(at: Site) -> list[Instruction] | None:
+def result_readers(at: Site) -> list[Instruction] | None:
     """Of the site's result. A virtual register's index tells what the live-ins do not."""
     result, inst = at.result, at.inst
     if result.is_physical:

@@ -41,11 +41,7 @@ _FUSED = {
     ("OR_B32", "AND_B32"): "AND_OR_B32",
     ("OR_B32", "LSHLREV_B32"): "LSHL_OR_B32",
     ("XOR_B32", "XOR_B32"): "XOR3_B32",
-    **{
-        (f"{order}_{type}",) * 2: f"{order}3_{type}"  # type: ignore[misc]
-        for order in ("MIN", "MAX")
-        for type in ("I32", "U32")
-    },
+    **{(f"{order}_{type}",) * 2: f"{order}3_{type}" for order in ("MIN", "MAX") for type in ("I32", "U32")},
 }
 
 
@@ -63,7 +59,7 @@ def unchanged_source(operation: Formula) -> Term | None:
 @cache
 def _layout(name: str, *constants: int) -> Layout:
     if name == "AND_B32":
-        return tuple(bit if constants[0] >> bit & 1 else None for bit in _SAME)
+        return tuple(bit if constants[0] >> bit & 1 else None for bit in range(BITS))
     steps = constants[0] % BITS
     if name == "LSHLREV_B32":
         return ((None,) * steps + _SAME)[:BITS]

@@ -7,7 +7,7 @@ import re
 from mirtool.ir import Imm, Reg
 from mirtool.transform.rewrite import Replacement, rule
 
-from .formulas import absorb, decode, encode, formula, has_formula, may_write_early, take_over
+from .formulas import absorb, decode, encode, formula, has_formula, may_write_early, result_readers, take_over
 from .identities import BITS, as_field, one_constant, one_field, three_sources, unchanged_source
 from .site import WORD, Site, Source
 
@@ -29,6 +29,15 @@ def idle_operation(at: Site) -> Replacement:
 
 
 def _copy(at: Site, source: Source) -> Replacement:
+    """Virtual registers need no move, where the source has one definition and so outlasts the readers."""
+    registers, result = at.function.registers, at.result
+    if isinstance(source, Reg) and source.is_virtual and result.is_virtual and not source.sub:
+        is_alike = registers.classes[source.name] == registers.classes[result.name]
+        if is_alike and registers.definition(source.name) not in (None, at.inst) and (readers := result_readers(at)):
+            writes = at.between(at.inst, readers[-1])[1]
+            if not writes & (at.cells.exec | at.cells_of(source)):
+                registers.replace_uses(result.name, source.name)
+                return at.erase()
     return at.erase() if at.same(source, at.result) else at.put(at.draft("V_MOV_B32_e32", at.result, source))
 
 
@@ -105,7 +114,7 @@ def constant_into_carry(at: Site) -> Replacement:
         case ("ADD_U32", (int(step), Reg() as value)), Imm(value=old) if at.producer(value, before=reader) is inst:
             if at.is_dead(inst.defs[1]) and may_write_early(at, reader):
                 new = old + step if "ADDC" in at.opcode else old - step
-                return take_over(at, reader, at.redraft(inst, None, **{constant: new, "vdst": reader.reg(0)}))
+                return take_over(at, reader, at.redraft(inst, None, vdst=reader.reg(0), **{constant: new}))
     return None
 
 
