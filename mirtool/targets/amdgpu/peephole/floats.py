@@ -85,14 +85,17 @@ def _with_modifiers(at: Site, reader: Instruction, value: str, modifiers: int, b
     if old & ~(NEG | ABS):
         return None
     changes: dict[str, Source] = {name: value, f"{name}_modifiers": old if old & ABS else old ^ modifiers}
-    slot = encoding_of(at.machine, reader.info).slots[reader.info.index[name]]
+    long = at.machine.opcode(f"{reader.opcode[:-4]}_e64")
+    if long is None or name not in long.index:
+        return None
+    slot = encoding_of(at.machine, long).slots[long.index[name]]
     if reader.opcode in WORD_SELECTS and bits == 32:
         changes["src2"] = mask_of(reader)
     elif slot.type != OperandType("fp", bits) or not _FLOAT_READER.match(reader.opcode):
         return None
     elif reader.opcode.startswith("V_CMP_"):
         changes["sdst"] = reader.defs[0]
-    return at.redraft(reader, f"{reader.opcode[:-4]}_e64", **changes)
+    return at.redraft(reader, long.name, **changes)
 
 
 def _with_sign(at: Site, reader: Instruction, value: str) -> Draft | None:
