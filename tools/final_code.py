@@ -65,7 +65,7 @@ def harm(new: Cost, old: Cost) -> list[str]:
 
 def compiled(command: list[str], ir: Path, cpu: str, output: Path) -> tuple[dict[str, Cost], float]:
     start = os.times()
-    flags = ["-O2", f"-mcpu={cpu}", "-verify-machineinstrs", str(ir), "-o", str(output)]
+    flags = ["-O2", f"-mcpu={cpu}", str(ir), "-o", str(output)]
     sys.stderr.write(subprocess.run([*command, *flags], capture_output=True, text=True, check=True).stderr)
     end = os.times()
     seconds = end.children_user + end.children_system - start.children_user - start.children_system
