@@ -7,13 +7,15 @@ new order is taken only if it has fewer instructions and no more cycles.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import groupby, pairwise
+from functools import cache, reduce
+from itertools import accumulate, groupby, pairwise
+from operator import or_
 
-from mirtool.analysis.dependences import dependences, is_timed
+from mirtool.analysis.dependences import Reach, is_timed, reach_of
 from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.machine import Machine, Opcode
 from mirtool.target import target_of, targets_with
 from mirtool.transform.base import Log, Pass
 
@@ -33,7 +35,7 @@ class Schedule(Pass):
     rules = ("reorder", "rename")
     llc_places = ("after postmisched",)
 
-    width: int = 5  # the orders that the search follows at once
+    width: int = 3  # the orders that the search follows at once
 
     def run(self, function: Function, log: Log) -> None:
         scheduling = target_of(function.machine).schedule
@@ -82,9 +84,11 @@ class _Region:
         added = self._cost[COUNT] - self._start[COUNT] - len(self.ops) - len(self._sequel)
         return self._model.may_gain(self.ops, added)
 
-    def _takes(self, end: State) -> bool:
+    def _takes(self, end: State, moved: Iterable[Instruction] = ()) -> bool:
         cost = reduce(self._model.step, self._sequel, end)
         if cost[COUNT] >= self._cost[COUNT] or cost[CYCLES] > self._most_cycles:
+            return False
+        if any(reach_of(inst) is not Reach.NOTHING for inst in moved):  # asked last, as it is slow and seldom objects
             return False
         self.end, self._cost = end, cost
         return True
@@ -103,7 +107,9 @@ class _Region:
         if all(mask >> at & 1 for at, mask in enumerate(earlier[1:])):
             return False
         for end, order in orders(self._model, self._start, ops, earlier, self._sequel, width):
-            if self._takes(end):
+            latest = enumerate(zip(order, accumulate(order, max), strict=True))
+            moved = (ops[at].inst for place, (at, most) in latest if not place == at == most)  # or passed
+            if self._takes(end, moved):
                 self.ops = [ops[at] for at in order]
         if self.ops is not ops:
             _reorder([op.inst for op in ops], [op.inst for op in self.ops])
@@ -121,11 +127,29 @@ def _regions(ops: Sequence[Op]) -> Iterator[tuple[int, int]]:
         begin += length
 
 
+@cache
+def _implied(machine: Machine, info: Opcode) -> tuple[int, int]:
+    """What an opcode reads and writes, whether or not the text says so."""
+    masks = register_masks(machine)
+    reads, writes = (
+        reduce(or_, (masks[name] for name in names), 0) for names in (info.implicit_uses, info.implicit_defs)
+    )
+    return reads, writes
+
+
 def _constraints(ops: Sequence[Op]) -> list[int]:
-    """For each instruction, a bit for each that must come before it."""
-    earlier = [0] * len(ops)
-    for edge in dependences([[op.inst] for op in ops]):
-        earlier[edge.later] |= 1 << edge.earlier
+    """For each instruction, a bit for each that must come before it. In a region, only registers order them."""
+    machine = ops[0].inst.block.function.machine
+    earlier: list[int] = []
+    above: list[tuple[int, int, int]] = []
+    for at, op in enumerate(ops):
+        reads, writes = _implied(machine, op.inst.info)
+        reads, writes, mask = reads | op.all_reads, writes | op.all_writes, 0
+        for bit, touched, written in above:
+            if written & reads or touched & writes:
+                mask |= bit
+        earlier.append(mask)
+        above.append((1 << at, reads | writes, writes))
     for at, op in enumerate(ops):
         if op.awaited:  # all that hid the load's time still does, and no other use comes first
             earlier[at] = (1 << at) - 1

@@ -39,11 +39,24 @@ def register_masks(machine: Machine) -> dict[str, int]:
 class Op:
     """An instruction as a model sees it."""
 
-    __slots__ = ("awaited", "in_flight", "inst", "latency", "may_move", "reads", "touched", "writes")
+    __slots__ = (
+        "all_reads",
+        "all_writes",
+        "awaited",
+        "in_flight",
+        "inst",
+        "latency",
+        "may_move",
+        "reads",
+        "touched",
+        "writes",
+    )
 
     inst: Instruction
     may_move: bool  # nothing passes one that may not
     touched: int  # the mask of every register that it names
+    all_reads: int
+    all_writes: int
     reads: int  # of those whose readers stall for `latency` cycles after a write
     writes: int
     latency: int

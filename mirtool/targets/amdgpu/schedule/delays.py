@@ -80,9 +80,8 @@ class Delays(GpuModel[IssueOp]):
                         mask |= self.masks[f"$sgpr{number}"] | self.masks[f"$sgpr{int(number) ^ 1}"]
         return mask
 
-    def describe(self, inst: Instruction) -> tuple[IssueOp, int]:
-        op = self._described(inst, inst.operands)
-        return op, op.all_writes
+    def describe(self, inst: Instruction) -> IssueOp:
+        return self._described(inst, inst.operands)
 
     def _redescribed(self, old: IssueOp, operands: tuple[Operand, ...]) -> IssueOp:
         op = self._described(old.inst, operands)

@@ -28,14 +28,12 @@ class Half(NamedTuple):
 
 class IssueOp(Op):
     __slots__ = (
-        *("operands", "unit", "all_reads", "all_writes", "scalar_reads", "scalar_writes"),
+        *("operands", "unit", "scalar_reads", "scalar_writes"),
         *("keeps_bits", "needs", "live_after", "half", "pairs"),
     )
 
     operands: tuple[Operand, ...]  # the instruction's, or a draft of them
     unit: int
-    all_reads: int  # with the implicit operands
-    all_writes: int
     scalar_reads: int  # with the implicit `vcc`
     scalar_writes: int
     keeps_bits: bool  # whether its result may hold a part of the register's old value

@@ -37,7 +37,7 @@ class NoOps(GpuModel[HazardOp]):
         super().__init__(function)
         self._states = WaitStates(function)
 
-    def describe(self, inst: Instruction) -> tuple[HazardOp, int]:
+    def describe(self, inst: Instruction) -> HazardOp:
         op = HazardOp()
         op.reads = op.writes = 0
         for reg in inst.operands:
@@ -47,7 +47,8 @@ class NoOps(GpuModel[HazardOp]):
                 else:
                     op.reads |= self.masks[reg.name]
         op.touched, op.latency, op.is_issued, op.distances = op.reads | op.writes, 1, is_issued(inst), {}
-        return op, op.writes
+        op.all_reads, op.all_writes = op.reads, op.writes
+        return op
 
     def ops(self, block: Block) -> list[HazardOp]:
         ops = super().ops(block)

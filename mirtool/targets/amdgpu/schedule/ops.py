@@ -24,6 +24,8 @@ _ARRANGED = ("SCHED_GROUP_BARRIER", "IGLP_OPT")
 def is_arithmetic(info: Opcode) -> bool:
     if info.has_side_effects or info.may_load or info.may_store or info.is_terminator or info.is_call:
         return False
+    if any(name.startswith(("$exec", "$mode")) for name in info.implicit_defs):
+        return False
     if info.name in ("KILL", "IMPLICIT_DEF"):
         return True
     return not info.traits.isdisjoint(("VALU", "SALU")) and "SOPP" not in info.traits and not _STAYS.search(info.name)
@@ -40,12 +42,14 @@ class GpuModel(Model, Generic[Kind]):
     def __init__(self, function: Function) -> None:
         self.function, self.machine = function, function.machine
         self.masks = masks = register_masks(function.machine)
-        self._special = masks["$exec"] | masks["$mode"] | masks["$m0"]
+        self._special = (
+            masks["$exec"] | masks["$mode"] | masks["$m0"] | masks[self.machine.registers.stack_pointer or "$noreg"]
+        )
         self._in_flight: dict[Block, int] = {}  # at the end of a block
         self._fixed = {block for block in function.blocks if any(_fixes_block(inst.info) for inst in block)}
 
-    def describe(self, inst: Instruction) -> tuple[Kind, int]:
-        """With `touched` set; and the mask of what it writes."""
+    def describe(self, inst: Instruction) -> Kind:
+        """With its registers and its latency."""
         raise NotImplementedError
 
     def ops(self, block: Block) -> list[Kind]:
@@ -59,7 +63,8 @@ class GpuModel(Model, Generic[Kind]):
             if inst.is_debug:
                 continue
             info = inst.info
-            op, written = self.describe(inst)
+            op = self.describe(inst)
+            written = op.all_writes
             op.inst, op.awaited, op.in_flight = inst, 0, in_flight
             op.may_move = (
                 is_free

@@ -8,10 +8,12 @@ its count of registers nor what its callers must expect changes.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 
 from mirtool.ir import Block, Function, Imm, Operand, Property, Reg
 from mirtool.ir.operands import NO_REGISTER
+from mirtool.machine import Machine
 from mirtool.passes.schedule.model import register_masks
 
 from ..instructions import may_write_exec
@@ -38,8 +40,10 @@ class Renaming:
                     written |= masks[reg.name]
                     spilt |= masks[reg.name] if inst.opcode.startswith(("V_WRITELANE", "SI_SPILL")) else 0
         written &= ~spilt
-        names = ((f"$vgpr{number}", number) for number in _scratch_registers(function))
-        self._pool = [(name, number, masks[name]) for name, number in names if not masks[name] & ~written]
+        scratch = _scratch_registers(function)
+        self._pool = [
+            each for each in _registers(function.machine) if each[2] & written == each[2] and each[1] in scratch
+        ]
 
     def improved(
         self, ops: list[IssueOp], live: int, in_flight: int, is_better: Callable[[list[IssueOp]], bool]
@@ -137,6 +141,14 @@ class Renaming:
                 )
                 draft[at] = self._redescribe(ops[at], operands)
         return draft
+
+
+@cache
+def _registers(machine: Machine) -> list[tuple[str, int, int]]:
+    """Each with its number and its mask."""
+    return [
+        (name, number, register_masks(machine)[name]) for number in range(_REGISTERS) for name in [f"$vgpr{number}"]
+    ]
 
 
 def _scratch_registers(function: Function) -> Sequence[int]:
