@@ -47,7 +47,7 @@ class Schedule(Pass):
         ends: dict[Block, State] = {}
         ops = {block: list(model.ops(block)) for block in function.blocks}
         for block in function.blocks:
-            state = model.start([end for before in block.predecessors if (end := ends.get(before))])
+            state = model.start([ends[before] for before in block.predecessors if before in ends])
             following = function.block_after(block)
             beyond = ops[following][:_SEQUEL] if following in block.successors else []
             own, done = ops[block], 0
@@ -178,8 +178,8 @@ def _reorder(old: Sequence[Instruction], new: Sequence[Instruction]) -> None:
 def _drop_early_kills(insts: Sequence[Instruction]) -> None:
     masks, read_later = register_masks(insts[0].block.function.machine), 0
     for inst in reversed(insts):
-        for reg in inst.defs:
-            read_later &= ~masks[reg.name]
+        for written in inst.defs:
+            read_later &= ~masks[written.name]
         reads = 0
         for position, reg in enumerate(inst.operands):
             if type(reg) is Reg and not reg.is_def:
