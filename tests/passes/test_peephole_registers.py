@@ -159,6 +159,7 @@ CASES = [
         None,
         f"V_CMP_LT_U32_e32 v2, v3; {SELECT.format(7, 'VCC')}; v1 = V_MOV_B32_e32 VCC",
     ),
+    ("short-encoding", "gfx1201", None, CARRY),
     ("short-encoding", "gfx1100", CARRY, f"{CARRY}; v1 = V_CNDMASK_B32_e32 v1, v5"),
     (
         "short-encoding",

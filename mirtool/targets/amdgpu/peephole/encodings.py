@@ -23,7 +23,10 @@ def short_encoding(at: Site) -> Replacement:
     """VOP2 or VOPC for VOP3, perhaps with the sources exchanged, or with an unread carry in a dead vcc."""
     opcode, named = named_operands(at.inst, at.inst.operands)
     carry, vcc = named.get("sdst"), vcc_name(at.machine.wave_size)
-    takes_carry = "vdst" in named and isinstance(carry, Reg) and at.same(named.get("src2"), vcc)
+    # From GFX12 on, a vector instruction's write of vcc may cost a wait.
+    takes_carry = (
+        at.machine.generation < 12 and "vdst" in named and isinstance(carry, Reg) and at.same(named.get("src2"), vcc)
+    )
     if takes_carry and at.is_dead(vcc) and (at.cells_of(carry) & at.cells_of("$sgpr_null64") or at.is_dead(carry)):
         named["sdst"] = Reg(vcc, is_def=True)
     draft = shortest(at, opcode, named, at.inst)
