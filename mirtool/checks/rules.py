@@ -170,6 +170,10 @@ class CheckRules:
         """Whether it does more to a lane than its meaning or its operands say."""
         return True
 
+    def without_scalar_base(self, inst: Instruction) -> str | None:
+        """For an access at `saddr` plus the unsigned `vaddr`, the opcode that takes their sum as `vaddr`."""
+        return None
+
     def depends_on_place(self, inst: Instruction) -> bool:
         """Whether its meaning looks at the instructions around it."""
         return inst.info.is_terminator

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 
-from .floats import Format, format_of
+from .floats import Format, add, format_of
 from .value import Value, ones
 
 SPELLINGS: dict[Hashable, Callable[[Value], Value]] = {}  # by the function that `Value.call` is given
@@ -18,6 +18,15 @@ def _parts(value: Value) -> tuple[Format, Value, Value, int]:
     """The format, the magnitude, the biased exponent and the bias."""
     format, size = format_of(value.bits), value & ones(value.bits - 1)
     return format, size, size.lshr(format.fraction_bits), format.bias
+
+
+def arithmetic(function: Hashable, result: Value, *sources: Value) -> Value:
+    """What is known of the `result` of a sum or a product: it has only one NaN, and minus zero adds nothing."""
+    format = format_of(result.bits)
+    if function is add(format):
+        for one, other in (sources, sources[::-1]):
+            result = one.eq(format.sign_bit).select(other, result)
+    return (result & ones(result.bits - 1)).ugt(format.infinity).select(format.nan, result)
 
 
 def to_integer(bits: int, is_signed: bool, value: Value) -> Value:

@@ -6,7 +6,7 @@ import pytest
 
 from mirtool.semantics import floats
 from mirtool.semantics.concrete import Concrete
-from mirtool.semantics.float_spellings import SPELLINGS
+from mirtool.semantics.float_spellings import SPELLINGS, arithmetic
 from mirtool.targets.amdgpu.semantics.vector.floating import ROUNDINGS, converter
 
 
@@ -17,6 +17,16 @@ def patterns(format):
     fractions |= {random.randrange(unit) for _ in range(4)}
     sizes = [start + fraction % unit for start in (0, unit, *near_one, format.infinity) for fraction in fractions]
     return [size | format.sign_bit * random.getrandbits(1) for size in sizes] + [format.sign_bit | format.infinity]
+
+
+@pytest.mark.parametrize("operation", [floats.add, floats.multiply])
+def test_what_is_known_of_arithmetic_holds(operation):
+    format, function = floats.HALF, operation(floats.HALF)
+    first = Concrete(16, patterns(format))
+    for pattern in (0, format.sign_bit, format.one, format.infinity, format.infinity + 1):
+        second = Concrete.of(pattern, 16)
+        result = first.call(function, 16, second)
+        assert all(arithmetic(function, result, first, second).eq(result).lanes)
 
 
 @pytest.mark.parametrize("bits", [16, 32, 64])

@@ -100,6 +100,19 @@ CASES = {
         f"{MASKED} | v4 = V_MOV_B32_e32 v3 | {LOAD} | {MOVE} v3",
         f"v4 = V_AND_B32_e32 131071, v1 | {LOAD} | {MOVE} v3",
     ),
+    "a scalar base": (
+        f"v4 = V_ADD_CO_U32_e32 $sgpr4, v1, implicit-def $vcc | v5 = V_MOV_B32_e32 $sgpr5"
+        f" | v5 = V_ADDC_U32_e32 0, v5, implicit-def $vcc, implicit $vcc | {LOAD} | {MOVE} v3",
+        *(
+            f"{LOAD} | {MOVE} v3".replace(" $vgpr4_vgpr5, 0", f"_SADDR {address}")
+            for address in ("$sgpr4_sgpr5, v1, 0", "$sgpr4_sgpr5, v1, 4", "$sgpr4_sgpr5, v2, 0", "$sgpr6_sgpr7, v1, 0")
+        ),
+    ),
+    "no zero to subtract": (
+        "v2 = V_LOG_F32_e32 v1 | v0 = V_SUBREV_F32_e32 0, v2",
+        "v0 = V_LOG_F32_e32 v1",
+        "v2 = V_LOG_F32_e32 v1 | v0 = V_ADD_F32_e32 0, v2",
+    ),
     "an address that a register holds": (
         f"{address(4, 'g')} | {address(6, 'g')} | v0 = V_XOR_B32_e32 $sgpr6, v0",
         f"{address(4, 'g')} | v0 = V_XOR_B32_e32 $sgpr4, v0",

@@ -51,7 +51,7 @@ def prove_lane_by_lane(before: Function, after: Function, seconds: float) -> Non
     """Returns only if the body of `after` refines that of `before`. Headers and timing are the caller's to compare."""
     if not (before.machine.wave_size and before.machine.has_tables and before.blocks):
         raise NoProofError("it is no function of a GPU")
-    if before.registers.types or after.registers.types:
+    if _has_generic_registers(before) or _has_generic_registers(after):
         raise NoProofError("it is generic")
     if "strictfp" in before.ir.attributes:
         raise NoProofError("its floating-point exceptions count")
@@ -69,6 +69,12 @@ def prove_lane_by_lane(before: Function, after: Function, seconds: float) -> Non
         return _Proof(old, new, duties, Values(seconds), last).check()
     except (MirError, UnsupportedError, RecursionError) as error:
         raise NoProofError(str(error)) from error
+
+
+def _has_generic_registers(function: Function) -> bool:
+    """Selection leaves their types on some registers that have a class."""
+    registers = function.registers
+    return any(registers.register_class(name) is None for name in registers.types)
 
 
 class _Strategy(NamedTuple):
@@ -219,7 +225,8 @@ class _Proof:
         if [event.name for event in old.events] != [event.name for event in new.events]:
             raise NoProofError(f"the effects {where} are not the same")
         for was, now in zip(old.events, new.events, strict=True):
-            self._has_compared |= len(was.values) > len(old.program.ambient) or was is not old.events[-1]
+            is_return = was is old.events[-1] and old.last.following is None
+            self._has_compared |= len(was.values) > len(old.program.ambient) or not is_return
             if was.values != now.values and not self._refine(was.values, now.values, case):
                 raise NoProofError(f"line {now.line} may read other values")
         if not new.loads <= old.loads:

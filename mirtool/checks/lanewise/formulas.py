@@ -18,7 +18,8 @@ from mirtool.checks.proof.terms import VARYING, Symbolic, Term, Terms, reachable
 from mirtool.checks.rules import check_rules
 from mirtool.ir import Block, Function, Instruction, Operand
 from mirtool.machine import Machine
-from mirtool.semantics.float_spellings import SPELLINGS
+from mirtool.semantics import floats
+from mirtool.semantics.float_spellings import SPELLINGS, arithmetic
 from mirtool.semantics.physical import cells_of
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
@@ -39,7 +40,10 @@ class _Formulas(Terms):
     def unknown(self, name: Hashable, bits: int, operands: Sequence[Term] = (), depends: int = 0) -> Term:
         if name in SPELLINGS:
             return symbolic(SPELLINGS[name](Symbolic(self, *operands))).term
-        return super().unknown(name, bits, operands, depends)
+        result = super().unknown(name, bits, operands, depends)
+        if name in floats.commuting_functions():
+            result = symbolic(arithmetic(name, *(Symbolic(self, each) for each in (result, *operands)))).term
+        return result
 
     def extract(self, term: Term, low: int, bits: int) -> Term:
         """Logic on a pair of registers is logic on each, and the low word of a sum or a product needs no high one."""

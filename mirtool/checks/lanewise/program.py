@@ -20,6 +20,7 @@ from mirtool.semantics.registry import execute
 from mirtool.semantics.value import Value
 
 from .formulas import (
+    FORMULAS,
     UNDEFINED_CELL,
     WORD,
     Kind,
@@ -28,10 +29,12 @@ from .formulas import (
     Source,
     Summarizer,
     Summary,
+    inputs_of,
     placeholder,
 )
 
 MEMORY = "memory"  # the cell that names the latest effect
+_ADDRESS = Reg("%address.sum")  # of the next access
 _DEBUG_ATTRIBUTES = ("debug-location", "debug-instr-number")
 
 # By shape: the cells of the first instruction that had it, and what that one computes.
@@ -155,6 +158,8 @@ class Program:
                 continue
             summary = self._summary(inst)
             if summary is None:
+                if self._rules.without_scalar_base(inst):
+                    self._add(stretch, self._address(inst))
                 stretch.steps.append(self._opaque(inst))
                 continue
             self._add(stretch, summary.results, is_kept=bool(summary.condition))
@@ -313,14 +318,31 @@ class Program:
                 raise NoProofError(f"it is not known where {inst.opcode} leaves the lanes")
         return summary
 
+    def _address(self, inst: Instruction) -> Iterable[Result]:
+        """An access with a scalar base is run as one that takes the whole address."""
+        base, offset = (self._read(inst.reg(inst.info.index[name])) for name in ("saddr", "vaddr"))
+        if (len(base), len(offset)) != (2, 1):
+            raise NoProofError(f"the address of {inst.opcode} is malformed")
+        cells, places = self.cells(_ADDRESS.name, 2 * WORD), [placeholder(at, WORD) for at in range(3)]
+        self.vector_cells.update(cells)
+        sources = dict(zip(places, (*base, *offset), strict=True))
+        total = FORMULAS.apply("add", FORMULAS.concat(places[:2]), FORMULAS.resize(places[2], 2 * WORD))
+        for at, cell in enumerate(cells):
+            word = FORMULAS.extract(total, at * WORD, WORD)
+            yield Result(cell, tuple(sources[each] for each in inputs_of(word)), Kind.DATA, word, is_masked=True)
+
     def _opaque(self, inst: Instruction) -> Opaque:
         info, vectors = inst.info, self.vector_cells
         operands = [*inst.operands, *self._unwritten_operands(inst)]
+        if opcode := self._rules.without_scalar_base(inst):
+            operands[info.index["vaddr"]] = _ADDRESS
+            del operands[info.index["saddr"]]
         address = abi.jump_register(inst)
         if info.is_return and not info.is_call:
             link = abi.abi_of(self.function).link
             operands = [*abi.result_registers(inst), *([address] if address and address.name != link else ())]
-        name: list[Hashable] = [abi.way_out(inst) if info.is_return and not info.is_call else inst.opcode, inst.memory]
+        is_exit = info.is_return and not info.is_call
+        name: list[Hashable] = [abi.way_out(inst) if is_exit else opcode or inst.opcode, inst.memory]
         name += (each for each in inst.attributes if each[0] not in _DEBUG_ATTRIBUTES)
         reads: list[str] = []
         writes: list[str] = []

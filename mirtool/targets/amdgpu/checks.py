@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _FIRST_WITHOUT_GDS = 12
 _DUAL_BUS_LIMIT = 2
 _SCALAR_STORE_WITH_OFFSET = re.compile(r"S_(BUFFER_|SCRATCH_)?STORE_\w+_SGPR")
+_WITH_SCALAR_BASE = re.compile(r"(GLOBAL_(LOAD|STORE)_(DWORD(X\d)?|[SU]?BYTE|[SU]?SHORT))_SADDR")
 # These attributes shrink a function's share of the registers, and the rest are reserved.
 _BUDGET_ATTRIBUTES = ("amdgpu-waves-per-eu", "amdgpu-num-vgpr")
 _BEYOND_SMALLEST_BUDGET = tuple(f"$vgpr{number}" for number in range(24, 256))
@@ -84,6 +85,10 @@ class AmdgpuChecks(CheckRules):
         if _is_relative(inst):
             return not _adds_to_program_counter(inst)
         return _is_beyond_one_lane(inst.opcode)
+
+    def without_scalar_base(self, inst: Instruction) -> str | None:
+        found = _WITH_SCALAR_BASE.fullmatch(inst.opcode)
+        return found[1] if found and not inst.block.function.machine.has("gfx1250-insts") else None
 
     def depends_on_place(self, inst: Instruction) -> bool:
         return inst.info.is_terminator or _is_relative(inst)

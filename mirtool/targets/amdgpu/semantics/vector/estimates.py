@@ -12,6 +12,7 @@ from functools import cache, partial
 
 from mirtool.semantics import floats
 from mirtool.semantics.floats import DOUBLE, SINGLE, Format, format_of
+from mirtool.semantics.generic.float_bits import is_nan, nan_if
 from mirtool.semantics.value import Value, ones
 
 from .floating import fused, with_width
@@ -75,7 +76,8 @@ def transcendental(function: str, at: Setting, value: Value) -> Value:
         size = value & ones(value.bits - 1)
         argument = (size.ugt(format.encode(MOST_TURNS)) & size.ult(format.infinity)).select(0, value)
     ideal = argument.call(floats.lifted(format, FUNCTIONS[function]), value.bits)
-    return approximate(at, f"{function}_F{value.bits}", flush(ideal) if flushes else ideal, value)
+    estimate = approximate(at, f"{function}_F{value.bits}", flush(ideal) if flushes else ideal, value)
+    return nan_if(is_nan(estimate), estimate)
 
 
 # Division. DIV_SCALE moves operands away from the ends of the range, so that no step of the refinement underflows.
