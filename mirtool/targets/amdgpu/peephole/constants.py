@@ -172,7 +172,8 @@ def _choices(at: Site, use: _Use, going: int) -> Iterator[_Choice]:
         is_worth = modifiers is None or is_inline(at.machine, immediate, slot.type)
         if is_worth and (draft := _reading(at, use, immediate, modifiers)):
             yield _Choice(use, draft)
-    if use.register.is_virtual:
+    tops = [value >> 32 * (use.count - 1) for value, _ in spellings]
+    if use.register.is_virtual or sum(at.moved_words[top] for top in tops) < 2:
         return
     held = Held(at, use.reader, going | at.cells.of(use.register))
     for value, modifiers in spellings:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from mirtool.ir import Function, Imm, Instruction, Operand, Reg
@@ -69,9 +70,7 @@ def make_draft(function: Function, opcode: str, given: Sequence[Source], named: 
             operands.append(value)
         else:
             return None
-    vcc = vcc_name(machine.wave_size) if "VALU" in info.traits else "$vcc"
-    operands += [Reg(vcc if name == "$vcc" else name, is_def=True, implicit=True) for name in info.implicit_defs]
-    operands += [Reg(vcc if name == "$vcc" else name, implicit=True) for name in info.implicit_uses]
+    operands += _implicit_operands(machine, info)
     if not _ties_hold(function, info, operands) or operands_problem(function, info, operands):
         return None
     return Draft(info, tuple(operands), _size(machine, info, operands))
@@ -85,8 +84,20 @@ def _is_in_class(function: Function, register: Reg, wanted: str | None) -> bool:
         current = function.registers.classes[register.name]
         is_class = machine.registers.register_class(current) is not None
         return is_class and class_for_slot(machine, current, register.sub, wanted) == current
-    found = machine.registers.register_class(wanted)
-    return found is not None and machine.registers.has(register.name) and found.contains(register.name)
+    return _is_member(machine, register.name, wanted)
+
+
+@cache
+def _is_member(machine: Machine, register: str, class_name: str) -> bool:
+    found = machine.registers.register_class(class_name)
+    return found is not None and machine.registers.has(register) and found.contains(register)
+
+
+@cache
+def _implicit_operands(machine: Machine, info: Opcode) -> tuple[Reg, ...]:
+    vcc = vcc_name(machine.wave_size) if "VALU" in info.traits else "$vcc"
+    sides = (True, info.implicit_defs), (False, info.implicit_uses)
+    return tuple(Reg(vcc if name == "$vcc" else name, None, is_def, True) for is_def, names in sides for name in names)
 
 
 def _ties_hold(function: Function, info: Opcode, operands: Sequence[Operand]) -> bool:

@@ -78,7 +78,7 @@ class Cells:
 
     def __init__(self, function: Function) -> None:
         self._function, self._machine = function, function.machine
-        self._effects: dict[Instruction, Effects] = {}
+        self.known: dict[Instruction, Effects] = {}  # stale once an instruction has other operands
         self._virtual: dict[str, int] = {}
         self.vector = _vector_cells(self._machine)
         self.exec, self.mode = self.of("$exec"), self.of("$mode")
@@ -89,9 +89,10 @@ class Cells:
         return EVERYTHING << self._first_virtual
 
     def of(self, register: str | Reg) -> int:
-        name, sub = (register, None) if isinstance(register, str) else register[:2]
+        name = register if isinstance(register, str) else register.name
         if name[0] == "$":
             return _physical_cells(self._machine, name)
+        sub = None if isinstance(register, str) else register.sub
         found = self._function.registers.register_class(name)
         count = -(-(found.bits if found else _WIDEST) // _PART_BITS)
         if name not in self._virtual:
@@ -119,9 +120,9 @@ class Cells:
         return (*operands[:count], *dict.fromkeys(kept))  # a copy's own exec stays beside the move's
 
     def effects(self, inst: Instruction) -> Effects:
-        found = self._effects.get(inst)
+        found = self.known.get(inst)
         if found is None or found.operands is not inst.operands:
-            found = self._effects[inst] = self._work_out(inst)
+            found = self.known[inst] = self._work_out(inst)
         return found
 
     def _work_out(self, inst: Instruction) -> Effects:

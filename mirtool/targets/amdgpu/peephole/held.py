@@ -25,7 +25,7 @@ class Held:
         lost = without | at.room.reserved
         for inst in self._upward():
             writes = at.effects(inst).writes
-            if writes & ~lost and (value := at.moved_constant(inst)) is not None:
+            if writes & lost != writes and (value := at.moved_constant(inst)) is not None:
                 for position, word in enumerate(words(inst.reg(0).name)):
                     if not at.cells.of(word) & lost:
                         self.values[word], self._makers[word] = value >> 32 * position & WORD, inst

@@ -14,7 +14,7 @@ from .constants import MOVES
 from .forms import with_sources
 from .held import Held, neighbour, number
 from .recipes import Recipe, derivations, pair_recipe, word_recipe
-from .site import HIGH_HALF, LOW_HALF, Draft, Site, Source, joined, words
+from .site import HIGH_HALF, LOW_HALF, WORD, Draft, Site, Source, joined, reversed_bits, words
 
 _WORD_MOVES = re.compile(r"S_(MOV|BREV|NOT)_B32|S_MOVK_I32|V_(MOV|BFREV|NOT)_B32_e32")
 _FIRST_WITH_DELAYS = 11  # where a new dependence costs an s_delay_alu, and a plain move may issue beside another
@@ -26,7 +26,7 @@ _DOUBLES = {int.from_bytes(struct.pack(">d", value)): value for value in INLINE_
 def held_constant(at: Site) -> Replacement:
     """r = K; ...; r = K: the second move changes nothing"""
     value, parts = at.moved_constant(at.inst), words(at.result.name)
-    if value is None or not parts:
+    if value is None or not parts or at.moved_words[value & WORD] < 2:
         return None
     held = Held(at, at.inst)
     if at.result.name not in held.holders(value, len(parts)):
@@ -134,6 +134,8 @@ def short_constant(at: Site) -> Replacement:
     is_vector, has_delays = at.is_vector(at.result), at.machine.generation >= _FIRST_WITH_DELAYS
     if not is_vector:
         draft = _cooked(at, at.result, word_recipe(value), at.inst)
+    elif reversed_bits(value) in INLINE_INTEGERS and not has_delays:
+        draft = at.draft("V_BFREV_B32_e32", at.result, reversed_bits(value))
     elif value in _SINGLES and not has_delays:
         draft = at.draft("V_CVT_F32_I32_e32", at.result, _SINGLES[value])
     else:
@@ -148,6 +150,8 @@ def short_constant(at: Site) -> Replacement:
 
 def _derived(at: Site, value: int) -> Draft | None:
     """The answer must be used: its source is kept alive."""
+    if at.is_vector(at.result) and at.moved_words[value] < 2:
+        return None
     held = Held(at, at.inst)
     for register, known in held.values.items():
         if at.is_vector(at.result):

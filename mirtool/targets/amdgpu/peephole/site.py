@@ -19,10 +19,12 @@ instructions of the block, so the answers follow each edit, and the pass is line
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from mirtool.ir import Block, Function, Imm, Instruction, Operand, Property, Reg
+from mirtool.ir.instruction import DEBUG_OPCODES
 from mirtool.transform import rewrite
 from mirtool.transform.base import Log
 from mirtool.transform.rewrite import IN_PLACE, Edit
@@ -41,6 +43,7 @@ WORD = 0xFFFFFFFF
 LOW_HALF, HIGH_HALF = 8, 12  # the modifiers with which V_PK_MOV_B32 reads one word of a pair
 _WIDENS = ("S_OR_B32", "S_OR_B64", "S_OR_B32_term", "S_OR_B64_term", "S_OR_SAVEEXEC_B32", "S_OR_SAVEEXEC_B64")
 _SKIPS = ("S_CBRANCH_EXECZ", "S_CBRANCH_EXECNZ")
+_CONSTANT_MAKERS = ("S_MOV", "S_BREV", "S_NOT", "V_MOV", "V_BFREV", "V_NOT", "V_PK_MOV")
 _MOVES = ("S_MOV_B32", "S_MOV_B64", "V_MOV_B32_e32", "V_MOV_B32_e64", "V_MOV_B64_e32", "V_MOV_B64_PSEUDO")
 
 
@@ -80,7 +83,7 @@ class Site(rewrite.Site):
         """The instructions before `inst`, nearest first, without debug instructions. `inst` defaults to the site's."""
         other, left = (inst or self.inst).prev, WINDOW
         while other is not None and left:
-            if not other.is_debug:
+            if other.opcode not in DEBUG_OPCODES:
                 left -= 1
                 yield other
             other = other.prev
@@ -89,7 +92,7 @@ class Site(rewrite.Site):
         """Likewise, those after it."""
         other, left = (inst or self.inst).next, WINDOW
         while other is not None and left:
-            if not other.is_debug:
+            if other.opcode not in DEBUG_OPCODES:
                 left -= 1
                 yield other
             other = other.next
@@ -132,10 +135,15 @@ class Site(rewrite.Site):
         if not cells or (isinstance(source, Reg) and source.undef and not source.is_def):
             return None
         watched = cells | self.cells.exec if cells & self.cells.vector else cells
-        for other in self.above(before):
-            found = self.effects(other)
+        other, left, known = (before or self.inst).prev, WINDOW, self.cells.known.get
+        while other is not None and left:  # `above` and `effects`, spelt out: this is the pass's hottest loop
+            found = known(other)
+            if found is None or found.operands is not other.operands:
+                found = self.effects(other)
             if found.writes & watched:
                 return other if found.ends & cells == cells and not found.writes & watched & ~cells else None
+            left -= other.opcode not in DEBUG_OPCODES
+            other = other.prev
         return None
 
     def producer(self, source: Source | None, *opcodes: str, before: Instruction | None = None) -> Instruction | None:
@@ -193,6 +201,15 @@ class Site(rewrite.Site):
             found = self._values[inst] = inst.operands, self._work_out_constant(inst)
         return found[1]
 
+    @cached_property
+    def moved_words(self) -> Counter[int]:
+        """How many moves had each word as their constant when this was first asked. It saves searches in vain."""
+        found: Counter[int] = Counter()
+        for inst in self.function.instructions():
+            if inst.opcode.startswith(_CONSTANT_MAKERS) and (value := self.moved_constant(inst)) is not None:
+                found.update((value & WORD, value >> 32)[: self.word_count(inst.operands[0])])
+        return found
+
     def remember(self, inst: Instruction, value: int | None) -> None:
         """Tell `moved_constant` the result of an instruction that is no plain move."""
         self._values[inst] = inst.operands, value
@@ -218,7 +235,7 @@ class Site(rewrite.Site):
 
     def _work_out_constant(self, inst: Instruction) -> int | None:
         opcode, operands = inst.opcode, inst.operands
-        if len(operands) < 2 or not self.effects(inst).is_plain:
+        if not opcode.startswith(_CONSTANT_MAKERS) or not self.effects(inst).is_plain:
             return None
         if opcode == "V_PK_MOV_B32" or (opcode == "V_MOV_B64_e32" and isinstance(operands[1], Reg)):
             halves = [self.constant(self.copied_word(inst, word), inst) for word in words(inst.reg(0).name)]
@@ -253,20 +270,24 @@ class Site(rewrite.Site):
         """Those of the cells that may be read later. Readers in the block go into `found`, and then do not count."""
         live = cells & self.room.reserved
         cells &= ~live
-        other, left, effects, exec_cells = after.next, WINDOW, self.effects, self.cells.exec
+        other, left, known, exec_cells = after.next, WINDOW, self.cells.known.get, self.cells.exec
         while cells and other is not None:
-            _, reads, writes, ends, _ = effects(other)
+            effects = known(other)
+            if effects is None or effects.operands is not other.operands:
+                effects = self.effects(other)
+            _, reads, writes, ends, _ = effects
             if reads & cells:
                 if found is None:
                     live |= reads & cells
                     cells &= ~reads
                 else:
                     found.append(other)
-            cells &= ~ends
+            if ends & cells:
+                cells &= ~ends
             if writes & exec_cells and cells & self.cells.vector and self.hides_lanes(other):
                 live |= cells & self.cells.vector
                 cells &= ~live
-            left -= not other.is_debug
+            left -= other.opcode not in DEBUG_OPCODES
             if not left:
                 return live | cells
             other = other.next
