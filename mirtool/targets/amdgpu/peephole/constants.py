@@ -21,7 +21,7 @@ from .held import Held, neighbour, number
 from .recipes import pair_recipe, word_recipe
 from .site import WORD, Draft, Site, joined, words
 
-MOVES = re.compile(r"S_(MOV|BREV|NOT)_B32|S_MOVK_I32|S_MOV_B64|V_(MOV|BFREV|NOT)_B32_e32|V_MOV_B64_e32|V_PK_MOV_B32")
+MOVES = re.compile(r"S_(MOV|BREV)_B32|S_MOVK_I32|S_MOV_B64|V_(MOV|BFREV|NOT)_B32_e32|V_MOV_B64_e32|V_PK_MOV_B32")
 
 # Prices, in bytes. A vector instruction keeps its SIMD busy for four cycles, while scalar ones issue beside it.
 _INSTRUCTION = 8
@@ -141,8 +141,13 @@ def _price(at: Site, move: Instruction) -> int:
 
 
 def _slot(at: Site, use: _Use) -> Slot:
-    info = use.reader.info
-    return encoding_of(at.machine, info).slots[info.index[use.names[0]]]
+    """In the long encoding, which gives every source a type. A tied addend has that of the factors."""
+    info, name = use.reader.info, use.names[0]
+    if info.name.endswith("_e32") and "e64" in info.related:
+        info = at.machine.opcode(info.related["e64"]) or info
+    if name == "src2" and re.match(r"V_F?MAC_F(32|64)", info.name):
+        name = "src0"
+    return encoding_of(at.machine, info).slots[info.index[name]]
 
 
 def _reading(at: Site, use: _Use, source: str | int, modifiers: int | None = None) -> Draft | None:

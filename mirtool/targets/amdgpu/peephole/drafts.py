@@ -31,8 +31,10 @@ def size_of(machine: Machine, code: Instruction | Draft) -> int:
 
 
 def _size(machine: Machine, info: Opcode, operands: Sequence[Operand]) -> int:
-    if info.is_opaque or encoding_of(machine, info).fixed_literal is not None:
+    if info.is_opaque:
         return info.size
+    if encoding_of(machine, info).fixed_literal is not None:
+        return 2 * LITERAL_BYTES  # the tables count it for some opcodes only
     return info.size + LITERAL_BYTES * bool(literals(machine, info, operands))
 
 

@@ -16,7 +16,7 @@ from .held import Held, neighbour, number
 from .recipes import Recipe, derivations, pair_recipe, word_recipe
 from .site import HIGH_HALF, LOW_HALF, WORD, Draft, Site, Source, joined, reversed_bits, words
 
-_WORD_MOVES = re.compile(r"S_(MOV|BREV|NOT)_B32|S_MOVK_I32|V_(MOV|BFREV|NOT)_B32_e32")
+_WORD_MOVES = re.compile(r"S_(MOV|BREV)_B32|S_MOVK_I32|V_(MOV|BFREV|NOT)_B32_e32")
 _FIRST_WITH_DELAYS = 11  # where a new dependence costs an s_delay_alu, and a plain move may issue beside another
 _SINGLES = {int.from_bytes(struct.pack(">f", value)): value for value in INLINE_INTEGERS}
 _DOUBLES = {int.from_bytes(struct.pack(">d", value)): value for value in INLINE_INTEGERS}
