@@ -86,8 +86,7 @@ FIRES = [
     ("paired-moves", "gfx90a", "v0 = V_MOV_B32_e32 v3; v1 = V_MOV_B32_e32 v4", "V_PK_MOV_B32"),
     ("paired-moves", "gfx90a", "v1 = V_MOV_B32_e32 v3; v0 = V_MOV_B32_e32 -3", "V_PK_MOV_B32"),
     ("paired-moves", "gfx942", "v0 = V_MOV_B32_e32 v2; v1 = V_MOV_B32_e32 v3", "V_MOV_B64_e32"),
-    ("paired-moves", "gfx90a", "v0 = V_MOV_B32_e32 0; v1 = V_MOV_B32_e32 1074266112", "V_CVT_F64_I32_e32 3"),
-    ("short-constant", "gfx90a", "v0 = V_MOV_B32_e32 1077936128", "V_CVT_F32_I32_e32 3"),
+    ("short-constant", "gfx90a", "v0 = V_MOV_B32_e32 -2147483648", "V_BFREV_B32_e32 1"),
     ("short-constant", "gfx90a", f"s4 = S_MOV_B32 {PI}; s5 = S_MOV_B32 {PI + 9}; v0 = V_MOV_B32_e32 s5", "$sgpr4, 9"),
 ]  # fmt: skip
 STAYS = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterator
 
 from mirtool.ir import Imm, Instruction, Reg
@@ -18,8 +17,6 @@ from .site import HIGH_HALF, LOW_HALF, WORD, Draft, Site, Source, joined, revers
 
 _WORD_MOVES = re.compile(r"S_(MOV|BREV)_B32|S_MOVK_I32|V_(MOV|BFREV|NOT)_B32_e32")
 _FIRST_WITH_DELAYS = 11  # where a new dependence costs an s_delay_alu, and a plain move may issue beside another
-_SINGLES = {int.from_bytes(struct.pack(">f", value)): value for value in INLINE_INTEGERS}
-_DOUBLES = {int.from_bytes(struct.pack(">d", value)): value for value in INLINE_INTEGERS}
 
 
 @rule(MOVES)
@@ -105,8 +102,6 @@ def _vector_pair(at: Site, pair: str, low: Instruction, high: Instruction, value
         yield at.draft("V_MOV_B64_e32", pair, joined(origins[0], origins[1]))
     if value is not None:
         yield at.draft("V_MOV_B64_e32", pair, value)
-        if value in _DOUBLES and at.machine.has("full-rate-64-ops"):
-            yield at.draft("V_CVT_F64_I32_e32", pair, _DOUBLES[value])
     halves: dict[str, Source] = {}
     for name, move, origin in zip(("src0", "src1"), (low, high), origins, strict=True):
         source = move.operands[1]
@@ -136,8 +131,6 @@ def short_constant(at: Site) -> Replacement:
         draft = _cooked(at, at.result, word_recipe(value), at.inst)
     elif reversed_bits(value) in INLINE_INTEGERS and not has_delays:
         draft = at.draft("V_BFREV_B32_e32", at.result, reversed_bits(value))
-    elif value in _SINGLES and not has_delays:
-        draft = at.draft("V_CVT_F32_I32_e32", at.result, _SINGLES[value])
     else:
         draft = None
     if draft is None or draft.size >= at.size():
