@@ -22,6 +22,7 @@ from .conditions import (
     GREATER,
     LESS,
     SELECT,
+    WIDE_COMPARE,
     Condition,
     Place,
     Span,
@@ -40,6 +41,7 @@ from .site import Draft, Site, words
 TO_INTEGER = re.compile(r"V_CVT_(?P<kind>[IU])(?P<bits>16|32)_F(?P<source>16|32|64)(_t16|_fake16)?_e(32|64)")
 WIDEN_HALF = re.compile(r"V_CVT_F32_F16(_t16|_fake16)?_e(32|64)")
 BOUND = re.compile(r"V_(?P<which>MIN|MAX)_(?P<kind>[IU])32_e32")
+FLOAT_COMPARE = re.compile(r"V_CMP_[A-Z]+_F")
 MOST_INSTRUCTIONS = 24  # in one tree
 
 Ends = tuple[int, int]
@@ -189,7 +191,7 @@ class Tree:
 def saturating_conversion(at: Site) -> Replacement:
     """x >= 127.0 ? 127 : int(x <= -128.0 ? -128.0 : x) = min(max(int(x), -128), 127)"""
     root = _root(at)
-    if root is None or root.kind != "F" or at.mode is None:
+    if root is None or at.mode is None:
         return None
     for outlet in _outlets(at):
         tree = Tree(at, root)
@@ -207,13 +209,19 @@ def saturating_conversion(at: Site) -> Replacement:
 
 def _root(at: Site) -> Condition | None:
     """The condition nearest to the site, if a conversion is involved."""
-    inst: Instruction | None = at.inst
     if SELECT.fullmatch(at.opcode):
-        return condition_of(at, at.inst) if any(at.constant(arm) is not None for arm in arms_of(at.inst)) else None
-    while inst and (inst is at.inst or WIDEN_HALF.fullmatch(inst.opcode)):
-        cells = at.cells_of(inst.named("src0"))
-        inst = maker_of(at, place_of(at, cells & -cells, inst)) if cells else None
-    return inst and condition_of(at, inst)
+        makers = (_low_maker(at, arm, at.inst) for arm in arms_of(at.inst))
+        converts = any(maker and (TO_INTEGER.match(maker.opcode) or BOUND.match(maker.opcode)) for maker in makers)
+        return condition_of(at, at.inst, FLOAT_COMPARE) if converts else None
+    maker = _low_maker(at, at.inst.named("src0"), at.inst)
+    if maker and WIDEN_HALF.match(maker.opcode):
+        maker = _low_maker(at, maker.named("src0"), maker)
+    return condition_of(at, maker, FLOAT_COMPARE) if maker else None
+
+
+def _low_maker(at: Site, operand: Operand | None, reader: Instruction) -> Instruction | None:
+    cells = at.cells_of(operand)
+    return maker_of(at, place_of(at, cells & -cells, reader)) if cells else None
 
 
 def _clamp_of(tree: Tree, value: Callable[[Span], Ends], outlet: Outlet) -> Ends:
@@ -242,8 +250,8 @@ def _conversion(at: Site, root: Condition, result: Reg, is_signed: bool) -> list
 @rule(SELECT)
 def saturating_truncation(at: Site) -> Replacement:
     """clamp(high:low, a, b) = clamp(saturate16(high):saturate16(low), a, b), for bounds of 16 bits"""
-    upper = condition_of(at, at.inst)
-    if upper is None or upper.bits != 64 or upper.kind == "F" or not words(upper.subject.name):
+    upper = condition_of(at, at.inst, WIDE_COMPARE)
+    if upper is None or not words(upper.subject.name):
         return None
     is_signed, high = upper.kind == "I", int(upper.number(upper.constant))
     if not 0 < high <= limits(16, is_signed)[1] or not _is_bound(at, at.inst, upper, 0, GREATER):

@@ -18,9 +18,11 @@ from ..legality import signed
 from .site import Draft, Site, Source
 
 COMPARE = re.compile(r"V_CMP_(?!CLASS)(?P<relation>[A-Z]+)_(?P<kind>[FIU])(?P<bits>\d+)(?P<form>(_t16|_fake16)?_e\d\d)")
+WIDE_COMPARE = re.compile(r"V_CMP_[A-Z]+_[IU]64_e(32|64)")
 SELECT = re.compile(r"V_CNDMASK_B(32|16_t16)_e(32|64)")
 WORD_SELECTS = ("V_CNDMASK_B32_e32", "V_CNDMASK_B32_e64")
 NEG, ABS = 1, 2
+_MODIFIERS = ("src0_modifiers", "src1_modifiers", "clamp", "omod", "op_sel")
 
 # A relation is the set of outcomes for which it is true.
 LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
@@ -86,7 +88,7 @@ def field(inst: Instruction, name: str) -> int:
 
 
 def is_unmodified(inst: Instruction) -> bool:
-    return not any(field(inst, name) for name in ("src0_modifiers", "src1_modifiers", "clamp", "omod", "op_sel"))
+    return inst.opcode.endswith("_e32") or not any(field(inst, name) for name in _MODIFIERS)
 
 
 def parts(cells: int, bits: int) -> tuple[int, ...]:
@@ -141,12 +143,15 @@ def draft_select(at: Site, result: Reg, false: Source, true: Source, mask: Sourc
     return at.draft("V_CNDMASK_B32_e64", result, src0=false, src1=true, src2=mask)
 
 
-def condition_of(at: Site, select: Instruction) -> Condition | None:
-    """What steers a select whose arms have no modifiers."""
-    if not (SELECT.fullmatch(select.opcode) and is_unmodified(select)):
+def condition_of(at: Site, select: Instruction, wanted: re.Pattern[str] = COMPARE) -> Condition | None:
+    """What steers a select whose arms have no modifiers, if `wanted` matches the start of its opcode."""
+    if not SELECT.fullmatch(select.opcode):
         return None
-    compare = at.producer(mask_of(select), before=select)
-    return compare and decode(at, compare)
+    mask = mask_of(select)
+    compare = at.definition(mask, select)
+    if compare is None or not wanted.match(compare.opcode) or not is_unmodified(select):
+        return None
+    return decode(at, compare) if at.producer(mask, before=select) else None
 
 
 def decode(at: Site, compare: Instruction) -> Condition | None:

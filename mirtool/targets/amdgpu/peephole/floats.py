@@ -38,7 +38,7 @@ _SIGN_CHANGES = {  # the modifiers that do the same, and to a float of which wid
     ("V_XOR_B32_e32", HALF.sign_bit): (NEG, 16),
 }
 _FLOAT_READER = re.compile(r"V_(CMP_|CVT_[FIU]\d\d_F|(ADD|SUB|SUBREV|MUL|FMA|MIN|MAX|RCP|RSQ|SQRT|LOG|EXP)_F)")
-_ARITHMETIC = re.compile(r"V_(ADD|SUB|SUBREV|MUL|FMA|FMAC|FMAAK|FMAMK|LOG|EXP)_F32(_e32|_e64)?")
+_ARITHMETIC = re.compile(r"V_(ADD|SUB|SUBREV|MUL|FMA|FMAC|FMAAK|FMAMK)_F32(_e32|_e64)?")
 _ROUNDING = re.compile(r"V_(TRUNC|FLOOR|CEIL|RNDNE)_F(?P<bits>32|64)_e(32|64)")
 _FROM_INTEGER = re.compile(r"V_CVT_F(?P<bits>32|64)_[IU]32_e(32|64)")
 

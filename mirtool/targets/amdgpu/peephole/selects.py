@@ -14,7 +14,7 @@ from .conditions import (
     EQUAL,
     GREATER,
     LESS,
-    ORDERED,
+    WIDE_COMPARE,
     WORD_SELECTS,
     arms_of,
     condition_of,
@@ -32,7 +32,7 @@ from .conditions import (
 from .drafts import LITERAL_BYTES
 from .site import WORD, Draft, Site, Source, words
 
-_WIDE_COMPARE = re.compile(r"V_CMP_[A-Z]+_[IU]64_e(32|64)")
+_EQUALITY = re.compile(r"V_CMP_(EQ|NE)_[IU](32|64)")
 
 
 def _inner_select(at: Site, arm: Operand) -> Instruction | None:
@@ -70,7 +70,9 @@ def _implied_arm(at: Site, inner: Instruction, side: int) -> int | None:
     """The arm that `inner` takes whenever the site takes its `side`."""
     if at.same(mask_of(inner), mask_of(at.inst)) and at.holds(mask_of(inner), inner):
         return side
-    outer = condition_of(at, at.inst)
+    compares = at.definition(mask_of(at.inst)), at.definition(mask_of(inner), inner)
+    first, second = (at.effects(compare).reads & at.cells.vector if compare else 0 for compare in compares)
+    outer = condition_of(at, at.inst) if first & second else None
     other = outer and condition_of(at, inner)
     if outer is None or other is None or outer.places != other.places or at.mode is None:
         return None
@@ -118,10 +120,8 @@ def _is_same_value(at: Site, earlier: Operand, reader: Instruction, now: Operand
 @rule(*WORD_SELECTS)
 def equal_arm(at: Site) -> Replacement:
     """x == k ? k : y = x == k ? x : y, so that k needs no register"""
-    condition = condition_of(at, at.inst)
-    if condition is None or condition.kind == "F" or condition.bits < 32:
-        return None
-    if condition.outcomes not in (EQUAL, ORDERED - EQUAL):
+    condition = condition_of(at, at.inst, _EQUALITY)
+    if condition is None:
         return None
     side, arms = int(condition.outcomes == EQUAL), [*arms_of(at.inst)]
     move = at.producer(arms[side])
@@ -135,7 +135,7 @@ def equal_arm(at: Site) -> Replacement:
     return None
 
 
-@rule(_WIDE_COMPARE)
+@rule(WIDE_COMPARE)
 def narrow_compare(at: Site) -> Replacement:
     """high:low < k:0 = high < k, and k:low < k:j = low < j"""
     condition = decode(at, at.inst)
@@ -197,7 +197,7 @@ def merge_compares(at: Site, left: Source, right: Source) -> Replacement:
     if not at.opcode.endswith(str(at.machine.wave_size)):
         return None
     compares = [found for mask in (left, right) if (found := at.producer(mask))]
-    conditions = [found for compare in compares if (found := decode(at, compare))]
+    conditions = [decoded for compare in compares if (decoded := decode(at, compare))]
     if len(conditions) < 2 or at.mode is None or not at.is_dead("$scc") or not all(map(at.is_only_reader, compares)):
         return None
     first, second = conditions
