@@ -60,7 +60,7 @@ def one_restore(at: Site) -> Replacement:
     """(exec | inner) | whole = exec | whole, where the inner mask lies within the whole one."""
     bits, active = f"B{at.machine.wave_size}", exec_name(at.machine.wave_size)
     save = None if at.inst.in_bundle else _save_of(at, at.inst)
-    first = save and _only_reader(at, save.reg(0), at.inst, f"S_ANDN2_SAVEEXEC_{bits}")
+    first = _only_reader(at, save.reg(0), at.inst, f"S_ANDN2_SAVEEXEC_{bits}") if save else None
     if save is None or first is None:
         return None
     switch = first.readers[0]
