@@ -150,8 +150,8 @@ def subtract_or_keep(at: Site) -> Replacement:
     subtract = at.draft("V_SUBREV_F32_e32", amount, constant, value)
     choose = draft_select(at, at.result, *((value, amount) if side else (amount, value)), mask)
     move = at.producer(arms_of(select)[side], before=select)
-    freed = at.size(move) if move and at.is_only_reader(move, select) else 0
-    if subtract is None or choose is None or subtract.size + choose.size >= at.size() + at.size(select) + freed:
+    # The select now waits for the subtraction, which only the loss of the move pays for.
+    if subtract is None or choose is None or move is None or not at.is_only_reader(move, select):
         return None
     at.insert(subtract)
     at.put(choose)
