@@ -4,6 +4,7 @@
   transcendental ones or the last scalar one, and its latency has not passed. Implicit operands do not count.
 - An `s_delay_alu` has room for two such needs, of one instruction or of two that are at most five apart.
 - Where a transcendental result may not be forwarded, an early reader waits for all vector results instead.
+- On gfx11 in wave64, a wait follows the write of a scalar register that was last read as a lane mask.
 - On gfx12, a scalar register that arithmetic wrote is read only after an `s_wait_alu`, which serves all of its kind.
 - Two neighbours that fit become one dual-issue instruction, from the top down.
 
@@ -34,6 +35,7 @@ _LATENCIES = (
     (re.compile(r"V_.*[BIU]64|V_SWAP"), 6),
     (re.compile(r"S_.*_F(16|32)"), 4),
 )
+_MASK_READERS = ("V_CNDMASK", "V_ADDC", "V_SUBB", "V_DIV_FMAS")
 _SHARED_WITHIN = 5  # instructions
 _FORWARDED_AFTER = 5  # vector instructions between a transcendental one and its reader
 _ROOM = 0.5  # what the free half of an `s_delay_alu` is worth
@@ -63,6 +65,7 @@ class Delays(GpuModel[IssueOp]):
         machine = self.machine
         self._has_pairs = machine.has("vopd") and machine.wave_size == 32
         self._lacks_forwarding = machine.has("valu-trans-use-hazard")
+        self._guards_masks = machine.generation == 11 and machine.wave_size == 64
         self._vcc = self.masks["$vcc"]
         self._guarded = self._guarded_scalars() if machine.generation >= 12 else 0
 
@@ -251,6 +254,11 @@ class Delays(GpuModel[IssueOp]):
         elif unit == SCALAR:
             scalar = (op.writes, tick + op.latency, cycle + op.latency)
             fresh |= op.writes
+        if self._guards_masks:  # here `by_vector` has the lane masks that are still being read
+            if unit <= TRANSCENDENTAL and op.scalar_reads:
+                by_vector = op.scalar_reads if op.inst.opcode.startswith(_MASK_READERS) else 0
+            if op.scalar_writes & by_vector:
+                count, cycle, tick, by_vector = count + 1, cycle + 1, tick + 1, 0
         tick += 1
         credit = _ROOM if tick <= room else 0.0
         single = op if op.half is not None else None
