@@ -7,6 +7,8 @@ import pytest
 
 from mirtool.checks.equivalence import compare
 from mirtool.checks.lanewise import NoProofError, prove_lane_by_lane
+from mirtool.targets.amdgpu.peephole import Peephole
+from mirtool.transform.base import Log
 from tests.support import function_text, parse_function
 
 SAVE = "$sgpr4_sgpr5 = S_AND_SAVEEXEC_B64 $vcc, implicit-def $exec, implicit-def $scc, implicit $exec"
@@ -203,6 +205,16 @@ def test_a_missing_wait_is_no_proof():
     old, new = (f"S_WAITCNT 0 | {LOAD} | {wait} | {ADD} v3, v0" for wait in ("S_WAITCNT 3952", ""))
     assert compare(function(old), function(new)).kind == "differs"
     assert "lane by lane" in compare(function(old), function(old.replace("v3", "v2"))).detail
+
+
+def test_an_early_result_keeps_clear_of_its_address():
+    load = "early-clobber $sgpr8_sgpr9 = S_LOAD_DWORDX2_IMM_ec BASE, 0, 0 :: (invariant load (s64), addrspace 4)"
+    old = f"$sgpr4_sgpr5 = S_MOV_B64 $sgpr8_sgpr9 | {load.replace('BASE', '$sgpr4_sgpr5')} | {MOVE} $sgpr9"
+    verdict = compare(function(old), function(f"{load.replace('BASE', '$sgpr8_sgpr9')} | {MOVE} $sgpr9"))
+    assert verdict.kind == "unchecked" and "early" in verdict.detail
+    optimized = function(old)
+    Peephole().run(optimized, Log())
+    assert compare(function(old), optimized).kind == "proved"
 
 
 def test_no_proved_mutant_differs_in_a_run():

@@ -19,7 +19,7 @@ from mirtool.checks.verifier.operands import check_immediates
 from mirtool.execution.kernel import Launch, is_kernel, launching
 from mirtool.ir import Function, Instruction, Property
 
-from .changes import is_same_code, new_claim
+from .changes import early_overlaps, is_same_code, new_claim
 from .evidence import NewEntries, redirected_setup, stray_branches
 from .frames import layout_fault
 from .inputs import Trial, keeping_promises
@@ -212,6 +212,8 @@ def _malformed(before: Function, after: Function) -> str | None:
 def _claimed(before: Function, after: Function) -> str | None:
     if setup := redirected_setup(before, after):
         return f"{setup.opcode} on line {setup.line} names another block, and no run follows it there"
+    if (overlaps := early_overlaps(after)) and len(overlaps) > len(early_overlaps(before)):
+        return f"line {overlaps[0].line} writes a result early, into a register that it has yet to read"
     found = new_claim(before, after)
     return found and f"line {found[0].line} tells llc something that the original did not: {found[1]}"
 

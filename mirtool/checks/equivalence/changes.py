@@ -235,3 +235,17 @@ def _memory_claims(access: MemoryOperand, function: Function) -> Iterator[str]:
     size = function.bits(access.type) // 8 if access.type else 0
     alignment = min(access.align or size, _LARGEST_ALIGNMENT)
     yield from (f"align {1 << power}" for power in range(1, alignment.bit_length()))
+
+
+def early_overlaps(function: Function) -> list[Instruction]:
+    """Those with an untied source in an `early-clobber` result. The semantics read every source first."""
+    overlap = function.machine.registers.overlap
+    return [
+        inst
+        for inst in function.instructions()
+        for result in inst.defs
+        if result.early_clobber and result.is_physical and inst.opcode != "BUNDLE"
+        for position, source in enumerate(inst.explicit_operands)
+        if type(source) is Reg and source.is_physical and not (source.is_def or source.undef)
+        if overlap(source.name, result.name) and inst.tied_def(position) is None
+    ]

@@ -134,6 +134,8 @@ class Renaming:
         count, is_plain = len(info.operands), at.effects(inst).is_plain
         if not (is_plain or inst.opcode in _LISTS or _takes_any_register(inst)):
             return False
+        if not is_plain and any(result.early_clobber for result in inst.defs):
+            return False  # a load that is replayed after a page fault reads its address again
         for position, (old, new) in enumerate(zip(at.cells.undecorated(inst), operands, strict=True)):
             if isinstance(new, Reg) and new != old:
                 if not table.has(new.name):
@@ -143,7 +145,7 @@ class Renaming:
                     wanted = table.register_class(name) if name else None
                     if wanted is None or not wanted.contains(new.name):
                         return False
-                    if not is_plain and (new.early_clobber or info.operands[position].tied_to is not None):
+                    if not is_plain and info.operands[position].tied_to is not None:
                         return False
         return not is_plain or at.draft(inst.opcode, *operands[:count]) is not None
 
