@@ -38,7 +38,7 @@ class _Use(NamedTuple):
     register: Reg
     names: tuple[str, ...]  # of its operands
     value: int
-    count: int  # of words
+    length: int  # in words
 
 
 class _Choice(NamedTuple):
@@ -125,7 +125,7 @@ def _freed_moves(at: Site, uses: list[_Use]) -> list[Instruction]:
     """The site's move, and those of the other halves that have no further reader."""
     moves, readers = [at.inst], {use.reader for use in uses}
     for use in uses:
-        for word in words(use.register.name) if use.count == 2 else ():
+        for word in words(use.register.name) if use.length == 2 else ():
             maker = at.definition(word, use.reader)
             if maker and maker not in moves and (others := at.readers(maker)) and readers.issuperset(others):
                 moves.append(maker)
@@ -177,12 +177,12 @@ def _choices(at: Site, use: _Use, going: int) -> Iterator[_Choice]:
         is_worth = modifiers is None or is_inline(at.machine, immediate, slot.type)
         if is_worth and (draft := _reading(at, use, immediate, modifiers)):
             yield _Choice(use, draft)
-    tops = [value >> 32 * (use.count - 1) for value, _ in spellings]
+    tops = [value >> 32 * (use.length - 1) for value, _ in spellings]
     if use.register.is_virtual or sum(at.moved_words[top] for top in tops) < 2:
         return
     held = Held(at, use.reader, going | at.cells.of(use.register))
     for value, modifiers in spellings:
-        for holder in held.holders(value, use.count):
+        for holder in held.holders(value, use.length):
             # A scalar constant must not keep a vector move alive.
             is_cheap = at.is_vector(use.register) or not at.is_vector(holder)
             if is_cheap and (draft := _reading(at, use, holder, modifiers)):
@@ -193,7 +193,7 @@ def _spellings(at: Site, use: _Use) -> Iterator[tuple[int, int | None]]:
     """The values that give the reader the same source, each with its new modifiers: K = -(-K) = |-K|."""
     yield use.value, None
     reader, type = use.reader, _slot(at, use).type
-    if type is None or type.is_packed or type.bits != 32 * use.count or len(use.names) > 1:
+    if type is None or type.is_packed or type.bits != 32 * use.length or len(use.names) > 1:
         return
     takes_signs = type.element == "fp" or (reader.opcode.startswith("V_CNDMASK_B32") and use.names != ("src2",))
     old = reader.named(f"{use.names[0]}_modifiers") or Imm(0)
@@ -212,12 +212,12 @@ def _immediate(use: _Use, slot: Slot, value: int) -> int | None:
     type, reader = slot.type, use.reader
     if type is None or type.is_packed or "VOP3P" in reader.info.traits:
         return None
-    if type.bits == 32 * use.count:
+    if type.bits == 32 * use.length:
         return signed(value, type.bits)
     modifiers = [reader.named(f"{name}_modifiers") for name in use.names]
     if any(isinstance(each, Imm) and each.value > _NEG | _ABS for each in modifiers):
         return None
-    return value & 0xFFFF if type[:2] == ("fp", 16) and use.count == 1 and value & 0xFFFF < 0xFFF0 else None
+    return value & 0xFFFF if type[:2] == ("fp", 16) and use.length == 1 and value & 0xFFFF < 0xFFF0 else None
 
 
 def _spare_scalar(at: Site, uses: list[_Use], holders: list[str]) -> _Spare | None:
@@ -225,13 +225,13 @@ def _spare_scalar(at: Site, uses: list[_Use], holders: list[str]) -> _Spare | No
     first, last = uses[0], uses[-1].reader
     if at.machine.generation >= _FIRST_WITH_LONG_LITERALS or not at.is_vector(first.register):
         return None
-    if any((use.value, use.count) != (first.value, first.count) for use in uses):
+    if any((use.value, use.length) != (first.value, first.length) for use in uses):
         return None
     free = at.free_cells("sgpr", first.reader, last)
     for holder in filter(None, holders):
         free &= ~at.cells.of(holder)
     held, halves = Held(at, first.reader), (first.value & WORD, first.value >> 32)
-    if first.count == 2:
+    if first.length == 2:
         changed = 0 if first.reader is last else at.effects(first.reader).writes | at.between(first.reader, last)[1]
         for word, value in held.values.items():
             half = number(word) % 2
@@ -240,7 +240,7 @@ def _spare_scalar(at: Site, uses: list[_Use], holders: list[str]) -> _Spare | No
                 if at.cells.of(other) & free:
                     pair = joined(other, word) if half else joined(word, other)
                     return _Spare(pair, {other: halves[1 - half]}, held)
-    candidates = at.room.candidates("sgpr", first.count)
+    candidates = at.room.candidates("sgpr", first.length)
     register = next((name for name, cells in candidates if cells & free == cells), None)
     return _Spare(register, dict(zip(words(register), halves, strict=False)), held) if register else None
 

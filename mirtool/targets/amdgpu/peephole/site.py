@@ -126,7 +126,7 @@ class Site(rewrite.Site):
             return cells == self.cells_of(second)
         return (Imm(first) if isinstance(first, int) else first) == (Imm(second) if isinstance(second, int) else second)
 
-    def definition(self, source: Source | None, before: Instruction | None = None) -> Instruction | None:
+    def definition(self, source: Source | None, before: Instruction | None = None) -> Instruction | None:  # type: ignore[override]
         """The instruction of the block, plain or not, that last wrote all of a register, and perhaps more.
 
         For a vector register, exec has not changed since.
@@ -172,7 +172,7 @@ class Site(rewrite.Site):
         found = self.effects(inst)
         return not ((0 if erased else found.writes) | self.between(inst, until or self.inst)[1]) & found.reads
 
-    def constant(self, source: Source | None, before: Instruction | None = None) -> int | None:  # type: ignore[override]
+    def constant(self, source: Source | None, before: Instruction | None = None) -> int | None:
         """A register's value in the active lanes, unsigned. An immediate's value as it is spelt, so mask it."""
         if isinstance(source, int | Imm):
             return source if isinstance(source, int) else source.value
