@@ -9,8 +9,9 @@ import re
 
 import pytest
 import z3
-from support import body, function_text, interpret, llc, needs_llc, optimize
+from support import body, function_text, interpret, llc, needs_llc, optimize, parse_function
 
+from mirtool.checks.lanewise import prove_lane_by_lane
 from mirtool.semantics.floats import DOUBLE, HALF, SINGLE
 from mirtool.targets.amdgpu.peephole import Peephole, clamps, floats, selects
 from mirtool.transform.rewrite import Rules
@@ -175,6 +176,7 @@ def test_a_rule_keeps_every_bit_at_the_edges(name, code, count):
     after = optimize(before, only(name), cpu=cpu)
     assert after != optimize(before, only(), cpu=cpu)
     assert len(body(after)) - 1 == count
+    prove_lane_by_lane(*(parse_function(text, triple="amdgcn-amd-amdhsa", cpu=cpu) for text in (before, after)), 10)
     for inputs in edge_inputs(code):
         inputs = {register: lanes * (1 if cpu == "gfx1100" else 2) for register, lanes in inputs.items()}
         old, new = (interpret(text, inputs, cpu=cpu).results["$vgpr0"].numbers() for text in (before, after))
