@@ -21,10 +21,10 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
 
 import file_mutants
 from field_changes import CHANGES
+from toolchain import TARGETS, output
 
 from mirtool.checks.equivalence import compare
 from mirtool.errors import MirError
@@ -33,30 +33,6 @@ from mirtool.pipeline.files import select_tasks
 from mirtool.syntax import read_function, read_module
 from mirtool.targets.selection import TargetFlags
 
-
-class Target(NamedTuple):
-    clang: str
-    llc: str = ""
-    emulator: str = ""
-    exit_call: str = ""  # ends the process with the code in the first argument; a GPU has none
-
-
-TARGETS = {
-    # MIR does not record that a function pushes its calls' arguments.
-    "x86-64": Target("--target=x86_64-linux-gnu", "-no-x86-call-frame-opt", "", "mov $60, %eax; syscall"),
-    "aarch64": Target("--target=aarch64-linux-gnu", "", "qemu-aarch64", "mov x8, 93; svc 0"),
-    "riscv64": Target(
-        "--target=riscv64-linux-gnu -march=rv64gc", "-mattr=+m,+a,+f,+d,+c", "qemu-riscv64", "li a7, 93; ecall"
-    ),
-    "hexagon": Target(
-        "--target=hexagon-unknown-linux-musl -mv67 -G0",
-        "-mcpu=hexagonv67 -hexagon-small-data-threshold=0",
-        "qemu-hexagon",
-        "r6 = #93; trap0(#1)",
-    ),
-    "gfx90a": Target("--target=amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib", "-mcpu=gfx90a"),
-    "gfx1100": Target("--target=amdgcn-amd-amdhsa -mcpu=gfx1100 -nogpulib", "-mcpu=gfx1100"),
-}
 STAGES = {
     "generic": "after=irtranslator",
     "legalized": "after=legalizer",
@@ -114,7 +90,7 @@ def program(random: Random, is_gpu: bool) -> str:
 
 
 def _output(command: str, text: str = "") -> str:
-    return subprocess.run(command.split(), input=text, capture_output=True, text=True, check=True, timeout=10).stdout
+    return output(*command.split(), given=text, timeout=10)
 
 
 def _function(text: str) -> Function:
@@ -126,7 +102,7 @@ class Subject:
 
     def __init__(self, name: str, seed: int, folder: Path) -> None:
         self.name, self._target, self._seed, self._folder = name, TARGETS[name], seed, folder
-        self._is_gpu = not self._target.exit_call
+        self._is_gpu = self._target.is_gpu
         self._clang = f"clang-22 {self._target.clang} -O2 -fno-pic -fno-unroll-loops -fno-vectorize -x c -"
         self._ir = _output(f"{self._clang} -S -emit-llvm -o -", program(Random(seed), self._is_gpu))
         self.stages = [stage for stage in STAGES if name != "hexagon" or stage not in GENERIC_STAGES]

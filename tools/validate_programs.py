@@ -15,42 +15,18 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mutants import TARGETS
+import random_programs
+from toolchain import FREESTANDING_C, MIRTOOL, TARGETS, cpu_seconds, output, run_tool
 
 from mirtool.checks.equivalence import KINDS
 
 CPUS = ("x86-64", "aarch64", "riscv64")
-CSMITH_FLAGS = "--no-argc --no-packed-struct --no-unions --max-funcs 4"
-C_FLAGS = "-O2 -w -ffreestanding -fno-pic -fno-stack-protector -fno-vectorize -fno-slp-vectorize -S -emit-llvm"
-# In place of Csmith's own header, which needs a C library for each target.
-CSMITH_HEADER = """
-#include <float.h>
-#include <limits.h>
-#include <stdint.h>
-int printf(const char *, ...);
-double fabs(double);
-double ldexp(double, int);
-float fabsf(float);
-float ldexpf(float, int);
-void platform_main_begin(void);
-void platform_main_end(uint32_t, int);
-void crc32_gentab(void);
-void transparent_crc(uint64_t, char *, int);
-extern uint32_t crc32_context;
-#define FUNC_NAME(name) (safe_##name)
-#define LOG_EXEC
-#define LOG_INDEX
-#define STATIC static
-#define UNDEFINED(value) (value)
-#include <safe_math.h>
-"""
 
 Step = dict[str, Any]
 
@@ -66,15 +42,13 @@ def programs(options: argparse.Namespace, folder: Path) -> Iterator[Path]:
 
     def compiled(source: Path, target: str) -> Path:
         module = folder / f"{source.stem}.{target}.ll"
-        includes = [f"-I{each}" for each in (*options.include, folder, "/usr/include/csmith")]
-        flags = [*TARGETS[target].clang.split(), *C_FLAGS.split(), *includes]
-        subprocess.run(["clang-22", *flags, source, "-o", module], check=True)
+        flags = [*TARGETS[target].clang.split(), *(f"-I{each}" for each in options.include), *FREESTANDING_C]
+        output("clang-22", *flags, "-O2", "-S", "-emit-llvm", source, "-o", module)
         return module
 
-    (folder / "csmith.h").write_text(CSMITH_HEADER)
     for seed in options.seeds:
         source = folder / f"csmith-{seed}.c"
-        subprocess.run(["csmith", "--seed", str(seed), *CSMITH_FLAGS.split(), "-o", source], cwd=folder, check=True)
+        source.write_text(random_programs.csmith(seed))
         yield compiled(source, targets[seed % len(targets)])
     for path in options.files:
         yield from (compiled(path, target) for target in targets) if path.suffix == ".c" else [path]
@@ -82,7 +56,7 @@ def programs(options: argparse.Namespace, folder: Path) -> Iterator[Path]:
 
 def validated(module: Path, options: argparse.Namespace, folder: Path) -> list[Step] | None:
     """None if it fails. The files of a difference go to a temporary folder inside `folder`."""
-    command = [sys.executable, "-m", "mirtool", "validate", "--json", *shlex.split(options.flags), str(module)]
+    command = [*MIRTOOL, "validate", "--json", *shlex.split(options.flags), str(module)]
     environment = {**os.environ, "TMPDIR": str(folder)}
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=options.timeout, env=environment)
@@ -98,12 +72,6 @@ def validated(module: Path, options: argparse.Namespace, folder: Path) -> list[S
             print(f"{module}: {step['pass']} on {step['function']} differs: {step['reason']}")
             print(f"  {step['before']}\n  {step['after']}", flush=True)
     return steps
-
-
-def cpu_seconds() -> float:
-    """Of the child processes that have ended."""
-    times = os.times()
-    return times.children_user + times.children_system
 
 
 def show(steps: list[Step], seconds: float, with_reasons: bool) -> None:
@@ -161,4 +129,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_tool(main)

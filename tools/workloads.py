@@ -1,9 +1,10 @@
 """Builds AMDGPU inputs for the benchmarks, as IR or as MIR before si-fold-operands. Needs LLVM 22, clang and libclc."""
 
 import re
-import subprocess
 from pathlib import Path
 from random import Random
+
+from toolchain import output
 
 NAME = re.compile(r"(?P<source>libclc|fmod|function(?P<size>\d+))-(?P<cpu>gfx\w+)")
 
@@ -30,7 +31,7 @@ def build(name: str, cache: Path) -> Path:
     if not path.exists():
         cpu = parts["cpu"]
         ir = _long_function(int(parts["size"]), cpu) if parts["size"] else from_libclc(parts["source"])
-        mir = _output("llc-22", "-O2", f"-mcpu={cpu}", "-stop-before=si-fold-operands", "-o", "-", given=ir)
+        mir = output("llc-22", "-O2", f"-mcpu={cpu}", "-stop-before=si-fold-operands", "-o", "-", given=ir)
         cache.mkdir(parents=True, exist_ok=True)
         # On wave32, llc prints these opcodes with `$vcc_lo` but reads them only with `$vcc`.
         path.write_text(re.sub(r"((?:V_DIV_FMAS_|S_CBRANCH_VCC).*implicit (?:killed )?\$vcc)_lo", r"\1", mir))
@@ -38,7 +39,7 @@ def build(name: str, cache: Path) -> Path:
 
 
 def from_libclc(source: str) -> str:
-    ir = _output("llvm-extract-22", "-S", "--recursive", f"--rfunc={_LIBCLC_FUNCTIONS[source]}", _LIBCLC, "-o", "-")
+    ir = output("llvm-extract-22", "-S", "--recursive", f"--rfunc={_LIBCLC_FUNCTIONS[source]}", _LIBCLC, "-o", "-")
     return re.sub(r", !mmra !\d+", "", ir)  # llc prints `mmra` in MIR but cannot read it
 
 
@@ -48,7 +49,7 @@ def library(source: str, cpu: str) -> str:
         return from_libclc(source)
     if not source.endswith(".bc"):
         return Path(source).read_text()
-    ir = _output("llvm-dis-22", source, "-o", "-")
+    ir = output("llvm-dis-22", source, "-o", "-")
     return _as_in_hip(ir, cpu) if Path(source).name == "ocml.bc" else ir
 
 
@@ -63,7 +64,7 @@ def _as_in_hip(ocml: str, cpu: str) -> str:
         flags=re.M,
     )
     ocml = ocml.replace("define linkonce_odr hidden", "define hidden").replace('"dynamic,dynamic"', '"ieee,ieee"')
-    return _output("opt-22", "-O3", "-S", f"-mcpu={cpu}", given=ocml)
+    return output("opt-22", "-O3", "-S", f"-mcpu={cpu}", given=ocml)
 
 
 def sampled(ir: str, every: int) -> str:
@@ -71,7 +72,7 @@ def sampled(ir: str, every: int) -> str:
     if every == 1:
         return ir
     names = re.findall(r"^define [^@]*@([\w.$]+)\(", ir, re.M)[::every]
-    return _output("llvm-extract-22", "-S", "--recursive", *(f"--func={name}" for name in names), given=ir)
+    return output("llvm-extract-22", "-S", "--recursive", *(f"--func={name}" for name in names), given=ir)
 
 
 def _long_function(size: int, cpu: str) -> str:
@@ -83,8 +84,4 @@ def _long_function(size: int, cpu: str) -> str:
         lines.append(random.choice(_STATEMENTS).format(x=x, y=y, **constants))
     lines.append("return a + (b ^ c); }")
     flags = ["--target=amdgcn-amd-amdhsa", f"-mcpu={cpu}", "-nogpulib", "-O1", "-S", "-emit-llvm"]
-    return _output("clang-22", *flags, "-x", "c", "-", "-o", "-", given="\n".join(lines))
-
-
-def _output(*command: str, given: str = "") -> str:
-    return subprocess.run(command, input=given, capture_output=True, text=True, check=True).stdout
+    return output("clang-22", *flags, "-x", "c", "-", "-o", "-", given="\n".join(lines))

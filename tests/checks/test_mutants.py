@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 from field_changes import CHANGES
-from mutants import TARGETS, Subject
+from mutants import Subject
 from support import function_text, needs, parse_function
+from toolchain import TARGETS
 
 from mirtool.checks.equivalence import compare
 
