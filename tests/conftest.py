@@ -1,10 +1,18 @@
-"""`pytest --no-skips`, for machines that are meant to have every tool."""
+"""`pytest --no-skips`, for machines that are meant to have every tool, and a cheaper garbage collector."""
+
+import gc
 
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped for a missing tool")
+
+
+def pytest_collection_finish():
+    """The collected tests live to the end, and most that a test makes dies with no cycle to collect."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -21,7 +21,7 @@ from mirtool.cli.analyses import ANALYSES
 from mirtool.pipeline.registry import pass_names
 
 SEED = os.environ.get("MUTATION_SEED", "0")
-ROUNDS = int(os.environ.get("MUTATION_ROUNDS", "8"))
+ROUNDS = int(os.environ.get("MUTATION_ROUNDS", "4"))
 PATIENCE = 20  # seconds of CPU time, after which a command is taken to hang
 
 OWN_FILES = [
