@@ -11,6 +11,7 @@ block depends on where another left a value, except where all predecessors agree
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from mirtool.analysis.allocation import allocation_order
@@ -23,10 +24,10 @@ from mirtool.transform.base import Log, Pass
 from mirtool.transform.edges import is_side_entry
 from mirtool.transform.leave_ssa import leave_ssa
 
-from .choice import Chooser, drop_identity_copy, is_identity_copy, rewrite_step
+from .choice import Chooser, is_identity_copy, must_stay, rewrite_plain_step, rewrite_step
 from .homes import Arrival, Homes, Place, Sighting, Value, mark_read, relocate
 from .pins import Pins
-from .steps import CodeStep, Demand, Footprints, Order, Schedule, SlotLiveness
+from .steps import CodeStep, Demand, Order, Schedule, SlotLiveness, footprints_for
 
 __all__ = ["Place", "RegallocFast", "allocate"]
 
@@ -45,11 +46,16 @@ class RegallocFast(Pass):
         return super().covers(_borrowed(machine) or machine)
 
     def run(self, function: Function, log: Log) -> None:
-        allocate(function, log, self.disabled)
+        _allocate_on_any_machine(function, log, self.disabled)
 
 
 def allocate(function: Function, log: Log, disabled: frozenset[str] = frozenset()) -> dict[str, Place]:
     """Allocate in place, and tell where each virtual register went."""
+    allocator = _allocate_on_any_machine(function, log, disabled)
+    return allocator.places() if allocator else {}
+
+
+def _allocate_on_any_machine(function: Function, log: Log, disabled: frozenset[str]) -> Allocator | None:
     own = function.machine
     borrowed = _borrowed(own)
     if borrowed is None:
@@ -77,17 +83,19 @@ def _describe_by(function: Function, machine: Machine) -> None:
         inst.info = describe(machine, inst.opcode, inst.operands)
 
 
-def _allocate(function: Function, log: Log, disabled: frozenset[str], order: Order) -> dict[str, Place]:
-    places = Allocator(function, log, disabled, order).run() if function.registers.names() else {}
+def _allocate(function: Function, log: Log, disabled: frozenset[str], order: Order) -> Allocator | None:
+    allocator = Allocator(function, log, disabled, order) if function.registers.names() else None
+    if allocator:
+        allocator.run()
     leave_ssa(function)
     function.set(Property.NO_VIRTUAL_REGISTERS, True)
     _forget_virtual_registers(function)
-    return places
+    return allocator
 
 
 def _forget_virtual_registers(function: Function) -> None:
     header = function.header
-    if (declared := header.raw("registers")) is not None and function.registers.declarations.classes:
+    if (declared := header.raw("registers")) is not None and re.search(r"(?m)^[^#\n]*?\bid:", declared):
         comments = "".join(f"\n{header.indent}{text}{header.line_end}" for text in re.findall(r"#[^\r\n]*", declared))
         gap = " " if declared[0] in "\r\n" else ""
         header.set_raw("registers", f"{gap}[]{header.line_end}{comments}")
@@ -102,23 +110,26 @@ class Allocator:
         self.function = function
         self.log = log
         self.disabled = disabled
-        self.footprints = Footprints(function, order)
+        self.footprints = footprints_for(function, order)
         self.schedules = {block: Schedule(block, self.footprints) for block in function.blocks}
         self.liveness = SlotLiveness(function, self.schedules)
-        self.homes = Homes(function, log, rematerialize="rematerialize" not in disabled)
-        self.used: dict[str, dict[str, None]] = {name: {} for name in function.registers.names()}
+        self.names = function.registers.names()
+        steps = (step for schedule in self.schedules.values() for step in schedule.steps)
+        sourceless = [name for step in steps if not step.inputs for name in step.outputs]
+        self.homes = Homes(function, log, () if "rematerialize" in disabled else sourceless)
+        self.pinned: dict[str, str] = {}
         if "pin" not in disabled:
-            pins = Pins(function, self.footprints, self.schedules, self.liveness, self.homes.recipes)
-            for name, register in pins.registers.items():
-                self.used[name][register] = None
-                log.count("pin")
+            self.pinned = Pins(function, self.footprints, self.schedules, self.liveness, self.homes.recipes).registers
+        if self.pinned:
+            log.count("pin", len(self.pinned))
+        self.used = list(self.pinned.items())  # each register that a virtual one got
         self.constants: list[Value] = []
-        self.copies: list[Instruction] = []
+        self.identity_copies: list[Instruction] = []
         self.exits: dict[Block, dict[str, Value]] = {}  # what a block leaves in registers for its successors
         self.debug: list[tuple[Instruction, dict[str, Sighting]]] = []
-        self.has_debug_uses = any(map(function.registers.debug_uses, self.used))
+        self.has_debug_uses = any(map(function.registers.debug_uses, self.names))
 
-    def run(self) -> dict[str, Place]:
+    def run(self) -> None:
         for block in dict.fromkeys([*self.function.analysis(BlockOrder).blocks, *self.function.blocks]):
             _BlockWalk(self, block, self.schedules[block]).run()
         self.homes.emit_stores()
@@ -128,12 +139,19 @@ class Allocator:
                 self.log.count("dead-definition")
         for inst, sightings in self.debug:
             relocate(inst, sightings, self.homes)
-        if "identity-copy" not in self.disabled:
-            for copy in filter(is_identity_copy, self.copies):
-                drop_identity_copy(copy)
-                self.log.count("identity-copy")
+        for copy in self.identity_copies:
+            if must_stay(copy):
+                copy.rewrite("KILL")
+            else:
+                copy.erase()
+            self.log.count("identity-copy")
+
+    def places(self) -> dict[str, Place]:
+        used: dict[str, dict[str, None]] = {name: {} for name in self.names}
+        for name, register in self.used:
+            used[name][register] = None
         slots, remade = self.homes.slots, self.homes.remade
-        return {name: Place(tuple(found), slots.get(name), name in remade) for name, found in self.used.items()}
+        return {name: Place(tuple(found), slots.get(name), name in remade) for name, found in used.items()}
 
 
 class _BlockWalk:
@@ -142,41 +160,57 @@ class _BlockWalk:
         self._block = block
         self._steps = schedule.steps
         self._first_uses = schedule.first_uses
-        self._carries = "carry" not in allocator.disabled and _ends_plainly(block)
+        self._carries = "carry" not in allocator.disabled and _ends_plainly(block, schedule)
+        self._drops_copies = "identity-copy" not in allocator.disabled
         self._homes = allocator.homes
         self._footprints = allocator.footprints
         self._values: dict[str, Value] = {}
         self._residents: dict[str, Value] = {}  # in a register, and to be read again
         self._intact: dict[str, Value] = {}  # for the debugger: in a register, needed or not
-        hints = "hint" not in allocator.disabled
-        self._chooser = Chooser(
-            block.function, self._footprints, self._homes, schedule.plan(self._footprints), self._residents, hints
-        )
+        timeline, hints = schedule.plan(self._footprints, self._lingers), "hint" not in allocator.disabled
+        self._chooser = Chooser(block.function, self._footprints, self._homes, timeline, self._residents, hints)
+
+    def _lingers(self, name: str) -> bool:
+        return self._carries and self._allocator.liveness.is_live_out(name, self._block)
 
     def run(self) -> None:
         self._inherit()
-        is_live_out = self._allocator.liveness.is_live_out
         for number, step in enumerate(self._steps):
-            if self._is_unneeded_constant(step):
+            if step.outputs and self._is_unneeded_constant(step):
                 self._allocator.constants.append(Value(next(iter(step.outputs)), step.members[0]))
-            elif step.members:
-                for demand in step.demands:
-                    demand.lingers = self._carries and demand.is_final and is_live_out(demand.name, self._block)
+            elif step.inputs or step.outputs:
                 self._chooser.choose(step, number)
                 self._read(step)
-                rewrite_step(step, self._chooser, self._write(step))
-                if step.copied is not None:
-                    self._allocator.copies.append(step.members[0])
+                self._rewrite(step, self._write(step))
+            elif step.members:
+                self._vacate(step.fixed_in | step.fixed_out | step.clobbered)
+                if step.has_pins or step.copied or not step.is_plain:
+                    self._rewrite(step, ())
             for inst in step.debug:
                 self._sight(inst)
         if self._carries:
             self._allocator.exits[self._block] = self._residents
 
+    def _rewrite(self, step: CodeStep, unread: Collection[str]) -> None:
+        if not step.is_plain:
+            rewrite_step(step, self._chooser, unread)
+        if step.copied and self._drops_copies and is_identity_copy(step):
+            self._allocator.identity_copies.append(step.members[0])
+            if not must_stay(step.members[0]):
+                return
+        if step.is_plain:
+            rewrite_plain_step(step, self._allocator.pinned, unread)
+
     def _inherit(self) -> None:
         """Start with the values that all predecessors leave in the same register. A loop's header starts empty."""
         block = self._block
         exits = [self._allocator.exits.get(source, {}) for source in block.predecessors]
-        if not exits or is_side_entry(block) or block.is_address_taken or block is block.function.blocks[0]:
+        if (
+            not (exits and all(exits))
+            or is_side_entry(block)
+            or block.is_address_taken
+            or block is block.function.blocks[0]
+        ):
             return
         for name, first in exits[0].items():
             sources = [left[name] for left in exits if name in left and left[name].register == first.register]
@@ -190,12 +224,13 @@ class _BlockWalk:
         self._vacate(self._steps[0].fixed_in)
 
     def _is_unneeded_constant(self, step: CodeStep) -> bool:
-        return any(name in self._homes.recipes and demand.next_use is None for name, demand in step.outputs.items())
+        recipes = self._homes.recipes
+        return not step.inputs and any(name in recipes and not step.outputs[name].next_use for name in step.outputs)
 
     def _read(self, step: CodeStep) -> None:
         """Bring the inputs into their registers."""
         needed = step.fixed_in
-        for demand in step.demands:
+        for demand in step.inputs.values() if step.is_plain else step.demands:
             resident = self._residents.get(demand.name) if demand.reads else None
             if resident is not None and resident.register == demand.register:
                 continue
@@ -210,7 +245,8 @@ class _BlockWalk:
                 value.is_reloaded, value.arrival = True, None
                 self._homes.restore(name, demand.register, step.members[0])
                 self._settle(value, demand)
-            mark_read(value)
+            if value.arrival is not None or not value.is_read_from_origin:
+                mark_read(value)
             if self._allocator.has_debug_uses:
                 self._intact[name] = value
             if demand.writes or not demand.outlives_step:
@@ -269,13 +305,14 @@ class _BlockWalk:
         value.register, value.footprint = demand.register, self._footprints.of(demand.register)
         value.next_use = demand.next_use or len(self._steps)
         self._residents[value.name] = value
-        self._allocator.used[value.name][value.register] = None
+        self._allocator.used.append((value.name, value.register))
         if self._allocator.has_debug_uses:
             self._intact[value.name] = value
 
     def _vacate(self, footprint: int) -> None:
-        for value in [value for value in self._residents.values() if value.footprint & footprint]:
-            self._homes.save(self._residents.pop(value.name))
+        for value in tuple(self._residents.values()):
+            if value.footprint & footprint:
+                self._homes.save(self._residents.pop(value.name))
         if self._intact:
             self._intact = {name: value for name, value in self._intact.items() if not value.footprint & footprint}
 
@@ -292,8 +329,7 @@ class _BlockWalk:
             self._allocator.debug.append((inst, sightings))
 
 
-def _ends_plainly(block: Block) -> bool:
+def _ends_plainly(block: Block, schedule: Schedule) -> bool:
     """Whether the registers reach each ordinary successor as they are at the block's end."""
-    return all(inst.info.is_branch for inst in block.terminators) and all(
-        inst.opcode != "INLINEASM_BR" for inst in block
-    )
+    unusual = [inst.opcode for step in schedule.steps if not step.is_plain for inst in step.members]
+    return "INLINEASM_BR" not in unusual and all(inst.info.is_branch for inst in block.terminators)

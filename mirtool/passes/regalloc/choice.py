@@ -5,14 +5,15 @@ Choosing changes no code, so a choice that fails can be made again.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from mirtool.ir import Function, Instruction, Operand, Reg
 from mirtool.transform.base import is_labelled
 
 from .homes import Homes, Value
-from .steps import CodeStep, Demand, Footprints, Timeline
+from .steps import EVERY_REGISTER, CodeStep, Demand, Footprints, Timeline
 
 
 @dataclass
@@ -29,13 +30,30 @@ class Chooser:
 
     def choose(self, step: CodeStep, number: int) -> None:
         """Set each demand's register. Values stay where they are unless that leaves another operand without one."""
-        if self._attempt(step, number, keep=True) is None:
+        if (step.is_plain and self._choose_in_place(step, number)) or self._attempt(step, number, keep=True) is None:
             return
         if (unmet := self._attempt(step, number, keep=False)) is not None:
             class_name = self.function.registers.classes[unmet.name]
             inst = step.members[0]
             what = "inline assembly" if inst.opcode.startswith("INLINEASM") else inst.opcode
             raise inst.error(f"ran out of registers: {what} leaves none of class {class_name} for {unmet.name}")
+
+    def _choose_in_place(self, step: CodeStep, number: int) -> bool:
+        """`_attempt` for the usual case: the inputs are in registers, and one is free for the result."""
+        for name, demand in step.inputs.items():
+            resident = self.residents.get(name)
+            if resident is None or resident.footprint & step.fixed_in:
+                return False
+            demand.register = resident.register
+        if len(step.outputs) != 1:
+            return not step.outputs
+        barred = step.fixed_out
+        for name, value in self.residents.items():
+            if name not in step.inputs or step.inputs[name].outlives_step:
+                barred |= value.footprint
+        [result] = step.outputs.values()
+        result.register = self._free(step, number, result, barred)
+        return bool(result.register)
 
     def _attempt(self, step: CodeStep, number: int, keep: bool) -> Demand | None:
         """Return the demand that could not be met, if any."""
@@ -70,30 +88,32 @@ class Chooser:
         return None
 
     def _free(self, step: CodeStep, number: int, demand: Demand, barred: int) -> str:
-        """The best empty register: one that can keep the value to its last use, and then one that saves a copy."""
-        free = [pair for pair in self.order(demand.name).items() if not pair[1] & barred]
-        start = 2 * number + (2 if demand.writes else 1)
-        soon = self.timeline.occupied(start, 2 * (demand.next_use or number))
-        own = self.timeline.occupied(start, 2 * demand.until)
-        chain = self.timeline.occupied(start, 2 * demand.reach)
-        onward = self.timeline.occupied(start, self.timeline.end) if demand.lingers else 0
-        source, target = (self._source(step, demand), demand.hint) if self.use_hints else (0, 0)
-        anywhere = -1
-        for wanted, avoided in (
-            (source, own),
-            (target, chain),
-            (anywhere, chain | onward),
-            (anywhere, chain),
-            (anywhere, own),
-            (source, soon),
-            (anywhere, soon),
-            (source, 0),
-            (anywhere, 0),
-        ):
-            for register, footprint in free if wanted else ():
+        """The best empty register."""
+        order = self.order(demand.name)
+        for wanted, avoided in self._preferences(step, number, demand):
+            avoided |= barred
+            for register, footprint in order.items():
                 if footprint & wanted and not footprint & avoided:
                     return register
         return ""
+
+    def _preferences(self, step: CodeStep, number: int, demand: Demand) -> Iterator[tuple[int, int]]:
+        """What to want and to avoid: a register that can keep the value to its last use, then one that saves a copy."""
+        occupied, start = self.timeline.occupied, 2 * number + (2 if demand.writes else 1)
+        own = occupied(start, 2 * demand.until)
+        source = self._source(step, demand) if self.use_hints and step.copied else 0
+        if source:
+            yield source, own
+        chain = own if demand.reach == demand.until else occupied(start, 2 * demand.reach)
+        if self.use_hints and demand.hint:
+            yield demand.hint, chain
+        if demand.lingers:
+            yield EVERY_REGISTER, chain | occupied(start, self.timeline.end)
+        yield EVERY_REGISTER, chain
+        yield EVERY_REGISTER, own
+        for avoided in occupied(start, 2 * (demand.next_use or number)), 0:
+            yield source, avoided
+            yield EVERY_REGISTER, avoided
 
     def _source(self, step: CodeStep, demand: Demand) -> int:
         """The footprint of the register that the step copies into the demand."""
@@ -119,6 +139,31 @@ class Chooser:
 def _outlives(step: CodeStep, name: str) -> bool:
     demand = step.inputs.get(name)
     return demand is None or (demand.outlives_step and not demand.writes)
+
+
+def rewrite_plain_step(step: CodeStep, pinned: Mapping[str, str], unread: Collection[str]) -> None:
+    is_alone = len(step.members) == 1
+    for inst in step.members:
+        operands, is_changed = list(inst.operands), False
+        for position, operand in enumerate(operands):
+            if type(operand) is not Reg or (name := operand.name)[0] != "%":
+                continue
+            if name in pinned:
+                register, ends = pinned[name], False
+            elif operand.is_def:
+                register, ends = step.outputs[name].register, name in unread
+            else:
+                register, ends = step.inputs[name].register, is_alone and not step.inputs[name].outlives_step
+            operands[position], is_changed = _allocated(register, operand.is_def, operand.implicit, ends), True
+        if is_changed:
+            inst.rewrite(operands=operands)
+
+
+@cache
+def _allocated(register: str, is_def: bool, implicit: bool, ends: bool) -> Reg:
+    return Reg(
+        register, is_def=is_def, implicit=implicit, kill=ends and not is_def, dead=ends and is_def, renamable=True
+    )
 
 
 def rewrite_step(step: CodeStep, chooser: Chooser, unread: Collection[str]) -> None:
@@ -187,15 +232,17 @@ def _register(step: CodeStep, chooser: Chooser, inst: Instruction, operand: Reg)
     raise inst.error(f"ran out of registers: {inst.opcode} leaves none for {operand.name}")
 
 
-def is_identity_copy(inst: Instruction) -> bool:
-    if inst.opcode != "COPY" or inst.in_bundle or inst.info.is_opaque:
+def is_identity_copy(step: CodeStep) -> bool:
+    """Once its registers are chosen. Only a plain step may still wait for its rewrite."""
+    inst = step.members[0]
+    if step.copied is None or inst.opcode != "COPY" or inst.in_bundle:
         return False
-    return inst.reg(0).name == inst.reg(1).name
+    if not step.is_plain:
+        return inst.reg(0).name == inst.reg(1).name
+    source, target = step.inputs.get(step.copied.name), step.outputs.get(step.target)
+    return (source.register if source else step.copied.name) == (target.register if target else step.target)
 
 
-def drop_identity_copy(copy: Instruction) -> None:
-    """A copy that also tells of liveness, or carries a label, becomes a KILL, which emits no code."""
-    if len(copy.operands) > 2 or copy.reg(1).undef or is_labelled(copy):
-        copy.rewrite("KILL")
-    else:
-        copy.erase()
+def must_stay(copy: Instruction) -> bool:
+    """An identity copy that also tells of liveness, or carries a label, becomes a KILL, which emits no code."""
+    return len(copy.operands) > 2 or copy.reg(1).undef or (bool(copy.attributes) and is_labelled(copy))

@@ -5,7 +5,7 @@ Debug instructions are pointed at the places that their values got. They never c
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -82,17 +82,18 @@ def mark_read(value: Value) -> None:
 
 
 class Homes:
-    def __init__(self, function: Function, log: Log, rematerialize: bool) -> None:
+    def __init__(self, function: Function, log: Log, candidates: Iterable[str]) -> None:
+        """`candidates` are the values that may be made anew, if their instructions allow."""
         self._function = function
         self._log = log
         self.slots: dict[str, StackRef] = {}
         self.recipes: dict[str, Instruction] = {}
         self._stores: list[tuple[Value, Block | None]] = []
         self.remade: set[str] = set()
-        for name in function.registers.names() if rematerialize else ():
+        for name in candidates:
             inst = function.registers.definition(name)
             if inst is not None and _is_recipe(inst, name):
-                self.recipes[name] = inst.copy()
+                self.recipes[name] = inst  # allocation changes only its result
 
     def is_safe(self, value: Value) -> bool:
         """Whether the value can leave its register without a store."""
@@ -153,6 +154,9 @@ def can_rematerialize(inst: Instruction) -> bool:
     info = inst.info
     if not (info.is_rematerializable or inst.opcode == "COPY") or info.is_not_duplicable or inst.in_bundle:
         return False
+    table = inst.block.function.machine.registers
+    if inst.opcode == "COPY" and not all(table.is_constant(source.name) for source in inst.uses):
+        return False
     if info.may_store or info.has_side_effects or info.may_raise_fp_exception:
         return False
     if info.may_load and not (inst.memory and all(map(_is_constant_memory, inst.memory))):
@@ -160,11 +164,10 @@ def can_rematerialize(inst: Instruction) -> bool:
     defs = inst.defs
     if len(defs) != 1 or defs[0].implicit or defs[0].sub or info.implicit_defs:
         return False
-    if is_labelled(inst):
+    if inst.attributes and is_labelled(inst):
         return False
-    table = inst.block.function.machine.registers
     if inst.opcode == "COPY":
-        return len(inst.operands) == 2 and all(table.is_constant(source.name) for source in inst.uses)
+        return len(inst.operands) == 2
     is_symbol_base = instruction_rules(inst.block.function.machine).is_symbol_base
     return all(
         operand.name == NO_REGISTER or table.is_constant(operand.name) or is_symbol_base(inst, position)

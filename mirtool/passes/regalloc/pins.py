@@ -12,8 +12,9 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
+from operator import xor
 
 from mirtool.analysis.registers import preserved_by
 from mirtool.ir import NO_REGISTER, Block, Function, Instruction, LiveIn, Operand, Reg, RegisterMask
@@ -21,10 +22,9 @@ from mirtool.semantics.abi import preserved_mask
 from mirtool.transform.edges import is_side_entry
 
 from .choice import physical_part
-from .steps import CodeStep, Footprints, Schedule, SlotLiveness, Timeline
+from .steps import EVERY_REGISTER, CodeStep, Footprints, Schedule, SlotLiveness, Timeline
 
 _SAVE_AND_RESTORE = 2  # what the first use of a callee-saved register costs
-_EVERY_REGISTER = -1
 
 Span = tuple[int, int]  # the first point and the last
 
@@ -43,7 +43,7 @@ class _Web:
 
 
 class Pins:
-    """`registers` has the result. The instructions, the live-ins and the schedules are brought up to date."""
+    """`registers` has the result. The live-ins, the schedules and all but plain steps' code are brought up to date."""
 
     def __init__(
         self,
@@ -63,22 +63,27 @@ class Pins:
         if any(map(is_side_entry, function.blocks)):
             return  # such an edge leaves from the middle of a block
         entering = {block: sorted(liveness.live_into(block)) for block in function.blocks}
-        crossing = dict.fromkeys(name for names in entering.values() for name in names)
-        undefined = set(entering[function.blocks[0]])
-        for name in crossing:
-            if name not in remade and name not in undefined and _is_plain(function, name):
-                self._webs[name] = _Web([name], function.registers.classes[name])
+        registers = function.registers
+        unfit = {*entering[function.blocks[0]], *remade}  # what is live into the entry is undefined
+        for step in self._steps:
+            if not step.is_plain:
+                unfit.update(name for inst in step.members for name in _awkward_registers(inst))
+        for name in dict.fromkeys(chain.from_iterable(entering.values())):
+            if name not in unfit and all(inst.opcode != "DBG_PHI" for inst in registers.debug_uses(name)):
+                self._webs[name] = _Web([name], registers.classes[name])
         if not self._webs:
             return
         self._trace(schedules, entering)
         # The debugger needs each value's own life, which joining loses.
-        self._lives = {name: replace(web, spans=list(web.spans)) for name, web in self._webs.items()}
+        watched = filter(registers.debug_uses, self._webs)
+        self._lives = {name: _Web([name], "", list(self._webs[name].spans)) for name in watched}
         self._join()
         self._assign()
         self._occupy()
         self._rewrite()
+        liveins = {name: LiveIn(register) for name, register in self.registers.items()}
         for block, names in entering.items():
-            if pinned := [LiveIn(self.registers[name]) for name in names if name in self.registers]:
+            if pinned := [liveins[name] for name in names if name in liveins]:
                 block.set_liveins(dict.fromkeys([*block.liveins, *pinned]))
 
     def _trace(self, schedules: Mapping[Block, Schedule], entering: Mapping[Block, list[str]]) -> None:
@@ -91,12 +96,18 @@ class Pins:
                 last = spans.pop()[1]
             spans.append((first, last))
 
-        for block, schedule in reversed(list(schedules.items())):
-            ends = {name: point - 1 for following in block.successors for name in entering[following] if name in webs}
+        ends: dict[str, int] = {}  # of the spans whose start is still to come
+        for block, schedule in reversed(schedules.items()):
+            leaving = set[str]().union(*[entering[following] for following in block.successors])
+            for name in ends.keys() - leaving:
+                close(name, point, ends.pop(name))
+            for name in leaving.difference(ends):
+                if name in webs:
+                    ends[name] = point - 1
             loaded: set[str] = set()  # one reload serves the reads of a block
             for step in reversed(schedule.steps):
                 point -= 2
-                is_free_access = self._note_copy(step)
+                is_free_access = step.copied is not None and self._note_copy(step.copied.name, step)
                 for name, demand in step.outputs.items():
                     if name in webs:
                         close(name, point + (not demand.early), ends.pop(name, point + 1))
@@ -107,27 +118,29 @@ class Pins:
                         if not is_free_access and name not in loaded:
                             loaded.add(name)
                             webs[name].saving += 1
-            for name, last in ends.items():
-                close(name, point, last)
+        for name, last in ends.items():
+            close(name, point, last)
         for web in webs.values():
             web.spans.reverse()
 
-    def _note_copy(self, step: CodeStep) -> bool:
+    def _note_copy(self, source: str, step: CodeStep) -> bool:
         """Whether the step copies to or from a physical register, which a store or a reload would do as well."""
-        if step.copied is None or step.members[0].opcode != "COPY":
+        webs, target = self._webs, step.target
+        one, other = (source, target) if source in webs else (target, source)
+        if one not in webs or step.members[0].opcode != "COPY":
             return False
-        source, target = step.copied, step.members[0].reg(0)
-        if source.name in self._webs and target.name in self._webs:
-            self._copies.append((source.name, target.name))
-        for one, other in (source, target), (target, source):
-            if one.name in self._webs and other.is_physical:
-                self._webs[one.name].hints |= self._footprints.of(other.name)
-                return True
+        if other in webs:
+            self._copies.append((source, target))
+        elif other[0] == "$" and other != NO_REGISTER:
+            webs[one].hints |= self._footprints.of(other)
+            return True
         return False
 
     def _join(self) -> None:
         for source, target in self._copies:
-            small, large = sorted((self._webs[source], self._webs[target]), key=lambda web: len(web.spans))
+            small, large = self._webs[source], self._webs[target]
+            if len(small.spans) > len(large.spans):
+                small, large = large, small
             if small is large or small.class_name != large.class_name:
                 continue
             if not any(large.meets(*span) for span in small.spans):
@@ -141,20 +154,27 @@ class Pins:
     def _assign(self) -> None:
         table = self._function.machine.registers
         mask = preserved_mask(self._function)
-        unpaid = set((mask and preserved_by(self._function.machine, RegisterMask(mask))) or ())
-        timeline = Timeline(list(self._barred_points(unpaid)))
+        preserved = frozenset((mask and preserved_by(self._function.machine, RegisterMask(mask))) or ())
+        timeline = Timeline(self._barred_points(preserved))
+        paid = 0  # the footprints of the callee-saved registers that are in use
+        ranked: dict[str, list[tuple[bool, str, int]]] = {}  # each class's order, with the unpaid ones last
         for web in sorted(dict.fromkeys(self._webs.values()), key=lambda web: -web.saving):
             barred = 0
-            for span in web.spans:
-                barred |= timeline.occupied(*span)
-            order = self._footprints.orders[web.class_name]
-            allowed = [register for register, footprint in order.items() if not footprint & barred]
-            allowed.sort(key=lambda register: (not order[register] & web.hints, register in unpaid))
-            register = next((register for register in allowed if self._is_free(register, web.spans)), None)
-            if register is None or (register in unpaid and web.saving < _SAVE_AND_RESTORE):
+            for first, last in web.spans:
+                barred |= timeline.occupied(first, last)
+            if web.class_name not in ranked:
+                order = self._footprints.orders[web.class_name].items()
+                marked = [(name in preserved and not footprint & paid, name, footprint) for name, footprint in order]
+                ranked[web.class_name] = sorted(marked, key=lambda choice: choice[0])
+            choices = ranked[web.class_name]
+            hinted = [choice for choice in choices if choice[2] & web.hints] if web.hints else []
+            free = (each for each in hinted + choices if not each[2] & barred and self._is_free(each[1], web.spans))
+            is_unpaid, register, footprint = next(free, (False, "", 0))
+            if not register or (is_unpaid and web.saving < _SAVE_AND_RESTORE):
                 continue
-            if register in unpaid:
-                unpaid = {other for other in unpaid if not table.overlap(register, other)}
+            if is_unpaid:
+                paid |= footprint
+                ranked.clear()
             for unit in table.units(register):
                 for first, last in web.spans:
                     self._held[unit][first : last + 1] = b"\1" * (last + 1 - first)
@@ -168,52 +188,47 @@ class Pins:
                         return False
         return True
 
-    def _barred_points(self, preserved: Collection[str]) -> Iterator[int]:
+    def _barred_points(self, preserved: frozenset[str]) -> list[int]:
         """For each point, what the code names itself and what its step keeps back."""
-        orders, classes = self._footprints.orders, self._function.registers.classes
-
-        @cache
-        def kept(taken: int, *class_names: str) -> int:
-            found = 0
-            for class_name in sorted(class_names, key=lambda name: len(orders[name])):
-                free = [pair for pair in orders[class_name].items() if not pair[1] & (taken | found)]
-                if not free:
-                    return _EVERY_REGISTER
-                found |= min(reversed(free), key=lambda pair: pair[0] in preserved)[1]
-            return found
-
+        class_of, points = self._function.registers.classes.__getitem__, list[int]()
         for step in self._steps:
-            spare = kept(step.fixed_in | step.fixed_out, *[classes[name] for name in (*step.inputs, *step.outputs)])
-            if step.members and step.members[0].opcode == "INLINEASM":
-                spare = _EVERY_REGISTER if step.inputs or step.outputs else spare  # it may need one for an `undef` too
-            yield step.fixed_in | spare
-            yield step.fixed_out | step.clobbered | spare
+            if not (step.inputs or step.outputs):
+                spare = 0
+            elif step.members[0].opcode == "INLINEASM":
+                spare = EVERY_REGISTER  # it may need one for an `undef` too
+            else:
+                class_names = map(class_of, (*step.inputs, *step.outputs))
+                spare = self._footprints.spare(preserved, step.fixed_in | step.fixed_out, *class_names)
+            points += step.fixed_in | spare, step.fixed_out | step.clobbered | spare
+        return points
 
     def _occupy(self) -> None:
         """Makes the pinned registers fixed ones of the steps that they live through."""
-        changes: dict[int, int] = defaultdict(int)
+        changes = [0] * (2 * len(self._steps) + 1)
         for web in dict.fromkeys(map(self._webs.__getitem__, self.registers)):
             footprint = self._footprints.units_of(self.registers[web.names[0]])
             for first, last in web.spans:
                 changes[first] ^= footprint
                 changes[last + 1] ^= footprint
-        live = 0
-        for number, step in enumerate(self._steps):
-            live ^= changes.get(2 * number, 0)
-            step.fixed_in |= live
-            live ^= changes.get(2 * number + 1, 0)
-            step.fixed_out |= live
+        live = accumulate(changes, xor)
+        for step in self._steps:
+            step.fixed_in |= next(live)
+            step.fixed_out |= next(live)
 
     def _rewrite(self) -> None:
         pinned = self.registers
         for number, step in enumerate(self._steps):
-            if names := [name for name in (*step.inputs, *step.outputs) if name in pinned]:
-                for name in names:
+            for name in (*step.inputs, *step.outputs):
+                if name in pinned:
                     step.inputs.pop(name, None)
                     step.outputs.pop(name, None)
+                    step.has_pins = True
+            if step.has_pins and not step.is_plain:
                 for inst in step.members:
                     inst.rewrite(operands=[self._placed(inst, operand) for operand in inst.operands])
-                if step.copied is not None and step.copied.name in pinned:
+            if step.has_pins and step.copied is not None:
+                step.target = pinned.get(step.target, step.target)
+                if step.copied.name in pinned:
                     step.copied = Reg(physical_part(step.members[0], pinned[step.copied.name], step.copied.sub))
             for inst in step.debug:
                 self._rewrite_debug(inst, 2 * number + 1)
@@ -236,18 +251,11 @@ class Pins:
             inst.rewrite(operands=operands)
 
 
-def _is_plain(function: Function, name: str) -> bool:
-    """Whether it is always written whole, by instructions that stand alone, and never read undefined."""
-    registers = function.registers
-    if any(inst.opcode == "DBG_PHI" for inst in registers.debug_uses(name)):
-        return False
-    for inst in (*registers.defs(name), *registers.uses(name)):
-        if inst.in_bundle or inst.info.is_opaque:
-            return False
-        for operand in inst.operands:
-            if type(operand) is Reg and operand.name == name:
-                if operand.undef or (operand.is_def and (operand.sub or inst.info.is_terminator)):
-                    return False
-            elif type(operand) is Reg and operand.undef and operand.is_virtual and inst in registers.defs(name):
-                return False  # it may be tied to this result
-    return True
+def _awkward_registers(inst: Instruction) -> Iterator[str]:
+    """A pinned register is always written whole, by instructions that stand alone, and never read undefined."""
+    virtual = [operand for operand in inst.operands if type(operand) is Reg and operand.is_virtual]
+    has_undefined = any(operand.undef for operand in virtual)  # which may be tied to a result
+    for operand in virtual:
+        is_awkward_result = operand.is_def and (operand.sub or inst.info.is_terminator or has_undefined)
+        if is_awkward_result or operand.undef or inst.in_bundle or inst.info.is_opaque:
+            yield operand.name
