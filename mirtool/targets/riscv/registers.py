@@ -1,8 +1,10 @@
 """RISC-V's registers, and when they can be allocated."""
 
+from functools import cache
+
 from mirtool.analysis.registers import BASE_POINTER, FrameNeeds, RegisterRules
 from mirtool.ir import Function, Instruction, Reg
-from mirtool.machine import Machine
+from mirtool.machine import Machine, Opcode
 
 
 class _Rules(RegisterRules):
@@ -22,12 +24,18 @@ class _Rules(RegisterRules):
             )
 
 
-def _has_virtual_length(inst: Instruction) -> bool:
+@cache
+def _length_positions(info: Opcode) -> list[int]:
     """The vector length is the one operand of this class that may be an immediate too."""
-    return any(
-        spec.register_class == "gprnox0" and spec.kind == "unknown" and isinstance(operand, Reg) and operand.is_virtual
-        for spec, operand in zip(inst.info.operands, inst.operands, strict=False)
-    )
+    specs = enumerate(info.operands)
+    return [position for position, spec in specs if spec.register_class == "gprnox0" and spec.kind == "unknown"]
+
+
+def _has_virtual_length(inst: Instruction) -> bool:
+    for position in _length_positions(inst.info):
+        if position < len(inst.operands) and isinstance(length := inst.operands[position], Reg) and length.is_virtual:
+            return True
+    return False
 
 
 REGISTERS = _Rules(
