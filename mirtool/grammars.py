@@ -2,8 +2,7 @@
 
 import os
 from contextlib import suppress
-from importlib.resources import files
-from pathlib import Path
+from pkgutil import get_data
 from typing import Any
 
 from lark import Lark
@@ -14,9 +13,10 @@ def load_parser(name: str, part: str = "", **options: Any) -> Lark:
 
     Parsers of one grammar with other starts each name their `part`, and so have a cache of their own.
     """
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mirtool")
+    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mirtool")
     with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    grammar = files("mirtool_grammar").joinpath(name).read_text(encoding="utf-8")
-    cache = os.access(folder, os.W_OK) and str(folder / f"{name}{part}.cache")
-    return Lark(grammar, parser="lalr", cache=cache, **options)
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    grammar = get_data("mirtool_grammar", name)  # `importlib.resources` and `pathlib` are slow to import
+    assert grammar is not None
+    cache = os.access(folder, os.W_OK) and os.path.join(folder, f"{name}{part}.cache")
+    return Lark(grammar.decode(), parser="lalr", cache=cache, **options)

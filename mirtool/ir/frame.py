@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from mirtool.errors import MirError
 
@@ -12,8 +11,7 @@ from .header import Header
 from .operands import StackRef
 
 
-@dataclass(frozen=True)
-class StackObject:
+class StackObject(NamedTuple):
     ref: StackRef
     size: int
     alignment: int

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mirtool.errors import MirError
 from mirtool.llvm_ir import EmbeddedModule, unquoted
@@ -41,8 +41,7 @@ class Property(Enum):
     FAILS_VERIFICATION = "failsVerification"
 
 
-@dataclass(frozen=True)
-class IrSymbol:
+class IrSymbol(NamedTuple):
     """What the embedded module says about where a global variable or a function is."""
 
     is_local: bool = False  # bound within the linked object, so that it needs no global offset table

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .operands import ExternalSymbol, Global, MetadataNode, MetadataRef, StackRef, spell_offset
+from .operands import ByFields, ExternalSymbol, Global, MetadataNode, MetadataRef, StackRef, spell_offset
 from .types import Type
 
 
-@dataclass(frozen=True)
-class IrValue:
+@dataclass(frozen=True, eq=False, repr=False)
+class IrValue(ByFields):
     """A pointer of the embedded module: `%ir.name`, or a constant between backquotes."""
 
     label: str
@@ -18,8 +18,8 @@ class IrValue:
         return self.label
 
 
-@dataclass(frozen=True)
-class PseudoSource:
+@dataclass(frozen=True, eq=False, repr=False)
+class PseudoSource(ByFields):
     """Memory with no IR value: `stack`, `got`, `constant-pool`, `call-entry @f`, `custom "name"` and so on."""
 
     kind: str
@@ -29,8 +29,10 @@ class PseudoSource:
         return f"{self.kind} {self.subject}" if self.subject else self.kind
 
 
-@dataclass(frozen=True)
-class MemoryOperand:
+@dataclass(frozen=True, eq=False, repr=False)
+class MemoryOperand(ByFields):
+    """One access."""
+
     loads: bool
     stores: bool
     type: Type | None  # None is an unknown size

@@ -110,8 +110,36 @@ class TypedInt:
         return f"i{self.bits} {self.value}"
 
 
-@dataclass(frozen=True)
-class TypedFloat:
+class ByFields:
+    """Compares, hashes and shows a dataclass as its own methods would. Generating those for each slows every start."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Named(ByFields):
+    """An operand that is only a name."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Symbol(ByFields):
+    """An address, in bytes from a name."""
+
+    name: str
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TypedFloat(ByFields):
     """`float 1.0` or `half 0xH3C00`. The literal stays text, so that no digit is rounded away."""
 
     type: str
@@ -121,11 +149,8 @@ class TypedFloat:
         return f"{self.type} {self.literal}"
 
 
-@dataclass(frozen=True)
-class Mnemonic:
+class Mnemonic(_Named):
     """An immediate in a target's own spelling, such as `.id0_VALU_DEP_1`."""
-
-    name: str
 
     def __str__(self) -> str:
         return f".{self.name}"
@@ -139,8 +164,10 @@ class BlockRef:
         return f"%bb.{self.number}"
 
 
-@dataclass(frozen=True)
-class StackRef:
+@dataclass(frozen=True, eq=False, repr=False)
+class StackRef(ByFields):
+    """`%stack.0.name` or `%fixed-stack.0`."""
+
     index: int
     name: str = ""
     fixed: bool = False
@@ -149,8 +176,10 @@ class StackRef:
         return f"%{'fixed-' * self.fixed}stack.{self.index}{_dotted(self.name)}"
 
 
-@dataclass(frozen=True)
-class ConstantRef:
+@dataclass(frozen=True, eq=False, repr=False)
+class ConstantRef(ByFields):
+    """An entry of the constant pool."""
+
     index: int
     offset: int = 0
 
@@ -158,53 +187,42 @@ class ConstantRef:
         return f"%const.{self.index}{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True)
-class JumpTableRef:
+@dataclass(frozen=True, eq=False, repr=False)
+class JumpTableRef(ByFields):
+    """An entry of `jumpTable:`."""
+
     index: int
 
     def __str__(self) -> str:
         return f"%jump-table.{self.index}"
 
 
-@dataclass(frozen=True)
-class SubRegisterIndex:
-    name: str
-
+class SubRegisterIndex(_Named):
     def __str__(self) -> str:
         return f"%subreg.{self.name}"
 
 
-@dataclass(frozen=True)
-class Global:
-    name: str
-    offset: int = 0
-
+class Global(_Symbol):
     def __str__(self) -> str:
         return f"@{self.name}{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True)
-class ExternalSymbol:
+class ExternalSymbol(_Symbol):
     """`&memcpy`; also the text of inline assembly."""
-
-    name: str
-    offset: int = 0
 
     def __str__(self) -> str:
         return f"&{self.name}{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True)
-class McSymbol:
-    name: str
-    offset: int = 0
-
+class McSymbol(_Symbol):
     def __str__(self) -> str:
         return f"<mcsymbol {self.name}>{spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True)
-class BlockAddress:
+@dataclass(frozen=True, eq=False, repr=False)
+class BlockAddress(ByFields):
+    """The address of a block of the embedded module."""
+
     function: str
     ir_block: str
     offset: int = 0
@@ -213,25 +231,20 @@ class BlockAddress:
         return f"blockaddress(@{self.function}, %ir-block.{self.ir_block}){spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True)
-class TargetIndex:
-    name: str
-    offset: int = 0
-
+class TargetIndex(_Symbol):
     def __str__(self) -> str:
         return f"target-index({self.name}){spell_offset(self.offset)}"
 
 
-@dataclass(frozen=True)
-class Intrinsic:
-    name: str
-
+class Intrinsic(_Named):
     def __str__(self) -> str:
         return f"intrinsic(@{self.name})"
 
 
-@dataclass(frozen=True)
-class Predicate:
+@dataclass(frozen=True, eq=False, repr=False)
+class Predicate(ByFields):
+    """The condition of a generic comparison."""
+
     name: str
     is_float: bool = False
 
@@ -239,24 +252,28 @@ class Predicate:
         return f"{'float' if self.is_float else 'int'}pred({self.name})"
 
 
-@dataclass(frozen=True)
-class ShuffleMask:
+@dataclass(frozen=True, eq=False, repr=False)
+class ShuffleMask(ByFields):
+    """None is an undefined element."""
+
     elements: tuple[int | None, ...]
 
     def __str__(self) -> str:
         return f"shufflemask({', '.join('undef' if element is None else str(element) for element in self.elements)})"
 
 
-@dataclass(frozen=True)
-class LaneMask:
+@dataclass(frozen=True, eq=False, repr=False)
+class LaneMask(ByFields):
+    """Parts of a register, not lanes of a wave."""
+
     mask: int
 
     def __str__(self) -> str:
         return f"lanemask(0x{self.mask:016X})"
 
 
-@dataclass(frozen=True)
-class RegisterMask:
+@dataclass(frozen=True, eq=False, repr=False)
+class RegisterMask(ByFields):
     """The registers that a call preserves: a target's named set such as `csr_64`, or a list."""
 
     name: str | None
@@ -266,16 +283,18 @@ class RegisterMask:
         return self.name or f"CustomRegMask({','.join(self.preserved)})"
 
 
-@dataclass(frozen=True)
-class LiveOut:
+@dataclass(frozen=True, eq=False, repr=False)
+class LiveOut(ByFields):
+    """The registers that are live across a patch point."""
+
     registers: tuple[str, ...]
 
     def __str__(self) -> str:
         return f"liveout({', '.join(self.registers)})"
 
 
-@dataclass(frozen=True)
-class MetadataRef:
+@dataclass(frozen=True, eq=False, repr=False)
+class MetadataRef(ByFields):
     """`!5`, or `<0x55d0c8>` where llc found no number for the node."""
 
     label: str
@@ -284,8 +303,8 @@ class MetadataRef:
         return self.label
 
 
-@dataclass(frozen=True)
-class MetadataNode:
+@dataclass(frozen=True, eq=False, repr=False)
+class MetadataNode(ByFields):
     """`!DIExpression(DW_OP_deref)` or `!DILocation(line: 1, scope: !3)`. A field's key may be empty."""
 
     kind: str
@@ -296,8 +315,10 @@ class MetadataNode:
         return f"!{self.kind}({', '.join(fields)})"
 
 
-@dataclass(frozen=True)
-class DebugInstructionRef:
+@dataclass(frozen=True, eq=False, repr=False)
+class DebugInstructionRef(ByFields):
+    """A result of the instruction with that `debug-instr-number`."""
+
     instruction: int
     operand: int
 
@@ -305,8 +326,8 @@ class DebugInstructionRef:
         return f"dbg-instr-ref({self.instruction}, {self.operand})"
 
 
-@dataclass(frozen=True)
-class Cfi:
+@dataclass(frozen=True, eq=False, repr=False)
+class Cfi(ByFields):
     """A call-frame directive. Its registers are DWARF numbers, not uses, so they are plain names."""
 
     directive: str
@@ -317,8 +338,8 @@ class Cfi:
         return f"{self.directive} {', '.join(map(spelling.format, self.arguments))}".rstrip()
 
 
-@dataclass(frozen=True)
-class TargetFlagged:
+@dataclass(frozen=True, eq=False, repr=False)
+class TargetFlagged(ByFields):
     """`target-flags(x86-plt) @f`. A wrapper, so that no pass takes it for the bare operand by accident."""
 
     flags: tuple[str, ...]

@@ -4,14 +4,15 @@ llc puts a triple's parts in order before it reads them, so a part counts wherev
 """
 
 import json
+import os
 import re
-from pathlib import Path
 
 from mirtool.machine.store import TABLE_DIRECTORY
 
 GENERIC = "generic"
 
-ARCH_OF_TRIPLE: dict[str, str] = json.loads(Path(TABLE_DIRECTORY, "triples.json").read_bytes())
+with open(os.path.join(TABLE_DIRECTORY, "triples.json"), "rb") as _file:
+    ARCH_OF_TRIPLE: dict[str, str] = json.load(_file)
 _NARROW_POINTERS = ("x32", "ilp32")  # environments of 64-bit CPUs whose operand classes differ from the tables'
 _GPU = r"amdgpu(\d+)(?:\.(\w+))?"
 _BIG_ENDIAN = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mirtool import ir
@@ -72,14 +71,12 @@ class _Mention(NamedTuple):
     type: ir.Type | None
 
 
-@dataclass(frozen=True)
-class _Attribute:
+class _Attribute(NamedTuple):
     name: str
     value: ir.Operand
 
 
-@dataclass(frozen=True)
-class _CfiByte:
+class _CfiByte(NamedTuple):
     value: int
     token: Token
 

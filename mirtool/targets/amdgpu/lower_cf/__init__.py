@@ -68,7 +68,6 @@ class LowerCf(Pass):
             leave_ssa(function)  # their masks and results are written more than once
 
 
-@dataclass(frozen=True)
 class LowerIndirect(Pass):
     """Lower SI_INDIRECT_SRC and SI_INDIRECT_DST, and keep SSA form."""
 
