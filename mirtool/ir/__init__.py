@@ -36,6 +36,8 @@ from .operands import (
     TargetIndex,
     TypedFloat,
     TypedInt,
+    definition_of,
+    use_of,
     without_target_flags,
 )
 from .registers import NO_BANK, Registers
@@ -93,7 +95,9 @@ __all__ = [
     "TypedInt",
     "Vector",
     "complete_operands",
+    "definition_of",
     "describe",
     "element_of",
+    "use_of",
     "without_target_flags",
 ]

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from mirtool.errors import MirError
 
-from .instruction import Instruction
+from .instruction import DEBUG_OPCODES, PHI_OPCODES, Instruction
 from .operands import BlockRef, JumpTableRef, Operand, TargetFlagged, without_target_flags
 
 if TYPE_CHECKING:
     from .function import Function
 
 CERTAIN = 0x80000000  # a branch probability of one
+
+_block_ref = cache(BlockRef)
 
 
 class LiveIn(NamedTuple):
@@ -82,7 +85,7 @@ class Block:
 
     @property
     def ref(self) -> BlockRef:
-        return BlockRef(self.number)
+        return _block_ref(self.number)
 
     @property
     def is_landing_pad(self) -> bool:
@@ -95,11 +98,13 @@ class Block:
     @property
     def phis(self) -> list[Instruction]:
         found = []
-        for inst in self:
-            if inst.is_phi:
+        inst = self.first
+        while inst is not None:
+            if inst.opcode in PHI_OPCODES:
                 found.append(inst)
-            elif not inst.is_debug:
+            elif inst.opcode not in DEBUG_OPCODES:
                 break
+            inst = inst.next
         return found
 
     @property
@@ -154,17 +159,24 @@ class Block:
         `reads_live` promises that all it reads is live there already, so that kill flags elsewhere may stay.
         """
         previous = self.last if before is None else before.prev
-        self._link(previous, inst)
-        self._link(inst, before)
+        inst.prev, inst.next = previous, before
+        if previous is None:
+            self.first = inst
+        else:
+            previous.next = inst
+        if before is None:
+            self.last = inst
+        else:
+            before.prev = inst
         inst.block, inst.placed = self, True
         if inst.bundled or (before is not None and before.bundled):
             inst.bundled, inst.text = before is not None and before.bundled, None
         inst.line = inst.line or (before or previous or self).line
-        self.function.version += 1
-        if reads_live:
-            self.function.registers.index(inst)
-        else:
-            self.function.registers.reindex(inst, (), inst.operands)
+        function = self.function
+        function.version += 1
+        if not reads_live:
+            function.registers.prolong(inst, ())
+        function.registers.index(inst)
         return inst
 
     def remove(self, inst: Instruction) -> None:
@@ -178,7 +190,7 @@ class Block:
         self._link(previous, following)
         inst.placed = False
         self.function.version += 1
-        self.function.registers.reindex(inst, inst.operands, ())
+        self.function.registers.unindex(inst, inst.operands)
 
     def _link(self, earlier: Instruction | None, later: Instruction | None) -> None:
         if earlier is None:

@@ -10,7 +10,7 @@ from mirtool.machine import Machine, Opcode
 from .block import Block
 from .instruction import Instruction, describe
 from .memory import MemoryOperand
-from .operands import Imm, Operand, Reg
+from .operands import Imm, Operand, Reg, definition_of, use_of
 
 OperandLike = Operand | str | int | Block
 """A register may be given by its name, an immediate by its value, and a block as itself."""
@@ -18,6 +18,8 @@ OperandLike = Operand | str | int | Block
 
 class Builder:
     """Inserts before one instruction, or at a block's end, with the debug location of `origin`."""
+
+    __slots__ = ("_before", "_origin", "block", "function")
 
     def __init__(self, block: Block, before: Instruction | None = None, origin: Instruction | None = None) -> None:
         self.block = block
@@ -45,7 +47,8 @@ class Builder:
         machine = self.function.machine
         complete = complete_operands(machine, opcode, operands, dead)
         inst = Instruction(opcode, complete, describe(machine, opcode, complete))
-        inst.flags, inst.memory = tuple(flags), tuple(memory)
+        if flags or memory:
+            inst.flags, inst.memory = tuple(flags), tuple(memory)
         if self._origin is not None:
             inst.line = self._origin.line
             if self._origin.attributes:
@@ -58,22 +61,23 @@ def complete_operands(
 ) -> tuple[Operand, ...]:
     """The whole operand list for `opcode`: the explicit operands, the opcode's implicit ones, then any others."""
     info = machine.opcode(opcode)
-    def_count = info.def_count if info else 0
     explicit: list[Operand] = []
     extra: list[Operand] = []
     for position, operand in enumerate(given):
-        if isinstance(operand, str):
-            early = info is not None and position < def_count and info.operands[position].early_clobber
-            explicit.append(Reg(operand, is_def=position < def_count, early_clobber=early))
+        if type(operand) is Reg:
+            (extra if operand.implicit else explicit).append(operand)
+        elif isinstance(operand, str):
+            if info is not None and position < info.def_count:
+                explicit.append(definition_of(operand, info.operands[position].early_clobber))
+            else:
+                explicit.append(use_of(operand))
         elif isinstance(operand, int):
             explicit.append(Imm(operand))
-        elif isinstance(operand, Block):
-            explicit.append(operand.ref)
         else:
-            (extra if isinstance(operand, Reg) and operand.implicit else explicit).append(operand)
-    if info is None:
-        return (*explicit, *extra)
-    return (*explicit, *_implicit_operands(info, frozenset(dead)), *extra)
+            explicit.append(operand.ref if isinstance(operand, Block) else operand)
+    if info is not None and (info.implicit_defs or info.implicit_uses):
+        explicit += _implicit_operands(info, frozenset(dead))
+    return tuple(explicit + extra if extra else explicit)
 
 
 @cache

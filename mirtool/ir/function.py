@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from mirtool.errors import MirError
@@ -19,7 +20,7 @@ from .header import Header
 from .instruction import Instruction
 from .operands import Reg
 from .registers import Registers
-from .types import Pointer, Type, Vector
+from .types import Pointer, Scalar, Type
 
 Computed = TypeVar("Computed")
 
@@ -104,14 +105,29 @@ class Function:
         return MirError(message, self.header.line_of("name"))
 
     def instructions(self) -> Iterator[Instruction]:
-        for block in list(self.blocks):
-            yield from block
+        return chain.from_iterable(list(self.blocks))
+
+    def discard(self) -> None:
+        """Undo the cycles of a function that nobody will use again, so that it is freed at once.
+
+        The garbage collector would come late and walk it all, which is an eighth of `regalloc-fast` on Lua.
+        """
+        for block in self.blocks:
+            inst = block.first
+            while inst is not None:
+                inst.prev = None
+                inst.next, inst = None, inst.next
+            vars(block).clear()
+        vars(self.registers).clear()
+        vars(self).clear()
 
     def bits(self, type: Type) -> int:
         """The width of a type; for a scalable vector, the least."""
-        if isinstance(type, Vector):
-            return type.count * self.bits(type.element)
-        return self.machine.pointer_bits(type.address_space) if isinstance(type, Pointer) else type.bits
+        if isinstance(type, Scalar):
+            return type.bits
+        if isinstance(type, Pointer):
+            return self.machine.pointer_bits(type.address_space)
+        return type.count * self.bits(type.element)
 
     def analysis(self, compute: Callable[[Function], Computed]) -> Computed:
         """`compute(self)`, kept until the body changes, or only its edges if `compute.cfg_only` is set."""

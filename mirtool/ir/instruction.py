@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from mirtool.errors import MirError
@@ -119,8 +120,11 @@ class Instruction:
         Two physical registers are past changing, and do not count.
         """
         found = []
+        tied = _tied_positions(self.info)
         for position, use in enumerate(self.operands):
-            if type(use) is Reg and not use.is_def and (partner := self.tied_def(position)) is not None:
+            if type(use) is not Reg or (use.tied_def is None and position not in tied):
+                continue
+            if not use.is_def and (partner := self.tied_def(position)) is not None:
                 result = self.operands[partner] if 0 <= partner < len(self.operands) else None
                 if type(result) is not Reg or not result.is_def or (use.name, use.sub) == (result.name, result.sub):
                     continue
@@ -165,7 +169,15 @@ class Instruction:
         self.text = None
         function.version += 1
         if self.placed:
-            function.registers.reindex(self, old_operands, self.operands)
+            function.registers.reindex(self, old_operands)
+
+    def set_registers(self, operands: Iterable[Operand]) -> None:
+        """`rewrite`, where only the names, parts or liveness flags of registers differ, so that `info` still holds."""
+        function, old_operands = self.block.function, self.operands
+        self.operands, self.text = tuple(operands), None
+        function.version += 1
+        if self.placed:
+            function.registers.reindex(self, old_operands)
 
     def erase(self) -> None:
         """Take the instruction out of its block. Its comments stay there."""
@@ -181,6 +193,11 @@ class Instruction:
         return twin
 
 
+@cache
+def _tied_positions(info: Opcode) -> tuple[int, ...]:
+    return tuple(position for position, spec in enumerate(info.operands) if spec.tied_to is not None)
+
+
 def describe(machine: Machine, opcode: str, operands: Sequence[Operand]) -> Opcode:
     """The tables' entry for an instruction; an opaque one if they lack it or the operands do not fit."""
     info = machine.opcode(opcode)
@@ -189,27 +206,44 @@ def describe(machine: Machine, opcode: str, operands: Sequence[Operand]) -> Opco
     newer = machine.newer_opcode(opcode)
     if newer is not None and _fits(newer, operands):
         return newer
+    return _opaque(opcode, info)
+
+
+@cache
+def _opaque(opcode: str, info: Opcode | None) -> Opcode:
     return unknown_opcode(opcode) if info is None else info.as_opaque()
 
 
 def _fits(info: Opcode, operands: Sequence[Operand]) -> bool:
-    specs, def_count = info.operands, info.def_count
-    if len(operands) < len(specs):
+    roles = _roles(info)
+    count = len(roles)
+    if len(operands) < count:
         return False
-    for position, spec in enumerate(specs):
+    for position, allowed in enumerate(roles):
         operand = operands[position]
-        if type(operand) is Reg:
-            if operand.implicit or spec.kind == "immediate":
+        if type(operand) is not Reg:
+            if None not in allowed:
                 return False
-            if operand.is_def != (position < def_count) and not (spec.is_optional_def or info.is_variadic):
-                return False
-        elif position < def_count:
+        elif operand.implicit or operand.is_def not in allowed:
             return False
-    if not info.is_variadic:
-        for operand in operands[len(specs) :]:
+    if len(operands) > count and not info.is_variadic:
+        for operand in operands[count:]:
             if not (operand.implicit if type(operand) is Reg else isinstance(operand, _EXCESS_OPERANDS)):
                 return False
     return True
+
+
+@cache
+def _roles(info: Opcode) -> list[set[bool | None]]:
+    """What may stand in each place: a definition (True), a use (False), or what is no register (None)."""
+    roles = []
+    for position, spec in enumerate(info.operands):
+        is_def = position < info.def_count
+        allowed: set[bool | None] = set() if is_def else {None}
+        if spec.kind != "immediate":
+            allowed |= {True, False} if spec.is_optional_def or info.is_variadic else {is_def}
+        roles.append(allowed)
+    return roles
 
 
 _EXCESS_OPERANDS = (RegisterMask, McSymbol, MetadataRef)

@@ -48,6 +48,10 @@ class Reg(NamedTuple):
         """The same value, to be read somewhere else: without the flags that belong to this place."""
         return Reg(self.name, self.sub, undef=self.undef and not self.is_def)
 
+    def renamed(self, name: str) -> Reg:
+        """The same mention of another register."""
+        return tuple.__new__(Reg, (name,) + self[1:])  # noqa: RUF005 - a third of the time of `_replace`
+
     def spell(self, annotation: str = "", leading: bool = False) -> str:
         """`annotation` is the class and type; a `leading` definition stands before the `=`."""
         words = _flag_words(self[2:], leading)
@@ -59,6 +63,17 @@ class Reg(NamedTuple):
 
     def __str__(self) -> str:
         return self.spell()
+
+
+@cache
+def use_of(name: str) -> Reg:
+    """`Reg(name)`. Names recur, and finding one is five times as fast as making it."""
+    return Reg(name)
+
+
+@cache
+def definition_of(name: str, early_clobber: bool = False) -> Reg:
+    return Reg(name, None, True, early_clobber=early_clobber)
 
 
 @cache

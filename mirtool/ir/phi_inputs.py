@@ -59,16 +59,14 @@ class _Inputs:
 
     def replace(self, old: str, new: str, sub: str | None) -> None:
         phi, function = self._phi, self._phi.block.function
-        compose = function.machine.registers.compose
         positions = self.positions.pop(old)
         before = [phi.reg(position) for position in positions]
         for position, use in zip(positions, before, strict=True):
-            part = compose(sub, use.sub) if sub and use.sub else sub or use.sub
-            self._editable[position] = use._replace(name=new, sub=part, kill=False)
+            self._editable[position] = function.registers.redirected(use, new, sub)
         self.positions[new] += positions
         # The index goes through all that an instruction holds, so it is shown only the inputs that changed.
         phi.operands = tuple(self._editable[position] for position in positions)
-        function.registers.reindex(phi, before, phi.operands)
+        function.registers.reindex(phi, before)
         self.operands = phi.operands = tuple(self._editable)
         phi.text = None
         function.version += 1

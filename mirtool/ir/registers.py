@@ -24,6 +24,7 @@ Index = dict[str, dict[Instruction, None]]  # ordered sets, so that no result de
 _NONE: dict[Instruction, None] = {}
 
 _ENTRY = re.compile(r"#[^\n]*|(\{[^{}]*\}|- +\w[^\n]*(?:\n[ \t]+\w[^\n]*)*)")
+_PLAIN_ENTRY = re.compile(r"\{ id: (0|[1-9][0-9]{0,17}), class: (\w++)[, ]")  # as llc starts one
 _ID = re.compile(r"id:\s*['\"]?(\d{1,18})")
 _CLASS = re.compile(r"class:\s*['\"]?([\w.$-]+)")
 
@@ -59,10 +60,10 @@ class Registers:
     def definition(self, name: str) -> Instruction | None:
         """The only instruction that writes a virtual register, if there is exactly one."""
         found = self._defs.get(name, _NONE)
-        if len(found) != 1:
-            return None
-        [only] = found
-        return only
+        if len(found) == 1:
+            for only in found:
+                return only
+        return None
 
     def mentions(self, name: str) -> list[Instruction]:
         return list({**self._defs.get(name, _NONE), **self._uses.get(name, _NONE), **self._debug_uses.get(name, _NONE)})
@@ -131,17 +132,25 @@ class Registers:
 
     def replace_uses(self, old: str, new: str, sub: str | None = None) -> None:
         """Read `new`, or its part `sub`, wherever `old` is read. The caller sees to it that the classes fit."""
-        table = self._function.machine.registers
-
-        def replaced(operand: Operand) -> Operand:
-            if not isinstance(operand, Reg) or operand.name != old or operand.is_def:
-                return operand
-            part = table.compose(sub, operand.sub) if sub and operand.sub else sub or operand.sub
-            return operand._replace(name=new, sub=part, kill=False)
-
-        for inst in [*self.uses(old), *self.debug_uses(old)]:
-            inst.rewrite(operands=map(replaced, inst.operands))
+        for inst in [*self._uses.get(old, _NONE), *self._debug_uses.get(old, _NONE)]:
+            operands = list(inst.operands)
+            for position, operand in enumerate(operands):
+                if type(operand) is Reg and operand.name == old and not operand.is_def:
+                    operands[position] = self.redirected(operand, new, sub)
+            inst.set_registers(operands)
         self.clear_flags(new)
+
+    def redirected(self, use: Reg, new: str, sub: str | None) -> Reg:
+        """What reads `new`, or its part `sub`, as `use` reads its register."""
+        if sub is None and not use.kill:
+            return use.renamed(new)
+        part = self._function.machine.registers.compose(sub, use.sub) if sub and use.sub else sub or use.sub
+        return use._replace(name=new, sub=part, kill=False)
+
+    def rename(self, name: str, to: str) -> None:
+        """Put another register in the place of every mention. The caller sees to it that the classes fit."""
+        for inst in self.mentions(name):
+            inst.set_registers([op.renamed(to) if type(op) is Reg and op.name == name else op for op in inst.operands])
 
     def clear_flags(self, name: str, but: Instruction | None = None) -> None:
         """Drop a register's kill and dead flags, as is due whenever its life grows longer."""
@@ -173,9 +182,12 @@ class Registers:
         uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
         for operand in inst.operands:
             if type(operand) is Reg and (name := operand.name)[0] == "%":
-                index = self._defs if operand.is_def else uses
-                if operand.is_def and (operand.sub or index.get(name)):
-                    self.may_break_ssa = True
+                if operand.is_def:
+                    index = self._defs
+                    if operand.sub or index.get(name):
+                        self.may_break_ssa = True
+                else:
+                    index = uses
                 if name in index:
                     index[name][inst] = None
                 else:
@@ -183,26 +195,32 @@ class Registers:
                 if operand.kill or operand.dead:
                     self._flagged.add(name)
 
-    def reindex(self, inst: Instruction, old: Sequence[Operand], new: Sequence[Operand]) -> None:
-        """Follow a change of operands. `Instruction` and `Block` call this; passes do not."""
+    def unindex(self, inst: Instruction, old: Sequence[Operand]) -> None:
         uses = self._debug_uses if inst.opcode in DEBUG_OPCODES else self._uses
-        read_before = set()
+        lost = self.lost_mention
         for operand in old:
             if type(operand) is Reg and (name := operand.name)[0] == "%":
-                self.lost_mention[name] = None
-                if operand.is_def:
-                    self._defs[name].pop(inst, None)
-                else:
-                    uses[name].pop(inst, None)
-                    read_before.add(name)
-        if not new:
+                lost[name] = None
+                (self._defs if operand.is_def else uses)[name].pop(inst, None)
+
+    def prolong(self, inst: Instruction, old: Sequence[Operand]) -> None:
+        """Clear the flags of what `inst` reads, unless its `old` operands read that too."""
+        flagged = self._flagged
+        if not flagged or inst.opcode in DEBUG_OPCODES:
             return
-        if uses is self._uses:
-            flagged = self._flagged
-            for operand in new:
-                is_flagged_use = type(operand) is Reg and (name := operand.name) in flagged and not operand.is_def
-                if is_flagged_use and name not in read_before:
-                    self.clear_flags(name, but=inst)
+        read_before = None
+        for operand in inst.operands:
+            if type(operand) is Reg and operand.name in flagged and not operand.is_def:
+                if read_before is None:
+                    read_before = {use.name for use in old if type(use) is Reg and not use.is_def}
+                if operand.name not in read_before:
+                    self.clear_flags(operand.name, but=inst)
+
+    def reindex(self, inst: Instruction, old: Sequence[Operand]) -> None:
+        """Follow a change of operands. `Instruction` and `Block` call this and its steps; passes do not."""
+        self.unindex(inst, old)
+        if self._flagged:
+            self.prolong(inst, old)
         self.index(inst)
 
     def write_declarations(self) -> None:
@@ -229,6 +247,9 @@ class Declarations:
     @cached_property
     def classes(self) -> dict[str, str]:
         """The class or bank that the header gave each register when the function was read."""
+        plain = _PLAIN_ENTRY.findall(self._text)
+        if len(plain) == self._text.count("id:") and "#" not in self._text:
+            return {"%" + number: kind for number, kind in plain}
         entries = ((_ID.search(entry), _CLASS.search(entry)) for entry in _ENTRY.findall(self._text))
         return {f"%{int(number[1])}": kind[1] for number, kind in entries if number and kind}
 

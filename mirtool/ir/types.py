@@ -2,33 +2,72 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 
-@dataclass(frozen=True)
-class Scalar:
+class _Unique:
+    """Equal types are one immutable object, so that comparing and hashing them costs no Python call."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), tuple(getattr(self, field) for field in self.__slots__)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.__reduce__()[1]))})"
+
+    def __setattr__(self, field: str, value: object) -> None:
+        raise AttributeError("a type cannot be changed")
+
+
+@cache
+def _unique(kind: type[_Unique], *values: object) -> Any:
+    made = object.__new__(kind)
+    for field, value in zip(kind.__slots__, values, strict=True):
+        object.__setattr__(made, field, value)
+    return made
+
+
+class Scalar(_Unique):
+    __slots__ = ("bits", "prefix")
+
     bits: int
-    prefix: str = "s"  # LLVM after 22 also writes "i", "f" and "bf"
+    prefix: str  # LLVM after 22 also writes "i", "f" and "bf"
+
+    def __new__(cls, bits: int, prefix: str = "s") -> Scalar:
+        made: Scalar = _unique(cls, bits, prefix)
+        return made
 
     def __str__(self) -> str:
         return f"{self.prefix}{self.bits}"
 
 
-@dataclass(frozen=True)
-class Pointer:
+class Pointer(_Unique):
     """Its width depends on the target: see `Function.bits`."""
 
+    __slots__ = ("address_space",)
+
     address_space: int
+
+    def __new__(cls, address_space: int) -> Pointer:
+        made: Pointer = _unique(cls, address_space)
+        return made
 
     def __str__(self) -> str:
         return f"p{self.address_space}"
 
 
-@dataclass(frozen=True)
-class Vector:
+class Vector(_Unique):
+    __slots__ = ("count", "element", "scalable")
+
     count: int
     element: Scalar | Pointer
-    scalable: bool = False
+    scalable: bool
+
+    def __new__(cls, count: int, element: Scalar | Pointer, scalable: bool = False) -> Vector:
+        made: Vector = _unique(cls, count, element, scalable)
+        return made
 
     def __str__(self) -> str:
         return f"<{'vscale x ' * self.scalable}{self.count} x {self.element}>"

@@ -107,6 +107,7 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
                 if pipeline.keep_each or pipeline.equiv:
                     _inspect(pipeline, task.document, function, step, outcome)
         outcome.text = print_function(function)
+        function.discard()
     except DeclinedError as refusal:
         outcome.notes.append(Note(refusal.line, f"{refusal.message}; the function is left for llc"))
     except MirError as error:
