@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.ir import (
@@ -38,6 +39,9 @@ from .policy import S8, S16, S32, policy_for, query_of
 from .rewrite import NO_RULES, Rules, Site
 from .soundness import early_reader, require_fitting_types
 from .values import results
+
+if TYPE_CHECKING:
+    from mirtool.analysis.bits import ToldBitQueries
 
 _REWRITES_PER_INSTRUCTION = 50  # far above what real code needs; it stops rules that undo each other
 _FEW_READERS = 4
@@ -107,10 +111,19 @@ class Combiner(Site):
         self._order = function.analysis(BlockOrder)
         self._pending = deque(inst for block in self._order.blocks for inst in block if not inst.is_debug)
         self._queued = set(self._pending)
+        self._has_queries = False
 
     @cached_property
     def costs(self) -> Costs:
         return combining_for(self.machine).costs(self.machine)
+
+    @cached_property
+    def _queries(self) -> ToldBitQueries:
+        """It outlives rewrites, so no rule may change an instruction in place."""
+        from mirtool.analysis.bits import ToldBitQueries  # slow to import, and `fold` never asks
+
+        self._has_queries = True
+        return ToldBitQueries(self.function)
 
     @property
     def is_little_endian(self) -> bool:
@@ -171,6 +184,8 @@ class Combiner(Site):
     def replace(self, inst: Instruction, values: Sequence[str]) -> None:
         readers = [reader for name in self.results for reader in self.registers.uses(name)]
         inputs = self._inputs(inst)
+        if self._has_queries:
+            self._queries.forget([*self.results, *(name for new in self.emitted for name in results(new))])
         super().replace(inst, values)
         self._erase_unused([*inputs, *self.emitted])
         # A rule looks two levels down, so the readers' readers may match now.

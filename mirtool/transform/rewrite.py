@@ -150,11 +150,13 @@ class Site(Emitter):
         for rule in rules:
             if rule.takes_sources:
                 read = read or sources(self.inst)
-                fired = self._settle(rule.rewrite(self, *read))
-                if rule.commutative and not fired:
-                    fired = self._settle(rule.rewrite(self, *read[1::-1], *read[2:]))
+                found = rule.rewrite(self, *read)
             else:
-                fired = self._settle(rule.rewrite(self))
+                found = rule.rewrite(self)
+            fired = (found is not None or self.emitted) and self._settle(found)
+            if rule.commutative and rule.takes_sources and not fired:
+                found = rule.rewrite(self, *read[1::-1], *read[2:])
+                fired = (found is not None or self.emitted) and self._settle(found)
             if fired:
                 self.log.count(rule.name)
                 return rule

@@ -6,15 +6,17 @@ what its definition does.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from mirtool.ir import Function, Instruction, Reg, Scalar, Type, TypedInt, Vector, element_of
-from mirtool.ir.phi_inputs import written_by
+from mirtool.ir.instruction import PHI_OPCODES
+from mirtool.ir.phi_inputs import is_wide_phi
 from mirtool.transform.dead_code import is_removable
 
 from .opcodes import BUILDS
 
+_CONSTANTS = ("G_CONSTANT", *BUILDS)
 _MAX_COPIES = 16  # also ends a cycle, which unreachable code may have
 
 
@@ -25,19 +27,25 @@ def with_width(type: Type, bits: int) -> Type:
 
 def sources(inst: Instruction) -> list[Any]:
     """The explicit operands that are read. A whole, defined register is given by its name."""
-    return [
-        operand.name if isinstance(operand, Reg) and not (operand.sub or operand.undef) else operand
-        for operand in inst.operands
-        if not (isinstance(operand, Reg) and (operand.is_def or operand.implicit))
-    ]
+    found: list[Any] = []
+    for operand in inst.operands:
+        if type(operand) is not Reg:
+            found.append(operand)
+        elif not (operand.is_def or operand.implicit):
+            found.append(operand if operand.sub or operand.undef else operand.name)
+    return found
 
 
 def results(inst: Instruction) -> list[str]:
-    return [written.name for written in written_by(inst) if not written.implicit]
+    if inst.opcode in PHI_OPCODES and is_wide_phi(inst):
+        return [inst.reg(0).name]
+    return [each.name for each in inst.operands if type(each) is Reg and each.is_def and not each.implicit]
 
 
 class Values:
     """A register is named by a string. Integers are unsigned."""
+
+    transparent: Collection[str] = ("COPY",)  # the opcodes that `origin` may look through
 
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -48,18 +56,18 @@ class Values:
 
     def width_of(self, register: str) -> int:
         """Of a scalar or a pointer, or of a vector's element."""
-        return self.function.bits(element_of(self.type_of(register)))
+        found = self.registers.types[register]
+        return found.bits if type(found) is Scalar else self.function.bits(element_of(found))
 
     def is_plain(self, inst: Instruction) -> bool:
         """Whether the tables describe it, and each of its registers is whole, virtual and typed."""
         if inst.info.is_opaque or inst.in_bundle or (inst.opcode == "COPY" and type(inst.operands[1]) is not Reg):
             return False
         types = self.registers.types
-        return all(
-            operand.name in types and not (operand.sub or operand.implicit or operand.undef)
-            for operand in inst.operands
-            if isinstance(operand, Reg)
-        )
+        for operand in inst.operands:
+            if type(operand) is Reg and (operand.name not in types or operand.sub or operand.implicit or operand.undef):
+                return False
+        return True
 
     def is_interchangeable(self, first: str, second: str) -> bool:
         """Whether two registers have one type, and one bank or class."""
@@ -79,7 +87,9 @@ class Values:
 
     def definition(self, register: str, *opcodes: str) -> Instruction | None:
         """The instruction that computes a register, if a rule may look through it and it has one of the opcodes."""
-        inst = self.registers.definition(self.origin(register))
+        inst = self.registers.definition(register)
+        if inst is not None and inst.opcode in self.transparent:
+            inst = self.registers.definition(self.origin(register))
         if inst is None or (opcodes and inst.opcode not in opcodes):
             return None
         return inst if (self.is_plain if register in self.registers.types else self._is_formula)(inst) else None
@@ -119,13 +129,13 @@ class Values:
     def constant(self, register: str) -> int | None:
         """The value of an integer constant, or of each element of a splat."""
         values = self.constants(register)
-        return values[0] if values and len(set(values)) == 1 else None
+        return values[0] if values and values.count(values[0]) == len(values) else None
 
     def constants(self, register: str) -> list[int] | None:
         """The elements of a constant vector; a scalar has one."""
         if register not in self.registers.types:
             return self._moved_immediate(register)
-        inst = self.definition(register, "G_CONSTANT", *BUILDS)
+        inst = self.definition(register, *_CONSTANTS)
         if inst is None:
             return None
         parts = [inst] if inst.opcode == "G_CONSTANT" else [self.definition(part) for part in sources(inst)]

@@ -5,7 +5,7 @@ such as `nsw`. So two registers with the same bits may still differ in when they
 """
 
 from .domain import Bit, Ref
-from .queries import BitQueries, Known
+from .queries import BitQueries, Known, ToldBitQueries
 from .tracker import BitTracker
 
-__all__ = ["Bit", "BitQueries", "BitTracker", "Known", "Ref"]
+__all__ = ["Bit", "BitQueries", "BitTracker", "Known", "Ref", "ToldBitQueries"]

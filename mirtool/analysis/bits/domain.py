@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import count
+from operator import itemgetter
 from typing import NamedTuple, cast
 
 from mirtool.semantics.value import Binary, Comparison, Value, ones, signed
@@ -76,6 +77,11 @@ class Bits(Value):
     def value(self) -> int | None:
         return self.ones if self.zeros | self.ones == (1 << self.bits) - 1 else None
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether no bit is constant, and none repeats the sign."""
+        return not (self.zeros or self.ones) and self.sign_bits() == 1
+
     def says_the_same(self, other: Bits) -> bool:
         return self.zeros == other.zeros and self.ones == other.ones and self.links == other.links
 
@@ -114,7 +120,9 @@ class Bits(Value):
         links: Links = {}
         homes: dict[Source, int] = {}
         rest = ones(self.bits) ^ (self.zeros | self.ones)
-        for (source, distance), mask in sorted(self.links.items(), key=lambda link: link[1]):
+        if not self.links:
+            return Bits(self.bits, self.zeros, self.ones, {(register, 0): rest}) if rest else self
+        for (source, distance), mask in sorted(self.links.items(), key=itemgetter(1)):
             if isinstance(source, int):
                 place = mask.bit_length() - 1  # an unnamed source has one bit, so the mask has one too
                 source, distance = register, homes.setdefault(source, place) - place

@@ -1,4 +1,7 @@
-"""Questions about one register, answered from the few instructions around it."""
+"""Questions about one register, answered from the few instructions around it.
+
+Each answer is kept with the depth that was searched for it. One that the limit did not cut short serves for any depth.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
 
-from mirtool.ir import Function, Instruction
+from mirtool.ir import Function, Instruction, Vector
+from mirtool.ir.phi_inputs import written_by
 from mirtool.semantics.value import ones
 
 from .demand import demanded_by
@@ -14,6 +18,7 @@ from .domain import Bits
 from .transfer import Transfer
 
 _DEPTH = 6
+_ANY_DEPTH = _DEPTH + 1
 _MOST_NEIGHBOURS = 32  # a PHI's inputs or a register's readers
 
 
@@ -43,10 +48,15 @@ class BitQueries:
         self._function = function
         self._dropped_flags = dropped_flags
         self._registers = function.registers
+        self._state = Transfer(function, self._source)
+        self._depth = 0  # that is left for the instruction that is running
+        self._is_cut = False  # whether the limit has hidden something from it
         self._forget()
 
     def known(self, register: str, elements: Iterable[int] | None = None) -> Known:
         parts = self._elements(register, elements)
+        if len(parts) == 1:
+            return Known(parts[0].bits, parts[0].zeros, parts[0].ones)
         zeros = reduce(int.__and__, (part.zeros for part in parts))
         return Known(parts[0].bits, zeros, reduce(int.__and__, (part.ones for part in parts)))
 
@@ -64,7 +74,7 @@ class BitQueries:
 
     def _forget(self) -> None:
         self._version = self._function.version
-        self._state = Transfer(self._function, lambda name: None)
+        self._state.forget_registers()
         self._values: dict[str, tuple[int, Bits | None]] = {}  # with the depth that was searched
         self._demands: dict[str, tuple[int, int]] = {}
 
@@ -77,7 +87,10 @@ class BitQueries:
         value = self._value(register, _DEPTH)
         if value is None:
             value = Bits(self._state.size(register))
-        count = getattr(self._registers.types.get(register), "count", 1)
+        type = self._registers.types.get(register)
+        if chosen is None and not isinstance(type, Vector):
+            return [value]
+        count = getattr(type, "count", 1)
         bits = value.bits // count
         parts = [value.extract(index * bits, bits) for index in (range(count) if chosen is None else chosen)]
         return parts or [Bits(bits)]
@@ -85,27 +98,53 @@ class BitQueries:
     def _value(self, name: str, depth: int) -> Bits | None:
         searched, value = self._values.get(name, (-1, None))
         if searched < depth:
+            outer = self._depth, self._is_cut
+            self._depth, self._is_cut = depth, False
             inst = self._registers.definition(name)
             if inst is not None and self._state.is_tracked(name):
-                value = self._compute(name, inst, depth).held_in(name)
-            self._values[name] = depth, value
+                value = self._compute(name, inst).held_in(name)
+            searched = depth if self._is_cut else _ANY_DEPTH
+            self._values[name] = searched, value
+            self._depth, self._is_cut = outer
+        if searched != _ANY_DEPTH:
+            self._is_cut = True
         return value
 
-    def _compute(self, name: str, inst: Instruction, depth: int) -> Bits:
-        unknown = Bits(self._state.size(name))
-        if depth == 0 and any(reg.is_virtual for reg in inst.uses):
-            return unknown
-        state = Transfer(self._function, lambda source: self._value(source, depth - 1) if depth else None)
+    def _source(self, name: str) -> Bits | None:
+        return self._value(name, self._depth - 1) if self._depth else None
+
+    def _compute(self, name: str, inst: Instruction) -> Bits:
+        state = self._state
+        if self._depth == 0 and any(reg.is_virtual for reg in inst.uses):
+            self._is_cut = True
+            return Bits(state.size(name))
         if inst.is_phi:
-            if not 0 < len(inst.uses) <= _MOST_NEIGHBOURS:
-                return unknown
-            # A reference might be to an earlier iteration.
-            return reduce(Bits.meet, (state.incoming(inst, reg) for reg in inst.uses)).referring_to(lambda _: False)
-        state.run(inst)
-        value = state.written.get(name, unknown)
+            return self._common_to_inputs(name, inst)
+        value = state.scalar_result(inst)
+        if value is None:
+            own = Transfer(self._function, self._source)  # its sources are run in the midst of it
+            own.run(inst)
+            value = own.written.get(name, Bits(state.size(name)))
         if state.wave_size:  # in a loop, shared registers move on without the lanes that have left
             return value.referring_to(lambda source: state.is_per_lane(source) == state.is_per_lane(name))
         return value
+
+    def _common_to_inputs(self, name: str, phi: Instruction) -> Bits:
+        unknown = Bits(self._state.size(name))
+        if not 0 < len(phi.operands) // 2 <= _MOST_NEIGHBOURS:
+            return unknown
+        common = None
+        for reg in phi.uses:
+            was_cut, self._is_cut = self._is_cut, False
+            value = self._state.incoming(phi, reg)
+            if value.is_blank:  # the other inputs do not matter, nor how far they were searched
+                return unknown
+            self._is_cut |= was_cut
+            common = value if common is None else common.meet(value)
+            if common.is_blank:
+                return unknown
+        # A reference might be to an earlier iteration.
+        return unknown if common is None else common.referring_to(lambda _: False)
 
     def _demanded(self, name: str, depth: int) -> int:
         everything = ones(self._state.size(name)) or -1
@@ -135,3 +174,20 @@ class BitQueries:
     def _constant(self, name: str) -> int | None:
         value = self._value(name, 2)
         return None if value is None else value.value
+
+
+class ToldBitQueries(BitQueries):
+    """Keeps what it knows while the function changes, for an owner that reports each change to `forget`.
+
+    New instructions with new registers need no report, nor does the erasure of one that nobody reads.
+    """
+
+    def forget(self, registers: Iterable[str]) -> None:
+        """Call it before these registers get another definition, or their readers another register."""
+        pending = list(registers)
+        for name in pending:
+            if self._values.pop(name, None) is not None:
+                pending += [result.name for reader in self._registers.uses(name) for result in written_by(reader)]
+
+    def _refresh(self) -> None:
+        self._demands.clear()  # they depend on the readers

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from mirtool.analysis.instructions import instruction_rules
-from mirtool.ir import Block, Function, Instruction, Operand, Reg
+from mirtool.ir import Block, Function, Imm, Instruction, Operand, Predicate, Reg, Scalar, TypedInt, Vector
 from mirtool.ir.phi_inputs import written_by
+from mirtool.semantics.generic.integers import OPERATIONS
+from mirtool.semantics.generic.operands import Argument, Context, definition, true_value
 from mirtool.semantics.ordering import Order
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import State, UnsupportedError, immediate
@@ -18,6 +21,7 @@ from .domain import Bits
 RENAMING = ("COPY", "SUBREG_TO_REG", "INSERT_SUBREG", "EXTRACT_SUBREG", "REG_SEQUENCE", "IMPLICIT_DEF")
 _UNDEFINED = ("IMPLICIT_DEF", "G_IMPLICIT_DEF")
 _ASSERTIONS = ("G_ASSERT_ZEXT", "G_ASSERT_SEXT", "G_ASSERT_ALIGN")
+_LOADS = ("G_LOAD", "G_ZEXTLOAD", "G_SEXTLOAD")
 
 Lookup = Callable[[str], Bits | None]
 
@@ -28,9 +32,8 @@ class Transfer(State):
     def __init__(self, function: Function, lookup: Lookup) -> None:
         super().__init__(function)
         self._lookup = lookup
-        self.flags_register = instruction_rules(
-            self.machine
-        ).flags_register  # the one physical register that is followed
+        # The one physical register that is followed.
+        self.flags_register = instruction_rules(self.machine).flags_register
         self._inst: Instruction | None = None
         self._widths: dict[str, int] = {}
         self.written: dict[str, Bits] = {}
@@ -54,6 +57,81 @@ class Transfer(State):
             self.written, self.branches = {}, []
             return False
         return True
+
+    def scalar_result(self, inst: Instruction) -> Bits | None:
+        """A short way to what `run` writes, for the common generic instructions on scalars. None for the rest.
+
+        It keeps no state, so the lookup may call it again.
+        """
+        opcode, operands, info = inst.opcode, inst.operands, inst.info
+        if info.def_count != 1 or len(operands) != len(info.operands) or info.is_opaque or inst.in_bundle:
+            return None
+        bits = self._scalar_width(operands[0])
+        if not bits:
+            return None
+        if opcode == "G_CONSTANT":
+            return Bits.of(operands[1].value, bits) if type(operands[1]) is TypedInt else None
+        if opcode in _LOADS:
+            return self._loaded(inst, bits)
+        if opcode == "COPY":
+            is_whole = not self.wave_size and self._scalar_width(operands[1]) == bits
+            return self._scalar(inst.reg(1).name, bits) if is_whole else None
+        if opcode not in OPERATIONS or opcode in _ASSERTIONS:
+            return None
+        written = inst.reg(0).name
+        widths = {info.operands[0].type_index: bits}
+        arguments: list[Argument] = []
+        for spec, operand in zip(info.operands[1:], operands[1:], strict=True):
+            if type(operand) is Reg and spec.type_index is not None and operand.name != written:
+                width = self._scalar_width(operand)
+                if not width or widths.setdefault(spec.type_index, width) != width:
+                    return None
+                arguments.append(self._scalar(operand.name, width))
+            elif type(operand) is Imm and spec.type_index is None:
+                arguments.append(operand.value)
+            elif type(operand) is Predicate and spec.type_index is None:
+                arguments.append(operand.name)
+            else:
+                return None
+        try:  # flags only make poison, so they are left out
+            result = OPERATIONS[opcode](Context((bits,), (), self._true, self.undefined_if, Bits), *arguments)
+        except UnsupportedError:
+            return None
+        return result if isinstance(result, Bits) and result.bits == bits else None
+
+    @cached_property
+    def _true(self) -> int | None:
+        return true_value(self.machine.arch, in_vector=False)
+
+    def _scalar_width(self, operand: Operand) -> int:
+        """0 unless it is a whole register with the type of a scalar, or of a pointer whose width is certain."""
+        if type(operand) is not Reg or operand.sub or operand.undef:
+            return 0
+        found = self.function.registers.types.get(operand.name)
+        if found is None or isinstance(found, Vector) or not (isinstance(found, Scalar) or self.machine.has_tables):
+            return 0
+        return self.size(operand.name)
+
+    def _scalar(self, name: str, bits: int) -> Bits:
+        value = self._lookup(name)
+        return value if value is not None and value.bits == bits else Bits(bits)
+
+    def _loaded(self, load: Instruction, bits: int) -> Bits | None:
+        """The address tells nothing, unless it is in the constant pool."""
+        maker = definition(self, load.operands[1])
+        if maker is not None and maker.opcode == "G_CONSTANT_POOL":
+            return None
+        if load.opcode == "G_LOAD":
+            return Bits(bits)
+        stored = load.memory[0].type if len(load.memory) == 1 else None
+        if not isinstance(stored, Scalar) or not 0 < stored.bits < bits:
+            return None
+        return _as_bits(Bits(stored.bits).extend(bits, load.opcode == "G_SEXTLOAD"))
+
+    def forget_registers(self) -> None:
+        """Their classes may have changed."""
+        self._widths.clear()
+        self._per_lane.clear()
 
     def converts_lane_mask(self, inst: Instruction) -> bool:
         if not self.wave_size or inst.opcode != "COPY":
@@ -99,6 +177,8 @@ class Transfer(State):
     def incoming(self, phi: Instruction, value: Reg) -> Bits:
         self._inst = None
         bits = self.size(phi.reg(0).name)
+        if self._scalar_width(value) == bits > 0:
+            return self._scalar(value.name, bits)
         try:
             return _as_bits(self.read(value, bits)) if self.width(value) == bits else Bits(bits)
         except UnsupportedError:

@@ -39,6 +39,8 @@ def is_immediate(value: int) -> bool:
 class RiscvSite(SelectSite):
     """`emit` makes a `gpr` unless it is told another class."""
 
+    transparent = _TRANSPARENT
+
     def __init__(self, function: Function, log: Log | None = None, addresses: str = "auto") -> None:
         super().__init__(function, log, addresses)
         self.promised: dict[str, tuple[int, bool]] = {}  # by the ABI: extended from so many bits, and whether by sign
