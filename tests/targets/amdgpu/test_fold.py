@@ -254,3 +254,21 @@ def test_each_rule_can_be_switched_off(rule):
     lines = EXAMPLES[rule]
     assert fold(*lines) != lines
     assert fold(*lines, passes=f"fold<no-{rule}>") == lines
+
+
+@pytest.mark.parametrize("cpu", ["gfx803", "gfx90a", "gfx1100"])
+def test_simple_operations_fold_as_the_semantics_would(cpu, monkeypatch):
+    forms = [f"%r:sreg_32 = S_{name} {{}}, {{}}{SCC}" for name in ("AND_B32", "OR_B32", "XOR_B32", "ADD_U32")]
+    vector = [f"{name}_B32_{size} {{}}, %k" for name in ("AND", "OR", "XOR") for size in ("e32", "e64")]
+    vector += [f"{name}_e64 {{}}, {{}}, %k" for name in ("OR3_B32", "XOR3_B32", "ADD3_U32")]
+    vector += ["ADD_U32_e32 {}, %k", "ADD_U32_e64 {}, %k, 0", "ADD_U32_e64 {}, %k, 1"]
+    forms += [f"%r:vgpr_32 = V_{form}{EXEC}" for form in vector]
+    rng = random.Random(cpu)
+    cases = [
+        (f"%k:vgpr_32 = V_MOV_B32_e32 {rng.randrange(-(1 << 31), 1 << 32)}{EXEC}", form.format(*rng.sample(range(-16, 65), 2)))
+        for form in forms * 3
+    ]  # fmt: skip
+    quick = [fold(*case, cpu=cpu) for case in cases]
+    assert all("MOV_B32" in lines[-1] for lines in quick)
+    monkeypatch.setattr("mirtool.targets.amdgpu.fold.arithmetic.SIMPLE_OPERATION", "no opcode")
+    assert quick == [fold(*case, cpu=cpu) for case in cases]

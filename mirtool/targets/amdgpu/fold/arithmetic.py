@@ -4,12 +4,14 @@ Each becomes a move or a copy, so its carry and its condition code must be unrea
 """
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, reduce
+from operator import add, and_, or_, xor
 from typing import NamedTuple
 
 from mirtool.ir import Imm, Instruction, Operand, Reg
 from mirtool.machine import Machine, Opcode
-from mirtool.targets.amdgpu.legality import is_scalar
+from mirtool.targets.amdgpu.legality import encoding_of, is_scalar
 from mirtool.transform.rewrite import Replacement, rule
 
 from .folder import (
@@ -25,6 +27,10 @@ from .folder import (
 
 # Moves are constants already, and a float's result depends on the mode at run time.
 INTEGER_OPERATION = r"[SV]_(?!MOV|CMP|ACCVGPR|CVT|READ|WRITE|PK_)\w+_[BIU](16|24|32|64)(_pseudo)?(_e32|_e64)?"
+# The commonest operations on constants are folded here: loading the semantics takes a tenth of a large file's time.
+SIMPLE_OPERATION = r"[SV]_(AND|OR|XOR|ADD)3?_[BU]32(_e32|_e64)?"
+SIMPLE_OPERATORS: dict[str, Callable[[int, int], int]] = {"AND": and_, "OR": or_, "XOR": xor, "ADD": add}
+CONDITIONS = frozenset({"$scc", "$vcc"})
 SELECTIONS = ("V_CNDMASK_B32_e32", "V_CNDMASK_B32_e64", "V_CNDMASK_B64_PSEUDO", "V_CNDMASK_B16_t16_e64")
 LEFT, RIGHT = 0, 1
 IDEMPOTENT = ("AND", "OR", "MIN", "MAX")
@@ -92,10 +98,16 @@ def constant_result(at: Folder) -> Replacement:
             if not constant or operand.undef:
                 return None
             inputs[operand.name] = constant.value
+        elif type(operand) is not Imm:
+            return None
     if not info.def_count or "src0" not in info.index or info.has_side_effects or info.is_convergent:
         return None
-    if not has_one_result(at, inst):
+    if not CONDITIONS.isdisjoint(info.implicit_uses) or not has_one_result(at, inst):
         return None
+    if (simple := re.fullmatch(SIMPLE_OPERATION, info.name)) and only_computes(at, inst):
+        numbers = [at.number(inst.operands[source], inst, WORD) for source in encoding_of(at.machine, info).sources]
+        if len(known := [number for number in numbers if number is not None]) == len(numbers):
+            return become_constant(at, reduce(SIMPLE_OPERATORS[simple[1]], known))
     from mirtool.semantics.folding import evaluate  # slow to import, and many files need none of it
 
     value = (evaluate(inst, inputs.get) or {}).get(inst.reg(0).name)
