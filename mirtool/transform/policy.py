@@ -8,12 +8,12 @@ The first clause that answers decides. `index` is an opcode's type index: 0 for 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from mirtool.ir import Function, Instruction, Pointer, Reg, Scalar, Type, Vector, element_of
+from mirtool.ir import Function, Instruction, Intrinsic, Pointer, Reg, Scalar, Type, Vector, element_of
 from mirtool.machine import Machine
 from mirtool.target import target_of
 
@@ -84,6 +84,29 @@ def query_of(function: Function, inst: Instruction) -> Query:
     )
 
 
+def form_of(function: Function, inst: Instruction) -> Hashable:
+    """Quicker to make than a query, and instructions of one form have one query."""
+    types = function.registers.types
+    form: list[Hashable] = [inst.info]
+    for operand in inst.operands:
+        if type(operand) is Reg:
+            form.append(types.get(operand.name))
+        else:
+            form.append(operand if type(operand) is Intrinsic else type(operand))
+    for access in inst.memory:
+        form += access.type, alignment_of(function, access), access.orderings
+    return tuple(form)
+
+
+def is_well_formed(function: Function, inst: Instruction) -> bool:
+    """Whether the tables describe it, and it has a type wherever they name one."""
+    types = function.registers.types
+    return not inst.info.is_opaque and all(
+        spec.type_index is None or (isinstance(operand, Reg) and operand.name in types)
+        for spec, operand in zip(inst.info.operands, inst.operands, strict=False)
+    )
+
+
 Clause = Callable[[Query], Step | None]
 
 
@@ -93,6 +116,7 @@ class Policy:
         self.emit_call: Rewrite | None = None  # `emit_call(at, call)`: the calling convention, for library calls
         self.finally_run: list[Callable[[Function], None]] = []  # once every instruction is legal
         self._decisions: dict[Query, Step | None] = {}
+        self._by_form: dict[Hashable, Step | None] = {}
 
     def on(self, *opcodes: str) -> Callable[..., None]:
         def add(*clauses: Clause) -> None:
@@ -107,6 +131,15 @@ class Policy:
             answers = (clause(query) for clause in self.clauses.get(query.opcode, ()))
             self._decisions[query] = next(filter(None, answers), None)
         return self._decisions[query]
+
+    def step_for(self, function: Function, inst: Instruction) -> Step | None:
+        """The decision for an instruction; None too if it is not well formed."""
+        form = form_of(function, inst)
+        try:
+            return self._by_form[form]
+        except KeyError:
+            step = self.decide(query_of(function, inst)) if is_well_formed(function, inst) else None
+            return self._by_form.setdefault(form, step)
 
     def is_legal(self, query: Query) -> bool:
         step = self.decide(query)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from functools import cache
+
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.analysis.instructions import instruction_rules
 from mirtool.ir import Function, Instruction, Predicate, Reg, Type, Vector
+from mirtool.machine import Machine
 
 from .opcodes import EXTENSIONS, JOINS
 from .values import Values
@@ -15,14 +19,21 @@ _NARROWINGS = ("G_TRUNC", "G_FPTRUNC")
 
 def require_fitting_types(function: Function) -> None:
     values, exempt = Values(function), instruction_rules(function.machine).freely_typed
+    types, fitting = function.registers.types, _fitting_forms(function.machine)
     for inst in function.instructions():
-        if (
-            inst.info.is_generic
-            and values.is_plain(inst)
-            and inst.opcode not in exempt
-            and not _types_fit(values, inst)
-        ):
-            raise inst.error(f"the operands of {inst.opcode} do not have the types that it needs")
+        if not inst.info.is_generic:
+            continue
+        form = (inst.info, *[types.get(each.name) if type(each) is Reg else type(each) for each in inst.operands])
+        if form not in fitting and values.is_plain(inst) and inst.opcode not in exempt:
+            if not _types_fit(values, inst):
+                raise inst.error(f"the operands of {inst.opcode} do not have the types that it needs")
+            fitting.add(form)
+
+
+@cache
+def _fitting_forms(machine: Machine) -> set[Hashable]:
+    """The opcodes, each with its operands' types or kinds, that have passed so far."""
+    return set()
 
 
 def _types_fit(values: Values, inst: Instruction) -> bool:
@@ -55,11 +66,16 @@ def _count(type: Type) -> int | None:
 def early_reader(function: Function) -> Instruction | None:
     """A reachable instruction that reads a register before it is written. With none, only PHIs close cycles."""
     written: set[str] = set()
+    defs = function.registers.defs
     for block in function.analysis(BlockOrder).blocks:
         for inst in block:
-            if not (inst.is_phi or inst.is_debug):
-                for use in inst.uses:
-                    if use.name not in written and not use.undef and function.registers.defs(use.name):
-                        return inst
-            written.update(result.name for result in inst.defs)
+            made = []
+            for operand in inst.operands:
+                if type(operand) is not Reg or operand.name in written:
+                    continue
+                if operand.is_def:
+                    made.append(operand.name)
+                elif defs(operand.name) and not (operand.undef or inst.is_phi or inst.is_debug):
+                    return inst
+            written.update(made)
     return None

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import gcd
 
-from mirtool.ir import Imm, Instruction, Pointer, Scalar, Type, Vector, element_of
+from mirtool.ir import NO_BANK, Imm, Instruction, Pointer, Scalar, Type, Vector, element_of
+from mirtool.semantics.generic.operands import true_value
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.opcodes import EXTENSIONS, JOINS
 from mirtool.transform.rewrite import Replacement, rule
@@ -19,6 +20,11 @@ from mirtool.transform.values import results, sources, with_width
 from .parts import reinterpret
 from .site import CASTS, StepSite, holders, is_scalable, size
 from .vectors import lower_concat
+
+_MAKES_EXTENDED = {
+    **dict.fromkeys(["G_ICMP", "G_FCMP", "G_ZEXTLOAD", "G_ASSERT_ZEXT"], "G_ZEXT"),
+    **dict.fromkeys(["G_SEXT_INREG", "G_SEXTLOAD", "G_ASSERT_SEXT"], "G_SEXT"),
+}
 
 # Extensions, truncations and bitcasts of what another artifact made
 
@@ -42,8 +48,42 @@ def _of_constant(at: StepSite, source: str) -> str | int | None:
     return value if at.opcode == "G_ZEXT" else signed(value, at.width_of(source))
 
 
+def untruncated(at: StepSite, narrow: str, bits: int, extension: str) -> str | None:
+    """The scalar that `narrow` was cut from, if it is plainly just what extending that to `bits` would give."""
+    cut = at.definition(narrow, "G_TRUNC")
+    if cut is None:
+        return None
+    value = cut.reg(1).name
+    type = at.type_of(value)
+    if not isinstance(type, Scalar) or type.bits != bits or at.registers.classes[value] != NO_BANK:
+        return None
+    if extension != "G_ANYEXT" and not _is_made_extended(at, value, at.width_of(narrow), extension):
+        return None
+    return None if at.poison.may_be_in_part_of(value, bits) else value
+
+
+def _is_made_extended(at: StepSite, value: str, kept: int, extension: str) -> bool:
+    """Whether the opcode that makes the scalar says by itself that it is its low `kept` bits, so extended."""
+    inst = at.definition(value, *_MAKES_EXTENDED)
+    if inst is None:
+        return False
+    if inst.info.may_load:
+        stored = inst.memory[0].type if len(inst.memory) == 1 else None
+        bits = stored.bits if isinstance(stored, Scalar) else None
+    elif inst.opcode in ("G_ICMP", "G_FCMP"):
+        bits = 1 if true_value(at.machine.arch, in_vector=False) == 1 else None
+    else:
+        bits = amount.value if isinstance(amount := inst.operands[-1], Imm) else None
+    if bits is None or not 0 < bits <= kept:
+        return False
+    made = _MAKES_EXTENDED[inst.opcode]
+    return made == extension or (made == "G_ZEXT" and bits < kept)
+
+
 @rule(*EXTENSIONS)
 def extension(at: StepSite, source: str) -> str | int | None:
+    if same := untruncated(at, source, at.width, at.opcode):
+        return same
     if (found := _of_constant(at, source)) is not None:
         return found
     inner = at.definition(source, *CASTS)

@@ -1,8 +1,9 @@
 """Takes the target's steps until every instruction is legal.
 
 A step replaces one instruction with others, which need not be legal and take their own steps in turn. Operations come
-first. Then the artifacts between them are combined, and only one that stays is legalized itself. The function means
-the same after each step.
+first, in one sweep from the top down. So an operation's sources are mostly legal by then, and it can read the wide
+value behind a truncation, or a constant that the sweep has passed, and build nothing. Then the artifacts that remain
+are combined, and only one that stays is legalized itself. The function means the same after each step.
 """
 
 from __future__ import annotations
@@ -10,16 +11,19 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Container, Hashable, Iterable, Sequence
 from enum import IntEnum
+from functools import cache
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.errors import MirError
-from mirtool.ir import NO_BANK, Function, Instruction, Reg, Vector
+from mirtool.ir import NO_BANK, Block, Function, Instruction, Reg, Type, TypedInt, Vector
 from mirtool.ir.phi_inputs import replace_uses
+from mirtool.ir.registers import Registers
+from mirtool.machine import Opcode
 from mirtool.semantics.value import ones
 from mirtool.transform.base import Log
 from mirtool.transform.dead_code import erase_if_dead
 from mirtool.transform.opcodes import JOINS, SHIFTS
-from mirtool.transform.policy import Action, Policy, Step, query_of
+from mirtool.transform.policy import Action, Policy, Step, is_well_formed, query_of
 from mirtool.transform.rewrite import Replacement, Rule, Rules, rule
 from mirtool.transform.values import Values, results, sources
 
@@ -62,10 +66,9 @@ def _of_target(at: StepSite, *sources: object) -> Replacement:
     return at.step.expansion(at, *sources) if at.step.expansion else None
 
 
-def _expansions(inst: Instruction, step: Step) -> list[Rule]:
-    if step.expansion:
-        return [_of_target]
-    return [found for found in EXPANSIONS[inst.info] if isinstance(found, Expansion) and step.action in found.actions]
+@cache
+def _expansions(info: Opcode, action: Action) -> list[Rule]:
+    return [found for found in EXPANSIONS[info] if isinstance(found, Expansion) and action in found.actions]
 
 
 class Driver(StepSite):
@@ -79,18 +82,23 @@ class Driver(StepSite):
         self._stuck: dict[Instruction, None] = {}  # no error yet: they may still be combined, or die
         self._generation: dict[Instruction, int] = {}  # of each new instruction
         self._budget = 0
+        self._swept: Block | None = None  # the block that the sweep is in
+        self._passed: dict[tuple[object, Type], Instruction] = {}  # its constants so far
 
     def run(self) -> None:
         erase_dead(self.function)
         reachable = self.function.analysis(BlockOrder).blocks
-        pending = [inst for block in dict.fromkeys([*reachable, *self.function.blocks]) for inst in block]
-        self._shorten_copies(pending)
-        self._budget = _STEPS_PER_INSTRUCTION * len(pending)
-        while pending:
+        blocks = dict.fromkeys([*reachable, *self.function.blocks])
+        given = [inst for block in blocks for inst in block]
+        self._shorten_copies(given)
+        self._budget = _STEPS_PER_INSTRUCTION * len(given)
+        for block in blocks:
+            self._sweep(block)
+        self._drain()
+        # An expansion may also build in other blocks, and by other means than the site.
+        while pending := [inst for block in self.function.blocks for inst in block if inst not in self._seen]:
             self._schedule(pending)
             self._drain()
-            # An expansion may also build in other blocks, and by other means than the site.
-            pending = [inst for inst in self.function.instructions() if inst not in self._seen]
         tidy(self.function, self._generation)
         if stuck := [inst for inst in self._stuck if inst.placed]:
             raise self._failure(min(stuck, key=lambda inst: (inst.opcode in _ARTIFACTS, inst.line)))
@@ -103,6 +111,46 @@ class Driver(StepSite):
                 if origin != inst.reg(1).name:
                     inst.set_operand(1, Reg(origin))
 
+    def _sweep(self, block: Block) -> None:
+        """Legalizes the operations, and each one's expansion before the next. The rest is left in the work lists."""
+        self._swept, self._passed = block, {}
+        seen, inst = self._seen, block.first
+        while inst is not None:
+            previous: Instruction | None = inst
+            if inst.placed and inst not in seen:
+                seen.add(inst)
+                if inst.opcode in _ARTIFACTS:
+                    self._to_combine.add(inst)
+                    self._lists[_Turn.COMBINE].append(inst)
+                elif inst.opcode in _LEAVES:
+                    self._pass_leaf(inst)
+                elif _is_generic(inst.info) and not self._is_legal(inst):
+                    previous = inst.prev  # even if it is erased, its link leads to the new code
+                    if not _erase_if_unread(self.registers, inst):
+                        self._take_step(inst)
+            inst = block.first if previous is None else previous.next
+        self._swept, self._passed = None, {}
+
+    def _pass_leaf(self, inst: Instruction) -> None:
+        if not self._is_legal(inst):
+            self._lists[_Turn.LEAF].append(inst)
+        elif inst.opcode == "G_CONSTANT" and self.is_plain(inst):
+            name = inst.reg(0).name
+            if self.registers.classes[name] == NO_BANK:
+                self._passed[inst.operands[1], self.type_of(name)] = inst
+
+    def scalar_constant(self, value: TypedInt, type: Type) -> str:
+        passed = self._passed.get((value, type))
+        if passed is not None and passed.placed and passed.block is self.builder.block:
+            return passed.reg(0).name
+        return super().scalar_constant(value, type)
+
+    def resize(self, register: str, bits: int, extension: str = "G_ANYEXT") -> str:
+        """An artifact's own step must leave its casts, or it might come back to where it started."""
+        if self.opcode not in _ARTIFACTS and (same := artifacts.untruncated(self, register, bits, extension)):
+            return same
+        return super().resize(register, bits, extension)
+
     def _schedule(self, instructions: list[Instruction]) -> None:
         """They come before all else of their turn, and in the given order."""
         self._seen.update(instructions)
@@ -111,46 +159,48 @@ class Driver(StepSite):
                 if inst not in self._to_combine:
                     self._to_combine.add(inst)
                     self._lists[_Turn.COMBINE].appendleft(inst)
-            elif inst.info.is_generic or inst.opcode.startswith("G_"):
+            elif _is_generic(inst.info):
                 self._lists[_Turn.LEAF if inst.opcode in _LEAVES else _Turn.OPERATION].appendleft(inst)
 
     def _drain(self) -> None:
+        to_combine = self._lists[_Turn.COMBINE]
         while (waiting := next(filter(None, self._lists), None)) is not None:
             inst = waiting.popleft()
             self._to_combine.discard(inst)
-            if not inst.placed or erase_if_dead(inst):
+            if not inst.placed or _erase_if_unread(self.registers, inst):
                 continue
-            if not self._is_well_formed(inst):
-                self._stuck[inst] = None
-            elif waiting is not self._lists[_Turn.COMBINE]:
+            if waiting is not to_combine:
                 self._take_step(inst)
             elif not self._combine(inst):
                 self._lists[self._turn_of(inst)].append(inst)
 
-    def _is_well_formed(self, inst: Instruction) -> bool:
-        types = self.registers.types
-        return not inst.info.is_opaque and all(
-            spec.type_index is None or (isinstance(operand, Reg) and operand.name in types)
-            for spec, operand in zip(inst.info.operands, inst.operands, strict=False)
-        )
-
     def _turn_of(self, artifact: Instruction) -> _Turn:
-        if artifact.opcode in CASTS and not isinstance(self.type_of(artifact.reg(0).name), Vector):
+        if artifact.info.is_opaque:
+            return _Turn.RESHAPE
+        if artifact.opcode in CASTS and not isinstance(self.registers.types.get(artifact.reg(0).name), Vector):
             return _Turn.SCALAR_CAST
         if artifact.opcode == "G_UNMERGE_VALUES":
             return _Turn.UNMERGE
         return _Turn.JOIN if artifact.opcode in JOINS else _Turn.RESHAPE
 
     def _combine(self, inst: Instruction) -> bool:
-        return self.is_plain(inst) and self._rewrite(inst, _COMBINING, _COMBINES[inst.info])
+        is_typed = self.policy.step_for(self.function, inst) is not None or is_well_formed(self.function, inst)
+        return is_typed and self.is_plain(inst) and self._rewrite(inst, _COMBINING, _COMBINES[inst.info])
+
+    def _is_legal(self, inst: Instruction) -> bool:
+        step = self.policy.step_for(self.function, inst)
+        return step is not None and step.action is Action.LEGAL
 
     def _take_step(self, inst: Instruction) -> None:
         self._stuck.pop(inst, None)
-        step = self.policy.decide(query_of(self.function, inst))
+        step = self.policy.step_for(self.function, inst)
         if step is not None and step.action is Action.LEGAL:
             return
-        if step is None or inst.in_bundle or not self._rewrite(inst, step, _expansions(inst, step)):
-            self._stuck[inst] = None
+        if step is not None and not inst.in_bundle:
+            rules = [_of_target] if step.expansion else _expansions(inst.info, step.action)
+            if self._rewrite(inst, step, rules):
+                return
+        self._stuck[inst] = None
 
     def _rewrite(self, inst: Instruction, step: Step, rules: Iterable[Rule]) -> bool:
         """If a rule fires, schedules all that this may affect."""
@@ -164,7 +214,7 @@ class Driver(StepSite):
         self._budget -= 1
         self._stats.count("artifact" if step is _COMBINING else step.action.value)
         self._generation.update(dict.fromkeys(self.emitted, generation))
-        self._schedule([*self.emitted, *self._readers])
+        self._schedule([*(new for new in self.emitted if new.block is not self._swept), *self._readers])
         return True
 
     def accepts(self, values: Sequence[str]) -> bool:
@@ -178,11 +228,12 @@ class Driver(StepSite):
         maker = self.maker.get(inst) if self.step is _COMBINING else inst
         if maker is not None and maker.opcode in _ARTIFACTS:
             self.maker.update(dict.fromkeys(self.emitted, maker))
-        self._readers = self._artifact_readers(self.results)
+        if self._swept is None:  # else they are all still waiting
+            self._readers = self._artifact_readers(self.results)
         inputs = [source for use in inst.uses for source in self.registers.defs(use.name)]
         super().replace(inst, values)
         for source in dict.fromkeys(inputs):
-            erase_if_dead(source)
+            _erase_if_unread(self.registers, source)
 
     def _artifact_readers(self, registers: Iterable[str]) -> list[Instruction]:
         found, pending = [], list(registers)
@@ -195,7 +246,7 @@ class Driver(StepSite):
         return found
 
     def _failure(self, inst: Instruction, reason: str = "") -> MirError:
-        if not self._is_well_formed(inst):
+        if not is_well_formed(self.function, inst):
             return inst.error(f"cannot legalize {inst.opcode}: its opcode is unknown, or its operands do not fit it")
         query = query_of(self.function, inst)
         name = f"{inst.opcode} {query.intrinsic}".rstrip()
@@ -203,15 +254,30 @@ class Driver(StepSite):
         return inst.error(f"cannot legalize {name}{types} in '{self.function.name}'{reason}")
 
 
+@cache
+def _is_generic(info: Opcode) -> bool:
+    return info.is_generic or info.name.startswith("G_")
+
+
 # Removing what the expansions, each made without regard to the others, left in excess
 
 
+def _erase_if_unread(registers: Registers, inst: Instruction) -> bool:
+    """`erase_if_dead`, with a quick answer for the many whose first operand shows that they stay."""
+    first = inst.operands[0] if inst.operands else None
+    if type(first) is not Reg or not first.is_def:
+        return False
+    readers = registers.uses(first.name)
+    return len(readers) <= (inst in readers) and erase_if_dead(inst) > 0
+
+
 def erase_dead(function: Function) -> None:
+    values, registers = Values(function), function.registers
     for block in reversed(function.blocks):
         for inst in reversed(block):
             # An unread copy would keep a value of an illegal type alive.
-            if inst.info.is_generic or (inst.opcode == "COPY" and Values(function).is_plain(inst)):
-                erase_if_dead(inst)
+            if inst.info.is_generic or (inst.opcode == "COPY" and values.is_plain(inst)):
+                _erase_if_unread(registers, inst)
 
 
 def tidy(function: Function, new: Container[Instruction]) -> None:
