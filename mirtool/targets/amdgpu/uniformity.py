@@ -7,7 +7,8 @@ branch parted meet again, or from inside a loop that lanes leave at different ti
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from mirtool.analysis.control_flow import BlockOrder, Dominators, Loop, Loops
 from mirtool.ir import Block, Function, Instruction, Pointer, Reg, Scalar
@@ -17,6 +18,15 @@ from mirtool.targets.amdgpu.wave import control_masks
 
 _MASKED_BRANCHES = ("SI_IF", "SI_ELSE", "SI_LOOP")
 _PER_LANE_MEMORY = (Pointer(0), Pointer(5))  # private memory, and flat addresses, which may point into it
+_MOST_VISITS = 8  # to one block by exact walks, which would be quadratic where many regions overlap
+
+
+class _Flood(NamedTuple):
+    """All joins from a block up to `end` are found, for paths that parted at the position `parting` or earlier."""
+
+    parting: int
+    end: Block
+    leaves: bool
 
 
 class Uniformity:
@@ -37,6 +47,8 @@ class Uniformity:
         self._parted: set[Block | Loop] = set()
         self._meeting: dict[Block, Block] = {}  # the end of the closed region that a divergent branch opens
         self._joins: set[Block] = set()
+        self._visits: Counter[Block] = Counter()
+        self._floods: dict[tuple[Loop | None, Block], _Flood] = {}
         self._exits: dict[Loop, dict[Block, None]] = defaultdict(dict)
         self._escapes: dict[Loop, list[tuple[str, Instruction]]] = defaultdict(list)
         self._is_irreducible = False
@@ -166,7 +178,7 @@ class Uniformity:
 
         def reach(target: Block, label: Block) -> None:
             nonlocal leaves
-            if loop is not None and (target is loop.header or not self._loops.contains(loop, target)):
+            if self._ends_round(loop, target):
                 leaves = True
             elif target not in labels:
                 labels[target] = label
@@ -179,13 +191,64 @@ class Uniformity:
             reach(start, start)
         while len(pending) > 1:
             block = heapq.heappop(pending)[1]
+            self._visits[block] += 1
+            if self._visits[block] > _MOST_VISITS:
+                return self._flood(starts, loop, position[branch] if branch else max(map(position.__getitem__, starts)))
             passed.append(block)
-            for target in [self._meeting[block]] if block in self._meeting else block.successors:
-                if position[target] > position[block] or (loop and not self._is_inner_header(loop, target)):
-                    reach(target, labels[block])
+            for target in self._onward(block, loop):
+                reach(target, labels[block])
         if branch and pending and not leaves and self._is_closed(branch, passed, pending[0][1]):
             self._meeting[branch] = pending[0][1]
         return leaves
+
+    def _flood(self, starts: list[Block], loop: Loop | None, parting: int) -> bool:
+        """Like `_follow_paths`, but with no labels, so that it can skip what an earlier flood has covered.
+
+        Any meeting counts whose dominator is no later than the parting. That is too many only if a path enters from
+        the side, and no divergent branch sent it.
+        """
+        position, dominator = self._order.position, self._function.analysis(Dominators).parent
+        reached: set[Block] = set()
+        pending: list[tuple[int, Block]] = []
+        passed: list[Block] = []
+        targets, leaves = starts, False
+        while True:
+            for target in targets:
+                if self._ends_round(loop, target):
+                    leaves = True
+                elif target not in reached:
+                    reached.add(target)
+                    heapq.heappush(pending, (position[target], target))
+                    if (
+                        target not in self._joins
+                        and position[dominator[target]] <= parting
+                        and self._is_meeting(target)
+                    ):
+                        self._join(target)
+            if len(pending) <= 1:
+                break
+            passed.append(block := heapq.heappop(pending)[1])
+            earlier = self._floods.get((loop, block))
+            if earlier is not None and earlier.parting >= parting:
+                targets, leaves = [earlier.end], leaves or earlier.leaves
+            else:
+                targets = self._onward(block, loop)
+        for block in passed:
+            self._floods[loop, block] = _Flood(parting, pending[0][1], leaves)
+        return leaves
+
+    def _onward(self, block: Block, loop: Loop | None) -> list[Block]:
+        """Where paths go on: past a closed region, and never round a loop inside `loop`."""
+        position = self._order.position
+        targets = [self._meeting[block]] if block in self._meeting else block.successors
+        return [target for target in targets if position[target] > position[block] or self._ends_round(loop, target)]
+
+    def _ends_round(self, loop: Loop | None, target: Block) -> bool:
+        return loop is not None and (target is loop.header or not self._loops.contains(loop, target))
+
+    def _is_meeting(self, block: Block) -> bool:
+        position = self._order.position
+        return sum(position.get(source, len(position)) < position[block] for source in block.predecessors) > 1
 
     def _is_closed(self, branch: Block, inside: list[Block], end: Block) -> bool:
         """Whether paths enter the region only at `branch` and go on only from `end`, so that others may skip it.
@@ -198,9 +261,6 @@ class Uniformity:
         if all(dominates(branch, block) for block in inside):
             return True
         return dominates(branch, end) and all(block.successors for block in inside)
-
-    def _is_inner_header(self, loop: Loop, target: Block) -> bool:
-        return target is not loop.header and self._loops.contains(loop, target)
 
     def _assume_the_worst(self) -> None:
         """A cycle with two entries has no rounds to reason about: lanes may part and meet at every edge."""

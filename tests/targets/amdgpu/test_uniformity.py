@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from mirtool.targets.amdgpu import uniformity
 from mirtool.targets.amdgpu.uniformity import Uniformity
 from tests.support import function_text, parse_function
 
@@ -105,3 +106,41 @@ bb.3:
   %end:_(s32) = G_PHI %one, %bb.1, %wave, %bb.2
 """)
     assert found >= {"%shared", "%end"}
+
+
+def _graph(jumps, count):
+    """Each block runs into the next, or takes its jump. Each has a PHI that tells where a lane came from."""
+    code = ""
+    for block in range(1, count + 1):
+        sources = {block - 1, *(source for source, (target, _) in jumps.items() if target == block)}
+        inputs = ", ".join(f"%{'one' if source == block - 1 else 'wave'}, %bb.{source}" for source in sorted(sources))
+        code += f"bb.{block}:\n  %phi{block}:_(s32) = G_PHI {inputs}\n"
+        if block in jumps:
+            code += f"  G_BRCOND %{jumps[block][1]}, %bb.{jumps[block][0]}\n"
+    return code
+
+
+@pytest.mark.parametrize("most_visits", [0, 1])
+def test_flooding_misses_no_divergence(most_visits, monkeypatch):
+    for seed in range(100):
+        rng, count = Random(seed), 12
+        jumps = {
+            block: (
+                rng.randint(max(block - 3, 1), block) if rng.random() < 0.15 else rng.randint(block + 2, count),
+                rng.choice(["uniform", "divergent"]),
+            )
+            for block in range(1, count - 1)
+            if rng.random() < 0.6
+        }
+        monkeypatch.setattr(uniformity, "_MOST_VISITS", count * count)
+        exact = divergent(_graph(jumps, count))
+        monkeypatch.setattr(uniformity, "_MOST_VISITS", most_visits)
+        assert divergent(_graph(jumps, count)) >= exact, seed
+
+
+def test_a_long_switch_that_falls_through_taints_its_cases_and_not_the_join_around_it():
+    cases = 40
+    jumps = {test: (test + cases + 1, "divergent") for test in range(2, cases + 2)}
+    jumps[1] = (2 * cases + 4, "uniform")
+    found = {name for name in divergent(_graph(jumps, 2 * cases + 4)) if name.startswith("%phi")}
+    assert found == {f"%phi{case}" for case in range(cases + 3, 2 * cases + 3)}
