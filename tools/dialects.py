@@ -1,4 +1,4 @@
-"""How each kind of MIR spells the pieces that shapes.py puts together.
+"""How each kind of MIR, and LLVM IR, spells the pieces that shapes.py puts together.
 
 In a template, `;` separates instructions. `{a}` and `{b}` are the inputs, `{d}` is the result, `{to}` a block and `{n}`
 a number. Any other field is a new register. The steps give each pass something to do.
@@ -20,11 +20,17 @@ class Dialect(NamedTuple):
     jump: str
     branch: str  # taken if a value equals {n}
     exit: str
+    switch: str = ""  # goes by jump table {n}; in IR, to the {cases}
+    select: str = ""  # for a target that makes a branch of it
     # Divergent control flow, for a GPU. %3 is the empty mask.
     begin_if: str = ""
     end_if: str = ""
     mask_phi: str = ""
     repeat: str = ""
+
+    @property
+    def is_ir(self) -> bool:
+        return not self.live_ins
 
 
 _EXEC = "implicit $exec"
@@ -59,6 +65,27 @@ _AMDGPU = Dialect(
     f"%{{d}}:sreg_64 = SI_IF_BREAK %{{t}}, %{{b}}, implicit-def dead $scc; SI_LOOP %{{d}}, %bb.{{to}}, {_MASKS}",
 )
 
+_FLOAT = f"implicit $mode, {_EXEC}"
+_AMDGPU_ALLOCATED = _AMDGPU._replace(
+    cpu="gfx1100",
+    entry="",
+    steps=(
+        f"$vgpr2 = V_MOV_B32_e32 1078530011, {_EXEC}; $vgpr3 = V_MUL_F32_e64 0, $vgpr0, 0, $vgpr2, 0, 0, {_FLOAT};"
+        f"$vgpr4 = V_MUL_F32_e32 $vgpr1, $vgpr1, {_FLOAT}; $vgpr0 = V_ADD_F32_e32 $vgpr3, $vgpr4, {_FLOAT}",
+        f"$vgpr2 = V_MOV_B32_e32 $vgpr0, {_EXEC}; $sgpr6 = V_CMP_LT_U32_e64 $vgpr2, $vgpr1, {_EXEC};"
+        f"$vgpr0 = V_CNDMASK_B32_e64 0, $vgpr2, 0, $vgpr1, $sgpr6, {_EXEC}",
+    ),
+    add=f"$vgpr0 = V_FMAC_F32_e32 $vgpr1, $vgpr1, $vgpr0, {_FLOAT}",
+    copy=f"$vgpr2 = V_MOV_B32_e32 $vgpr0, {_EXEC}",
+    phi="",
+    branch=_AMDGPU.branch.replace("%2", "$sgpr4"),
+    exit="SI_RETURN implicit $vgpr0",
+    begin_if="",
+    end_if="",
+    mask_phi="",
+    repeat="",
+)
+
 _FLAGS = "implicit-def dead $eflags"
 _X86 = Dialect(
     "x86_64-linux-gnu",
@@ -79,6 +106,7 @@ _X86 = Dialect(
     jump="JMP_1 %bb.{to}",
     branch="CMP32ri %{a}, {n}, implicit-def $eflags; JCC_1 %bb.{to}, 4, implicit $eflags",
     exit="$eax = COPY %{a}; RET 0, $eax",
+    switch="%{t}:gr64_nosp = MOVSX64rr32 %{a}; JMP64m $noreg, 8, %{t}, %jump-table.{n}, $noreg",
 )
 
 _X86_ALLOCATED = _X86._replace(
@@ -93,6 +121,7 @@ _X86_ALLOCATED = _X86._replace(
     phi="",
     branch="CMP32ri $edi, {n}, implicit-def $eflags; JCC_1 %bb.{to}, 4, implicit $eflags",
     exit="$xmm0 = PADDDrr $xmm0, $xmm1; RET 0, $xmm0",
+    switch="$rax = MOVSX64rr32 $edi; JMP64m $noreg, 8, $rax, %jump-table.{n}, $noreg",
 )
 
 _GENERIC_RISCV = Dialect(
@@ -114,6 +143,8 @@ _GENERIC_RISCV = Dialect(
     jump="G_BR %bb.{to}",
     branch="%{t}:_(s32) = G_CONSTANT i32 {n}; %{u}:_(s1) = G_ICMP intpred(eq), %{a}, %{t}; G_BRCOND %{u}, %bb.{to}",
     exit="%{t}:_(s64) = G_ANYEXT %{a}; $x10 = COPY %{t}; PseudoRET implicit $x10",
+    switch="%{t}:_(p0) = G_JUMP_TABLE %jump-table.{n}; %{u}:_(s64) = G_ZEXT %{a}; G_BRJT %{t}, %jump-table.{n}, %{u}",
+    select="%{t}:_(s1) = G_ICMP intpred(ult), %{a}, %1; %{d}:_(s32) = G_SELECT %{t}, %{a}, %0",
 )
 
 _GENERIC_AMDGPU = _GENERIC_RISCV._replace(
@@ -124,12 +155,36 @@ _GENERIC_AMDGPU = _GENERIC_RISCV._replace(
     entry="%0:_(s32) = COPY $vgpr0; %1:_(s32) = COPY $vgpr1; %2:_(s32) = COPY $sgpr4",
     branch=_GENERIC_RISCV.branch.replace("%{a}", "%2"),
     exit=_AMDGPU.exit,
+    switch="",
+    select="",
+)
+
+_IR = Dialect(
+    "riscv64",
+    "",
+    "+m",
+    live_ins="",
+    entry="",
+    steps=(
+        "%v{t} = mul i32 %v{a}, 8; %v{u} = xor i32 %v{t}, %v{a}; %v{d} = add i32 %v{u}, %v{b}",
+        "%v{t} = getelementptr i32, ptr %p, i32 %v{a}; %v{d} = load i32, ptr %v{t}; store i32 %v{b}, ptr %v{t}",
+        "%v{d} = call i32 @f0(i32 %v{a}, i32 %v{b}, ptr %p)",
+    ),
+    add="%v{d} = add i32 %v{a}, %v{b}",
+    copy="%v{d} = freeze i32 %v{a}",
+    phi="%v{d} = phi i32 {inputs}",
+    jump="br label %bb.{to}",
+    branch="%v{t} = icmp eq i32 %v{a}, {n}; br i1 %v{t}, label %bb.{to}, label %bb.{otherwise}",
+    exit="ret i32 %v{a}",
+    switch="switch i32 %v{a}, label %bb.{to} [ {cases} ]",
 )
 
 DIALECTS = {
     "amdgpu": _AMDGPU,
+    "amdgpu-allocated": _AMDGPU_ALLOCATED,
     "x86": _X86,
     "x86-allocated": _X86_ALLOCATED,
     "generic-riscv": _GENERIC_RISCV,
     "generic-amdgpu": _GENERIC_AMDGPU,
+    "ir": _IR,
 }

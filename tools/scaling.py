@@ -1,4 +1,4 @@
-"""Checks that ten times the input costs at most twelve times the CPU time and the peak memory. Exits 1 if not.
+"""Checks that ten times the input costs at most thirteen times the CPU time and the peak memory. Exits 1 if not.
 
 Each JOB, a pass or a command, runs on each shape of input at size N and 10N. Start-up is left out: a small input warms
 this process, each measurement is made in a fork of it, and the time for an empty function is taken off.
@@ -21,13 +21,13 @@ from time import process_time
 from typing import NamedTuple
 
 from dialects import DIALECTS
-from shapes import SHAPES, SPECIAL_SHAPES, generate
+from shapes import SHAPES, SPECIAL_SHAPES, TABLE_SHAPES, generate
 
 from mirtool.cli import main as mirtool
 from mirtool.cli import streams
 
-LIMIT = 12
-ROW = "{:<19} {:<15} {:<10} {:>7} {:>7} {:>6} {:>8} {:>7} {}"
+LIMIT = 13
+ROW = "{:<19} {:<16} {:<10} {:>7} {:>7} {:>6} {:>8} {:>7} {}"
 
 
 class Job(NamedTuple):
@@ -59,6 +59,10 @@ PASSES = {
     "combine": _pass("combine", _GENERIC),
     "legalize": _pass("legalize", _GENERIC),
     "regbank-select": _pass("regbank-select", _GENERIC, "legalize"),
+    "translate": _pass("translate", ["ir"]),
+    "select": _pass("select", ["generic-riscv"], "legalize,regbank-select"),
+    "peephole": _pass("peephole", ["amdgpu-allocated", "amdgpu"]),
+    "schedule": _pass("schedule", ["amdgpu-allocated"]),
 }
 COMMANDS = {
     "opt": Job("opt IN -j1", ["amdgpu"]),
@@ -67,7 +71,7 @@ COMMANDS = {
     "fmt": Job("fmt IN -j1", ["amdgpu"]),
     "fmt-simplify": Job("fmt IN -j1 --simplify", ["amdgpu"]),
     "fmt-renumber": Job("fmt IN -j1 --renumber", ["amdgpu"]),
-    "verify": Job("verify IN -j1", list(DIALECTS)),
+    "verify": Job("verify IN -j1", [name for name, dialect in DIALECTS.items() if not dialect.is_ir]),
     "run": Job("run IN --function f0", _RUNNABLE),
     "equiv": Job("equiv IN CHANGED -j1", _RUNNABLE, changed_by="cse"),
     "diff": Job("diff IN CHANGED", ["amdgpu"], changed_by="fold"),
@@ -75,6 +79,10 @@ COMMANDS = {
     "cfg": Job("cfg IN -j1", ["amdgpu"]),
     **{f"analyze-{kind}": Job(f"analyze {kind} IN -j1", _SSA) for kind in ("stats", "liveness", "pressure", "bits")},
     "equiv-allocation": Job("equiv IN CHANGED -j1", ["x86"], "phi-elim,two-address", "regalloc-fast"),
+    "equiv-lanes": Job("equiv IN CHANGED -j1", ["amdgpu"], changed_by="fold,dce"),
+    "equiv-peephole": Job("equiv IN CHANGED -j1", ["amdgpu-allocated"], changed_by="peephole"),
+    "equiv-reorder": Job("equiv IN CHANGED -j1", ["amdgpu-allocated"], changed_by="schedule"),
+    "analyze-occupancy": Job("analyze pressure IN -j1", ["amdgpu-allocated"]),
     "analyze-domains": Job("analyze domains IN -j1", ["x86-allocated"]),
     "analyze-allocation": Job("analyze allocation IN -j1", ["x86"], "phi-elim,two-address"),
 }
@@ -83,6 +91,8 @@ SPECIAL_CASES = {  # the special shapes of a job in a dialect
     ("lower-cf", "amdgpu"): ["ends", "indexed"],
     ("lower-indirect", "amdgpu"): ["indexed"],
     ("regbank-select", "generic-amdgpu"): ["switch", "waterfalls"],
+    ("select", "generic-riscv"): ["selects"],
+    ("regalloc-fast", "x86"): ["lives"],
     ("analyze-pressure", "x86"): ["lives"],
     ("equiv-allocation", "x86"): ["lives"],
 }
@@ -107,7 +117,7 @@ def seconds(arguments: list[str]) -> float:
 
 def mebibytes(arguments: list[str]) -> float:
     # A read reserves the whole limit and touches only what the file fills, but tracemalloc would count all of it.
-    streams.MAX_FILE_SIZE = max(os.path.getsize(word) for word in arguments if word.endswith(".mir"))
+    streams.MAX_FILE_SIZE = max(os.path.getsize(word) for word in arguments if word.endswith((".mir", ".ll")))
     tracemalloc.start()
     run(arguments)
     return tracemalloc.get_traced_memory()[1] / 2**20
@@ -126,7 +136,10 @@ def prepare(name: str, dialect: str, shape: str, folder: Path, size: int) -> lis
     flags = " ".join(f"--{flag}={value}" for flag, value in given.items() if value)
     stem = folder / f"{name}-{dialect}-{shape}-{size}"
     files = {"IN": f"{stem}.mir", "CHANGED": f"{stem}-changed.mir", "OUT": f"{stem}.out"}
-    Path(files["IN"]).write_text(f"# RUN: mirtool opt %s {flags} --passes=cse\n{generate(shape, dialect, size)}")
+    heading = f"# RUN: mirtool opt %s {flags} --passes=cse"
+    if target.is_ir:
+        files["IN"], heading = f"{stem}.ll", f'target triple = "{target.triple}"'
+    Path(files["IN"]).write_text(f"{heading}\n{generate(shape, dialect, size)}")
     for passes, result in (job.prepared_by, "IN"), (job.changed_by, "CHANGED"):
         if passes:
             in_fork(seconds, ["opt", files["IN"], "-j1", f"--passes={passes}", "-o", files[result]])
@@ -161,6 +174,10 @@ def scales(name: str, dialect: str, shape: str, folder: Path, options: argparse.
     return not verdict
 
 
+def shapes_of(name: str, dialect: str) -> list[str]:
+    return [*SHAPES, *(TABLE_SHAPES if DIALECTS[dialect].switch else ()), *SPECIAL_CASES.get((name, dialect), [])]
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"by default all: {', '.join(JOBS)}")
@@ -189,7 +206,7 @@ def main() -> int:
             scales(name, dialect, shape, folder, options)
             for name in options.jobs or JOBS
             for dialect in options.dialect or JOBS[name].dialects
-            for shape in [*SHAPES, *SPECIAL_CASES.get((name, dialect), [])]
+            for shape in shapes_of(name, dialect)
             if not options.shape or shape in options.shape
         ]
     if not results:

@@ -1,11 +1,11 @@
-"""Valid MIR of any size, in the shapes that make an algorithm superlinear or a recursion deep.
+"""Valid MIR or LLVM IR of any size, in the shapes that make an algorithm superlinear or a recursion deep.
 
 A shape says how blocks and values connect, and a dialect spells the instructions. `generate` joins the two.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import count, cycle
+from itertools import count, cycle, starmap
 
 from dialects import DIALECTS, Dialect
 
@@ -21,6 +21,7 @@ class Body:
         self.block = 0
         self.lines: dict[int, list[str]] = {0: []}  # in layout order
         self.successors: dict[int, list[int]] = defaultdict(list)
+        self.tables: list[list[int]] = []
         self.emit(dialect.entry)
 
     def emit(self, template: str, **fields: object) -> int:
@@ -45,23 +46,40 @@ class Body:
 
     def branch(self, template: str, taken: int, otherwise: int, **fields: object) -> int:
         self.successors[self.block].append(taken)
-        result = self.emit(template, to=taken, **fields)
-        self.jump(otherwise)
+        result = self.emit(template, to=taken, otherwise=otherwise, **fields)
+        if not self.dialect.is_ir:
+            self.jump(otherwise)
         return result
 
+    def switch(self, value: int, blocks: list[int]) -> None:
+        self.successors[self.block] += blocks
+        cases = " ".join(f"i32 {number}, label %bb.{block}" for number, block in enumerate(blocks))
+        self.emit(self.dialect.switch, a=value, n=len(self.tables), to=blocks[-1], cases=cases)
+        self.tables.append(blocks)
+
     def phi(self, template: str, inputs: dict[int, int], **fields: object) -> int:
-        return self.emit(template, inputs=", ".join(f"%{v}, %bb.{block}" for block, v in inputs.items()), **fields)
+        pair = "[ %v{1}, %bb.{0} ]" if self.dialect.is_ir else "%{1}, %bb.{0}"
+        return self.emit(template, inputs=", ".join(starmap(pair.format, inputs.items())), **fields)
 
     def text(self, name: str, result: int) -> str:
         self.emit(self.dialect.exit, a=result)
-        return f"---\nname: {name}\ntracksRegLiveness: true\nbody: |\n{''.join(self._listing())}...\n"
+        listing = "".join(self._listing())
+        if self.dialect.is_ir:
+            return f"define i32 @{name}(i32 %v0, i32 %v1, ptr %p) {{\n{listing}}}\n"
+        return f"---\nname: {name}\ntracksRegLiveness: true\n{''.join(self._jump_tables())}body: |\n{listing}...\n"
+
+    def _jump_tables(self) -> Iterator[str]:
+        if self.tables:
+            yield "jumpTable:\n  kind: block-address\n  entries:\n"
+        for number, blocks in enumerate(self.tables):
+            yield f"    - id: {number}\n      blocks: {[f'%bb.{block}' for block in blocks]}\n"
 
     def _listing(self) -> Iterator[str]:
         for block, lines in self.lines.items():
             yield f"  bb.{block}:\n"
-            if self.successors[block]:
+            if self.successors[block] and not self.dialect.is_ir:
                 yield f"    successors: {', '.join(f'%bb.{to}' for to in self.successors[block])}\n"
-            if block == 0 or not self.dialect.phi:
+            if self.dialect.live_ins and (block == 0 or not self.dialect.phi):
                 yield f"    liveins: {self.dialect.live_ins}\n"
             yield from (f"    {line}\n" for line in lines)
 
@@ -184,6 +202,46 @@ def wide_phi(body: Body, size: int) -> int:
     return value
 
 
+def _switch(body: Body, value: int, width: int) -> int:
+    """Of four cases, one only jumps, one falls into the next, and one chooses between two values if it can."""
+    *cases, join = body.new_blocks(width + 1)
+    body.switch(value, [*cases, join])
+    head = body.block
+    inputs, entries = {head: value}, {head: value}
+    for index, case in enumerate(cases):
+        body.enter(case)
+        result = body.phi(body.dialect.phi, entries) if len(entries) > 1 else value
+        entries = {head: value}
+        if index % 4:
+            result = body.emit((index % 4 == 3 and body.dialect.select) or body.dialect.add, a=result, b=1)
+        falls = index % 4 == 1
+        (entries if falls else inputs)[case] = result
+        body.jump(case + 1 if falls else join)
+    body.enter(join)
+    return body.phi(body.dialect.phi, inputs)
+
+
+def wide_table(body: Body, size: int) -> int:
+    """One block with a successor for each case."""
+    return _switch(body, 0, size // 4 * 4)
+
+
+def many_tables(body: Body, size: int) -> int:
+    """Small switches in a row."""
+    value = 0
+    for _ in range(size // 8):
+        value = _switch(body, value, 8)
+    return value
+
+
+def selects(body: Body, size: int) -> int:
+    """One block of choices, each of which needs a branch."""
+    value = 0
+    for _ in range(size // 2):
+        value = body.emit(body.dialect.select, a=body.step(value))
+    return value
+
+
 def long_lives(body: Body, size: int) -> int:
     """Branches in a row. Each has a register that it writes in two blocks, and that lives until the last block."""
     values = [0]
@@ -253,9 +311,13 @@ _BODIES: dict[str, Callable[[Body, int], int]] = {
     "phi": wide_phi,
 }
 SHAPES = ["functions", *_BODIES]
+TABLE_SHAPES = ["table", "tables"]  # for each dialect that has a switch
 
 # These are for the jobs that name them, and most can be spelt in only one dialect.
 SPECIAL_SHAPES: dict[str, Callable[[Body, int], int]] = {
+    "table": wide_table,
+    "tables": many_tables,
+    "selects": selects,
     "lives": long_lives,
     "switch": divergent_switch,
     "ends": region_ends,
