@@ -72,6 +72,23 @@ class _Pack(Group):
             yield self.names[index], parts
 
 
+class Packed:
+    """What is live at one place. It can be measured and subtracted without being listed."""
+
+    def __init__(self, sets: Mapping[_Pack, int]) -> None:
+        self._sets = sets
+
+    def __sub__(self, other: Packed) -> Packed:
+        return Packed({pack: live & ~other._sets.get(pack, 0) for pack, live in self._sets.items()})
+
+    def size(self) -> int:
+        """One for each register, or for each part of one that is not always used whole."""
+        return sum(live.bit_count() for live in self._sets.values())
+
+    def unpack(self) -> Parts:
+        return dict(entry for pack, live in self._sets.items() for entry in pack.unpack(live))
+
+
 class PartSets:
     """For each block: what it reads before it writes it, what its successors' PHIs read, and what it overwrites."""
 
@@ -117,11 +134,11 @@ class PartSets:
             for block in pack.live_in.keys() | pack.live_out.keys():
                 self._packs_at[block].append(pack)
 
-    def at_start(self, block: Block) -> Parts:
-        return dict(entry for pack in self._packs_at[block] for entry in pack.unpack(pack.live_in.get(block, 0)))
+    def at_start(self, block: Block) -> Packed:
+        return Packed({pack: pack.live_in.get(block, 0) for pack in self._packs_at[block]})
 
-    def at_end(self, block: Block) -> Parts:
-        return dict(entry for pack in self._packs_at[block] for entry in pack.unpack(pack.live_out.get(block, 0)))
+    def at_end(self, block: Block) -> Packed:
+        return Packed({pack: pack.live_out.get(block, 0) for pack in self._packs_at[block]})
 
     def parts_at_end(self, block: Block, name: str) -> int:
         if name not in self._places:
@@ -284,7 +301,7 @@ def _live_at(liveness: PartLiveness, file: str, block: Block, place: Instruction
     for inst in cursor.walk_up():
         if inst is place:
             break
-    live = liveness.live.at_end(block) | cursor.touched
+    live = liveness.live.at_end(block).unpack() | cursor.touched
     return {name: parts for name, parts in live.items() if parts and liveness.files.shape(name).file == file}
 
 

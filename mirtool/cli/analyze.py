@@ -54,6 +54,8 @@ def command(
     if lds is not None and analysis != "pressure":
         raise click.UsageError("--lds is only for 'analyze pressure'")
     chosen, settings = load(analysis), {"lds": lds} if lds else {}
+    if analysis == "liveness":
+        settings["abridged"] = not as_json
     revise = partial(chosen.revise, **settings) if hasattr(chosen, "revise") else None
     records = inspect_functions(
         partial(_measure, analysis, settings), file, target, patterns, jobs, chosen.WITHOUT_TABLES, revise

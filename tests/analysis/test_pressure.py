@@ -29,17 +29,17 @@ def test_parts_are_listed_and_counted(group_bits, monkeypatch):
     function = parse_function(function_text(CODE), cpu="gfx900")
     liveness, (entry, loop, _) = PartLiveness(function), function.blocks
     live = liveness.live
-    assert liveness.files.spell(live.at_start(loop)) == ["%0.lo16", "%1.sub0", "%1.sub2", "%2"]
+    assert liveness.files.spell(live.at_start(loop).unpack()) == ["%0.lo16", "%1.sub0", "%1.sub2", "%2"]
     assert live.counts_at_end(entry) == Counter(vgpr=4, sgpr=2)
     assert live.counts_at_end(loop) == Counter(vgpr=5, sgpr=2)
     for block in function.blocks:
         for name in function.registers.names():
-            assert live.parts_at_end(block, name) == live.at_end(block).get(name, 0)
+            assert live.parts_at_end(block, name) == live.at_end(block).unpack().get(name, 0)
 
 
 def test_a_register_that_is_only_used_whole_counts_in_full():
     code = CODE.replace("%1.sub1 = COPY %3", "S_NOP 0").replace("%1.sub0", "%3").replace("%1.sub1_sub2", "%1")
     function = parse_function(function_text(code), cpu="gfx900")
     liveness, loop = PartLiveness(function), function.blocks[1]
-    assert liveness.files.spell(liveness.live.at_start(loop)) == ["%0.lo16", "%1", "%2"]
+    assert liveness.files.spell(liveness.live.at_start(loop).unpack()) == ["%0.lo16", "%1", "%2"]
     assert liveness.live.counts_at_end(loop) == Counter(vgpr=6, sgpr=2)

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 
 import pytest
@@ -198,3 +199,16 @@ def test_a_piped_table_wraps_its_last_column_and_loses_no_word():
     table = cli("analyze", "liveness", GPU, input=function_text(code)).stdout
     assert [word for word in table.split() if word.startswith("%")] == names * 2
     assert 190 < max(map(len, table.splitlines())) <= 200
+
+
+def test_long_rows_of_liveness_give_the_differences_that_lead_to_the_whole_lists():
+    names = [f"%{number}" for number in range(1, 120)]
+    code = ["bb.0:", "  %0:vreg_64_align2 = IMPLICIT_DEF", *(f"  {name}:vgpr_32 = IMPLICIT_DEF" for name in names)]
+    code += ["bb.1:", "  KILL %0.sub0, %1", "  %200:vgpr_32 = IMPLICIT_DEF", "bb.2:", "  KILL %0.sub1, %200"]
+    code += ["bb.3:", f"  KILL {', '.join(names[1:])}"]
+    table = cli("analyze", "liveness", GPU, input=function_text(code)).stdout
+    rows = [" ".join(row.split()) for row in re.split(r"(?:bb\.\d +in|out) ", table)[1:]]
+    whole = " ".join(["%0", *names])
+    changes = ["as above -%0.sub0 -%1 +%200", "as above", "as above -%0.sub1 -%200", "as above"]
+    assert rows == ["-", whole, "as above", *changes, "-"]
+    assert live(code)[2] == (["%0.sub1", *names[1:], "%200"], names[1:])
