@@ -119,6 +119,20 @@ class LiveSets(Generic[Name]):
                 live ^= 1 << index
                 yield names[index]
 
+    def changes(self, old: Collection[Block], new: Collection[Block]) -> Iterator[tuple[Name, bool]]:
+        """Each name that is live into one set of blocks and not into the other, with whether it is the new one."""
+        for group, names in self._groups.items():
+            before = after = 0
+            for block in old:
+                before |= group.live_in.get(block, 0)
+            for block in new:
+                after |= group.live_in.get(block, 0)
+            changed = before ^ after
+            while changed:
+                index = changed.bit_length() - 1
+                changed ^= 1 << index
+                yield names[index], bool(after >> index & 1)
+
 
 class VirtualLiveness(LiveSets[str]):
     """Exact for a register with one definition. One with several counts as live on every path to a use.

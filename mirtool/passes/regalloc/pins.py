@@ -13,7 +13,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from operator import xor
 
 from mirtool.analysis.registers import preserved_by
@@ -62,18 +62,20 @@ class Pins:
         self.registers: dict[str, str] = {}
         if any(map(is_side_entry, function.blocks)):
             return  # such an edge leaves from the middle of a block
-        entering = {block: sorted(liveness.live_into(block)) for block in function.blocks}
+        # Only what differs from the block before: thousands of values may be live into thousands of blocks.
+        neighbours = pairwise([(), *((block,) for block in function.blocks)])
+        changes = [sorted(liveness.changes(old, new)) for old, new in neighbours]
         registers = function.registers
-        unfit = {*entering[function.blocks[0]], *remade}  # what is live into the entry is undefined
+        unfit = {*dict(changes[0]), *remade}  # what is live into the entry is undefined
         for step in self._steps:
             if not step.is_plain:
                 unfit.update(name for inst in step.members for name in _awkward_registers(inst))
-        for name in dict.fromkeys(chain.from_iterable(entering.values())):
+        for name in dict(chain.from_iterable(changes)):
             if name not in unfit and all(inst.opcode != "DBG_PHI" for inst in registers.debug_uses(name)):
                 self._webs[name] = _Web([name], registers.classes[name])
         if not self._webs:
             return
-        self._trace(schedules, entering)
+        self._trace(schedules, liveness)
         # The debugger needs each value's own life, which joining loses.
         watched = filter(registers.debug_uses, self._webs)
         self._lives = {name: _Web([name], "", list(self._webs[name].spans)) for name in watched}
@@ -82,11 +84,13 @@ class Pins:
         self._occupy()
         self._rewrite()
         liveins = {name: LiveIn(register) for name, register in self.registers.items()}
-        for block, names in entering.items():
-            if pinned := [liveins[name] for name in names if name in liveins]:
-                block.set_liveins(dict.fromkeys([*block.liveins, *pinned]))
+        entering: set[str] = set()
+        for block, changed in zip(function.blocks, changes, strict=True):
+            entering ^= {name for name, _ in changed if name in liveins}
+            if entering:
+                block.set_liveins(dict.fromkeys([*block.liveins, *map(liveins.__getitem__, sorted(entering))]))
 
-    def _trace(self, schedules: Mapping[Block, Schedule], entering: Mapping[Block, list[str]]) -> None:
+    def _trace(self, schedules: Mapping[Block, Schedule], liveness: SlotLiveness) -> None:
         """Finds the spans, from the function's end to its start. Step `n` reads at `2n` and writes at `2n + 1`."""
         webs, point = self._webs, 2 * len(self._steps)
 
@@ -97,13 +101,14 @@ class Pins:
             spans.append((first, last))
 
         ends: dict[str, int] = {}  # of the spans whose start is still to come
+        below: list[Block] = []  # the next block, into which exactly those are live
         for block, schedule in reversed(schedules.items()):
-            leaving = set[str]().union(*[entering[following] for following in block.successors])
-            for name in ends.keys() - leaving:
-                close(name, point, ends.pop(name))
-            for name in leaving.difference(ends):
-                if name in webs:
+            for name, leaves in liveness.changes(below, block.successors):
+                if not leaves and name in ends:
+                    close(name, point, ends.pop(name))
+                elif name in webs:
                     ends[name] = point - 1
+            below = [block]
             loaded: set[str] = set()  # one reload serves the reads of a block
             for step in reversed(schedule.steps):
                 point -= 2
