@@ -12,6 +12,7 @@ from mirtool.errors import MirError
 
 from .instruction import DEBUG_OPCODES, PHI_OPCODES, Instruction
 from .operands import BlockRef, JumpTableRef, Operand, TargetFlagged, without_target_flags
+from .phi_inputs import rename_source
 
 if TYPE_CHECKING:
     from .function import Function
@@ -273,8 +274,7 @@ class Block:
     def rename_incoming(self, old: Block, new: Block) -> None:
         """Make this block's PHIs take from `new` what they took from `old`."""
         for phi in self.phis:
-            if old.ref in phi.operands:
-                phi.rewrite(operands=[new.ref if operand == old.ref else operand for operand in phi.operands])
+            rename_source(phi, old.ref, new.ref)
 
     def split_before(self, inst: Instruction | None) -> Block:
         """Move `inst`, what follows it and the edges to a new block that this one falls into.

@@ -19,6 +19,7 @@ from .frame import Frame
 from .header import Header
 from .instruction import Instruction
 from .operands import Reg
+from .phi_inputs import PhiInputs
 from .registers import Registers
 from .types import Pointer, Scalar, Type
 
@@ -82,6 +83,7 @@ class Function:
         self.frame = Frame(header)
         self.version = 0  # grows with every change to the body
         self.cfg_version = 0
+        self.phi_tables: dict[Instruction, PhiInputs] = {}  # of wide PHIs; each is checked as it is used
         self.indent = "  "  # of a block's label
         self.code_indent = "    "
         self.body_as_read = ""

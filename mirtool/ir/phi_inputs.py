@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
-from .block import Block
-from .function import Function
 from .instruction import Instruction
-from .operands import Operand, Reg
+from .operands import BlockRef, Operand, Reg
+
+if TYPE_CHECKING:
+    from .block import Block
+    from .function import Function
 
 _MOST_NARROW_INPUTS = 32
 
@@ -22,6 +25,13 @@ def replace_uses(function: Function, old: str, new: str, sub: str | None = None)
         function.registers.clear_flags(new)
         _inputs(phi).replace(old, new, sub)
     function.registers.replace_uses(old, new, sub)
+
+
+def rename_source(phi: Instruction, old: BlockRef, new: BlockRef) -> None:
+    if is_wide_phi(phi):
+        _inputs(phi).rename_source(old, new)
+    elif old in phi.operands:
+        phi.rewrite(operands=[new if operand == old else operand for operand in phi.operands])
 
 
 def written_by(inst: Instruction) -> list[Reg]:
@@ -45,17 +55,27 @@ def prune_phis(block: Block) -> None:
             phi.rewrite(operands=[phi.operands[0], *kept])
 
 
-class _Inputs:
-    """Where each register stands in a PHI. It holds for as long as the PHI has these very operands."""
+class PhiInputs:
+    """Where each register and each block stands in a PHI. It holds for as long as the PHI has these very operands."""
 
     def __init__(self, phi: Instruction) -> None:
         self._phi = phi
         self.operands = phi.operands
         self._editable: list[Operand] = list(phi.operands)
         self.positions: dict[str, list[int]] = defaultdict(list)
+        self._sources: dict[int, list[int]] = defaultdict(list)
         for position, operand in enumerate(phi.operands):
             if type(operand) is Reg and not operand.is_def:
                 self.positions[operand.name].append(position)
+            elif type(operand) is BlockRef:
+                self._sources[operand.number].append(position)
+
+    def rename_source(self, old: BlockRef, new: BlockRef) -> None:
+        if positions := self._sources.pop(old.number, None):
+            for position in positions:
+                self._editable[position] = new
+            self._sources[new.number] += positions
+            self._commit()
 
     def replace(self, old: str, new: str, sub: str | None) -> None:
         phi, function = self._phi, self._phi.block.function
@@ -67,20 +87,16 @@ class _Inputs:
         # The index goes through all that an instruction holds, so it is shown only the inputs that changed.
         phi.operands = tuple(self._editable[position] for position in positions)
         function.registers.reindex(phi, before)
-        self.operands = phi.operands = tuple(self._editable)
-        phi.text = None
-        function.version += 1
+        self._commit()
+
+    def _commit(self) -> None:
+        self.operands = self._phi.operands = tuple(self._editable)
+        self._phi.text = None
+        self._phi.block.function.version += 1
 
 
-class _Tables(dict[Instruction, _Inputs]):
-    cfg_only = True  # each table is checked as it is used
-
-    def __init__(self, function: Function) -> None:
-        super().__init__()
-
-
-def _inputs(phi: Instruction) -> _Inputs:
-    tables = phi.block.function.analysis(_Tables)
+def _inputs(phi: Instruction) -> PhiInputs:
+    tables = phi.block.function.phi_tables
     if phi not in tables or tables[phi].operands is not phi.operands:
-        tables[phi] = _Inputs(phi)
+        tables[phi] = PhiInputs(phi)
     return tables[phi]

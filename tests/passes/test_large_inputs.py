@@ -88,3 +88,13 @@ def test_liveness_does_not_depend_on_how_registers_are_grouped(shape, monkeypatc
     together = results()
     monkeypatch.setattr(liveness, "_GROUP_SIZE", 2)
     assert results() == together
+
+
+def test_splitting_the_cases_of_a_wide_switch_keeps_the_value_of_each_edge():
+    target = target_of("generic-riscv")
+    before = generate("table", "generic-riscv", 60)
+    after = optimize(before, "legalize,regbank-select,select", **target)
+    assert_valid(after, "generic-riscv")
+    for case in (0, 1, 2, 3, 58, 59, 60):
+        old, new = (interpret(text, {"$x10": case, "$x11": 30}, **target).results["$x10"] for text in (before, after))
+        assert old.numbers(1)[0] % 2**32 == new.numbers(1)[0] % 2**32
