@@ -184,12 +184,17 @@ class Function:
 
     def add_block(self, block: Block, after: Block | None = None) -> Block:
         """Lay out a block after another, or last."""
-        position = len(self.blocks) if after is None else self._order.position(after) + 1
-        self._order.insert(position, block)
+        if after is None:
+            if self.blocks:
+                self._following[self.blocks[-1]] = block
+            self._order.append(block)
+        else:
+            position = self._order.position(after) + 1
+            self._order.insert(position, block)
+            self._relink(position - 1)
+            self._relink(position)
         self._by_number[block.number] = block
         self._highest_number = max(self._highest_number, block.number)
-        self._relink(position - 1)
-        self._relink(position)
         return block
 
     def new_block(self, after: Block | None = None) -> Block:
@@ -261,6 +266,10 @@ class BlockOrder:
 
     def position(self, block: Block) -> int:
         return bisect_left(self.blocks, self._ranks[block], key=self._ranks.__getitem__)
+
+    def append(self, block: Block) -> None:
+        self._ranks[block] = (self._ranks[self.blocks[-1]] if self.blocks else 0) + _GAP
+        self.blocks.append(block)
 
     def insert(self, position: int, block: Block) -> None:
         """Spread out as many of the following blocks as it takes to leave room, which is few on average."""

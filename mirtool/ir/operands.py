@@ -54,12 +54,8 @@ class Reg(NamedTuple):
 
     def spell(self, annotation: str = "", leading: bool = False) -> str:
         """`annotation` is the class and type; a `leading` definition stands before the `=`."""
-        words = _flag_words(self[2:], leading)
-        if self.sub is None and self.tied_def is None:
-            return words + self.name + annotation
-        sub = f".{self.sub}" if self.sub else ""
-        tie = "" if self.tied_def is None else f"(tied-def {self.tied_def})"
-        return f"{words}{self.name}{sub}{annotation}{tie}"
+        before, sub, tie = spelling_around(self[1:], leading)
+        return f"{before}{self.name}{sub}{annotation}{tie}"
 
     def __str__(self) -> str:
         return self.spell()
@@ -77,12 +73,13 @@ def definition_of(name: str, early_clobber: bool = False) -> Reg:
 
 
 @cache
-def _flag_words(fields_after_sub: tuple[Any, ...], leading: bool) -> str:
-    reg = Reg("", None, *fields_after_sub)
+def spelling_around(fields_after_name: tuple[Any, ...], leading: bool) -> tuple[str, str, str]:
+    """What stands before a register's name, after it, and after its class and type."""
+    reg = Reg("", *fields_after_name)
     role = "def " if reg.is_def and not leading else ""
     if reg.implicit:
         role = "implicit-def " if reg.is_def else "implicit "
-    return (
+    words = (
         role
         + "internal " * reg.internal
         + "dead " * reg.dead
@@ -92,6 +89,7 @@ def _flag_words(fields_after_sub: tuple[Any, ...], leading: bool) -> str:
         + "renamable " * reg.renamable
         + "debug-use " * reg.debug
     )
+    return words, f".{reg.sub}" if reg.sub else "", "" if reg.tied_def is None else f"(tied-def {reg.tied_def})"
 
 
 def spell_offset(offset: int) -> str:

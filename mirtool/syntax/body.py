@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from mirtool.errors import MirError
-from mirtool.ir import NO_BANK, Block, BlockRef, Function, Instruction, IrFunction, without_target_flags
+from mirtool.ir import NO_BANK, Block, BlockRef, Function, Instruction, IrFunction, Operand, TargetFlagged
 from mirtool.ir.block import HeadingLine
 from mirtool.machine import Machine, generic_machine
 
@@ -33,7 +34,7 @@ class _BodyReader:
         self._trivia: list[str] = []  # comment and blank lines that wait for what follows them
         self._bundle: Instruction | None = None  # the first instruction of the open bundle
         self._successors: dict[Block, list[tuple[BlockRef, int | None]]] = {}
-        self._block_uses: list[tuple[BlockRef, int, str]] = []
+        self._block_uses: list[tuple[Sequence[Operand], int, str | None]] = []  # with the line and its text
 
     def read(self, body: str, first_line: int) -> None:
         """The loop runs once for every line of a file, so the common instruction takes no detour.
@@ -43,7 +44,7 @@ class _BodyReader:
         """
         cache = shape_cache(self._function.machine)
         registers = self._function.registers
-        shapes, classes, trivia = cache.shapes, registers.classes, self._trivia
+        shapes, classes, types, trivia = cache.shapes, registers.classes, registers.types, self._trivia
         indexes, flagged = registers.indexes()
         keys, values = cut_values(body)
         first = definitions = 0
@@ -56,20 +57,22 @@ class _BodyReader:
                 templates = shape.templates
             if not templates:
                 trivia.append(text)
+            own_text = text if len(templates) == 1 else None
             for template in templates:
-                statement, items = template.statement, template.items.copy()
+                items = template.items.copy()
                 for position, index, fill in template.slots:
                     items[position] = fill(values[first + index])
-                own_text = text if len(templates) == 1 else None
                 if not template.is_instruction or block is None:
-                    self._read_structure(statement, items, own_text, line)
+                    self._read_structure(template.statement, items, own_text, line)
                     block = self._block
                     continue
-                inst = Instruction(statement.opcode, tuple(items), template.info)
-                inst.flags = statement.flags
+                inst = Instruction(template.opcode, (), template.info)
+                inst.flags = template.flags
                 inst.text, inst.line = own_text, line
                 inst.block, inst.placed = block, True
-                for position, role, is_flagged, register_class in template.mentions:
+                for position, index, make, role, is_flagged, register_class, type in template.mentions:
+                    if make is not None:
+                        items[position] = make(values[first + index])
                     name, mentions = items[position].name, indexes[role]
                     if name in mentions:
                         mentions[name][inst] = None
@@ -78,35 +81,31 @@ class _BodyReader:
                     if is_flagged:
                         flagged.add(name)
                     if register_class and classes.setdefault(name, register_class) != register_class:
-                        raise _class_conflict(inst, name, register_class)
+                        raise inst.error(f"{name} has the class '{classes[name]}' elsewhere, not '{register_class}'")
+                    if type is not None and types.setdefault(name, type) is not type:
+                        raise inst.error(f"{name} has the type {types[name]} elsewhere, not {type}")
+                inst.operands = tuple(items)
                 definitions += template.definition_count
+                if template.tail:
+                    template.fill_tail(inst, values, first)
                 if template.has_extras or trivia or self._bundle:
                     self._read_extras(inst, template)
-                if block.last is None:
+                last = inst.prev = block.last
+                if last is None:
                     block.first = inst
                 else:
-                    block.last.next, inst.prev = inst, block.last
+                    last.next = inst
                 block.last = inst
             first += shape.value_count
         registers.may_break_ssa |= definitions > len(indexes[DEFINITION])
         self._finish(body)
 
     def _read_extras(self, inst: Instruction, template: Template) -> None:
-        statement, items = template.statement, inst.operands
-        if len(items) > statement.operand_count:
-            memory_start = statement.operand_count + len(statement.attribute_names)
-            inst.operands = items[: statement.operand_count]
-            inst.attributes = tuple(zip(statement.attribute_names, items[statement.operand_count :], strict=False))
-            inst.memory = items[memory_start:]  # type: ignore[assignment]
-        for position, type in statement.types:
-            name = inst.reg(position).name
-            if self._function.registers.types.setdefault(name, type) != type:
-                raise inst.error(f"{name} has the type {self._function.registers.types[name]} elsewhere, not {type}")
+        statement = template.statement
         if template.writes_part:
             self._function.registers.may_break_ssa = True
         if template.names_blocks:
-            bare = map(without_target_flags, inst.operands)
-            self._block_uses += [(ref, inst.line, inst.text or "") for ref in bare if isinstance(ref, BlockRef)]
+            self._block_uses.append((inst.operands, inst.line, inst.text))
         if statement.comment or statement.operand_comments:
             inst.comment, inst.operand_comments = statement.comment, statement.operand_comments
         if self._trivia and inst.block.first is None:
@@ -146,7 +145,7 @@ class _BodyReader:
             block.liveins += tuple(items)
         elif statement.kind == "successors":
             self._successors.setdefault(block, []).extend(zip(items, statement.probabilities, strict=True))
-            self._block_uses += [(ref, line, text or "") for ref in items]
+            self._block_uses.append((items, line, text))
 
     def _start_block(self, items: list[Any], line: int) -> None:
         (number, name), *attributes = items
@@ -176,9 +175,11 @@ class _BodyReader:
 
     def _connect_blocks(self) -> None:
         function = self._function
-        for ref, line, text in self._block_uses:
-            if not function.has_block(ref.number):
-                raise MirError(f"there is no block bb.{ref.number}", line, max(text.find(str(ref)), 0) + 1)
+        for operands, line, text in self._block_uses:
+            for operand in operands:
+                ref = operand.operand if type(operand) is TargetFlagged else operand
+                if type(ref) is BlockRef and not function.has_block(ref.number):
+                    raise MirError(f"there is no block bb.{ref.number}", line, max((text or "").find(str(ref)), 0) + 1)
         for block in function.blocks:
             if block in self._successors:
                 block.successors = [function.block(ref.number) for ref, _ in self._successors[block]]
@@ -198,8 +199,3 @@ class _BodyReader:
                 problem = "has no class" if registers.defs(name) else "is never defined"
                 raise registers.error(name, f"virtual register {name} {problem}")
             registers.classes[name] = declared or NO_BANK
-
-
-def _class_conflict(inst: Instruction, name: str, register_class: str) -> MirError:
-    earlier = inst.block.function.registers.classes[name]
-    return inst.error(f"{name} has the class '{earlier}' elsewhere, not '{register_class}'")

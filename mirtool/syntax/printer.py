@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from functools import cache
 
-from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.ir import Block, Function, Instruction, Reg, Type
 from mirtool.ir.block import HeadingLine
 from mirtool.ir.header import body_key
+from mirtool.ir.operands import spelling_around
+from mirtool.machine import Opcode
 
 from .call_sites import write_call_sites
 
@@ -29,56 +31,70 @@ def print_function(function: Function, afresh: bool = False) -> str:
 
 def format_instruction(inst: Instruction) -> str:
     """An instruction in LLVM's spelling, without indentation, braces or its end-of-line comment."""
-    leading = 0
-    for operand in inst.operands:
-        if type(operand) is not Reg or not operand.is_def or operand.implicit:
-            break
-        leading += 1
-    words = _spell_operands(inst, leading)
-    for position, comment in inst.operand_comments:
-        if words:
+    words, leading = _spell_operands(inst)
+    if inst.operand_comments and words:
+        for position, comment in inst.operand_comments:
             words[min(position, len(words) - 1)] += f" {comment}"
-    text = f"{', '.join(words[:leading])} = " if leading else ""
-    text += " ".join((*inst.flags, inst.opcode)) if inst.flags else inst.opcode
-    arguments = words[leading:]
+    text = " ".join((*inst.flags, inst.opcode)) if inst.flags else inst.opcode
+    if leading:
+        text = f"{words[0] if leading == 1 else ', '.join(words[:leading])} = {text}"
+        del words[:leading]
     if inst.attributes:
-        arguments += [f"{name} {value}" for name, value in inst.attributes]
-    if arguments:
-        text += f" {', '.join(arguments)}"
+        words += [f"{name} {value}" for name, value in inst.attributes]
+    if words:
+        text = f"{text} {', '.join(words)}"
     return f"{text} :: {', '.join(map(str, inst.memory))}" if inst.memory else text
 
 
-def _spell_operands(inst: Instruction, leading: int) -> list[str]:
+def _spell_operands(inst: Instruction) -> tuple[list[str], int]:
+    """The operands, and how many of them are definitions that stand before the `=`."""
     registers = inst.block.function.registers
-    (defs, _, _), _ = registers.indexes()
     types = registers.types
-    typed: set[int | None] = set()
+    typed: list[int] = []
     words = []
+    leading = 0
     for position, operand in enumerate(inst.operands):
         if type(operand) is not Reg:
             words.append(str(operand))
             continue
-        name, annotation = operand.name, ""
+        name, is_def = operand.name, operand.is_def
+        leads = is_def and position == leading and not operand.implicit
+        if leads:
+            leading += 1
         if name[0] != "%":
-            words.append(_spell_physical(operand, position < leading))
+            words.append(_spell_physical(operand, leads))
             continue
-        undefined = not operand.is_def and not defs.get(name)
-        if position < leading or undefined or (operand.is_def and name not in registers.declarations.classes):
-            annotation = f":{registers.classes[name]}"
+        annotation = ""
+        undefined = not is_def and not registers.defs(name)
+        if leads or undefined or (is_def and name not in registers.declarations.classes):
+            annotation = ":" + registers.classes[name]
         if name in types and operand.tied_def is None:
             # LLVM writes a type once for each group of operands that must share it.
-            specs = () if inst.info.is_variadic else inst.info.operands
-            group = specs[position].type_index if position < len(specs) else None
-            if group is None or group not in typed or operand.is_def or undefined:
-                annotation += f"({types[name]})"
-            typed.add(group)
-        words.append(operand.spell(annotation, position < leading))
-    return words
+            groups = _type_groups(inst.info)
+            if position not in groups:
+                annotation += _spell_type(types[name])
+            elif is_def or undefined or groups[position] not in typed:
+                annotation += _spell_type(types[name])
+                typed.append(groups[position])
+        before, sub, tie = spelling_around(operand[1:], leads)
+        words.append(f"{before}{name}{sub}{annotation}{tie}")
+    return words, leading
 
 
 @cache
 def _spell_physical(register: Reg, leading: bool) -> str:
     return register.spell("", leading)
+
+
+@cache
+def _spell_type(type: Type) -> str:
+    return f"({type})"
+
+
+@cache
+def _type_groups(info: Opcode) -> dict[int, int]:
+    specs = () if info.is_variadic else info.operands
+    return {position: spec.type_index for position, spec in enumerate(specs) if spec.type_index is not None}
 
 
 def _respell_lost_classes(function: Function) -> None:
@@ -89,7 +105,7 @@ def _respell_lost_classes(function: Function) -> None:
         mentions = defs.get(name) or uses.get(name) or debug_uses.get(name)
         if mentions and (text := (inst := next(iter(mentions))).text) is not None:
             has_class = f"{name}:" in text or name in registers.declarations.classes
-            has_type = name not in registers.types or f"({registers.types[name]})" in text
+            has_type = name not in registers.types or _spell_type(registers.types[name]) in text
             if not (has_class and has_type):
                 inst.text = None
 
@@ -113,6 +129,11 @@ class _BodyPrinter:
 
     def _heading(self, block: Block) -> None:
         """A list keeps its division into lines until it changes: LLVM rescales probabilities after each line."""
+        if not (self._afresh or block.stale) and self._is_complete(block):
+            texts = [line.text for line in block.heading if line.text is not None]
+            if len(texts) == len(block.heading):
+                self._lines += texts
+                return
         written: dict[str, int] = {}
         as_read = {line.kind for line in block.heading}
         for kind, text, comment, count in self._with_missing_lines(block):
@@ -125,6 +146,12 @@ class _BodyPrinter:
             elif comment:
                 self._add(self._code_indent + comment)
             written[kind] = start + count
+
+    @staticmethod
+    def _is_complete(block: Block) -> bool:
+        """Whether the heading as it was read lists the successors, and the live-ins if there are any."""
+        kinds = [line.kind for line in block.heading]
+        return "successors" in kinds and (not block.liveins or "liveins" in kinds)
 
     def _with_missing_lines(self, block: Block) -> list[HeadingLine]:
         heading = block.heading or [HeadingLine("label", None)]
@@ -155,24 +182,29 @@ class _BodyPrinter:
         return f"{self._code_indent}{kind}: {', '.join(items[part])}".rstrip()
 
     def _instructions(self, block: Block) -> None:
-        lines, afresh = self._lines, self._afresh
+        lines, afresh, indent, end = self._lines, self._afresh, self._code_indent, self._function.line_end
         bundle: Instruction | None = None
         inst = block.first
         while inst is not None:
             following = inst.next
             continues = following is not None and following.bundled
+            if not (continues or inst.bundled or inst.bundle_end or inst.above or inst.comment):
+                text = inst.text
+                lines.append(f"{indent}{format_instruction(inst)}{end}" if text is None or afresh else text)
+                inst = following
+                continue
             opens = not inst.bundled and (continues or bool(inst.bundle_end))
             if inst.above:
                 lines += inst.above
             if inst.text is None or afresh:
-                text = f"{self._code_indent}{'  ' * inst.bundled}{format_instruction(inst)}{' {' * opens}"
+                text = f"{indent}{'  ' * inst.bundled}{format_instruction(inst)}{' {' * opens}"
                 self._add(text, inst.comment)
             else:
                 lines.append(inst.text)
             if opens:
                 bundle = inst
             if bundle is not None and not continues:
-                lines += bundle.bundle_end or [f"{self._code_indent}}}{self._function.line_end}"]
+                lines += bundle.bundle_end or [f"{indent}}}{end}"]
                 bundle = None
             inst = following
 

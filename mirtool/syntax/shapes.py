@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -30,32 +30,32 @@ HOLE = "\0"  # the envelope refuses a file that has one
 _VALUE = re.compile(
     r"""( [-.0-9] (?<=[%\ !bkr].) (?:
         (?<=%[1-9]) [0-9]{0,17}                                             # "5" of %5
-      | (?<=\ [0-9]) [0-9]{0,19} (?=[,\r\n])                                # "5", an immediate
+      | (?<=\ [0-9]) (?<!align\ .) [0-9]{0,19} (?=[,\r\n])                  # "5", an immediate
       | (?<=%0) (?![0-9])
       | (?<=\ -) [0-9]{1,20} (?=[,\r\n])
       | (?<=[%\ ]bb\.) [0-9]{1,18}+ (?![0-9]) (?:\.[\w.$-]*)?               # ".5.name" of a block
       | (?:(?<=%ir\.)|(?<=%ir-block\.)) [\w.$-]+                            # ".name" of an IR value or block
-      | (?<=debug-location\ ![0-9]) [0-9]*                                  # "5" of !5
+      | (?:(?<=!tbaa\ ![0-9])|(?<=debug-location\ ![0-9])) [0-9]*           # "5" of !5
     ))""",
     re.VERBOSE,
 )
 
 # An instruction up to its memory operands, if no comment, quote or brace can hide where its operands end.
 _PLAIN = re.compile(
-    r"""[ ]*+ (?: (?P<definitions>[^=;/"`]+) [ ]=[ ] )? (?P<flags>(?:[a-z-]++[ ])*+) (?P<opcode>[A-Z][A-Z0-9_]\w*+)
-        (?: [ ] (?P<arguments>[^;/"`{}]++) )?""",
+    r"""[ ]*+ (?: (?P<definitions>[^=;/"`]+) [ ]=[ ] )? (?P<flags>(?:[a-z-]++[ ])*+)
+        (?!CustomRegMask) (?P<opcode>[A-Z]\w++) (?: [ ] (?P<arguments>[^;/"`{}]++) )?""",
     re.VERBOSE | re.ASCII,
 )
 _ANY_OPCODE = "X"  # makes a line of a piece
 
-Filler = Callable[[str], Any]
+Filler = Callable[..., Any]
 Slot = tuple[int, int, Filler]  # an item's position, a value's, and how to make the one from the other
 
 DEFINITION, USE, DEBUG_USE = range(3)  # in the order of `Registers.indexes`
 
 
 class Shape:
-    """`pinned` lists the values that are no whole operand, like an alignment: each choice has its own templates."""
+    """`pinned` lists the values that are no whole operand, like an offset: each choice has its own templates."""
 
     def __init__(self, value_count: int, pinned: list[int]) -> None:
         self.value_count = value_count
@@ -107,8 +107,8 @@ class ShapeCache:
         for statement, slots in reading.statements:
             for position, item in enumerate(statement.items):
                 self._check_register(item, text, line)
-                made = item.source if isinstance(item, ir.MemoryOperand) else item
-                places[id(made)] = slots, position, item
+                for made in _variable_parts(item):
+                    places[id(made)] = slots, position, item
         offset = 0
         for index, value in enumerate(values):
             offset += len(between[index]) + len(value)
@@ -191,6 +191,14 @@ class ShapeCache:
             raise MirError(f"{self._machine.arch} has no register '{name}'", line, text.find(name) + 1)
 
 
+def _variable_parts(item: object) -> list[object]:
+    """What a value can become."""
+    if not isinstance(item, ir.MemoryOperand):
+        return [item]
+    tags = [node for kind, node in item.metadata if kind == "tbaa"]
+    return [item.source, *tags] if len(tags) == 1 else [item.source]
+
+
 @cache
 def shape_cache(machine: Machine) -> ShapeCache:
     return ShapeCache(machine)
@@ -201,37 +209,56 @@ class Template:
 
     def __init__(self, statement: Statement, slots: list[Slot], machine: Machine) -> None:
         self.statement = statement
-        self.slots = slots
-        self.items = list(statement.items)
+        self.opcode, self.flags = intern(statement.opcode), statement.flags
         self.is_instruction = statement.kind == "instruction"
         operands = statement.items[: statement.operand_count]
         self.info = ir.describe(machine, statement.opcode, operands)
+        items = list(statement.items)
         if machine.wave_size == 32:
-            self.items = [narrow_implicit_vcc(item, self.info) for item in self.items]
+            items = [narrow_implicit_vcc(item, self.info) for item in items]
+        # An instruction's `items` are its operands. Few have more, and a memory operand may take two values.
+        count = len(operands) if self.is_instruction else len(items)
+        self.items, self.tail = items[:count], items[count:]
+        own_slots = {position: (index, fill) for position, index, fill in slots if position < count}
+        self.tail_slots: dict[int, tuple[Filler, list[int]]] = {}
+        for position, index, fill in slots:
+            if position >= count:
+                self.tail_slots.setdefault(position - count, (fill, []))[1].append(index)
         self.names_blocks = False
         self.writes_part = False
         self.definition_count = 0  # of virtual registers
-        # Each virtual register's position, its role, whether it is killed or dead, and the class that is spelt.
-        self.mentions: list[tuple[int, int, bool, str | None]] = []
+        # Each virtual register's slot, its role, whether it is killed or dead, and the class and type that are spelt.
+        self.mentions: list[tuple[int, int, Filler | None, int, bool, str | None, ir.Type | None]] = []
         use = DEBUG_USE if statement.opcode in DEBUG_OPCODES else USE
-        classes = dict(statement.classes)
+        classes, types = dict(statement.classes), dict(statement.types)
         for position, operand in enumerate(operands):
             if type(operand) is not ir.Reg:
                 self.names_blocks |= type(ir.without_target_flags(operand)) is ir.BlockRef
             elif operand.name[0] == "%":
-                role = DEFINITION if operand.is_def else use
-                self.mentions.append((position, role, operand.kill or operand.dead, classes.get(position)))
+                role, is_flagged = DEFINITION if operand.is_def else use, operand.kill or operand.dead
+                slot = own_slots.pop(position, (0, None))  # a name such as %x is a part of the shape
+                self.mentions.append((position, *slot, role, is_flagged, classes.get(position), types.get(position)))
                 self.definition_count += operand.is_def
                 self.writes_part |= operand.is_def and operand.sub is not None
+        self.slots = [(position, *slot) for position, slot in own_slots.items()]
         self.has_extras = bool(
-            len(statement.items) > statement.operand_count
-            or statement.types
-            or statement.comment
+            statement.comment
             or statement.operand_comments
             or statement.opens_bundle
             or self.names_blocks
             or self.writes_part
         )
+
+    def fill_tail(self, inst: ir.Instruction, values: list[str], first: int) -> None:
+        """Give an instruction its attributes and memory operands."""
+        tail = self.tail.copy()
+        for position, (fill, indexes) in self.tail_slots.items():
+            value = values[first + indexes[0]]
+            tail[position] = fill(value) if len(indexes) == 1 else fill(value, values[first + indexes[1]])
+        if names := self.statement.attribute_names:
+            inst.attributes = tuple(zip(names, tail, strict=False))
+            del tail[: len(names)]
+        inst.memory = tuple(tail)
 
 
 class _Interned(dict[str, Any]):
@@ -272,6 +299,18 @@ def _label(value: str) -> Label:
     return Label(int(number), "".join(name))
 
 
+def _access(like: ir.MemoryOperand, *values: str) -> ir.MemoryOperand:
+    """The values are the name of its pointer, the number of its `!tbaa` tag, or both."""
+    source, metadata = like.source, like.metadata
+    for value in values:
+        if value[0] == ".":
+            source = ir.IrValue("%ir" + value)
+        else:
+            tag = _FILLERS[ir.MetadataRef](value)
+            metadata = tuple([(kind, tag if kind == "tbaa" else node) for kind, node in metadata])
+    return replace(like, source=source, metadata=metadata)
+
+
 _FILLERS: dict[type, Filler] = {
     ir.Imm: _interned(lambda value: ir.Imm(int(value))),
     ir.BlockRef: _interned(lambda value: ir.BlockRef(_label(value).number)),
@@ -288,5 +327,5 @@ def filler(item: object) -> Filler:
     if isinstance(item, ir.TypedInt):
         return lambda value: ir.TypedInt(item.bits, int(value))
     if isinstance(item, ir.MemoryOperand):
-        return _interned(lambda value: replace(item, source=ir.IrValue(f"%ir{value}")))
+        return cache(partial(_access, item))
     return _FILLERS[type(item)]

@@ -8,6 +8,7 @@ from support import body, function_text, parse_function
 
 from mirtool import ir
 from mirtool.errors import MirError
+from mirtool.ir import Instruction
 from mirtool.machine import generic_machine
 from mirtool.syntax import format_instruction, print_function
 from mirtool.syntax.parser import line_parser
@@ -125,6 +126,7 @@ def test_a_cached_shape_gives_what_lark_gives():
         "X i32 {}, shufflemask({}, {}, 1) :: (load (s32) from %ir.{} + 4, align 4, addrspace 1)",
         'X &"%{}, {}, x", {} /* %{} */',
         "CFI_INSTRUCTION def_cfa $sp, {}",
+        "X debug-location !{} :: (load (s32) from %ir.p{}, align 8, !tbaa !{}), (store (s8), !tbaa !{})",
     ]
     rng = random.Random(1)
     lines = [rng.choice(shapes).format(*(rng.randrange(20) for _ in range(4))) for _ in range(300)]
@@ -147,6 +149,8 @@ def test_a_line_read_in_pieces_gives_what_lark_gives_for_the_whole():
     arguments += ["%{}" + "1" * 20, "i32 {}", "@g + {}", "debug-location !{}", "1,2", "1,", "", "0x1", "::(load 4)"]
     tails = ["", "", ",", " ", "\r", " :: (load (s32) from %ir.p{}, align {}, addrspace 1)", " ::", " ; {}, 2"]
     tails += [" :: ", " :: (load 4) ; {}", " :: (load 4) /* c */", " :: (load 4) {{", " :: (load 4) :: (load 4)"]
+    tails += [" :: (load 4 from %ir.p{}, !tbaa !{}), (store 4, !tbaa !{})", " :: (load 4, !tbaa !{}, !tbaa !{})"]
+    opcodes = ["THING", "THING", "PseudoThing", "CustomRegMask"]
     rng, cache = random.Random(2), ShapeCache(generic_machine())
 
     def summary(statement, items):
@@ -156,9 +160,12 @@ def test_a_line_read_in_pieces_gives_what_lark_gives_for_the_whole():
         [key], values = cut_values(line)
         _, [template] = cache.templates(key, line, 1, values, 0)
         items = template.items.copy()
-        for position, index, fill in template.slots:
-            items[position] = fill(values[index])
-        return summary(template.statement, items)
+        for position, index, fill, *_ in template.slots + template.mentions:
+            if fill:
+                items[position] = fill(values[index])
+        inst = Instruction("THING", (), template.info)
+        template.fill_tail(inst, values, 0)
+        return summary(template.statement, [*items, *(value for _, value in inst.attributes), *inst.memory])
 
     def whole(line):
         [statement] = line_parser().parse(line, 1).statements
@@ -166,7 +173,7 @@ def test_a_line_read_in_pieces_gives_what_lark_gives_for_the_whole():
 
     for _ in range(1500):
         listed = ", ".join(rng.choices(arguments if rng.random() < 0.5 else arguments[-13:], k=rng.randrange(4)))
-        form = f"  {rng.choice(heads)}THING{' ' * bool(listed)}{listed}{rng.choice(tails)}"
+        form = f"  {rng.choice(heads)}{rng.choice(opcodes)}{' ' * bool(listed)}{listed}{rng.choice(tails)}"
         for _ in range(2):
             line = form.format(*(rng.choice((0, 1, 8, 100)) for _ in range(8)))
             assert _outcome(partial(by_shape, line)) == _outcome(partial(whole, line)), line
