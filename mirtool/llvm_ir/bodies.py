@@ -43,7 +43,7 @@ class Call:
 
     callee: Value | InlineAssembly
     type: FunctionType  # of a variadic callee, only the fixed parameters
-    argument_attributes: tuple[Attributes, ...]  # one for each argument
+    argument_attributes: tuple[Attributes, ...]  # one for each argument; hints such as `noundef` may be left out
     result_attributes: Attributes
     attributes: Attributes  # with those of its groups; the callee's own are in its signature
     convention: str = ""  # "" for C

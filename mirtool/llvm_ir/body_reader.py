@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -19,7 +19,7 @@ from lark import UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from mirtool.errors import MirError
 
-from .bodies import VOID, Block, Body, Instruction, Local, MetadataOperand
+from .bodies import VOID, Block, Body, Call, Instruction, Local, MetadataOperand
 from .module import EmbeddedModule
 from .nodes import Constant, IntegerType, Reference, Signature, Type
 from .spelling import unquoted
@@ -30,6 +30,8 @@ _LOCAL = r'(?<=%)(?!"?(?:struct|union|class)\.)' + _NAME  # clang's types stay i
 _NODE = r"(?<=!)\d++"
 _NUMBER = r"(?<= )(?<!align )-?\d{1,100}+(?![^,)])"
 _CUTS = (re.compile(rf"({_LOCAL}|{_NUMBER}|{_NODE}|(?<=@){_NAME})"), re.compile(rf"({_LOCAL}|{_NODE})"))
+# These say nothing that code depends on, and would give almost every call a shape of its own.
+_HINTS = re.compile(r" (?:noundef|nonnull|range\(i\d++ -?\d++, -?\d++\)|dereferenceable\(\d++\))(?= )")
 _LABEL = re.compile(rf"({_NAME}):\s*+")
 _CODE = re.compile(r'(?:[^";]++|"[^"]*+"?)*+')
 _STRING = re.compile(r'"[^"]*+"')
@@ -39,6 +41,9 @@ _EXCEPTIONAL = frozenset(
     {"invoke", "callbr", "resume", "landingpad", "catchswitch", "catchpad", "catchret", "cleanuppad", "cleanupret"}
 )
 _ENDS_BLOCK = _TERMINATORS | {opcode for opcode in _EXCEPTIONAL if not opcode.endswith("pad")}
+
+_reference = lru_cache(maxsize=4096)(Reference)
+_constant = lru_cache(maxsize=4096)(Constant)
 
 
 class BodyReader:
@@ -61,8 +66,9 @@ class BodyReader:
 
     def template(self, text: str) -> tuple[Template, list[str]]:
         """With what fills its holes."""
+        plain = _HINTS.sub("", text) if "call " in text and '"' not in text else text
         for cut in _CUTS:
-            parts = cut.split(text)
+            parts = cut.split(plain)
             shape, holes = HOLE.join(parts[::2]), parts[1::2]
             if shape not in self._shapes:
                 self._shapes[shape] = self._parse_shape(shape, len(holes))
@@ -187,10 +193,12 @@ class _FunctionReader:
             model.orderings,
             model.scope,
         )
-        if model.call is not None:
-            callee = fill(model.call.callee, holes)
+        if (call := model.call) is not None:
+            callee = fill(call.callee, holes)
             is_global = isinstance(callee, Constant) and isinstance(callee.value, Reference)
-            inst.call = replace(model.call, callee=callee, name=callee.value.name if is_global else "")
+            attributes = call.argument_attributes, call.result_attributes, call.attributes
+            name = callee.value.name if is_global else ""
+            inst.call = Call(callee, call.type, *attributes, call.convention, call.tail, call.bundles, name)
         if model.opcode in _EXCEPTIONAL:  # its type is not read, so any use will do
             inst.type = VOID
             if template.result is not None:
@@ -202,10 +210,10 @@ class _FunctionReader:
         return inst
 
     def _fill(self, operand: Any, holes: list[str]) -> Any:
-        if isinstance(operand, MetadataOperand):
-            return MetadataOperand(self._fill(operand.content, holes))
         if not isinstance(operand, Slot):
-            return operand
+            return (
+                MetadataOperand(self._fill(operand.content, holes)) if isinstance(operand, MetadataOperand) else operand
+            )
         sigil, key, type = operand
         name = holes[key] if isinstance(key, int) else key
         if sigil == "%":
@@ -217,12 +225,12 @@ class _FunctionReader:
                 raise MirError(f"'%{name}' is used with another type than it has elsewhere", self._line)
             return value
         if not sigil and isinstance(type, IntegerType):
-            return Constant(type, int(name) % (1 << type.bits))
+            return _constant(type, int(name) % (1 << type.bits))
         if sigil == "!":
-            return Reference(sigil, name)
+            return _reference(sigil, name)
         if name not in self._reader.globals and not name.startswith("llvm."):  # LLVM declares those itself
             raise MirError(f"'@{name}' is not declared", self._line)
-        return Constant(type, Reference(sigil, name))
+        return Constant(type, _reference(sigil, name))
 
     def _syntax_error(self, error: UnexpectedCharacters | UnexpectedToken, code: str, indent: int) -> MirError:
         at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"

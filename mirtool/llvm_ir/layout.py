@@ -36,6 +36,8 @@ class DataLayout:
 
     def resolved(self, type: Type) -> Type:
         """A named type's definition; any other type as it is."""
+        if not isinstance(type, Reference):
+            return type
         found: Node | None = type
         for _ in range(_MAX_DEPTH):
             if not isinstance(found, Reference):
@@ -53,7 +55,8 @@ class DataLayout:
 
     def size(self, type: Type) -> int:
         """With the padding that an array puts between two of them."""
-        return aligned(self.store_size(type), self.alignment(type))
+        bits, alignment = self._measure(type)
+        return aligned(aligned(bits, 8) // 8, alignment)
 
     def alignment(self, type: Type) -> int:
         """The ABI's, which is the least that any object of the type has."""

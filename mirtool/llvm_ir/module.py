@@ -221,7 +221,8 @@ class EmbeddedModule:
         from .parser import unknown
 
         heading = re.match(_HEADING, text) if text.startswith("define") else None
-        parsed = parse(heading[0] if heading else text)
+        # A signature does not hold its own name, and without it many have one text, which is parsed once.
+        parsed = parse(re.sub(rf"@{_NAME}", "@f", heading[0], count=1) if heading else text)
         if heading and not isinstance(parsed, Signature):
             return unknown(text)  # the brace may not have been the body's
         if not isinstance(parsed, Signature | Variable):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Self, cast
 
 
 class Node:
@@ -27,21 +29,42 @@ class Reference(Node):
 # Types
 
 
-@dataclass(frozen=True)
-class IntegerType(Node):
+class _Scalar(Node):
+    """Equal ones are one object, since every value's type is compared and hashed several times."""
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), tuple(vars(self).values())
+
+
+@cache
+def _only(kind: type[_Scalar], key: int | str) -> Any:
+    return object.__new__(kind)
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerType(_Scalar):
     bits: int
 
+    def __new__(cls, bits: int) -> Self:
+        return cast(Self, _only(cls, bits))
 
-@dataclass(frozen=True)
-class SimpleType(Node):
+
+@dataclass(frozen=True, eq=False)
+class SimpleType(_Scalar):
     """A floating-point type, or one with no size, such as `void` or `opaque`."""
 
     name: str
 
+    def __new__(cls, name: str) -> Self:
+        return cast(Self, _only(cls, name))
 
-@dataclass(frozen=True)
-class PointerType(Node):
+
+@dataclass(frozen=True, eq=False)
+class PointerType(_Scalar):
     address_space: int = 0
+
+    def __new__(cls, address_space: int = 0) -> Self:
+        return cast(Self, _only(cls, address_space))
 
 
 @dataclass(frozen=True)

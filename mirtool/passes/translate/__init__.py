@@ -89,6 +89,7 @@ class _Translation:
         for block, phis in self._phis:
             self._write_phis(block, phis)
         context.calls.finish()
+        context.erase_bypassed()
         self._fall_through()
         function.set(Property.TRACKS_LIVENESS, True)
         for denied in (Property.NO_PHIS, Property.NO_VIRTUAL_REGISTERS):
@@ -179,10 +180,11 @@ class _Translation:
             context.emit_into("G_PHI", [register], *pairs)
 
     def _fall_through(self) -> None:
-        """A jump after a conditional branch stays, since combiners invert such a pair."""
+        """Erase the jumps to the next block, except where a combiner may want to invert the branch before one."""
         function = self._context.function
         for block in function.blocks:
             last = block.last
-            is_lone_jump = last is not None and last.opcode == "G_BR" and block.first_terminator is last
-            if last is not None and is_lone_jump and last.targets[0] is function.block_after(block):
-                last.erase()
+            if last is not None and last.opcode == "G_BR" and last.targets[0] is function.block_after(block):
+                branch = block.terminators[0]
+                if branch is last or self._context.definition(branch.reg(0).name, "G_ICMP", "G_FCMP"):
+                    last.erase()

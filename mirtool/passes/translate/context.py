@@ -7,13 +7,13 @@ That is all that PHIs need, however many blocks a switch has become.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from mirtool import ir
 from mirtool.errors import MirError
-from mirtool.ir import Block, Builder, Function, MemoryOperand, Operand, Reg, Scalar, TypedInt
+from mirtool.ir import Block, Builder, Function, MemoryOperand, Operand, Scalar, TypedInt, definition_of, use_of
 from mirtool.ir.block import CERTAIN
 from mirtool.ir.operands import MetadataRef, StackRef
 from mirtool.llvm_ir import nodes
@@ -30,6 +30,8 @@ from .odds import Odds
 
 MAX_LEAVES = 65_536
 _COSTLY = ("G_FCONSTANT", "G_GLOBAL_VALUE")
+_IMMEDIATES = range(-2048, 2048)  # what an addition takes on every target
+_ASSERTIONS = {"G_SEXT": "G_ASSERT_SEXT", "G_ZEXT": "G_ASSERT_ZEXT"}
 
 _FLAGS = {
     **{flag: (flag,) for flag in ("nuw", "nsw", "exact", "nneg", "disjoint", "samesign")},
@@ -37,6 +39,12 @@ _FLAGS = {
     "fast": ("nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"),
 }
 _FLAG_ORDER = (*_FLAGS["fast"], "nuw", "nsw", "exact", "nneg", "disjoint", "samesign")
+
+
+@cache
+def _spelt_flags(words: frozenset[str]) -> tuple[str, ...]:
+    present = {flag for word in words for flag in _FLAGS.get(word, ())}
+    return tuple(flag for flag in _FLAG_ORDER if flag in present)
 
 
 class Leaf(NamedTuple):
@@ -80,6 +88,8 @@ class Context(Emitter):
         self._bound: dict[str, Sequence[str]] = {}
         self._leaves: dict[nodes.Type, tuple[Leaf, ...]] = {}
         self._constants: dict[object, str] = {}
+        self._numbers: dict[tuple[int, ir.Type, Block], str] = {}
+        self._bypassed: dict[ir.Instruction, None] = {}  # by an extension, which may have been their only reader
 
     # Places
 
@@ -239,25 +249,38 @@ class Context(Emitter):
 
     def flags(self, inst: Instruction) -> tuple[str, ...]:
         """Its wrap and fast-math flags, as MIR spells them."""
-        if not inst.flags:
-            return ()
-        present = {flag for word in inst.flags for flag in _FLAGS.get(word, ())}
-        return tuple(flag for flag in _FLAG_ORDER if flag in present)
+        return _spelt_flags(inst.flags)
 
-    def shared(self, opcode: str, type: ir.Type, *sources: str | Operand) -> str:
-        """A constant or an address, made once in each block. A costly one that two blocks use moves to the entry."""
-        is_costly = opcode in _COSTLY
-        key = opcode, type, sources, None if is_costly else self.block
+    def shared(self, opcode: str, type: ir.Type, *sources: str | Operand, is_unique: bool = False) -> str:
+        """A constant or an address, made once in each block.
+
+        A unique or costly one is made once in all, and moves to the entry if a second block uses it.
+        """
+        is_unique = is_unique or opcode in _COSTLY
+        key = opcode, type, sources, None if is_unique else self.block
         register = self._constants.get(key)
         if register is None:
-            with self._nowhere():
-                register = self._constants[key] = self.emit(opcode, *sources, type=type)
-        elif is_costly:
+            register = self._constants[key] = self.new(type)
+            # What several lines share belongs to none of them, or a debugger would jump about.
+            self.emit_into(opcode, [register], *sources).attributes = ()
+        elif is_unique:
             [inst], entry = self.registers.defs(register), self.function.blocks[0]
             if inst.block is not self.block and inst.block is not entry:
                 inst.block.remove(inst)
                 entry.insert(inst, self.prologue_end.next if self.prologue_end else entry.first)
         return register
+
+    def make_constant(self, value: int, type: ir.Type) -> str:
+        key = value, type, self.block
+        if key not in self._numbers:
+            self._numbers[key] = super().make_constant(value, type)
+        return self._numbers[key]
+
+    def address_constant(self, value: int, type: ir.Type) -> str:
+        """An offset or a shift amount. A small one ends up within its readers, so a long life costs no register."""
+        if isinstance(type, Scalar) and type.bits >= 32 and value in _IMMEDIATES:
+            return self.shared("G_CONSTANT", type, TypedInt(type.bits, value), is_unique=True)
+        return self.make_constant(value, type)
 
     def scalar_constant(self, value: TypedInt, type: ir.Type) -> str:
         return self.shared("G_CONSTANT", type, value)
@@ -268,12 +291,34 @@ class Context(Emitter):
             return register
         return self.shared("G_BUILD_VECTOR", type, *[register] * type.count)
 
-    @contextmanager
-    def _nowhere(self) -> Iterator[None]:
-        """What several lines share belongs to none of them, or a debugger would jump about."""
-        kept, self.position.attributes = self.position.attributes, ()
-        yield
-        self.position.attributes = kept
+    def resize(self, register: str, bits: int, extension: str = "G_ANYEXT") -> str:
+        return self.already_extended(register, bits, extension) or super().resize(register, bits, extension)
+
+    def already_extended(self, register: str, bits: int, extension: str) -> str | None:
+        """A wider constant, or the register in which a parameter or a call's result arrived with that extension."""
+        inst = self.registers.definition(register)
+        if inst is None or extension not in _ASSERTIONS or inst.opcode not in ("G_CONSTANT", "G_TRUNC"):
+            return None
+        narrow, source = self.type_of(register), inst.operands[1]
+        if not isinstance(narrow, Scalar) or narrow.bits >= bits:
+            return None
+        if isinstance(source, TypedInt):
+            value = source.value if extension == "G_SEXT" else source.value % (1 << narrow.bits)
+            wide = self.make_constant(value, Scalar(bits))
+        else:
+            wide = inst.reg(1).name
+            promise = self.match(wide, _ASSERTIONS[extension])
+            if not promise or promise[1].value > narrow.bits or self.type_of(wide) != Scalar(bits):
+                return None
+        self._bypassed[inst] = None
+        return wide
+
+    def erase_bypassed(self) -> None:
+        """Last of all."""
+        for inst in self._bypassed:
+            name = inst.reg(0).name
+            if not (self.registers.uses(name) or self.registers.debug_uses(name)):
+                inst.erase()
 
     def emit_into(
         self,
@@ -284,8 +329,8 @@ class Context(Emitter):
         memory: Iterable[MemoryOperand] = (),
         dead: Collection[str] = (),
     ) -> ir.Instruction:
-        operands = [Reg(name, None, True) for name in written]
-        read = [Reg(source) if isinstance(source, str) else source for source in sources]
+        operands = map(definition_of, written)
+        read = [use_of(source) if isinstance(source, str) else source for source in sources]
         return self.builder.emit(opcode, *operands, *read, flags=flags, memory=memory, dead=dead)
 
     # Memory

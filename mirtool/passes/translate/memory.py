@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from mirtool.ir import Global, Imm, IrValue, MemoryOperand, MetadataRef, Pointer, Type, element_of
@@ -26,6 +27,8 @@ _ALIASING = ("!tbaa", "!alias.scope", "!noalias")
 _REPLACEABLE = frozenset({"weak", "linkonce", "common", "extern_weak", "externally_initialized"})
 _MAX_STEPS = 6  # of `getelementptr`, in looking for the object
 
+_Step = Instruction | Expression
+
 
 def memory_operand(
     context: Context,
@@ -45,7 +48,8 @@ def memory_operand(
     if isinstance(pointer, Local):
         source = IrValue(f"%ir.{context.names[pointer.name]}")
     else:
-        base, distance = _object(context, pointer)
+        base, steps = _object(context, pointer)
+        distance = _distance(context, steps)
         # llc derives the alignment from the offset, so the one must not deny the other.
         fits = distance is not None and 0 <= distance < 1 << 31 and distance % alignment == 0
         if fits and isinstance(base, Constant) and isinstance(base.value, Reference):
@@ -72,20 +76,31 @@ def memory_operand(
 
 def _metadata(inst: Instruction) -> tuple[tuple[str, MetadataRef], ...]:
     kinds = (*_ALIASING, "!range") if inst.opcode == "load" and type(inst.type) is nodes.IntegerType else _ALIASING
-    attached = ((kind, inst.metadata.get(kind)) for kind in kinds)
-    return tuple((kind[1:], MetadataRef(f"!{node.name}")) for kind, node in attached if isinstance(node, Reference))
+    metadata = inst.metadata
+    return tuple([_attachment(kind, node.name) for kind in kinds if isinstance(node := metadata.get(kind), Reference)])
 
 
-def _object(context: Context, pointer: Value | MetadataOperand) -> tuple[Value | MetadataOperand, int | None]:
-    """What a pointer is derived from, and how many bytes after that it is, if that is constant."""
-    distance: int | None = 0
+@lru_cache(maxsize=4096)
+def _attachment(kind: str, node: str) -> tuple[str, MetadataRef]:
+    return kind[1:], MetadataRef(f"!{node}")
+
+
+def _object(context: Context, pointer: Value | MetadataOperand) -> tuple[Value | MetadataOperand, list[_Step]]:
+    """What a pointer is derived from, and by which `getelementptr`s."""
+    steps = []
     for _ in range(_MAX_STEPS):
         step = context.definitions.get(pointer.name) if isinstance(pointer, Local) else getattr(pointer, "value", None)
-        if not isinstance(step, Instruction | Expression) or step.opcode != "getelementptr":
+        if not isinstance(step, _Step) or step.opcode != "getelementptr":
             break
-        offset, terms = address_terms(context, step.source, step.operands[1:])
-        pointer, distance = step.operands[0], None if terms or distance is None else distance + offset
-    return pointer, distance
+        steps.append(step)
+        pointer = step.operands[0]
+    return pointer, steps
+
+
+def _distance(context: Context, steps: Sequence[_Step]) -> int | None:
+    """How many bytes they add, if that is constant."""
+    added = [address_terms(context, step.source, step.operands[1:]) for step in steps]
+    return None if any(terms for _, terms in added) else sum(offset for offset, _ in added)
 
 
 def _flags(inst: Instruction) -> tuple[str, ...]:
@@ -96,7 +111,7 @@ def _load_flags(context: Context, inst: Instruction, alignment: int) -> tuple[st
     """A load that cannot trap may be hoisted, and one of constant memory may be repeated."""
     if "volatile" in inst.flags or inst.orderings:
         return _flags(inst)
-    base, distance = _object(context, inst.operands[0])
+    base, steps = _object(context, inst.operands[0])
     size, object_alignment, is_invariant = 0, 1, "!invariant.load" in inst.metadata
     if isinstance(base, Local) and base.name in context.stack_objects:
         if slot := context.function.frame.lookup(context.stack_objects[base.name]):
@@ -111,6 +126,7 @@ def _load_flags(context: Context, inst: Instruction, alignment: int) -> tuple[st
             stated = str(variable.attributes.get("align", ""))
             size, object_alignment = context.size_of(variable.type), int(stated) if is_numbered(stated) else 1
             is_invariant |= variable.is_constant
+    distance = _distance(context, steps) if size else None
     is_safe = (
         distance is not None
         and 0 <= distance <= size - context.layout.store_size(inst.type)

@@ -12,6 +12,7 @@ _BARE = re.compile(r"[-a-zA-Z$._][-a-zA-Z$._0-9]*|[0-9]+")
 _THREAD_LOCAL = re.compile(r'@(?:"[^"]*+"|[^\s=]++)\s*+=[\w\s]*?\bthread_local\b')
 
 
+@lru_cache(maxsize=4096)
 def spelt(name: str) -> str:
     """In quotes if it needs them."""
     if _BARE.fullmatch(name):
@@ -45,6 +46,7 @@ class Globals:
         self.names = frozenset(module.names("@"))
         candidates = self.names if "thread_local" in module.text else ()
         self.thread_local = {name for name in candidates if _THREAD_LOCAL.match(module.source("@", name) or "")}
+        self.may_be_anywhere = bool(re.search(r'!"(?:PIC Level|PIE Level|Code Model)"', module.text))
         # Pairs of a function and a label, from anywhere in the module. One too many only keeps a block apart.
         name = r'("[^"\n]*+"|[\w.$-]++)'
         taken = re.findall(rf"blockaddress\s*+\(\s*+@{name}\s*+,\s*+%{name}", module.text)

@@ -33,7 +33,9 @@ class Odds:
 
     def __init__(self, context: Context, post_order: Sequence[str]) -> None:
         self._context = context
-        self._loops = Loops(context.function)
+        ranks = {label: rank for rank, label in enumerate(post_order)}
+        edges = ((label, to) for label in post_order for to in context.ir_blocks[label].instructions[-1].labels)
+        self._loops = Loops(context.function) if any(ranks[to] >= ranks[label] for label, to in edges) else None
         self._dead_ends: set[str] = set()
         for label in post_order:
             last = context.ir_blocks[label].instructions[-1]
@@ -43,9 +45,11 @@ class Odds:
     def weights(self, label: str, inst: Instruction) -> Sequence[int]:
         if stated := self._stated(inst):
             return stated
-        blocks = self._context.blocks
+        blocks, loops = self._context.blocks, self._loops
         weights = [
-            1 if to in self._dead_ends else _USUAL // (_TRIPS if self._loops.is_exit(blocks[label], blocks[to]) else 1)
+            1
+            if to in self._dead_ends
+            else _USUAL // (_TRIPS if loops and loops.is_exit(blocks[label], blocks[to]) else 1)
             for to in inst.labels
         ]
         if inst.opcode == "br" and len(weights) == 2 and weights[0] == weights[1]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from mirtool.ir import Predicate, ShuffleMask, Vector, element_of
@@ -43,6 +44,13 @@ def integer_of(value: Value | MetadataOperand) -> int | None:
 
 def _plain(context: Context, inst: Instruction) -> Sequence[str]:
     return context.define(inst, _OPCODES[inst.opcode], *map(context.value, inst.operands))
+
+
+def _extension(context: Context, inst: Instruction) -> Sequence[str]:
+    source, opcode = context.value(inst.operands[0]), _OPCODES[inst.opcode]
+    if isinstance(inst.type, nodes.IntegerType) and (wide := context.already_extended(source, inst.type.bits, opcode)):
+        return [wide]
+    return context.define(inst, opcode, source)
 
 
 def _bitcast(context: Context, inst: Instruction) -> Sequence[str]:
@@ -185,6 +193,12 @@ def address_terms(
     return offset, terms
 
 
+@cache
+def _pointer_flags(words: frozenset[str]) -> tuple[str, ...]:
+    implied = words | {"nusw"} if "inbounds" in words else words
+    return tuple(flag for flag in _POINTER_FLAGS if flag in implied)
+
+
 def _element_pointer(context: Context, inst: Instruction) -> Sequence[str]:
     """The constant part is added last, where it can become an access's displacement."""
     type = context.type_for(inst.type)
@@ -193,13 +207,12 @@ def _element_pointer(context: Context, inst: Instruction) -> Sequence[str]:
     address = context.splat(context.value(inst.operands[0]), type)
     # The flags speak of the partial sums in the IR's order, so they hold only if there is a single addition.
     is_single = len(terms) + bool(offset) == 1 and (not terms or not any(map(integer_of, inst.operands[1:])))
-    implied = inst.flags | {"nusw"} if "inbounds" in inst.flags else inst.flags
-    flags = [flag for flag in _POINTER_FLAGS if flag in implied] if is_single else []
+    flags = _pointer_flags(inst.flags) if is_single else ()
     for index, step in terms:
         term = scaled(context, context.resize(context.value(index), bits, "G_SEXT"), step)
         address = context.emit("G_PTR_ADD", address, context.splat(term, with_width(type, bits)), flags=flags)
     if offset:
-        amount = context.make_constant(offset, with_width(type, bits))
+        amount = context.address_constant(offset, with_width(type, bits))
         if isinstance(inst.operands[0], Constant) and not terms:
             return [context.shared("G_PTR_ADD", type, address, amount)]
         address = context.emit("G_PTR_ADD", address, amount, flags=flags)
@@ -210,12 +223,14 @@ def scaled(context: Context, count: str, step: int) -> str:
     if step == 1:
         return count
     if step.bit_count() == 1:
-        return context.emit("G_SHL", count, step.bit_length() - 1)
+        return context.emit("G_SHL", count, context.address_constant(step.bit_length() - 1, context.type_of(count)))
     return context.emit("G_MUL", count, step)
 
 
 OPERATIONS: dict[str, Callable[[Context, Instruction], Sequence[str]]] = {
     **dict.fromkeys(_OPCODES, _plain),
+    "sext": _extension,
+    "zext": _extension,
     "bitcast": _bitcast,
     "icmp": _compare,
     "fcmp": _compare,

@@ -7,7 +7,6 @@ and knows at each node what bounds the value, so that a test which cannot fail i
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,6 +16,8 @@ from mirtool.llvm_ir.bodies import Instruction
 from mirtool.llvm_ir.nodes import Constant
 from mirtool.semantics.value import ones, signed
 from mirtool.target import target_of
+
+from .names import globals_of
 
 if TYPE_CHECKING:
     from .context import Context
@@ -275,5 +276,5 @@ def _new_table(at: Context, slots: Sequence[Block]) -> JumpTableRef:
 
 def _entry_kind(at: Context) -> str:
     """Distances from the table are right wherever the code is loaded."""
-    may_be_anywhere = re.search(r'!"(?:PIC Level|PIE Level|Code Model)"', at.module.text)
+    may_be_anywhere = globals_of(at.module).may_be_anywhere
     return ("" if may_be_anywhere else target_of(at.function.machine).static_jump_tables) or "label-difference32"

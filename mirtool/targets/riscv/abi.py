@@ -1,5 +1,6 @@
 """RISC-V's conventions. The ABI's name ends in `f` or `d` if floats have registers, and in `e` if there are few."""
 
+from functools import cache
 from typing import ClassVar
 
 from mirtool.errors import MirError
@@ -22,6 +23,7 @@ def _chosen_suffix(function: Function) -> str:
     return "d" if machine.has("d") else "f" if machine.has("f") else ""
 
 
+@cache
 def _with_suffix(word: int, suffix: str) -> Convention:
     integers = numbered("$x{}", 10, 6 if suffix == "e" else 8)
     plain = Convention(word, integers, integers[:2], word, word, word // 8 if suffix == "e" else 16, splits=True)

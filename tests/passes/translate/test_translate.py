@@ -207,3 +207,27 @@ def test_only_costly_constants_that_two_blocks_use_go_to_the_entry():
     entry, rest = translate(function(code, "i1 %c, ptr %p", "void")).split("G_BRCOND")
     assert "G_FCONSTANT double" in entry and "G_FCONSTANT double" not in rest
     assert (rest.count("G_CONSTANT i8 7"), rest.count("G_FCONSTANT float")) == (2, 1)
+
+
+@pytest.mark.parametrize(("offset", "count"), [(24, 1), (-2048, 1), (2048, 2)])
+def test_blocks_share_a_small_offset(offset, count):
+    step = f"getelementptr i8, ptr %p, i64 {offset}"
+    code = f"br i1 %c, label %x, label %y; x:; %q = {step}; ret ptr %q; y:; %r = {step}; ret ptr %r"
+    assert translate(function(code, "ptr %p, i1 %c", "ptr")).count(f"G_CONSTANT i64 {offset}") == count
+
+
+@pytest.mark.parametrize("promise", ["signext", "zeroext", ""])
+@pytest.mark.parametrize("extension", ["sext", "zext"])
+@pytest.mark.parametrize("width", [8, 16])
+def test_only_the_extension_that_a_parameter_arrives_with_is_left_out(promise, extension, width):
+    narrowing = "%n = trunc i16 %a to i8; " * (width == 8)
+    code = f"{narrowing}%r = {extension} i{width} {'%n' if narrowing else '%a'} to i64; ret i64 %r"
+    mir = translate(function(code, f"i16 {promise} %a"))
+    is_kept = width == 8 or promise[:1] != extension[0]
+    assert (f"G_{extension.upper()} " in mir, "G_TRUNC" in mir) == (is_kept, is_kept)
+
+
+@pytest.mark.parametrize(("promise", "value"), [("signext", -3), ("zeroext", 253)])
+def test_a_constant_is_passed_at_its_full_width(promise, value):
+    mir = translate(function(f"call void @f(i8 noundef {promise} -3); ret void", "i8 %a", "void"))
+    assert re.findall(r"G_CONSTANT .*|G_[SZ]EXT", mir) == [f"G_CONSTANT i64 {value}"]
