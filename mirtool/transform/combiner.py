@@ -29,6 +29,7 @@ from mirtool.ir import (
     element_of,
 )
 from mirtool.ir.byte_order import is_big_endian
+from mirtool.ir.instruction import DEBUG_OPCODES
 from mirtool.machine import Machine
 from mirtool.semantics.value import ones
 from mirtool.target import target_of
@@ -109,8 +110,8 @@ class Combiner(Site):
         self._forms = LegalForms(function) if self.is_legalized else None
         # Unreachable code may define a value by itself, which no rule expects.
         self._order = function.analysis(BlockOrder)
-        self._pending = deque(inst for block in self._order.blocks for inst in block if not inst.is_debug)
-        self._queued = set(self._pending)
+        self._pending: deque[Instruction] = deque()
+        self._queued: set[Instruction] = set()
         self._has_queries = False
 
     @cached_property
@@ -158,22 +159,30 @@ class Combiner(Site):
         return shared if self.is_interchangeable(shared, self.results[0]) else None
 
     def run(self, rules: Rules) -> None:
-        budget = _REWRITES_PER_INSTRUCTION * len(self._pending)
-        for inst in reversed(list(self._pending)):
-            self._erase_unused([inst])
-        while self._pending and budget:
-            inst = self._pending.popleft()
-            self._queued.remove(inst)
-            if inst.placed and rules[inst.info] and self.is_plain(inst):
+        everything = [inst for block in self._order.blocks for inst in block if inst.opcode not in DEBUG_OPCODES]
+        budget = _REWRITES_PER_INSTRUCTION * len(everything)
+        pending, queued = self._pending, self._queued
+        pending.extend(everything)
+        queued.update(everything)
+        for inst in reversed(everything):
+            if self._is_unused(inst):
+                self._erase_unused([inst])
+        while pending and budget:
+            inst = pending.popleft()
+            queued.remove(inst)
+            if not (inst.placed and rules[inst.info] and self.is_plain(inst)):
+                continue
+            if hopeful := rules.hopeful(inst.info, self.first_makers(inst)):
                 self.move_to(inst)
-                if self.apply(rules[inst.info]):
+                if self.apply(hopeful):
                     budget -= 1
         if not budget and self._pending:
             self.log.note(self.function.header.line_of("name"), "combine stopped before a fixed point")
 
     def move_to(self, inst: Instruction) -> None:
         super().move_to(inst)
-        self.bank = self.registers.classes[self.results[0]] if self.results and self._has_banks else NO_BANK
+        if self._has_banks:
+            self.bank = self.registers.classes[self.results[0]] if self.results else NO_BANK
 
     def accepts(self, values: Sequence[str]) -> bool:
         """Not every copy between banks exists: none leads from a vector register to a scalar one."""
@@ -194,13 +203,19 @@ class Combiner(Site):
     def _inputs(self, inst: Instruction) -> list[Instruction]:
         return [source for use in inst.uses for source in self.registers.defs(use.name)]
 
+    def _is_unused(self, inst: Instruction) -> bool:
+        for operand in inst.operands:
+            if type(operand) is Reg and operand.is_def and self.registers.uses(operand.name):
+                return False
+        return is_removable(inst)
+
     def _erase_unused(self, candidates: list[Instruction]) -> None:
         """A value that lost a reader but stays may now have just one, which is what many rules wait for."""
         while candidates:
             inst = candidates.pop()
             if not inst.placed:
                 continue
-            if not any(self.registers.uses(written.name) for written in inst.defs) and is_removable(inst):
+            if self._is_unused(inst):
                 candidates += self._inputs(inst)
                 inst.erase()
                 self.log.count("dead-definition")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from mirtool.ir import NO_REGISTER, Function, Instruction, Reg
+from mirtool.ir.instruction import DEBUG_OPCODES
 from mirtool.machine import Machine, Opcode
 
 from .base import is_labelled
@@ -43,14 +44,21 @@ def erase_if_dead(inst: Instruction) -> int:
 
 def erase_unneeded(function: Function) -> int:
     """Returns how many went. Values that only feed each other have readers, so this works back from the effects."""
-    unneeded = dict.fromkeys(filter(is_removable, function.instructions()))
-    pending = [inst for inst in function.instructions() if inst not in unneeded and not inst.is_debug]
-    while pending:
-        for use in pending.pop().uses:
-            for source in function.registers.defs(use.name):
-                if source in unneeded:
-                    del unneeded[source]
-                    pending.append(source)
+    unneeded: dict[Instruction, None] = {}
+    pending = []
+    for inst in function.instructions():
+        if is_removable(inst):
+            unneeded[inst] = None
+        elif inst.opcode not in DEBUG_OPCODES:
+            pending.append(inst)
+    definitions = function.registers.defs
+    for inst in pending:
+        for operand in inst.operands:
+            if type(operand) is Reg and not operand.is_def:
+                for source in definitions(operand.name):
+                    if source in unneeded:
+                        del unneeded[source]
+                        pending.append(source)
     for inst in unneeded:
         inst.erase()
     return len(unneeded)

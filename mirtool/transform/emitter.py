@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from mirtool.ir import (
@@ -16,13 +16,15 @@ from mirtool.ir import (
     MemoryOperand,
     Operand,
     Predicate,
-    Reg,
     Scalar,
     Type,
     TypedInt,
     Vector,
+    definition_of,
+    use_of,
 )
 from mirtool.ir.phi_inputs import replace_uses
+from mirtool.machine import Machine
 from mirtool.semantics.value import ones, signed
 
 from .values import Values, results, with_width
@@ -38,6 +40,12 @@ Kind = Type | str
 
 Source = str | int | Operand
 """A register's name; an integer, which becomes a constant; or any other operand, such as `Imm(8)`."""
+
+
+@cache
+def _early_results(machine: Machine, opcode: str) -> tuple[int, ...]:
+    info = machine.opcode(opcode)
+    return tuple(place for place, spec in enumerate(info.operands if info else ()) if spec.early_clobber)
 
 
 class Emitter(Values):
@@ -78,12 +86,15 @@ class Emitter(Values):
         dead: Collection[str] = (),
     ) -> Instruction:
         """The opcode's implicit operands are added; `dead` names those that it writes and nobody reads."""
-        info = self.function.machine.opcode(opcode)
-        early = {name for name, spec in zip(written, info.operands if info else (), strict=False) if spec.early_clobber}
-        defs = (Reg(name, is_def=True, early_clobber=name in early) for name in written)
-        read = (Reg(source) if isinstance(source, str) else source for source in sources)
-        self.emitted.append(self.builder.emit(opcode, *defs, *read, flags=flags, memory=memory, dead=dead))
-        return self.emitted[-1]
+        early = _early_results(self.function.machine, opcode)
+        operands: list[Operand] = []
+        for name in written:
+            operands.append(definition_of(name, len(operands) in early))
+        for source in sources:
+            operands.append(use_of(source) if isinstance(source, str) else source)
+        inst = self.builder.emit(opcode, *operands, flags=flags, memory=memory, dead=dead)
+        self.emitted.append(inst)
+        return inst
 
     def emit_many(
         self,
@@ -112,8 +123,10 @@ class Emitter(Values):
         return self.emit_many(opcode, [type], *sources, flags=flags, memory=memory)[0]
 
     def _first_type(self, sources: Sequence[Source]) -> Kind:
-        first = next(source for source in sources if isinstance(source, str))
-        return self.registers.types.get(first) or self.registers.classes[first]
+        for source in sources:
+            if isinstance(source, str):
+                return self.registers.types.get(source) or self.registers.classes[source]
+        raise TypeError("an instruction that reads no register needs a type")
 
     def _integer(self, value: int, type: Kind) -> str | Imm:
         return Imm(value) if isinstance(type, str) else self.make_constant(value, type)
@@ -179,7 +192,7 @@ class Emitter(Values):
 
     def registers_for(self, found: NewResults, inst: Instruction) -> list[str]:
         """A register for each result of `inst`."""
-        pairs = zip([found] if isinstance(found, str | int) else found, results(inst), strict=True)
+        pairs = zip([found] if isinstance(found, (str, int)) else found, results(inst), strict=True)
         return [self.make_constant(new, self.type_of(old)) if isinstance(new, int) else new for new, old in pairs]
 
     def replace(self, inst: Instruction, values: Sequence[str]) -> None:
@@ -217,10 +230,4 @@ class Emitter(Values):
         return last.next
 
     def _rename(self, name: str, to: str) -> None:
-        for inst in self.registers.mentions(name):
-            inst.rewrite(
-                operands=[
-                    operand._replace(name=to) if isinstance(operand, Reg) and operand.name == name else operand
-                    for operand in inst.operands
-                ]
-            )
+        self.registers.rename(name, to)

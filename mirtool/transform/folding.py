@@ -17,7 +17,7 @@ from mirtool.semantics.value import ones
 
 from .base import Log
 from .combiner import Combiner, simplify
-from .opcodes import COMMUTATIVE, SHIFTS
+from .opcodes import COMMUTATIVE, CONSTANTS, LITERALS, SHIFTS
 from .rewrite import Replacement, Rules, rule
 
 FORMATS = {format.bits: format for format in (floats.HALF, floats.SINGLE, floats.DOUBLE)}
@@ -61,7 +61,7 @@ def duplicate_constant(at: Combiner, value: object) -> str | None:
     return at.shared_constant(value) if isinstance(value, TypedInt) else None
 
 
-@rule(*_INTEGER, *_FLOAT)
+@rule(*_INTEGER, *_FLOAT, first=LITERALS)
 def constant_operands(at: Combiner, *sources: object) -> Replacement:
     """An operation on constants is a constant, unless it is poison or undefined."""
     known = {}
@@ -114,7 +114,7 @@ def merge_of_constants(at: Combiner, *parts: str) -> int | None:
     return whole if isinstance(at.type, Scalar) else None
 
 
-@rule("G_ADD", "G_SUB", "G_OR", "G_XOR", "G_UADDSAT", "G_SADDSAT", "G_USUBSAT", "G_SSUBSAT")
+@rule("G_ADD", "G_SUB", "G_OR", "G_XOR", "G_UADDSAT", "G_SADDSAT", "G_USUBSAT", "G_SSUBSAT", either=CONSTANTS)
 def neutral_zero(at: Combiner, left: str, right: str) -> str | None:
     """x + 0 = x - 0 = x | 0 = x ^ 0 = x"""
     if at.constant(right) == 0:
@@ -122,13 +122,13 @@ def neutral_zero(at: Combiner, left: str, right: str) -> str | None:
     return right if at.opcode in COMMUTATIVE and at.constant(left) == 0 else None
 
 
-@rule("G_MUL", "G_AND", commutative=True)
+@rule("G_MUL", "G_AND", commutative=True, second=CONSTANTS)
 def neutral_one(at: Combiner, value: str, one: str) -> str | None:
     """x * 1 = x & -1 = x"""
     return value if at.constant(one) == (1 if at.opcode == "G_MUL" else at.all_ones) else None
 
 
-@rule("G_MUL", "G_AND", "G_UMULH", "G_SMULH", "G_OR", commutative=True)
+@rule("G_MUL", "G_AND", "G_UMULH", "G_SMULH", "G_OR", commutative=True, second=CONSTANTS)
 def absorbing_constant(at: Combiner, _: str, constant: str) -> str | None:
     """x * 0 = x & 0 = 0, and x | -1 = -1"""
     return constant if at.constant(constant) == (at.all_ones if at.opcode == "G_OR" else 0) else None
@@ -140,7 +140,7 @@ def idle_shift(at: Combiner, value: str, amount: str) -> str | None:
     return value if 0 in (at.constant(amount), at.constant(value)) else None
 
 
-@rule("G_PTR_ADD")
+@rule("G_PTR_ADD", second=CONSTANTS)
 def zero_offset(at: Combiner, pointer: str, offset: str) -> str | None:
     """p + 0 = p"""
     return pointer if at.constant(offset) == 0 else None

@@ -25,6 +25,9 @@ A pass gathers its rules and walks the function in the order that it likes:
             at.move_to(inst)
             at.apply(found)
 
+Most rules fail on the opcode that computes a source. A rule may say which ones it needs, as in `second=CONSTANTS`, and
+a pass that asks `Rules.hopeful` then never calls it in vain. The rule must still check for itself.
+
 A subclass of `Site` adds the pass's own facts, refuses what a rule built in `accepts`, and sees each `replace`.
 The invariant: after `apply`, either one rule has fired and is counted, or the code is as it was.
 """
@@ -37,7 +40,7 @@ from enum import Enum
 from functools import cached_property
 from inspect import signature
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from mirtool.ir import Builder, Function, Instruction, OperandLike, Type, complete_operands
 from mirtool.machine import Opcode
@@ -63,13 +66,35 @@ Selector = str | re.Pattern[str] | Callable[[Opcode], object]
 """An opcode's name; a pattern that matches its whole name or one of its traits; or a test of it."""
 
 
+class Makers(NamedTuple):
+    """The opcodes of which one must compute the first register that is read, the second, or either. Empty means any."""
+
+    first: Collection[str] = ()
+    second: Collection[str] = ()
+    either: Collection[str] = ()
+
+    def allow(self, first: str = "", second: str = "") -> bool:
+        return (
+            (not self.first or first in self.first)
+            and (not self.second or second in self.second)
+            and (not self.either or first in self.either or second in self.either)
+        )
+
+
 class Rule:
     """`multiply_by_two` is counted as `multiply-by-two`, and `no-multiply-by-two` switches it off."""
 
-    def __init__(self, rewrite: Rewrite, selectors: Sequence[Selector] = (), commutative: bool = False) -> None:
+    def __init__(
+        self,
+        rewrite: Rewrite,
+        selectors: Sequence[Selector] = (),
+        commutative: bool = False,
+        makers: Makers | None = None,
+    ) -> None:
         self.name = rewrite.__name__.replace("_", "-")
         self.rewrite = rewrite
         self.commutative = commutative
+        self.makers = makers or Makers()
         self.takes_sources = len(signature(rewrite).parameters) > 1
         self._opcodes = {selector for selector in selectors if isinstance(selector, str)}
         self._families = [selector for selector in selectors if not isinstance(selector, str)]
@@ -86,10 +111,22 @@ class Rule:
             for family in self._families
         )
 
+    def has_hope(self, makers: tuple[str, ...]) -> bool:
+        return self.makers.allow(*makers) or (self.commutative and self.makers.allow(*makers[::-1]))
 
-def rule(*opcodes: Selector, commutative: bool = False) -> Callable[[Rewrite], Rule]:
-    """A `Rule` for these opcodes, or for all. A `commutative` one is also tried with its first two sources swapped."""
-    return lambda rewrite: Rule(rewrite, opcodes, commutative)
+
+def rule(
+    *opcodes: Selector,
+    commutative: bool = False,
+    first: Collection[str] = (),
+    second: Collection[str] = (),
+    either: Collection[str] = (),
+) -> Callable[[Rewrite], Rule]:
+    """A `Rule` for these opcodes, or for all. A `commutative` one is also tried with its first two sources swapped.
+
+    `first`, `second` and `either` list the opcodes that must compute those sources for the rule to fire.
+    """
+    return lambda rewrite: Rule(rewrite, opcodes, commutative, Makers(first, second, either))
 
 
 class Rules:
@@ -98,6 +135,7 @@ class Rules:
     def __init__(self, *groups: Rule | ModuleType | Iterable[Rule]) -> None:
         self._rules = tuple(dict.fromkeys(found for group in groups for found in _rules_in(group)))
         self._by_opcode: dict[Opcode, tuple[Rule, ...]] = {}
+        self._by_makers: dict[tuple[Opcode, tuple[str, ...]], tuple[Rule, ...]] = {}
         self._subsets: dict[frozenset[str], Rules] = {frozenset(): self}
 
     def __iter__(self) -> Iterator[Rule]:
@@ -107,6 +145,13 @@ class Rules:
         found = self._by_opcode.get(info)
         if found is None:
             found = self._by_opcode[info] = tuple(rule for rule in self._rules if rule.is_for(info))
+        return found
+
+    def hopeful(self, info: Opcode, makers: tuple[str, ...]) -> tuple[Rule, ...]:
+        """Those that may fire on an instruction with these `Values.first_makers`."""
+        found = self._by_makers.get((info, makers))
+        if found is None:
+            found = self._by_makers[info, makers] = tuple(rule for rule in self[info] if rule.has_hope(makers))
         return found
 
     @property
@@ -142,7 +187,7 @@ class Site(Emitter):
         self.opcode = inst.opcode
         self.flags = inst.flags
         self.results = results(inst)
-        self.start(Builder.before(inst))
+        self.start(Builder(inst.block, inst))
 
     def apply(self, rules: Iterable[Rule]) -> Rule | None:
         """Try the rules on `inst` until one fires, and answer that one."""

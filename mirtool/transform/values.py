@@ -14,9 +14,8 @@ from mirtool.ir.instruction import PHI_OPCODES
 from mirtool.ir.phi_inputs import is_wide_phi
 from mirtool.transform.dead_code import is_removable
 
-from .opcodes import BUILDS
+from .opcodes import CONSTANTS
 
-_CONSTANTS = ("G_CONSTANT", *BUILDS)
 _MAX_COPIES = 16  # also ends a cycle, which unreachable code may have
 
 
@@ -61,13 +60,13 @@ class Values:
 
     def is_plain(self, inst: Instruction) -> bool:
         """Whether the tables describe it, and each of its registers is whole, virtual and typed."""
-        if inst.info.is_opaque or inst.in_bundle or (inst.opcode == "COPY" and type(inst.operands[1]) is not Reg):
-            return False
         types = self.registers.types
         for operand in inst.operands:
             if type(operand) is Reg and (operand.name not in types or operand.sub or operand.implicit or operand.undef):
                 return False
-        return True
+        if inst.info.is_opaque or inst.in_bundle:
+            return False
+        return inst.opcode != "COPY" or type(inst.operands[1]) is Reg
 
     def is_interchangeable(self, first: str, second: str) -> bool:
         """Whether two registers have one type, and one bank or class."""
@@ -106,6 +105,19 @@ class Values:
         inst = self.definition(register, *opcodes)
         return sources(inst) if inst is not None and len(inst.defs) == 1 else None
 
+    def first_makers(self, inst: Instruction) -> tuple[str, ...]:
+        """The opcodes that compute the first two registers that `inst` reads, through copies; empty if none does."""
+        found = []
+        for operand in inst.operands:
+            if type(operand) is Reg and not operand.is_def:
+                maker = self.registers.definition(operand.name)
+                if maker is not None and maker.opcode in self.transparent:
+                    maker = self.registers.definition(self.origin(operand.name))
+                found.append("" if maker is None else maker.opcode)
+                if len(found) == 2:
+                    break
+        return tuple(found)
+
     def each_order(self, register: str, *opcodes: str) -> Iterator[tuple[str, str]]:
         """`match` for a commutative operation: its two sources, both ways round."""
         if found := self.match(register, *opcodes):
@@ -135,10 +147,10 @@ class Values:
         """The elements of a constant vector; a scalar has one."""
         if register not in self.registers.types:
             return self._moved_immediate(register)
-        inst = self.definition(register, *_CONSTANTS)
+        inst = self.definition(register, *CONSTANTS)
         if inst is None:
             return None
-        parts = [inst] if inst.opcode == "G_CONSTANT" else [self.definition(part) for part in sources(inst)]
+        parts = (inst,) if inst.opcode == "G_CONSTANT" else map(self.definition, sources(inst))
         mask = (1 << self.width_of(register)) - 1
         values = []
         for part in parts:

@@ -74,9 +74,8 @@ class Transfer(State):
         if opcode in _LOADS:
             return self._loaded(inst, bits)
         if opcode == "COPY":
-            is_whole = not self.wave_size and self._scalar_width(operands[1]) == bits
-            return self._scalar(inst.reg(1).name, bits) if is_whole else None
-        if opcode not in OPERATIONS or opcode in _ASSERTIONS:
+            return None if self.wave_size else self._copied(operands[1], bits)
+        if opcode not in OPERATIONS:
             return None
         written = inst.reg(0).name
         widths = {info.operands[0].type_index: bits}
@@ -93,6 +92,8 @@ class Transfer(State):
                 arguments.append(operand.name)
             else:
                 return None
+        if opcode in _ASSERTIONS and isinstance(arguments[0], Bits) and isinstance(arguments[1], int):
+            return _as_bits(_asserted(opcode, arguments[0], arguments[1]))
         try:  # flags only make poison, so they are left out
             result = OPERATIONS[opcode](Context((bits,), (), self._true, self.undefined_if, Bits), *arguments)
         except UnsupportedError:
@@ -115,6 +116,16 @@ class Transfer(State):
     def _scalar(self, name: str, bits: int) -> Bits:
         value = self._lookup(name)
         return value if value is not None and value.bits == bits else Bits(bits)
+
+    def _copied(self, source: Operand, bits: int) -> Bits | None:
+        if type(source) is not Reg:
+            return None
+        if source.is_physical:
+            return None if source.name == self.flags_register or self._is_zero(source.name) else Bits(bits)
+        return self._scalar(source.name, bits) if self._scalar_width(source) == bits else None
+
+    def _is_zero(self, register: str) -> bool:
+        return any(self.machine.registers.overlap(register, zero) for zero in self.semantics.zero_registers)
 
     def _loaded(self, load: Instruction, bits: int) -> Bits | None:
         """The address tells nothing, unless it is in the constant pool."""
@@ -145,12 +156,7 @@ class Transfer(State):
         name, amount = inst.reg(0).name, immediate(inst, 2)
         value = self.written[name]
         bits = value.bits // getattr(self.function.registers.types.get(name), "count", 1)
-        if inst.opcode == "G_ASSERT_ALIGN":
-            if amount.bit_count() == 1 and amount > 0:
-                self.put(name, join([element & -amount for element in value.split(bits)]))
-        elif 0 < amount < bits:
-            is_signed = inst.opcode == "G_ASSERT_SEXT"
-            self.put(name, join([element.trunc(amount).extend(bits, is_signed) for element in value.split(bits)]))
+        self.put(name, join([_asserted(inst.opcode, element, amount) for element in value.split(bits)]))
 
     def _doubt_zeros(self, inst: Instruction) -> None:
         """FastISel and GlobalISel also write SUBREG_TO_REG where nothing has cleared the upper bits."""
@@ -197,9 +203,7 @@ class Transfer(State):
             name[0] == "%" and self.function.registers.definition(name) is not self._inst
         ):
             value = self._lookup(name)
-        elif name[0] == "$" and any(
-            self.machine.registers.overlap(name, zero) for zero in self.semantics.zero_registers
-        ):
+        elif name[0] == "$" and self._is_zero(name):
             value = Bits.of(0, bits)
         else:
             value = None
@@ -262,6 +266,12 @@ class Transfer(State):
 def clears_above(inst: Instruction) -> bool:
     """Whether it stays a real instruction, which clears the rest of the register if it writes 32 bits or more."""
     return not (inst.opcode in RENAMING or inst.is_phi or inst.info.is_variadic or inst.info.is_opaque)
+
+
+def _asserted(opcode: str, value: Value, amount: int) -> Value:
+    if opcode == "G_ASSERT_ALIGN":
+        return value & -amount if amount > 0 and amount.bit_count() == 1 else value
+    return value.trunc(amount).extend(value.bits, opcode == "G_ASSERT_SEXT") if 0 < amount < value.bits else value
 
 
 def _is_strict(inst: Instruction) -> bool:

@@ -15,6 +15,7 @@ from mirtool.transform import folding
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.branches import fold_branches, generic_jump_for
 from mirtool.transform.combiner import combining_for, simplify
+from mirtool.transform.opcodes import CONSTANTS
 from mirtool.transform.rewrite import Rules
 from mirtool.transform.values import Values
 
@@ -80,7 +81,7 @@ def _simplify_branches(function: Function, log: Log, disabled: frozenset[str]) -
     values, version = Values(function), function.version
     decided: dict[Block, Block] = {}
     for block in function.blocks:
-        targets = _two_ways(values, block)
+        targets = _two_ways(values, block) if _may_be_simplified(values, block) else None
         if targets is None:
             continue
         branch, *jump = block.terminators
@@ -95,6 +96,16 @@ def _simplify_branches(function: Function, log: Log, disabled: frozenset[str]) -
     if folded := fold_branches(function, decided, generic_jump_for).branches:
         log.count("constant-branch", folded)
     return function.version != version
+
+
+def _may_be_simplified(values: Values, block: Block) -> bool:
+    """A quick look at what makes the condition, which rules out nearly every block."""
+    for inst in reversed(block):
+        if inst.opcode == "G_BRCOND":
+            return any(maker == "G_XOR" or maker in CONSTANTS for maker in values.first_makers(inst))
+        if not (inst.info.is_terminator or inst.is_debug):
+            break
+    return False
 
 
 def _is_inversion(values: Values, condition: str, source: str, mask: str) -> bool:

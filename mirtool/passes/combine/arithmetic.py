@@ -11,7 +11,7 @@ from collections.abc import Callable
 from mirtool.semantics.value import signed
 from mirtool.transform.combiner import Combiner
 from mirtool.transform.folding import make_integers, patterns
-from mirtool.transform.opcodes import COMMUTATIVE
+from mirtool.transform.opcodes import COMMUTATIVE, CONSTANTS, LITERALS, UNDEFINED
 from mirtool.transform.rewrite import Replacement, rule
 
 _ASSOCIATIVE: dict[str, Callable[[int, int], int]] = {
@@ -30,7 +30,7 @@ def frozen_already(at: Combiner, source: str) -> str | None:
     return source if at.definition(source, "G_FREEZE", "G_FRAME_INDEX", "G_CONSTANT", "G_FCONSTANT") else None
 
 
-@rule("G_ADD", "G_SUB", "G_XOR", commutative=True)
+@rule("G_ADD", "G_SUB", "G_XOR", commutative=True, second=UNDEFINED)
 def undefined_result(at: Combiner, value: str, other: str) -> str | None:
     """x + undef = x - undef = undef - x = x ^ undef = undef, but undef ^ undef and undef - undef are 0."""
     if not at.is_undefined(other):
@@ -38,7 +38,7 @@ def undefined_result(at: Combiner, value: str, other: str) -> str | None:
     return at.make_constant(0, at.type) if at.opcode != "G_ADD" and at.is_undefined(value) else other
 
 
-@rule("G_AND", "G_MUL", "G_UMULH", "G_SMULH", "G_UMIN", "G_OR", "G_UMAX", commutative=True)
+@rule("G_AND", "G_MUL", "G_UMULH", "G_SMULH", "G_UMIN", "G_OR", "G_UMAX", commutative=True, second=UNDEFINED)
 def undefined_absorbs(at: Combiner, _: str, other: str) -> int | None:
     """x & undef = x * undef = 0, and x | undef = -1"""
     if not at.is_undefined(other):
@@ -46,7 +46,7 @@ def undefined_absorbs(at: Combiner, _: str, other: str) -> int | None:
     return -1 if at.opcode in ("G_OR", "G_UMAX") else 0
 
 
-@rule(*COMMUTATIVE)
+@rule(*COMMUTATIVE, first=LITERALS)
 def constant_on_right(at: Combiner, left: str, right: str) -> Replacement:
     """C op x = x op C"""
     if patterns(at, left) is None or patterns(at, right) is not None:
@@ -83,7 +83,7 @@ def _computed(at: Combiner, operation: Callable[[int, int], int], left: str, rig
     return make_integers(at, list(map(operation, first, second)), at.type) if first and second else None
 
 
-@rule("G_SUB")
+@rule("G_SUB", second=CONSTANTS)
 def subtract_constant(at: Combiner, value: str, constant: str) -> str | None:
     """x - C = x + -C"""
     amount = at.constant(constant)
@@ -93,7 +93,7 @@ def subtract_constant(at: Combiner, value: str, constant: str) -> str | None:
     return at.emit("G_ADD", value, -amount, flags=["nsw"] * keeps_sign)
 
 
-@rule(*_ASSOCIATIVE)
+@rule(*_ASSOCIATIVE, first=_ASSOCIATIVE, second=CONSTANTS)
 def reassociate_constants(at: Combiner, inner: str, outer: str) -> str | None:
     """(x op C1) op C2 = x op (C1 op C2)"""
     found = at.match(inner, at.opcode)
@@ -103,7 +103,7 @@ def reassociate_constants(at: Combiner, inner: str, outer: str) -> str | None:
     return merged and at.emit(at.opcode, found[0], merged)
 
 
-@rule("G_ADD", "G_SUB")
+@rule("G_ADD", "G_SUB", either=["G_ADD", "G_SUB"])
 def cancel_terms(at: Combiner, left: str, right: str) -> str | None:
     """(x - y) + y = (x + y) - y = y - (y - x) = x, and y - (x + y) = (y - x) - y = 0 - x"""
     if at.opcode == "G_ADD":
@@ -124,21 +124,21 @@ def cancel_terms(at: Combiner, left: str, right: str) -> str | None:
     return None
 
 
-@rule("G_ADD", commutative=True)
+@rule("G_ADD", commutative=True, second=["G_SUB"])
 def add_negation(at: Combiner, value: str, negation: str) -> str | None:
     """x + (0 - y) = x - y"""
     negated = _negated(at, negation)
     return negated and at.emit("G_SUB", value, negated)
 
 
-@rule("G_SUB")
+@rule("G_SUB", second=["G_SUB"])
 def subtract_negation(at: Combiner, value: str, negation: str) -> str | None:
     """x - (0 - y) = x + y"""
     negated = _negated(at, negation)
     return negated and at.emit("G_ADD", value, negated)
 
 
-@rule("G_ADD", commutative=True)
+@rule("G_ADD", commutative=True, second=["G_SUB"])
 def chain_differences(at: Combiner, left: str, right: str) -> str | None:
     """(x - y) + (y - z) = x - z, and y + (x - (y + z)) = x - z"""
     second = at.match(right, "G_SUB")
@@ -152,7 +152,7 @@ def chain_differences(at: Combiner, left: str, right: str) -> str | None:
     return None
 
 
-@rule("G_SUB")
+@rule("G_SUB", first=["G_ADD"], second=["G_ADD"])
 def common_term(at: Combiner, left: str, right: str) -> str | None:
     """(x + y) - (x + z) = y - z"""
     for shared, first in at.each_order(left, "G_ADD"):
@@ -162,7 +162,7 @@ def common_term(at: Combiner, left: str, right: str) -> str | None:
     return None
 
 
-@rule("G_ADD")
+@rule("G_ADD", first=["G_SUB", "G_XOR"])
 def add_to_difference(at: Combiner, difference: str, constant: str) -> str | None:
     """(C1 - x) + C2 = (C1 + C2) - x, and ~x + C = (C - 1) - x"""
     found = at.match(difference, "G_SUB", "G_XOR")
@@ -176,7 +176,7 @@ def add_to_difference(at: Combiner, difference: str, constant: str) -> str | Non
     return total and at.emit("G_SUB", total, found[1])
 
 
-@rule("G_SUB")
+@rule("G_SUB", first=CONSTANTS)
 def subtract_from_constant(at: Combiner, constant: str, inner: str) -> str | None:
     """C1 - (x + C2) = (C1 - C2) - x, C1 - (C2 - x) = x + (C1 - C2), and 0 - (x - y) = y - x"""
     if not at.has_one_use(inner):
@@ -192,7 +192,7 @@ def subtract_from_constant(at: Combiner, constant: str, inner: str) -> str | Non
     return None
 
 
-@rule("G_ADD", commutative=True)
+@rule("G_ADD", commutative=True, first=["G_ADD"])
 def constant_outward(at: Combiner, inner: str, other: str) -> str | None:
     """(x + C) + y = (x + y) + C, where C may meet another constant. Nothing moves into a loop."""
     inst = at.definition(inner, "G_ADD")
@@ -204,7 +204,7 @@ def constant_outward(at: Combiner, inner: str, other: str) -> str | None:
     return at.emit("G_ADD", at.emit("G_ADD", value, other), constant)
 
 
-@rule("G_MUL")
+@rule("G_MUL", first=["G_SUB"])
 def multiply_negations(at: Combiner, left: str, right: str) -> str | None:
     """(0 - x) * (0 - y) = x * y, and (0 - x) * C = x * -C"""
     first = _negated(at, left)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from mirtool.ir import Imm, Scalar, Vector
 from mirtool.semantics.value import ones
 from mirtool.transform.combiner import Combiner
-from mirtool.transform.opcodes import EXTENSIONS
+from mirtool.transform.opcodes import EXTENSIONS, UNDEFINED
 from mirtool.transform.rewrite import rule
 
 from .facts import has_flag, is_never_poison
 
 _CARRY_UPWARDS = ("G_ADD", "G_SUB", "G_MUL", "G_AND", "G_OR", "G_XOR")  # low bits depend on low bits alone
+_MAY_KEEP_LOW_BITS = ("G_SEXT_INREG", "G_AND", "G_OR", "G_XOR", "G_ADD")
 _NARROW_TYPES = (Scalar(8), Scalar(16), Scalar(32), Scalar(64))
 _NARROWING_DEPTH = 3
 
@@ -23,7 +24,7 @@ def _extension(at: Combiner, register: str) -> tuple[str, str] | None:
     return inst.opcode, inst.reg(1).name
 
 
-@rule(*EXTENSIONS, "G_TRUNC", "G_SEXT_INREG")
+@rule(*EXTENSIONS, "G_TRUNC", "G_SEXT_INREG", first=UNDEFINED)
 def cast_of_undefined(at: Combiner, value: str, *_: Imm) -> str | int | None:
     """anyext undef = trunc undef = undef; where the high bits depend on the low ones, zero will do"""
     if not at.is_undefined(value):
@@ -31,7 +32,7 @@ def cast_of_undefined(at: Combiner, value: str, *_: Imm) -> str | int | None:
     return at.emit("G_IMPLICIT_DEF", type=at.type) if at.opcode in ("G_ANYEXT", "G_TRUNC") else 0
 
 
-@rule(*EXTENSIONS)
+@rule(*EXTENSIONS, first=EXTENSIONS)
 def extension_chain(at: Combiner, value: str) -> str | None:
     """ext(ext x) = ext x, unless zeros go above copies of the sign"""
     found = _extension(at, value)
@@ -43,7 +44,7 @@ def extension_chain(at: Combiner, value: str) -> str | None:
     return at.resize(source, at.width, at.opcode if inner == "G_ANYEXT" else inner)
 
 
-@rule(*EXTENSIONS)
+@rule(*EXTENSIONS, first=["G_TRUNC"])
 def extension_restores(at: Combiner, value: str) -> str | None:
     """ext(trunc x) = x, resized, if the extension gives back the bits that were cut off"""
     found = at.match(value, "G_TRUNC")
@@ -57,7 +58,7 @@ def extension_restores(at: Combiner, value: str) -> str | None:
     return at.resize(source, at.width, at.opcode)
 
 
-@rule("G_ZEXT", "G_SEXT")
+@rule("G_ZEXT", "G_SEXT", first=["G_TRUNC"])
 def extension_in_place(at: Combiner, value: str) -> str | None:
     """zext(trunc x) = x & mask, and sext(trunc x) = sext_inreg x"""
     found = at.match(value, "G_TRUNC")
@@ -68,7 +69,7 @@ def extension_in_place(at: Combiner, value: str) -> str | None:
     return at.emit("G_SEXT_INREG", found[0], Imm(at.width_of(value)))
 
 
-@rule("G_ZEXT", "G_ANYEXT")
+@rule("G_ZEXT", "G_ANYEXT", first=["G_AND"])
 def extension_of_mask(at: Combiner, value: str) -> str | None:
     """zext(trunc x & C) = x & zext C"""
     masked = at.match(value, "G_AND")
@@ -78,7 +79,7 @@ def extension_of_mask(at: Combiner, value: str) -> str | None:
     return at.emit("G_AND", found[0], mask) if found and at.type_of(found[0]) == at.type else None
 
 
-@rule("G_AND")
+@rule("G_AND", first=EXTENSIONS)
 def mask_of_extension(at: Combiner, value: str, mask: str) -> str | None:
     """ext x & (the bits of x) = zext x"""
     found = _extension(at, value)
@@ -87,7 +88,7 @@ def mask_of_extension(at: Combiner, value: str, mask: str) -> str | None:
     return at.resize(found[1], at.width, "G_ZEXT")
 
 
-@rule("G_TRUNC")
+@rule("G_TRUNC", first=["G_TRUNC", *EXTENSIONS])
 def truncation_chain(at: Combiner, value: str) -> str | None:
     """trunc(trunc x) = trunc x, and trunc(ext x) = x, resized"""
     inner = at.match(value, "G_TRUNC", *EXTENSIONS)
@@ -97,7 +98,7 @@ def truncation_chain(at: Combiner, value: str) -> str | None:
     return at.resize(found[1], at.width, found[0]) if found else None
 
 
-@rule("G_AND", "G_OR", "G_XOR")
+@rule("G_AND", "G_OR", "G_XOR", first=["G_TRUNC"])
 def logic_of_truncations(at: Combiner, left: str, right: str) -> str | None:
     """trunc x op trunc y = trunc(x op y), if that is one register wide"""
     first, second = at.match(left, "G_TRUNC"), at.match(right, "G_TRUNC")
@@ -111,7 +112,7 @@ def logic_of_truncations(at: Combiner, left: str, right: str) -> str | None:
 
 def _with_same_low_bits(at: Combiner, value: str, bits: int) -> str | None:
     """The operand of the operation that made `value`, if that left the low bits alone."""
-    inst = at.definition(value, "G_SEXT_INREG", "G_AND", "G_OR", "G_XOR", "G_ADD")
+    inst = at.definition(value, *_MAY_KEEP_LOW_BITS)
     if inst is None:
         return None
     if isinstance(kept := inst.operands[2], Imm):
@@ -120,7 +121,7 @@ def _with_same_low_bits(at: Combiner, value: str, bits: int) -> str | None:
     return inst.reg(1).name if constant is not None and constant & ones(bits) == neutral else None
 
 
-@rule("G_TRUNC", "G_SEXT_INREG")
+@rule("G_TRUNC", "G_SEXT_INREG", first=_MAY_KEEP_LOW_BITS)
 def unread_high_bits(at: Combiner, value: str, *bits: Imm) -> str | None:
     """trunc(op x) = trunc x, if op changes only bits that are cut off; likewise under sext_inreg"""
     source = _with_same_low_bits(at, value, bits[0].value if bits else at.width)
@@ -155,7 +156,7 @@ def _narrowed(at: Combiner, value: str, depth: int) -> str:
     return shorter if isinstance(shorter, str) else at.resize(value, at.width)
 
 
-@rule("G_TRUNC")
+@rule("G_TRUNC", first=["G_SHL", *_CARRY_UPWARDS])
 def narrow_operation(at: Combiner, value: str) -> str | None:
     """trunc(ext x op y) = x op trunc y"""
     if at.type not in _NARROW_TYPES or not _narrowable(at, value, _NARROWING_DEPTH):
@@ -203,7 +204,7 @@ def freeze_before_cast(at: Combiner, value: str) -> str | None:
     return at.resize(at.emit("G_FREEZE", inst.reg(1).name), at.width, inst.opcode)
 
 
-@rule("G_INTTOPTR", "G_PTRTOINT")
+@rule("G_INTTOPTR", "G_PTRTOINT", first=["G_INTTOPTR", "G_PTRTOINT"])
 def pointer_round_trip(at: Combiner, value: str) -> str | None:
     """A cast there and back, through a type that loses no bits, is its source."""
     found = at.match(value, "G_INTTOPTR", "G_PTRTOINT")

@@ -8,6 +8,7 @@ from mirtool.ir import Predicate, Type, Vector
 from mirtool.semantics.generic.operands import true_value
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.combiner import Combiner
+from mirtool.transform.opcodes import CONSTANTS, LITERALS
 from mirtool.transform.rewrite import rule
 from mirtool.transform.values import sources
 
@@ -27,6 +28,7 @@ _FLOAT = {
 _FLOAT_NAMES = {outcomes: name for name, outcomes in _FLOAT.items()}
 _EQUALITIES = ("eq", "ne")
 _TESTS_OF_ZERO = {("ugt", 0): "ne", ("ule", 0): "eq", ("uge", 1): "ne", ("ult", 1): "eq"}
+_COMPARISONS = ("G_ICMP", "G_FCMP")
 _JOINS = ("G_AND", "G_OR", "G_SELECT")
 
 
@@ -64,7 +66,7 @@ class Comparison(NamedTuple):
 
 def comparison(at: Combiner, register: str) -> Comparison | None:
     """The comparison that defines a one-bit register."""
-    found = at.match(register, "G_ICMP", "G_FCMP")
+    found = at.match(register, *_COMPARISONS)
     return Comparison.of(*found) if found and at.width_of(register) == 1 else None
 
 
@@ -87,7 +89,7 @@ def _is_literal(at: Combiner, register: str) -> bool:
     return all(at.definition(part, "G_CONSTANT", "G_FCONSTANT") for part in parts)
 
 
-@rule("G_ICMP", "G_FCMP")
+@rule("G_ICMP", "G_FCMP", first=LITERALS)
 def compare_constant_last(at: Combiner, predicate: Predicate, left: str, right: str) -> str | None:
     """C < x = x > C"""
     if not _is_literal(at, left) or _is_literal(at, right):
@@ -115,7 +117,7 @@ def known_comparison(at: Combiner, predicate: Predicate, left: str, right: str) 
     return true_result(at) if possible & test.outcomes else 0
 
 
-@rule("G_ICMP")
+@rule("G_ICMP", second=CONSTANTS)
 def compare_with_zero(at: Combiner, predicate: Predicate, left: str, right: str) -> str | None:
     """Unsigned, x > 0 = x != 0, and x < 1 = x == 0"""
     limit = at.constant(right)
@@ -123,7 +125,7 @@ def compare_with_zero(at: Combiner, predicate: Predicate, left: str, right: str)
     return at.compare(equality, left, 0, at.type) if equality else None
 
 
-@rule("G_ICMP")
+@rule("G_ICMP", first=["G_ZEXT", "G_SEXT"])
 def compare_extensions(at: Combiner, predicate: Predicate, left: str, right: str) -> str | None:
     """ext x < ext y = x < y, and likewise with a constant that fits"""
     inst = at.definition(left, "G_ZEXT", "G_SEXT")
@@ -149,7 +151,7 @@ def _two_values(at: Combiner, register: str) -> tuple[str, int, int] | None:
     return register, 1, 0
 
 
-@rule("G_ICMP")
+@rule("G_ICMP", second=CONSTANTS)
 def compare_condition(at: Combiner, predicate: Predicate, left: str, right: str) -> str | int | None:
     """(c ? A : B) < C is c, not c or a constant; an extended bit is such a select"""
     limit = at.constant(right)
@@ -167,7 +169,7 @@ def compare_condition(at: Combiner, predicate: Predicate, left: str, right: str)
     return found[0] if if_set else at.emit("G_XOR", found[0], 1)
 
 
-@rule("G_ICMP")
+@rule("G_ICMP", second=CONSTANTS)
 def compare_low_bit(at: Combiner, predicate: Predicate, left: str, right: str) -> str | None:
     """x != 0 = x == 1 = x, resized, if x is 0 or 1"""
     if (predicate.name, at.constant(right)) not in (("ne", 0), ("eq", 1)):
@@ -178,7 +180,7 @@ def compare_low_bit(at: Combiner, predicate: Predicate, left: str, right: str) -
     return at.resize(left, at.width, "G_ZEXT") if not at.machine.wave_size and at.bits(left).possible == 1 else None
 
 
-@rule("G_ICMP")
+@rule("G_ICMP", either=["G_ADD", "G_SUB", "G_XOR"])
 def equality_cancels(at: Combiner, predicate: Predicate, left: str, right: str) -> str | None:
     """x + y == x = x - y == x = x ^ y == x = y == 0"""
     if predicate.name not in _EQUALITIES:
@@ -191,7 +193,7 @@ def equality_cancels(at: Combiner, predicate: Predicate, left: str, right: str) 
     return None
 
 
-@rule("G_ICMP")
+@rule("G_ICMP", first=["G_ADD", "G_SUB", "G_XOR"])
 def equality_solved(at: Combiner, predicate: Predicate, left: str, right: str) -> str | None:
     """x + A == B = x == B - A, likewise for xor, and x - y == 0 = x ^ y == 0 = x == y"""
     inst, goal = at.definition(left, "G_ADD", "G_SUB", "G_XOR"), at.constant(right)
@@ -260,7 +262,7 @@ def _join(at: Combiner, operands: tuple[str, ...]) -> Join | None:
     return Join(first, second, is_or, all(map(at.has_one_use, pair)))
 
 
-@rule(*_JOINS)
+@rule(*_JOINS, first=_COMPARISONS)
 def joined_predicates(at: Combiner, *operands: str) -> str | int | None:
     """x <= y and x != y = x < y, for integers and floats"""
     join = _join(at, operands)
@@ -324,7 +326,7 @@ def _direct_test(span: Range, total: int) -> tuple[int, str, int] | None:
     return None
 
 
-@rule(*_JOINS)
+@rule(*_JOINS, first=_COMPARISONS)
 def joined_ranges(at: Combiner, *operands: str) -> str | int | None:
     """x >= A and x < B = x - A < B - A, unsigned; likewise for any two tests that leave one range"""
     join = _join(at, operands)
@@ -347,7 +349,7 @@ def joined_ranges(at: Combiner, *operands: str) -> str | int | None:
     return join.emit(at, Comparison(BELOW, "u", moved, at.make_constant(spans[0].size, type)))
 
 
-@rule("G_AND", "G_OR")
+@rule("G_AND", "G_OR", first=_COMPARISONS)
 def joined_bit_tests(at: Combiner, *operands: str) -> str | None:
     """x == 0 and y == 0 = (x | y) == 0; likewise for all ones, and for tests of the sign"""
     join = _join(at, operands)

@@ -9,7 +9,7 @@ from mirtool.transform.values import sources
 
 _LOGIC = ("G_AND", "G_OR", "G_XOR")
 _DUAL = {"G_AND": "G_OR", "G_OR": "G_AND"}
-_UNARY_HANDS = (*EXTENSIONS, "G_BSWAP", "G_BITREVERSE")
+_HANDS = (*EXTENSIONS, "G_BSWAP", "G_BITREVERSE", *SHIFTS)
 
 
 def _inverted(at: Combiner, register: str) -> str | None:
@@ -31,7 +31,7 @@ def known_logic(at: Combiner, *_: str) -> int | None:
     return at.bits(at.results[0]).value
 
 
-@rule("G_AND")
+@rule("G_AND", first=["G_OR", "G_XOR"])
 def masked_away(at: Combiner, inner: str, mask: str) -> str | None:
     """(x | y) & C = (x ^ y) & C = x & C if y has no bit of C."""
     bits = at.constant(mask)
@@ -42,7 +42,7 @@ def masked_away(at: Combiner, inner: str, mask: str) -> str | None:
     return None
 
 
-@rule("G_OR")
+@rule("G_OR", first=["G_AND"])
 def overwritten_mask(at: Combiner, inner: str, constant: str) -> str | None:
     """(x & C1) | C2 = x | C2 if C2 sets every bit that C1 clears."""
     found = at.match(inner, "G_AND")
@@ -51,7 +51,7 @@ def overwritten_mask(at: Combiner, inner: str, constant: str) -> str | None:
     return at.emit("G_OR", found[0], constant) if kept | added == at.all_ones else None
 
 
-@rule(*_LOGIC, commutative=True)
+@rule(*_LOGIC, commutative=True, first=_LOGIC)
 def repeated_operand(at: Combiner, inner: str, value: str) -> str | None:
     """(x & y) & y = x & y, (x | y) & y = y and their duals, and (x ^ y) ^ y = x"""
     for other, repeated in at.each_order(inner, at.opcode):
@@ -62,7 +62,7 @@ def repeated_operand(at: Combiner, inner: str, value: str) -> str | None:
     return None
 
 
-@rule(*_LOGIC, "G_ADD", commutative=True)
+@rule(*_LOGIC, "G_ADD", commutative=True, second=["G_XOR"])
 def with_complement(at: Combiner, value: str, complement: str) -> int | None:
     """x & ~x = 0, and x | ~x = x ^ ~x = x + ~x = -1"""
     inverted = _inverted(at, complement)
@@ -71,7 +71,7 @@ def with_complement(at: Combiner, value: str, complement: str) -> int | None:
     return 0 if at.opcode == "G_AND" else -1
 
 
-@rule("G_XOR", commutative=True)
+@rule("G_XOR", commutative=True, first=["G_AND"])
 def xor_of_and(at: Combiner, inner: str, value: str) -> str | None:
     """(x & y) ^ y = ~x & y"""
     if at.has_one_use(inner):
@@ -81,7 +81,7 @@ def xor_of_and(at: Combiner, inner: str, value: str) -> str | None:
     return None
 
 
-@rule("G_AND", "G_OR")
+@rule("G_AND", "G_OR", first=["G_XOR"])
 def de_morgan(at: Combiner, left: str, right: str) -> str | None:
     """~x & ~y = ~(x | y), and its dual."""
     first, second = _inverted(at, left), _inverted(at, right)
@@ -90,10 +90,10 @@ def de_morgan(at: Combiner, left: str, right: str) -> str | None:
     return at.emit("G_XOR", at.emit(_DUAL[at.opcode], first, second), -1)
 
 
-@rule(*_LOGIC)
+@rule(*_LOGIC, first=_HANDS)
 def equal_hands(at: Combiner, left: str, right: str) -> str | None:
     """f(x) op f(y) = f(x op y), for an extension, a reversal, or a shift by one amount."""
-    first = at.definition(left, *_UNARY_HANDS, *SHIFTS)
+    first = at.definition(left, *_HANDS)
     second = first and at.definition(right, first.opcode)
     if not (first and second and at.has_one_use(left) and at.has_one_use(right)):
         return None
@@ -103,7 +103,7 @@ def equal_hands(at: Combiner, left: str, right: str) -> str | None:
     return at.emit(first.opcode, at.emit(at.opcode, x, y), *amount, type=at.type)
 
 
-@rule(*_LOGIC)
+@rule(*_LOGIC, first=["G_AND"])
 def common_mask(at: Combiner, left: str, right: str) -> str | None:
     """(x & z) op (y & z) = (x op y) & z"""
     if at.has_one_use(left) and at.has_one_use(right):

@@ -11,7 +11,7 @@ from mirtool.semantics.value import ones, signed
 from mirtool.transform.accesses import alignment_of, is_simple, part_of, union_of
 from mirtool.transform.combiner import Combiner
 from mirtool.transform.dead_code import erase_if_dead
-from mirtool.transform.opcodes import LOADS
+from mirtool.transform.opcodes import CONSTANTS, LOADS
 from mirtool.transform.rewrite import rule
 
 _WINDOW = 64  # how far a rule looks along a block, which keeps the work linear
@@ -85,7 +85,7 @@ def neighbours(inst: Instruction, forwards: bool) -> Iterator[Instruction]:
 # Chains of `G_PTR_ADD`. A constant offset moves outwards, where an addressing mode can take it.
 
 
-@rule("G_PTR_ADD")
+@rule("G_PTR_ADD", first=["G_PTR_ADD"], second=CONSTANTS)
 def offset_chain(at: Combiner, pointer: str, offset: str) -> str | None:
     """(p + C) + D = p + (C + D)"""
     inner, second = at.definition(pointer, "G_PTR_ADD"), at.constant(offset)
@@ -103,7 +103,7 @@ def offset_chain(at: Combiner, pointer: str, offset: str) -> str | None:
     return at.emit("G_PTR_ADD", base, at.make_constant(total, at.type_of(offset)), flags=flags)
 
 
-@rule("G_PTR_ADD")
+@rule("G_PTR_ADD", first=["G_PTR_ADD"])
 def offset_out_of_base(at: Combiner, pointer: str, index: str) -> str | None:
     """(p + C) + x = (p + x) + C"""
     inner = at.match(pointer, "G_PTR_ADD")
@@ -112,7 +112,7 @@ def offset_out_of_base(at: Combiner, pointer: str, index: str) -> str | None:
     return at.emit("G_PTR_ADD", at.emit("G_PTR_ADD", inner[0], index), inner[1])
 
 
-@rule("G_PTR_ADD")
+@rule("G_PTR_ADD", second=["G_ADD"])
 def offset_out_of_index(at: Combiner, pointer: str, index: str) -> str | None:
     """p + (x + C) = (p + x) + C"""
     inner = at.match(index, "G_ADD")
@@ -123,7 +123,7 @@ def offset_out_of_index(at: Combiner, pointer: str, index: str) -> str | None:
     return at.emit("G_PTR_ADD", at.emit("G_PTR_ADD", pointer, inner[0]), inner[1])
 
 
-@rule("G_PTR_ADD")
+@rule("G_PTR_ADD", first=["G_INTTOPTR", *CONSTANTS])
 def absolute_address(at: Combiner, pointer: str, offset: str) -> str | None:
     """null + x = inttoptr x; inttoptr C + D = inttoptr (C + D)"""
     if at.type != Pointer(0) or at.width_of(offset) != at.width:
@@ -149,7 +149,7 @@ def _extending_opcode(at: Combiner, load: Access, extension: str, bits: int) -> 
     return None if (opcode, extension) == ("G_SEXTLOAD", "G_ZEXT") else opcode
 
 
-@rule(*_LOAD_FOR)
+@rule(*_LOAD_FOR, first=LOADS)
 def extending_load(at: Combiner, value: str) -> str | None:
     """ext (load p) = extload p"""
     load = sole_load(at, value)
@@ -161,12 +161,13 @@ def extending_load(at: Combiner, value: str) -> str | None:
 @rule(*LOADS)
 def shared_extending_load(at: Combiner, pointer: str) -> str | None:
     """load p = trunc (extload p), if a reader extends it. The access stays as it is, so it may be volatile."""
-    load = access_of(at, at.inst, *LOADS)
+    readers = [each for each in islice(at.registers.uses(at.results[0]), _MAX_READERS) if each.opcode in _LOAD_FOR]
+    load = access_of(at, at.inst, *LOADS) if readers else None
     if load is None or load.memory.orderings or sole_load(at, load.value):
         return None
     choices = []
-    for reader in islice(at.registers.uses(load.value), _MAX_READERS):
-        if reader.opcode in _LOAD_FOR and at.is_plain(reader):
+    for reader in readers:
+        if at.is_plain(reader):
             bits = at.width_of(reader.reg(0).name)
             if opcode := _extending_opcode(at, load, reader.opcode, bits):
                 choices.append((list(_LOAD_FOR).index(reader.opcode), bits, opcode))
@@ -176,7 +177,7 @@ def shared_extending_load(at: Combiner, pointer: str) -> str | None:
     return at.resize(load_at(at, at.inst, opcode, pointer, load.memory, bits), at.width)
 
 
-@rule(*_LOAD_FOR)
+@rule(*_LOAD_FOR, first=["G_TRUNC"])
 def extended_by_load(at: Combiner, value: str) -> str | None:
     """ext (trunc (extload p)) = extload p, resized"""
     narrowed = at.match(value, "G_TRUNC")
@@ -201,7 +202,7 @@ def _low_bits(at: Combiner, value: str, bits: int, opcode: str) -> str | None:
     return load_at(at, load.inst, opcode, load.pointer, memory, at.width)
 
 
-@rule("G_AND")
+@rule("G_AND", first=LOADS)
 def masked_load(at: Combiner, value: str, mask: str) -> str | None:
     """load p & (2^n - 1) = zextload of n bits"""
     kept = at.constant(mask)
@@ -210,13 +211,13 @@ def masked_load(at: Combiner, value: str, mask: str) -> str | None:
     return _low_bits(at, value, kept.bit_length(), "G_ZEXTLOAD")
 
 
-@rule("G_SEXT_INREG")
+@rule("G_SEXT_INREG", first=LOADS)
 def sign_extended_load(at: Combiner, value: str, bits: Imm) -> str | None:
     """sext_inreg (load p), n = sextload of n bits"""
     return _low_bits(at, value, bits.value, "G_SEXTLOAD")
 
 
-@rule("G_TRUNC")
+@rule("G_TRUNC", first=LOADS)
 def truncated_load(at: Combiner, value: str) -> str | None:
     """trunc (load p) = a load of fewer bytes"""
     load = sole_load(at, value)
@@ -353,6 +354,8 @@ def merged_stores(at: Combiner, _value: str, _pointer: str) -> tuple[()] | None:
     if found is None:
         return None
     value, own = found
+    if own.access.bits >= at.function.bits(at.type_of(value)):
+        return None
     if any(part.position != own.position for part in _sibling_stores(at, value, forwards=True)[:1]):
         return None  # the last store sees all of the parts
     parts = [own, *_sibling_stores(at, value, forwards=False)]

@@ -114,7 +114,7 @@ def merge_of_unmerge(at: Combiner, *parts: str) -> str | None:
     return whole if at.type_of(whole) == at.type else None
 
 
-@rule("G_TRUNC")
+@rule("G_TRUNC", first=["G_MERGE_VALUES"])
 def truncate_merge(at: Combiner, whole: str) -> str | None:
     """trunc(merge(a, b)) = trunc a, if it keeps nothing of b."""
     parts = at.match(whole, "G_MERGE_VALUES")

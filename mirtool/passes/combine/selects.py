@@ -5,6 +5,7 @@ from __future__ import annotations
 from mirtool.ir import Scalar
 from mirtool.semantics.value import signed
 from mirtool.transform.combiner import Combiner
+from mirtool.transform.opcodes import CONSTANTS
 from mirtool.transform.powers_of_two import is_power_of_two
 from mirtool.transform.rewrite import rule
 
@@ -34,7 +35,7 @@ def undefined_arm(at: Combiner, condition: str, if_set: str, if_clear: str) -> s
     return None
 
 
-@rule("G_SELECT")
+@rule("G_SELECT", first=["G_XOR"])
 def negated_condition(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """not c ? x : y = c ? y : x"""
     plain = negated(at, condition)
@@ -57,7 +58,7 @@ def _opposite(at: Combiner, condition: str) -> str | None:
     return test.inverted().emit(at, at.type_of(condition)) if test and at.has_one_use(condition) else None
 
 
-@rule("G_SELECT")
+@rule("G_SELECT", second=CONSTANTS)
 def select_of_constants(at: Combiner, condition: str, if_set: str, if_clear: str) -> str | None:
     """c ? 1 : 0 = zext c, and c ? -1 : 0 = sext c. Where a select branches, also with a shift or an add."""
     high, low = at.constant(if_set), at.constant(if_clear)
@@ -96,7 +97,7 @@ def select_to_logic(at: Combiner, condition: str, if_set: str, if_clear: str) ->
     return at.emit(opcode, first, other if is_never_poison(at, other) else at.emit("G_FREEZE", other))
 
 
-@rule("G_ZEXT", "G_SEXT", "G_TRUNC", "G_ADD", "G_SUB", "G_MUL", "G_AND", "G_OR", "G_XOR")
+@rule("G_ZEXT", "G_SEXT", "G_TRUNC", "G_ADD", "G_SUB", "G_MUL", "G_AND", "G_OR", "G_XOR", first=["G_SELECT"])
 def operation_into_select(at: Combiner, value: str, *others: str) -> str | None:
     """(c ? A : B) op C = c ? A op C : B op C, and likewise for a cast"""
     found = at.match(value, "G_SELECT")

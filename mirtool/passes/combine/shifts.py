@@ -47,7 +47,7 @@ def known_bits_left(at: Combiner, *_: str) -> int | None:
     return at.bits(at.results[0]).value
 
 
-@rule(*SHIFTS)
+@rule(*SHIFTS, first=SHIFTS)
 def shift_chain(at: Combiner, value: str, amount: str) -> str | int | None:
     """(x << A) << B = x << (A + B), and likewise to the right"""
     inner, distance = _constant_shift(at, value, at.opcode), _distance(at, amount)
@@ -59,7 +59,7 @@ def shift_chain(at: Combiner, value: str, amount: str) -> str | int | None:
     return _shift(at, at.opcode, inner[0], min(total, at.width - 1), amount)
 
 
-@rule("G_LSHR", "G_ASHR")
+@rule("G_LSHR", "G_ASHR", first=["G_SHL"])
 def shift_left_and_back(at: Combiner, value: str, amount: str) -> str | None:
     """(x << C) >> C = x if no bit is lost, and otherwise x & mask or sext_inreg x"""
     inner = _constant_shift(at, value, "G_SHL")
@@ -75,7 +75,7 @@ def shift_left_and_back(at: Combiner, value: str, amount: str) -> str | None:
     return at.emit("G_AND", source, ones(kept))
 
 
-@rule("G_SHL")
+@rule("G_SHL", first=["G_LSHR", "G_ASHR"])
 def shift_right_and_back(at: Combiner, value: str, amount: str) -> str | None:
     """(x >> C) << C = x if no bit is lost, and otherwise x & mask"""
     inner = _constant_shift(at, value, "G_LSHR", "G_ASHR")
@@ -101,14 +101,14 @@ def shift_of_nonnegative(at: Combiner, value: str, amount: str) -> str | None:
     return at.emit("G_LSHR", value, amount, flags=at.flags)
 
 
-@rule("G_LSHR")
+@rule("G_LSHR", first=["G_ASHR"])
 def sign_bit_of_shift(at: Combiner, value: str, amount: str) -> str | None:
     """An arithmetic shift keeps the sign bit."""
     found = at.match(value, "G_ASHR")
     return at.emit("G_LSHR", found[0], amount) if found and at.constant(amount) == at.width - 1 else None
 
 
-@rule(*SHIFTS)
+@rule(*SHIFTS, first=["G_AND", "G_OR", "G_XOR"])
 def shift_through_logic(at: Combiner, value: str, amount: str) -> str | None:
     """((x << A) op y) << B = (x << (A + B)) op (y << B), if the shift of y folds too"""
     inst, distance = at.definition(value, "G_AND", "G_OR", "G_XOR"), _distance(at, amount)
@@ -147,7 +147,7 @@ def _is_negation(at: Combiner, negated: str, amount: str) -> bool:
     return _without_modulo(at, found[1]) == _without_modulo(at, amount)
 
 
-@rule("G_OR", "G_XOR", "G_ADD", commutative=True)
+@rule("G_OR", "G_XOR", "G_ADD", commutative=True, first=["G_SHL"], second=["G_LSHR"])
 def shifts_to_rotate(at: Combiner, left: str, right: str) -> str | None:
     """(x << n) | (x >> (width - n)) is a rotate, and with two values and a constant n a funnel shift"""
     up, down = at.match(left, "G_SHL"), at.match(right, "G_LSHR")
