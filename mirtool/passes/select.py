@@ -14,13 +14,26 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.errors import MirError
-from mirtool.ir import NO_BANK, Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, StackRef, TypedInt
+from mirtool.ir import (
+    NO_BANK,
+    Block,
+    Builder,
+    Function,
+    Imm,
+    Instruction,
+    Operand,
+    Property,
+    Reg,
+    StackRef,
+    Type,
+    TypedInt,
+)
 from mirtool.ir.phi_inputs import replace_uses
-from mirtool.machine import Machine
+from mirtool.machine import Machine, Opcode
 from mirtool.target import target_named, target_of, targets_with
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.dead_code import erase_unneeded, is_removable
@@ -37,9 +50,16 @@ class SelectSite(Site):
     def __init__(self, function: Function, log: Log | None = None, addresses: str = "auto") -> None:
         super().__init__(function, log)
         self.addresses = addresses
+        self._classes: dict[tuple[str, Type], str | None] = {}
 
     def class_for(self, register: str) -> str | None:
         """The widest class for a register's bank and type; None if the CPU has none."""
+        kind = self.registers.classes[register], self.registers.types[register]
+        if kind not in self._classes:
+            self._classes[kind] = self.widest_class(self.bank_of(register), kind[1])
+        return self._classes[kind]
+
+    def widest_class(self, bank: str | None, type: Type) -> str | None:
         raise NotImplementedError
 
     def is_invariant(self, inst: Instruction) -> bool:
@@ -85,13 +105,17 @@ def _bank(machine: Machine, name: str) -> str | None:
 class Selection:
     site: Callable[[Function, Log, str], SelectSite]
     patterns: Rules  # for generic instructions
-    refinements: Rules  # for selected ones, which are right without them
+    refinements: Rules  # for selected ones, which are right without them; each erases what it leaves unread
     expansions: Rules  # these may add blocks
     last_expansions: Rules
 
+    @cached_property
+    def all_patterns(self) -> Rules:
+        return Rules(self.patterns, COMMON)
+
     @property
     def names(self) -> tuple[str, ...]:
-        return Rules(self.patterns, COMMON, self.refinements, self.expansions, self.last_expansions).names
+        return Rules(self.all_patterns, self.refinements, self.expansions, self.last_expansions).names
 
 
 @dataclass(frozen=True)
@@ -121,13 +145,15 @@ class Select(Pass):
         selection = target_of(function.machine).select
         assert selection is not None
         at = selection.site(function, log, self.addresses)
-        _detach_debug_values(function)
-        _drop_nameless_lifetimes(function)
-        _match_patterns(at, Rules(selection.patterns, COMMON).without(self.disabled))
+        for inst in function.instructions():
+            if inst.opcode == "DBG_VALUE":
+                _detach_debug_value(function, inst)
+            elif inst.opcode in ("LIFETIME_START", "LIFETIME_END"):
+                _drop_if_nameless(function, inst)
+        _match_patterns(at, selection.all_patterns.without(self.disabled))
         _assign_classes(at)
         erase_unneeded(function)
         _apply_everywhere(at, selection.refinements.without(self.disabled))
-        erase_unneeded(function)
         _apply_everywhere(at, selection.expansions)
         if "localize" not in self.disabled:
             _Localizer(at).run()
@@ -155,23 +181,21 @@ def _require_ready(function: Function) -> None:
         raise reader.error(f"{reader.opcode} reads a register before it is written")
 
 
-def _detach_debug_values(function: Function) -> None:
+def _detach_debug_value(function: Function, inst: Instruction) -> None:
     """A debugger needs no register for a constant or a stack address, and most of them end up in none."""
-    for inst in function.instructions():
-        if inst.opcode == "DBG_VALUE" and isinstance(value := inst.operands[0], Reg):
-            maker = function.registers.definition(value.name)
-            if maker is not None and maker.opcode in ("G_CONSTANT", "G_FRAME_INDEX"):
-                known = maker.operands[1]
-                inst.set_operand(0, Imm(known.value) if isinstance(known, TypedInt) else known)
+    if isinstance(value := inst.operands[0], Reg):
+        maker = function.registers.definition(value.name)
+        if maker is not None and maker.opcode in ("G_CONSTANT", "G_FRAME_INDEX"):
+            known = maker.operands[1]
+            inst.set_operand(0, Imm(known.value) if isinstance(known, TypedInt) else known)
 
 
-def _drop_nameless_lifetimes(function: Function) -> None:
+def _drop_if_nameless(function: Function, lifetime: Instruction) -> None:
     """llc crashes if it merges a stack object that has no name, and addresses made late let it merge more."""
-    for inst in function.instructions():
-        if inst.opcode in ("LIFETIME_START", "LIFETIME_END") and isinstance(slot := inst.operands[0], StackRef):
-            found = function.frame.lookup(slot)
-            if found is not None and not found.ref.name:
-                inst.erase()
+    if isinstance(slot := lifetime.operands[0], StackRef):
+        found = function.frame.lookup(slot)
+        if found is not None and not found.ref.name:
+            lifetime.erase()
 
 
 # The patterns that every target shares
@@ -214,14 +238,15 @@ def _match_patterns(at: SelectSite, rules: Rules) -> None:
         if not inst.placed or not (is_generic or inst.opcode == "COPY"):
             continue
         at.move_to(inst)
-        if not any(map(uses, at.results)) and is_removable(inst):
+        if at.results and not any(map(uses, at.results)) and is_removable(inst):
             inst.erase()
         elif not is_generic:
             at.apply(rules[inst.info] if not inst.info.is_opaque else ())
         elif not at.is_plain(inst):
             raise at.refusal("it is in a bundle, or its operands are not those that the tables describe")
-        elif homeless := [name for name in at.results if at.class_for(name) is None]:
-            raise at.refusal(f"this CPU has no register for {_described(at, homeless[0])}")
+        elif not all(map(at.class_for, at.results)):
+            homeless = next(name for name in at.results if at.class_for(name) is None)
+            raise at.refusal(f"this CPU has no register for {_described(at, homeless)}")
         elif not at.apply(rules[inst.info]):
             kinds = ", ".join(_described(at, each.name) for each in inst.operands if isinstance(each, Reg))
             raise at.refusal(f"no pattern for this CPU takes {inst.intrinsic or kinds or 'it'}")
@@ -235,12 +260,12 @@ def _described(at: SelectSite, register: str) -> str:
 def _assign_classes(at: SelectSite) -> None:
     registers = at.registers
     registers.release_debug_uses()
-    for name in registers.names():
-        if name not in registers.types:
-            continue
-        for inst in registers.mentions(name):
+    types, is_class = registers.types, cache(at.machine.registers.register_class)
+    for inst in at.function.instructions():
+        if inst.text and any(type(operand) is Reg and operand.name in types for operand in inst.operands):
             inst.text = None
-        if registers.register_class(name) is None:
+    for name in registers.names():
+        if name in types and is_class(registers.classes[name]) is None:
             found = at.class_for(name)
             if found is None:
                 raise registers.error(name, f"cannot select: this CPU has no register for {_described(at, name)}")
@@ -269,21 +294,26 @@ class _Localizer:
         for block in function.analysis(BlockOrder).blocks:
             for inst in filter(self._is_recipe, block):
                 self._recipes[inst.reg(0).name] = inst
+        if not self._recipes:
+            return
         self._leave_shared()
         for inst in self._recipes.values():
             inst.erase()
         self._registers.release_debug_uses()
         inputs = self._phi_inputs(function.blocks)
         changed: dict[Instruction, list[Operand]] = {}
+        readers = self._readers()
         for block in function.blocks:
             self._at_hand.clear()
             for inst in block:
-                if not inst.is_phi and any(use.name in self._recipes for use in inst.uses):
+                if inst in readers and not inst.is_phi:
                     place = block.first_terminator if inst.info.is_terminator else inst
                     while place is not None and place.bundled:
                         place = place.prev
                     builder = Builder(block, place, inst)
-                    inst.rewrite(operands=[self._local(operand, builder) for operand in inst.operands])
+                    operands = tuple([self._local(operand, builder) for operand in inst.operands])
+                    if operands != inst.operands:
+                        inst.set_registers(operands)
                 if inst.info.is_call:
                     self._at_hand.clear()
             for reader, position in inputs.get(block, ()):
@@ -293,6 +323,9 @@ class _Localizer:
                 changed[reader][position] = self._local(reader.reg(position), Builder(block, block.first_terminator))
         for reader, operands in changed.items():
             reader.rewrite(operands=operands)
+
+    def _readers(self) -> set[Instruction]:
+        return set[Instruction]().union(*map(self._registers.uses, self._recipes))
 
     def _is_recipe(self, inst: Instruction) -> bool:
         if not (self._at.is_invariant(inst) and is_removable(inst) and inst.reg(0).is_virtual):
@@ -305,15 +338,17 @@ class _Localizer:
         blocks, makers = self._at.function.blocks, set(self._recipes.values())
         places: dict[str, set[object]] = defaultdict(set)
         own_place: dict[Instruction, object] = {}
+        readers = self._readers()
         for block in blocks:
             place: object = block
             for inst in block:
                 if inst in makers:
                     own_place[inst] = place
-                elif not (inst.is_phi or inst.is_debug):
+                elif inst in readers and not inst.is_phi:
                     for use in inst.uses:
                         places[use.name].add(place)
-                    place = inst if inst.info.is_call else place
+                if inst.info.is_call:
+                    place = inst
         for block, inputs in self._phi_inputs(blocks).items():
             for reader, position in inputs:
                 places[reader.reg(position).name].add(block)
@@ -344,18 +379,18 @@ class _Localizer:
                 self._at.log.count("localize")
             builder.emit(recipe.opcode, name, *sources, memory=recipe.memory)
             self._at_hand[key] = name
-        return operand._replace(name=self._at_hand[key], kill=False)
+        return self._registers.redirected(operand, self._at_hand[key], None)
 
 
 def _constrain_operands(function: Function) -> None:
     """Where a register's class and an operand's have nothing in common, a copy goes between them."""
-    registers = function.registers
+    registers, classes = function.registers, function.registers.classes
     for inst in function.instructions():
-        for position, (spec, operand) in enumerate(zip(inst.info.operands, inst.operands, strict=False)):
-            wanted = spec.register_class
-            if not (wanted and type(operand) is Reg and operand.is_virtual) or operand.sub or inst.info.is_opaque:
+        for position, wanted in _operand_classes(inst.info):
+            operand = inst.operands[position]
+            if type(operand) is not Reg or classes.get(operand.name) == wanted or not operand.is_virtual or operand.sub:
                 continue
-            if registers.classes[operand.name] != wanted and not registers.constrain(operand.name, wanted):
+            if not registers.constrain(operand.name, wanted):
                 between = registers.new(wanted)
                 inst.set_operand(position, operand._replace(name=between))
                 if operand.is_def:
@@ -364,9 +399,16 @@ def _constrain_operands(function: Function) -> None:
                     Builder.before(inst).emit("COPY", between, operand.name)
 
 
+@cache
+def _operand_classes(info: Opcode) -> list[tuple[int, str]]:
+    specs = () if info.is_opaque else info.operands
+    return [(position, spec.register_class) for position, spec in enumerate(specs) if spec.register_class]
+
+
 def _record_calls(function: Function) -> None:
     """Frame lowering trusts these two fields."""
-    if any(inst.info.is_call and not inst.info.is_return for inst in function.instructions()):
+    present = {inst.info for inst in function.instructions()}
+    if any(info.is_call and not info.is_return for info in present):
         function.frame.set_info("hasCalls", "true")
-    if any(inst.opcode.startswith("ADJCALLSTACK") for inst in function.instructions()):
+    if any(info.name.startswith("ADJCALLSTACK") for info in present):
         function.frame.set_info("adjustsStack", "true")

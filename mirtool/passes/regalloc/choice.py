@@ -156,7 +156,7 @@ def rewrite_plain_step(step: CodeStep, pinned: Mapping[str, str], unread: Collec
                 register, ends = step.inputs[name].register, is_alone and not step.inputs[name].outlives_step
             operands[position], is_changed = _allocated(register, operand.is_def, operand.implicit, ends), True
         if is_changed:
-            inst.rewrite(operands=operands)
+            inst.set_registers(operands)
 
 
 @cache

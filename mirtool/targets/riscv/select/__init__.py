@@ -1,5 +1,6 @@
 """Instruction selection for RISC-V 64 with M, A, F, D, Zba and Zbb."""
 
+from mirtool.ir import Reg
 from mirtool.passes.select import Selection
 from mirtool.transform.rewrite import Replacement, Rules, rule
 
@@ -9,8 +10,9 @@ from .site import RiscvSite
 
 @rule(*integers.ON_WHOLE_REGISTERS)
 def require_whole_registers(at: RiscvSite) -> Replacement:
-    if any(at.width_of(each.name) != 64 or at.is_float(each.name) for each in (*at.inst.defs, *at.inst.uses)):
-        raise at.refusal("its operands must be 64-bit integers in gprb; run legalize and regbank-select first")
+    for operand in at.inst.operands:
+        if type(operand) is Reg and (at.width_of(operand.name) != 64 or at.is_float(operand.name)):
+            raise at.refusal("its operands must be 64-bit integers in gprb; run legalize and regbank-select first")
     return None
 
 

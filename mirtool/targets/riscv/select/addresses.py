@@ -46,13 +46,18 @@ def _stated_model(module: EmbeddedModule) -> str | None:
     return "pic" if module.numeric_flag("PIC Level") else model
 
 
+@lru_cache(maxsize=1024)
+def _leading_words(module: EmbeddedModule, name: str) -> set[str]:
+    return module.leading_words(unquoted(name))
+
+
 def _way_to(at: RiscvSite, symbol: Operand) -> str:
     """`absolute`, `relative` to the program counter, or through the `table` of global offsets."""
     module = at.function.ir.module
     model = _stated_model(module) if at.addresses == "auto" else at.addresses
     if model is None:
         raise at.refusal("the module's code model is neither medlow nor medany")
-    words = module.leading_words(unquoted(symbol.name)) if isinstance(symbol, Global) else set()
+    words = _leading_words(module, symbol.name) if isinstance(symbol, Global) else set()
     if any(word.startswith("thread_local") for word in words):
         raise at.refusal(f"{symbol} is a thread-local variable")
     if model == "medlow":
@@ -110,7 +115,7 @@ def stack_address(at: RiscvSite) -> Replacement:
     """slot + c = addi slot, c"""
     base, offset = _split_sum(at, at.results[0])
     slot = at.match(base, "G_FRAME_INDEX")
-    return at.emit("ADDI", slot[0], offset) if slot and is_immediate(offset) else None
+    return at.finish("ADDI", slot[0], offset) if slot and is_immediate(offset) else None
 
 
 @rule(*_SYMBOLS, "G_PTR_ADD")
@@ -118,7 +123,7 @@ def symbol_address(at: RiscvSite) -> Replacement:
     """symbol + c = %hi + %lo, or a pseudo-instruction that `pc-relative` expands"""
     symbol = _symbol_at(at, *_split_sum(at, at.results[0]))
     if symbol is not None and _way_to(at, symbol) == "absolute":
-        return at.emit("ADDI", *_absolute(at, symbol))
+        return at.finish("ADDI", *_absolute(at, symbol))
     if symbol is not None:
         return at.emit("PseudoLLA", symbol)
     if isinstance(named := at.inst.operands[1], Global) and not named.offset:
@@ -143,8 +148,7 @@ def load(at: RiscvSite, pointer: str) -> Replacement:
         return None
     is_unsigned = size != "D" if at.opcode == "G_ZEXTLOAD" else at.opcode == "G_LOAD" and size == "B"
     opcode = f"FL{size}" if at.is_float(at.results[0]) else f"L{size}{'U' * is_unsigned}"
-    at.emit_into(opcode, at.results, *address_of(at, pointer), memory=at.inst.memory)
-    return at.results
+    return at.become(opcode, *address_of(at, pointer), memory=at.inst.memory)
 
 
 @rule("G_STORE")
@@ -153,8 +157,7 @@ def store(at: RiscvSite, value: str, pointer: str) -> Replacement:
     size = _access_size(at, value)
     if size is None:
         return None
-    at.emit_into(f"{'F' * at.is_float(value)}S{size}", [], value, *address_of(at, pointer), memory=at.inst.memory)
-    return ()
+    return at.become(f"{'F' * at.is_float(value)}S{size}", value, *address_of(at, pointer), memory=at.inst.memory)
 
 
 @rule("G_PREFETCH")

@@ -68,10 +68,10 @@ def sign_extended(at: RiscvSite, value: str, bits: int) -> str:
     return at.emit("SRAI", at.emit("SLLI", value, 64 - bits), 64 - bits)
 
 
-def plus(at: RiscvSite, value: str, addend: int) -> str | None:
+def plus(at: RiscvSite, value: str, addend: int) -> Replacement:
     """With one `addi` or two."""
     if is_immediate(addend):
-        return at.emit("ADDI", value, addend) if addend else value
+        return at.finish("ADDI", value, addend) if addend else value
     first = 2047 if addend > 0 else -2048
     return at.emit("ADDI", at.emit("ADDI", value, first), addend - first) if is_immediate(addend - first) else None
 
@@ -85,6 +85,8 @@ def constant(at: RiscvSite) -> Replacement:
     value = at.number(at.results[0])
     if value == 0 and not at.is_float(at.results[0]):
         at.read_zero_register(at.results[0])
+    if value is not None and is_immediate(value):
+        return at.finish("ADDI", ZERO, value)
     return None if value is None else build_constant(at, value)
 
 
@@ -123,6 +125,8 @@ def zero_extension(at: RiscvSite, value: str) -> Replacement:
 def sign_extension(at: RiscvSite, value: str, bits: Imm | None = None) -> Replacement:
     """sext x = x << (64 - n) >>s (64 - n), or one instruction"""
     width = at.width_of(value) if bits is None else bits.value
+    if width == 32:
+        return at.finish("ADDIW", value, 0)
     return sign_extended(at, value, width) if 0 < width < 64 else None
 
 
@@ -205,7 +209,7 @@ def logic_immediate(at: RiscvSite, value: str, other: str) -> Replacement:
         inner = at.match(value, "G_XOR")
         if inner and all(at.number(each) is None for each in inner):
             return at.emit("XNOR", *inner)
-    return None if known is None else at.emit(f"{_LOGIC[at.opcode]}I", value, known)
+    return None if known is None else at.finish(f"{_LOGIC[at.opcode]}I", value, known)
 
 
 @rule(*_MASKS, commutative=True)
@@ -276,7 +280,7 @@ def shift_immediate(at: RiscvSite, value: str, amount: str) -> Replacement:
         return None
     if at.opcode in _WORD_SHIFTS:
         return at.emit(f"{_WORD_SHIFTS[at.opcode]}IW", value, count & 31)
-    return _shift(at, f"{_SHIFTS[at.opcode]}I", value, count & 63)
+    return at.finish(f"{_SHIFTS[at.opcode]}I", value, count & 63) if count & 63 else value
 
 
 @rule("G_ROTL", "G_ROTR", "G_ROLW", "G_RORW")
@@ -300,4 +304,4 @@ def count_word(at: RiscvSite, value: str) -> Replacement:
 def register_form(at: RiscvSite, *sources: str) -> Replacement:
     """The instruction of the same meaning."""
     opcode, features = _INSTRUCTIONS[at.opcode]
-    return at.emit(opcode, *sources) if not features or any(map(at.machine.has, features)) else None
+    return at.finish(opcode, *sources) if not features or any(map(at.machine.has, features)) else None

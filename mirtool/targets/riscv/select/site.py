@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from mirtool.ir import Function, Instruction, Operand, Reg, StackRef, TypedInt, Vector
+from mirtool.ir import Function, Instruction, Operand, Reg, StackRef, Type, TypedInt, Vector
 from mirtool.passes.select import SelectSite
-from mirtool.semantics.value import ones, signed
 from mirtool.targets.riscv.banks import FLOAT, INTEGER
 from mirtool.transform.base import Log
 from mirtool.transform.emitter import Kind, Source
+from mirtool.transform.rewrite import Replacement
 
 ZERO = "$x0"
 FREE_CASTS = ("G_TRUNC", "G_ANYEXT", "G_INTTOPTR", "G_PTRTOINT", "G_BITCAST", "G_CONSTANT_FOLD_BARRIER")
@@ -29,7 +29,8 @@ _INVARIANT = frozenset({*_BUILD_CONSTANTS.split(), "IMPLICIT_DEF", "PseudoLLA", 
 
 
 def wrapped(value: int, bits: int = 64) -> int:
-    return signed(value & ones(bits), bits)
+    half = 1 << bits - 1
+    return (value + half) % (2 * half) - half
 
 
 def is_immediate(value: int) -> bool:
@@ -46,8 +47,7 @@ class RiscvSite(SelectSite):
         self.promised: dict[str, tuple[int, bool]] = {}  # by the ABI: extended from so many bits, and whether by sign
         self.label_count = 0
 
-    def class_for(self, register: str) -> str | None:
-        type, bank = self.type_of(register), self.bank_of(register)
+    def widest_class(self, bank: str | None, type: Type) -> str | None:
         bits = self.function.bits(type)
         if isinstance(type, Vector) or bits > 64:
             return None
@@ -80,6 +80,10 @@ class RiscvSite(SelectSite):
     def _first_type(self, sources: Sequence[Source]) -> Kind:
         return "gpr"
 
+    def finish(self, opcode: str, *sources: Source) -> Replacement:
+        """`emit`, for the last instruction of a pattern. It reuses the generic one, which is much quicker."""
+        return self.emit(opcode, *sources) if self.is_float(self.results[0]) else self.become(opcode, *sources)
+
     def is_float(self, register: str) -> bool:
         return self.bank_of(register) == FLOAT
 
@@ -108,7 +112,9 @@ class RiscvSite(SelectSite):
 
     def number(self, register: str) -> int | None:
         """All 64 bits of a constant's register, with a sign."""
-        inst = self.registers.definition(self.origin(register))
+        inst = self.registers.definition(register)
+        if inst is not None and inst.opcode in _TRANSPARENT:
+            inst = self.registers.definition(self.origin(register))
         if inst is None or inst.opcode != "G_CONSTANT" or not isinstance(literal := inst.operands[1], TypedInt):
             return None
         return wrapped(literal.value, literal.bits)
@@ -155,7 +161,7 @@ class RiscvSite(SelectSite):
         table = self.machine.registers
         for reader in list(self.registers.uses(register)):
             for position, spec in enumerate(reader.info.operands):
-                operand = reader.operands[position] if not reader.info.is_opaque else None
+                operand = reader.operands[position] if spec.register_class and not reader.info.is_opaque else None
                 if isinstance(operand, Reg) and operand.name == register and spec.tied_to is None:
                     taken = table.register_class(spec.register_class or "")
                     if taken is not None and taken.contains(ZERO):
