@@ -84,6 +84,18 @@ def test_an_end_below_its_mask_splits_the_block():
     assert re.search(r"S_OR_B64_term .*\s+bb\.1:\s+liveins: \$vgpr0\n", lowered)
 
 
+def test_each_of_many_ends_rises_to_its_mask_or_the_end_before():
+    def mask(name):
+        return f"%{name}:sreg_64 = COPY $sgpr4_sgpr5"
+
+    def ends(names):
+        return [line for name in names for line in (VECTOR, f"SI_END_CF %{name}, {EFFECTS}")]
+
+    text = lower(*map(mask, "abc"), *ends("abc"), mask("d"), *ends("d"), mask("e"), *ends("eab"), "S_ENDPGM 0")
+    blocks = [" ".join(re.findall(r"(?:S_OR_B64\w* \$exec, %|= V_)(\w)", part)) for part in re.split(r"bb\.\d+:", text)]
+    assert [block for block in blocks if block] == ["M a", "b c M M M d", "M e", "a b M M"]
+
+
 def test_copies_among_the_terminators_run_before_the_branch():
     lines = region()
     lines.insert(3, "%n:sreg_64 = S_MOV_B64_term %m, implicit $exec")

@@ -5,7 +5,7 @@ Such code overwrites `$scc`. So it goes where `$scc` is dead, or keeps it if the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from mirtool.analysis.liveness import LiveRegisters, needed_liveins
@@ -81,15 +81,20 @@ def starting_at(inst: Instruction | None) -> Iterator[Instruction]:
         inst = inst.next
 
 
-def earliest_place(pseudo: Instruction, mask: Reg) -> Instruction:
+def earliest_place(
+    pseudo: Instruction, mask: Reg, known: Mapping[Instruction, Instruction] | None = None
+) -> Instruction:
     """The first instruction before which lanes of `mask` can be switched on in the place of `pseudo`.
 
     That is below the mask's definition and any other change of exec, and where `$scc` may be overwritten.
+    `known` has the answer for a search that gets to one of its instructions with `$scc` dead.
     """
     overlap = pseudo.block.function.machine.registers.overlap
     place = pseudo
     scc_is_live, is_physical = False, mask.is_physical
     for inst in before(pseudo):
+        if known and inst in known and not scc_is_live:
+            return known[inst]
         writes_scc = reads_scc = False
         for operand in inst.operands:
             if type(operand) is not Reg:

@@ -44,6 +44,7 @@ def lower_structured(lowering: Lowering, pseudos: list[Instruction]) -> None:
     ends = _Ends(lowering)
     for pseudo in pseudos:
         lowering.log.count(_COUNTED_AS[pseudo.opcode])
+        ends.catch_up(pseudo)
         match pseudo.opcode:
             case "SI_IF":
                 _lower_if(lowering, pseudo, pseudo in simple)
@@ -58,6 +59,7 @@ def lower_structured(lowering: Lowering, pseudos: list[Instruction]) -> None:
             case "SI_WATERFALL_LOOP":
                 branch_place(pseudo).emit("S_CBRANCH_EXECNZ", pseudo.operands[0])
                 pseudo.erase()
+    ends.split_block()
 
 
 def _check(lowering: Lowering, pseudo: Instruction) -> None:
@@ -149,31 +151,47 @@ def _lower_loop(lowering: Lowering, pseudo: Instruction) -> None:
 
 
 class _Ends:
-    """Lowers the SI_END_CFs, from first to last. A block may have thousands, so it is not searched again for each."""
+    """Lowers the SI_END_CFs, from first to last. A block may have thousands, so it is not walked again for each."""
 
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
-        self._at_top: set[Instruction] = set()  # the restores that follow only their like
+        self._at_top: set[Instruction] = set()  # the restores after which a block is still at its top, once it is split
+        self._splits: list[tuple[Instruction, list[LiveIn]]] = []  # those that are yet to end their block
+        self._passed: dict[Instruction, Instruction] = {}  # what an end has moved above, and the place that it found
         self._live_after: dict[Instruction, list[LiveIn]] = {}
 
     def lower(self, pseudo: Instruction) -> None:
         """exec |= mask, for the whole block: instruction selection may have put some of the block's code first."""
         lowering, mask = self._lowering, pseudo.reg(0).as_use()
-        place = earliest_place(pseudo, mask)
+        may_skip = mask.is_virtual and self._passed.keys().isdisjoint(lowering.function.registers.defs(mask.name))
+        place = earliest_place(pseudo, mask, self._passed if may_skip else None)
         previous = next((inst for inst in before(place) if not inst.is_debug), None)
         at_top = previous is None or previous in self._at_top
         at = Builder(pseudo.block, place if at_top else pseudo, pseudo)
         restore = lowering.emit(at, "S_OR", lowering.exec, lowering.exec, mask, term=not at_top)
         lowering.restores[restore] = mask
+        self._at_top.add(restore)
         if at_top:
-            pseudo.erase()
-            self._at_top.add(restore)
+            for inst in before(pseudo):
+                if inst is restore or inst in self._passed:
+                    break
+                self._passed[inst] = place
         else:
             if pseudo not in self._live_after:  # lowering an end changes nothing below it
                 self._live_after = liveins_after_each(pseudo)
-            pseudo.erase()
-            split_after(restore, self._live_after[pseudo])
+            self._splits.append((restore, self._live_after[pseudo]))
             lowering.log.count("split-block")
+        pseudo.erase()
+
+    def catch_up(self, pseudo: Instruction) -> None:
+        """Make the splits that are due before `pseudo` is lowered."""
+        if self._splits and (pseudo.info.is_terminator or pseudo.block is not self._splits[0][0].block):
+            self.split_block()
+
+    def split_block(self) -> None:
+        """From the bottom up, so that each instruction moves once."""
+        while self._splits:
+            split_after(*self._splits.pop())
 
 
 def simple_ifs(lowering: Lowering, branches: list[Instruction]) -> set[Instruction]:
