@@ -7,6 +7,7 @@ With no INPUT, it prints the Speed table of docs/benchmarks.md. An INPUT is a fi
   lua, lz4        that program for RISC-V, in one process: combine, legalize, regalloc-fast and whole-chain
   lua:JOB         one of those jobs
   run-ARCH        instead, how many selected instructions `mirtool run` interprets in a second of CPU time
+  final-CPU       instead, the table of final_code.py for libclc: the finished code of `mirtool llc` against llc's
 
 Lua and lz4 come from Debian's source packages, through apt's own mirror, unless --lua or --lz4 names a folder.
 Every figure is the median of the rounds. Memory is that of the largest process, from GNU time.
@@ -20,6 +21,7 @@ from statistics import median
 from time import perf_counter, process_time
 from typing import NamedTuple
 
+import final_code
 import real_programs
 import workloads
 from toolchain import JOBS, MIRTOOL, Job, cpu_seconds, job_on, output, run_tool, table_head, table_row
@@ -138,8 +140,11 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    interpreted = [name for name in options.inputs if name.startswith("run-") and not Path(name).is_file()]
-    if timed := [case for name in options.inputs if name not in interpreted for case in cases(name, options)]:
+    built = [name for name in options.inputs if not Path(name).is_file()]
+    interpreted, finished = ([name for name in built if name.startswith(kind)] for kind in ("run-", "final-"))
+    if timed := [
+        case for name in options.inputs if name not in interpreted + finished for case in cases(name, options)
+    ]:
         print(
             table_head("Input", "Job", "Wall time", "Against llc", "CPU time", "Against llc", "Memory", "Against llc")
         )
@@ -149,6 +154,8 @@ def main() -> None:
         print("\n" * bool(timed) + table_head("Input", "Instructions a second"))
         for name in interpreted:
             print(interpreter_row(name, options.rounds), flush=True)
+    if finished:
+        final_code.main(["--mcpu", ",".join(name.removeprefix("final-") for name in finished)])
 
 
 if __name__ == "__main__":

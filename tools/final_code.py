@@ -9,7 +9,6 @@ if it has fewer instructions or fewer vector ALU instructions. A dual issue coun
 """
 
 import argparse
-import os
 import re
 import shlex
 import subprocess
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import workloads
+from toolchain import MIRTOOL, cpu_seconds, run_tool
 
 ROW = "{:<20} {:>9} {:>12} {:>10} {:>7} {:>6} {:>5} {:>9} {:>6}"
 _FUNCTION = re.compile(r"^([\w.$]+): +; @.*?^; ScratchSize: \d+\n(?:;.*?\n)*", re.S | re.M)
@@ -64,11 +64,10 @@ def harm(new: Cost, old: Cost) -> list[str]:
 
 
 def compiled(command: list[str], ir: Path, cpu: str, output: Path) -> tuple[dict[str, Cost], float]:
-    start = os.times()
+    start = cpu_seconds()
     flags = ["-O2", f"-mcpu={cpu}", str(ir), "-o", str(output)]
     sys.stderr.write(subprocess.run([*command, *flags], capture_output=True, text=True, check=True).stderr)
-    end = os.times()
-    seconds = end.children_user + end.children_system - start.children_user - start.children_system
+    seconds = cpu_seconds() - start
     return costs(output.read_text()), seconds
 
 
@@ -76,7 +75,7 @@ def report(source: str, cpu: str, folder: Path, options: argparse.Namespace) -> 
     name = f"{Path(source).stem.removesuffix(f'-{cpu}')}-{cpu}"
     ir = folder / f"{name}.input.ll"
     ir.write_text(workloads.sampled(workloads.library(source, cpu), options.every))
-    ours = [sys.executable, "-m", "mirtool", "llc", "--llc=llc-22", *shlex.split(options.flags)]
+    ours = [*MIRTOOL, "llc", "--llc=llc-22", *shlex.split(options.flags)]
     old, their_seconds = compiled(["llc-22"], ir, cpu, folder / f"{name}.llc.s")
     new, our_seconds = compiled(ours, ir, cpu, folder / f"{name}.mirtool.s")
     if not old or new.keys() != old.keys():
@@ -129,9 +128,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except subprocess.CalledProcessError as error:
-        sys.exit(f"{' '.join(error.cmd)} failed:\n{error.stderr[-2000:]}")
-    except (OSError, ValueError) as error:
-        sys.exit(f"error: {error}")
+    run_tool(lambda: main(sys.argv[1:]))
