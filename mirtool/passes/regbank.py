@@ -7,7 +7,7 @@ repaired with a transfer, so a register's bank never changes once it is set.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,7 +50,12 @@ class Mapping(NamedTuple):
 
 
 def read_registers(inst: Instruction) -> list[str]:
-    return [use.name for use in inst.uses if not use.implicit]
+    return [each.name for each in inst.operands if type(each) is Reg and not (each.is_def or each.implicit)]
+
+
+def explicit_registers(inst: Instruction) -> list[str]:
+    """The results, and then those that are read."""
+    return [each.name for each in inst.operands if type(each) is Reg and not each.implicit]
 
 
 def after_phis(inst: Instruction) -> Builder:
@@ -94,11 +99,13 @@ class Selector:
         self.function = function
         self.registers = function.registers
         self.log = log
+        table = function.machine.registers
+        self._banks = {bank for bank in table.banks if not table.register_class(bank)}
 
     def prepare(self) -> None:
         raise NotImplementedError
 
-    def rules_for(self, inst: Instruction) -> Iterable[Rule]:
+    def rules_for(self, inst: Instruction) -> Sequence[Rule]:
         """Those that replace what its unit cannot run."""
         return ()
 
@@ -114,15 +121,17 @@ class Selector:
         at.emit_into("COPY", [target], source)
 
     def bank_of(self, name: str) -> str | None:
-        if name[0] == "$" or self.registers.register_class(name):
+        if name[0] == "$":
             return self.class_bank(name)
         bank = self.registers.classes[name]
-        return None if bank == NO_BANK else bank
+        if bank == NO_BANK:
+            return None
+        return self.class_bank(name) if bank not in self._banks and self.registers.register_class(name) else bank
 
     def is_generic(self, inst: Instruction) -> bool:
         """Whether it has banks to choose. The target's own instructions have classes."""
         if inst.opcode in ("COPY", "PHI"):
-            return any(name in self.registers.types for name in (*results(inst), *read_registers(inst)))
+            return not self.registers.types.keys().isdisjoint(explicit_registers(inst))
         return inst.opcode.startswith("G_")
 
     def refusal(self, inst: Instruction, reason: str) -> MirError:
@@ -143,25 +152,37 @@ class Selector:
         waiting = [inst for block in blocks for inst in block if self.is_generic(inst)][::-1]
         at = BankSite(self)
         while waiting:
-            at.move_to(inst := waiting.pop())
-            if not at.apply(self.rules_for(inst)):
-                plan = self.plan(inst)
+            inst = waiting.pop()
+            if rules := self.rules_for(inst):
+                at.move_to(inst)
+                if at.apply(rules):
+                    self.log.count("rewrite")
+                    waiting += reversed(at.emitted)
+                    continue
+            plan = self.plan(inst)
+            if not self._is_met(inst, plan):
                 self._repair_sources(inst, plan.sources)
                 self._repair_results(inst, plan.results)
-            else:
-                self.log.count("rewrite")
-                waiting += reversed(at.emitted)
-        for name in self.registers.names():
-            if self.registers.classes[name] == NO_BANK and (self.registers.defs(name) or self.registers.uses(name)):
+        for name, bank in self.registers.classes.items():
+            if bank == NO_BANK and (self.registers.defs(name) or self.registers.uses(name)):
                 raise self.registers.error(name, f"cannot select a bank for {name}: no generic instruction defines it")
 
     def _check(self, inst: Instruction) -> None:
         if inst.info.is_opaque or inst.in_bundle:
             raise self.refusal(inst, "it is in a bundle, or the target's tables do not describe it")
         if inst.opcode not in self.untyped_opcodes:
-            for name in (*results(inst), *read_registers(inst)):
-                if name not in self.registers.types and name != "$noreg":
-                    raise self.refusal(inst, f"{name} has no type")
+            types = self.registers.types
+            for each in inst.operands:
+                if type(each) is Reg and each.name not in types and not each.implicit and each.name != "$noreg":
+                    raise self.refusal(inst, f"{each.name} has no type")
+
+    def _is_met(self, inst: Instruction, plan: Mapping) -> bool:
+        """Whether each operand plainly has its bank already, as most do."""
+        classes = self.registers.classes
+        for name, bank in zip(explicit_registers(inst), (*plan.results, *plan.sources), strict=True):
+            if bank is not None and (classes.get(name) != bank or bank not in self._banks):
+                return False
+        return True
 
     def _repair_sources(self, inst: Instruction, banks: Sequence[str | None]) -> None:
         places = [i for i, use in enumerate(inst.operands) if type(use) is Reg and not (use.is_def or use.implicit)]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import gcd
 
-from mirtool.ir import NO_BANK, Imm, Instruction, Pointer, Scalar, Type, Vector, element_of
+from mirtool.ir import NO_BANK, Imm, Instruction, Pointer, Scalar, Type, TypedInt, Vector, element_of
 from mirtool.semantics.generic.operands import true_value
 from mirtool.semantics.value import ones, signed
 from mirtool.transform.opcodes import EXTENSIONS, JOINS
@@ -46,6 +46,17 @@ def _of_constant(at: StepSite, source: str) -> str | int | None:
     if value is None or not at.is_legal("G_CONSTANT", at.type):
         return None
     return value if at.opcode == "G_ZEXT" else signed(value, at.width_of(source))
+
+
+def extended_constant(at: StepSite, narrow: str, bits: int, extension: str) -> str | None:
+    """A legal constant, in the place of the extension of a scalar one."""
+    inst = at.definition(narrow, "G_CONSTANT")
+    if inst is None or not isinstance(literal := inst.operands[1], TypedInt):
+        return None
+    if not isinstance(at.type_of(narrow), Scalar) or not at.is_legal("G_CONSTANT", Scalar(bits)):
+        return None
+    value = literal.value & ones(width := at.width_of(narrow))
+    return at.make_constant(value if extension == "G_ZEXT" else signed(value, width), Scalar(bits))
 
 
 def untruncated(at: StepSite, narrow: str, bits: int, extension: str) -> str | None:

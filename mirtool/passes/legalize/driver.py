@@ -9,30 +9,26 @@ are combined, and only one that stays is legalized itself. The function means th
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cache
 
 from mirtool.analysis.control_flow import BlockOrder
 from mirtool.errors import MirError
 from mirtool.ir import NO_BANK, Block, Function, Instruction, Reg, Type, TypedInt, Vector
-from mirtool.ir.phi_inputs import replace_uses
-from mirtool.ir.registers import Registers
 from mirtool.machine import Opcode
-from mirtool.semantics.value import ones
 from mirtool.transform.base import Log
-from mirtool.transform.dead_code import erase_if_dead
-from mirtool.transform.opcodes import JOINS, SHIFTS
+from mirtool.transform.opcodes import JOINS
 from mirtool.transform.policy import Action, Policy, Step, is_well_formed, query_of
 from mirtool.transform.rewrite import Replacement, Rule, Rules, rule
-from mirtool.transform.values import Values, results, sources
+from mirtool.transform.values import results
 
 from . import artifacts, bit_ranges, library, lower_floats, lower_integers, memory, narrow, shifts, vectors, widen
-from .site import CASTS, Expansion, StepSite
+from .site import ARTIFACTS, CASTS, Expansion, StepSite
+from .tidy import erase_dead, erase_if_unread, tidy
 
 EXPANSIONS = Rules(widen, narrow, shifts, bit_ranges, vectors, memory, lower_integers, lower_floats, library)
 _COMBINES = Rules(artifacts)
-_ARTIFACTS = frozenset({*CASTS, *JOINS, "G_BITCAST", "G_EXTRACT", "G_UNMERGE_VALUES"})
 
 # Both are far above what real code needs. They stop rules that undo each other.
 _MAX_GENERATIONS = 200
@@ -40,12 +36,6 @@ _STEPS_PER_INSTRUCTION = 20_000
 
 _LEAVES = ("G_CONSTANT", "G_IMPLICIT_DEF")
 _COMBINING = Step(Action.CUSTOM)
-_ZERO_IS_NEUTRAL = ("G_ADD", "G_OR", "G_XOR")
-_ARITHMETIC = (*SHIFTS, *_ZERO_IS_NEUTRAL, "G_SUB", "G_AND", "G_MUL", "G_UMULH", "G_PTR_ADD")
-# Their results depend on no floating-point mode, and on no other lane.
-_SHAREABLE = frozenset(
-    {*_ARTIFACTS, *_ARITHMETIC, "G_CONSTANT", "G_FCONSTANT", "G_IMPLICIT_DEF", "G_SEXT_INREG", "G_ICMP", "G_SELECT"}
-)
 
 
 class _Turn(IntEnum):
@@ -101,7 +91,7 @@ class Driver(StepSite):
             self._drain()
         tidy(self.function, self._generation)
         if stuck := [inst for inst in self._stuck if inst.placed]:
-            raise self._failure(min(stuck, key=lambda inst: (inst.opcode in _ARTIFACTS, inst.line)))
+            raise self._failure(min(stuck, key=lambda inst: (inst.opcode in ARTIFACTS, inst.line)))
 
     def _shorten_copies(self, instructions: list[Instruction]) -> None:
         """An artifact must see its partner behind any number of copies."""
@@ -119,14 +109,14 @@ class Driver(StepSite):
             previous: Instruction | None = inst
             if inst.placed and inst not in seen:
                 seen.add(inst)
-                if inst.opcode in _ARTIFACTS:
+                if inst.opcode in ARTIFACTS:
                     self._to_combine.add(inst)
                     self._lists[_Turn.COMBINE].append(inst)
                 elif inst.opcode in _LEAVES:
                     self._pass_leaf(inst)
                 elif _is_generic(inst.info) and not self._is_legal(inst):
                     previous = inst.prev  # even if it is erased, its link leads to the new code
-                    if not _erase_if_unread(self.registers, inst):
+                    if not erase_if_unread(self.registers, inst):
                         self._take_step(inst)
             inst = block.first if previous is None else previous.next
         self._swept, self._passed = None, {}
@@ -147,15 +137,18 @@ class Driver(StepSite):
 
     def resize(self, register: str, bits: int, extension: str = "G_ANYEXT") -> str:
         """An artifact's own step must leave its casts, or it might come back to where it started."""
-        if self.opcode not in _ARTIFACTS and (same := artifacts.untruncated(self, register, bits, extension)):
-            return same
+        if self.opcode not in ARTIFACTS and bits > self.width_of(register):
+            if same := artifacts.untruncated(self, register, bits, extension):
+                return same
+            if same := artifacts.extended_constant(self, register, bits, extension):
+                return same
         return super().resize(register, bits, extension)
 
     def _schedule(self, instructions: list[Instruction]) -> None:
         """They come before all else of their turn, and in the given order."""
         self._seen.update(instructions)
         for inst in reversed(instructions):
-            if inst.opcode in _ARTIFACTS:
+            if inst.opcode in ARTIFACTS:
                 if inst not in self._to_combine:
                     self._to_combine.add(inst)
                     self._lists[_Turn.COMBINE].appendleft(inst)
@@ -167,7 +160,7 @@ class Driver(StepSite):
         while (waiting := next(filter(None, self._lists), None)) is not None:
             inst = waiting.popleft()
             self._to_combine.discard(inst)
-            if not inst.placed or _erase_if_unread(self.registers, inst):
+            if not inst.placed or erase_if_unread(self.registers, inst):
                 continue
             if waiting is not to_combine:
                 self._take_step(inst)
@@ -226,20 +219,20 @@ class Driver(StepSite):
 
     def replace(self, inst: Instruction, values: Sequence[str]) -> None:
         maker = self.maker.get(inst) if self.step is _COMBINING else inst
-        if maker is not None and maker.opcode in _ARTIFACTS:
+        if maker is not None and maker.opcode in ARTIFACTS:
             self.maker.update(dict.fromkeys(self.emitted, maker))
         if self._swept is None:  # else they are all still waiting
             self._readers = self._artifact_readers(self.results)
         inputs = [source for use in inst.uses for source in self.registers.defs(use.name)]
         super().replace(inst, values)
         for source in dict.fromkeys(inputs):
-            _erase_if_unread(self.registers, source)
+            erase_if_unread(self.registers, source)
 
     def _artifact_readers(self, registers: Iterable[str]) -> list[Instruction]:
         found, pending = [], list(registers)
         while pending:
             for reader in self.registers.uses(pending.pop()):
-                if reader.opcode in _ARTIFACTS:
+                if reader.opcode in ARTIFACTS:
                     found.append(reader)
                 elif reader.opcode == "COPY":
                     pending += results(reader)
@@ -257,59 +250,3 @@ class Driver(StepSite):
 @cache
 def _is_generic(info: Opcode) -> bool:
     return info.is_generic or info.name.startswith("G_")
-
-
-# Removing what the expansions, each made without regard to the others, left in excess
-
-
-def _erase_if_unread(registers: Registers, inst: Instruction) -> bool:
-    """`erase_if_dead`, with a quick answer for the many whose first operand shows that they stay."""
-    first = inst.operands[0] if inst.operands else None
-    if type(first) is not Reg or not first.is_def:
-        return False
-    readers = registers.uses(first.name)
-    return len(readers) <= (inst in readers) and erase_if_dead(inst) > 0
-
-
-def erase_dead(function: Function) -> None:
-    values, registers = Values(function), function.registers
-    for block in reversed(function.blocks):
-        for inst in reversed(block):
-            # An unread copy would keep a value of an illegal type alive.
-            if inst.info.is_generic or (inst.opcode == "COPY" and values.is_plain(inst)):
-                _erase_if_unread(registers, inst)
-
-
-def tidy(function: Function, new: Container[Instruction]) -> None:
-    """A new instruction goes if it changes nothing, or if its block has computed the same before."""
-    values = Values(function)
-    for block in function.blocks:
-        computed: dict[Hashable, list[str]] = {}
-        for inst in block:
-            if inst.opcode not in _SHAREABLE or not values.is_plain(inst):
-                continue
-            written = results(inst)
-            key = (inst.opcode, inst.flags, values.type_of(written[0]), *sources(inst))
-            same = (_unchanged_source(values, inst) or computed.get(key)) if inst in new else None
-            if same and all(map(values.is_interchangeable, written, same)):
-                inst.erase()
-                for old, earlier in zip(written, same, strict=True):
-                    replace_uses(function, old, earlier)
-            else:
-                computed.setdefault(key, written)
-    erase_dead(function)
-
-
-def _unchanged_source(values: Values, inst: Instruction) -> list[str] | None:
-    if inst.opcode not in _ARITHMETIC:
-        return None
-    left, right = sources(inst)
-    commutes = inst.opcode not in (*SHIFTS, "G_SUB", "G_PTR_ADD")
-    neutral = {"G_AND": ones(values.width_of(left)), "G_MUL": 1, "G_UMULH": -1}.get(inst.opcode, 0)
-    for value, other in ((left, right), (right, left)):
-        constant = values.constant(other)
-        if constant == neutral and (commutes or other == right):
-            return [value]
-        if constant == 0 and (inst.opcode in ("G_AND", "G_MUL", "G_UMULH") or inst.opcode in SHIFTS):
-            return [other]
-    return None

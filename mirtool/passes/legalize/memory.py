@@ -13,7 +13,7 @@ from math import gcd
 from mirtool.ir import Imm, MemoryOperand, Scalar, Type, Vector, element_of
 from mirtool.transform.accesses import alignment_of, is_simple, part_of
 from mirtool.transform.opcodes import LOADS
-from mirtool.transform.policy import Action
+from mirtool.transform.policy import Access, Action, Query, Step
 from mirtool.transform.powers_of_two import is_power_of_two, next_power_of_two
 from mirtool.transform.rewrite import Replacement, Rewrite
 
@@ -38,7 +38,7 @@ def _expands_access(action: Action, *opcodes: str) -> Callable[[Rewrite], Expans
             type = at.inst.memory[0].type
             if type is None or is_scalable(type):
                 return None
-            return expansion(at, _Access(at, sources[-1], type), *sources[:-1])
+            return expansion(at, _Access(at, sources[-1], at.inst.memory[0], type), *sources[:-1])
 
         return Expansion(with_access, [action], opcodes)
 
@@ -48,10 +48,10 @@ def _expands_access(action: Action, *opcodes: str) -> Callable[[Rewrite], Expans
 class _Access:
     """The memory of the instruction in hand. Offsets and sizes are in bits."""
 
-    def __init__(self, at: StepSite, pointer: str, type: Type) -> None:
+    def __init__(self, at: StepSite, pointer: str, operand: MemoryOperand, type: Type) -> None:
         self._at = at
         self.pointer = pointer
-        self.operand = at.inst.memory[0]
+        self.operand = operand
         self.type = type
         self.bits = at.function.bits(type)
         self.alignment = 8 * alignment_of(at.function, self.operand)
@@ -68,6 +68,22 @@ class _Access:
             opcode = "G_LOAD"
         pointer = at.offset_pointer(self.pointer, offset // 8)
         return at.emit(opcode, pointer, type=type, memory=[self._part(offset, stored)])
+
+    def load_by_halves(self, opcode: str, wide: Scalar) -> str:
+        half = self.low_half
+        low = self._load_half("G_ZEXTLOAD", wide, Scalar(half), 0)
+        high = self._load_half(opcode, wide, Scalar(self.bits - half), half)
+        return self._at.emit("G_OR", self._at.emit("G_SHL", high, half), low)
+
+    def _load_half(self, opcode: str, wide: Scalar, stored: Scalar, offset: int) -> str:
+        """A load that the target would have halved again is never built."""
+        at = self._at
+        part = _Access(at, at.offset_pointer(self.pointer, offset // 8), self._part(offset, stored), stored)
+        if not part.is_natural:
+            types, access = (wide, at.type_of(self.pointer)), Access(part.bits, part.alignment // 8)
+            if at.policy.decide(Query(at.machine, opcode, types, (access,))) == Step(Action.LOWER):
+                return part.load_by_halves(opcode, wide)
+        return part.load(opcode, wide, stored)
 
     def store(self, value: str, stored: Type, offset: int = 0) -> tuple[()]:
         pointer = self._at.offset_pointer(self.pointer, offset // 8)
@@ -281,10 +297,7 @@ def lower_load(at: StepSite, access: _Access) -> Replacement:
         return _extend_in_place(at, access.load("G_LOAD", at.type, access.type), access.bits)
     if access.is_atomic or access.bits == 8:
         return None
-    wide, half = Scalar(next_power_of_two(at.width)), access.low_half
-    low = access.load("G_ZEXTLOAD", wide, Scalar(half))
-    high = access.load(at.opcode, wide, Scalar(access.bits - half), half)
-    return at.resize(at.emit("G_OR", at.emit("G_SHL", high, half), low), at.width)
+    return at.resize(access.load_by_halves(at.opcode, Scalar(next_power_of_two(at.width))), at.width)
 
 
 @_expands_access(Action.LOWER, "G_STORE")

@@ -18,6 +18,8 @@ from mirtool.transform.values import Values, results, sources
 
 RESIZE = (Action.WIDEN, Action.NARROW)
 CASTS = ("G_TRUNC", *EXTENSIONS)
+ARTIFACTS = frozenset({*CASTS, *JOINS, "G_BITCAST", "G_EXTRACT", "G_UNMERGE_VALUES"})
+_HIDES_CONSTANTS = ARTIFACTS | {"COPY", "G_INSERT"}
 _MAX_STEPS = 32
 _MAX_CONSTANT_DEPTH = 4
 
@@ -99,6 +101,9 @@ class StepSite(Site):
 
     def constants(self, register: str) -> list[int] | None:
         """Also sees a constant through the artifacts that earlier steps have put around it."""
+        inst = self.registers.definition(register)
+        if inst is None or inst.opcode not in _HIDES_CONSTANTS:
+            return super().constants(register)
         found = [scalar_value(self, part) for part in self.match(register, "G_BUILD_VECTOR") or [register]]
         return super().constants(register) if None in found else [value or 0 for value in found]
 

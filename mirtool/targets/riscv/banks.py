@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from functools import cache
+
 from mirtool.ir import NO_BANK, Instruction, Scalar, Vector
-from mirtool.passes.regbank import Mapping, Selector, read_registers
+from mirtool.machine import Machine
+from mirtool.passes.regbank import Mapping, Selector, explicit_registers, read_registers
 from mirtool.transform.values import results
 
 INTEGER, FLOAT, VECTOR = "gprb", "fprb", "vrb"
@@ -14,27 +18,47 @@ _TESTS = ("G_FCMP", "G_FCLASS", "G_IS_FPCLASS")
 _TO_INTEGER = ("G_FCVT_W", "G_FPTOSI", "G_FPTOUI", "G_LROUND", "G_LLROUND", "G_INTRINSIC_LRINT", "G_INTRINSIC_LLRINT")
 _ON_FLOATS = ("G_F", "G_STRICT_F", "G_INTRINSIC_TRUNC", "G_INTRINSIC_ROUND")
 _NOT_ON_FLOATS = ("G_FRAME_INDEX", "G_FENCE", "G_FSHL", "G_FSHR")
+_ACCESSES = ("G_LOAD", "G_STORE")
+
+
+@cache
+def _bank_of(machine: Machine, class_or_register: str) -> str | None:
+    table = machine.registers
+    found = table.minimal_class(class_or_register) if class_or_register[0] == "$" else class_or_register
+    return next((bank for bank, classes in table.banks.items() if found in classes), None)
+
+
+@cache
+def _known_forms(machine: Machine) -> dict[Hashable, Mapping]:
+    """What an opcode has dictated before, with the same types and kind of access."""
+    return {}
 
 
 class Banks(Selector):
     def class_bank(self, name: str) -> str | None:
-        table = self.function.machine.registers
-        found = self.registers.classes[name] if name[0] == "%" else table.minimal_class(name)
-        return next((bank for bank, classes in table.banks.items() if found in classes), None)
+        return _bank_of(self.function.machine, self.registers.classes[name] if name[0] == "%" else name)
 
     def prepare(self) -> None:
         """Registers that moves connect form a web, which takes one bank."""
         neighbours: dict[str, list[str]] = {}
         votes: dict[str, list[str]] = {}
+        classes, types, known = self.registers.classes, self.registers.types, _known_forms(self.function.machine)
+        self._plans: dict[Instruction, Mapping] = {}
         for inst in filter(self.is_generic, self.function.instructions()):
-            written, read = self._dictated(inst)
-            for name, bank in zip(results(inst), written, strict=True):
-                if bank and self.bank_of(name) is None:
+            names = explicit_registers(inst)
+            form = (inst.opcode, inst.opcode in _ACCESSES and self._is_whole_access(inst), *map(types.get, names))
+            plan = None if inst.info.is_variadic else known.get(form)
+            if plan is None:
+                plan = known[form] = self._dictated(inst)
+            self._plans[inst] = plan
+            for name, bank in zip(names, plan.results, strict=False):
+                if bank and classes.get(name) == NO_BANK:
                     self.registers.set_class(name, bank)
-            operands = list(zip((*results(inst), *read_registers(inst)), (*written, *read), strict=True))
-            free = [name for name, bank in operands if bank is None]
-            for name, bank in operands:
-                if bank:
+            free = []
+            for name, bank in zip(names, (*plan.results, *plan.sources), strict=True):
+                if bank is None:
+                    free.append(name)
+                elif classes.get(name) == NO_BANK:
                     votes.setdefault(name, []).append(bank)
             for name in free:
                 neighbours.setdefault(name, []).extend(free[1:] if name == free[0] else free[:1])
@@ -104,9 +128,9 @@ class Banks(Selector):
         return all(not one.orderings and one.type and self.function.bits(one.type) == bits for one in inst.memory)
 
     def plan(self, inst: Instruction) -> Mapping:
-        written, read = self._dictated(inst)
-        if inst.opcode == "COPY" or not any(bank is None for bank in written):
-            return Mapping(written, read)
+        written, read = dictated = self._plans[inst]
+        if inst.opcode == "COPY" or None not in written:
+            return dictated
         shared = self.bank_of(inst.reg(0).name)
         return Mapping(written, [bank or shared for bank in read])
 

@@ -6,7 +6,7 @@ decide which unit runs each instruction, and that decides where its operands mus
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from mirtool.ir import Instruction, Predicate, Vector, element_of
 from mirtool.passes.regbank import Mapping, Selector, read_registers
@@ -119,7 +119,7 @@ class Banks(Selector):
             return machine.has("gfx9-insts")
         return opcode in _EITHER_UNIT or opcode.startswith(SCALAR_BUFFER_LOAD)
 
-    def rules_for(self, inst: Instruction) -> Iterable[Rule]:
+    def rules_for(self, inst: Instruction) -> Sequence[Rule]:
         if not inst.opcode.startswith("G_"):
             return ()
         if not self._is_vector(inst):

@@ -209,7 +209,8 @@ def _word_shift(at: StepSite, value: str, amount: str) -> str:
 
 def _word_comparison(at: StepSite, predicate: Predicate, left: str, right: str) -> str:
     """Sign extension keeps the unsigned order too, and is the cheaper one."""
-    return at.compare(predicate.name, at.resize(left, 64, "G_SEXT"), at.resize(right, 64, "G_SEXT"), at.type)
+    answer = at.compare(predicate.name, at.resize(left, 64, "G_SEXT"), at.resize(right, 64, "G_SEXT"), S64)
+    return at.resize(answer, at.width, "G_ZEXT")
 
 
 def _extend_in_place(at: StepSite, value: str, bits: Imm) -> Replacement:
@@ -512,6 +513,7 @@ def pool_long_constants(function: Function) -> None:
         for inst in function.instructions()
         if inst.opcode == "G_CONSTANT"
         and isinstance(literal := inst.operands[1], TypedInt)
+        and not -(1 << 31) <= literal.value < 1 << 31
         and function.registers.types.get(inst.reg(0).name) == S64
         and build_cost(signed(literal.value & ones(64), 64)) > _LONGEST_INLINE
     ]
