@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from mirtool.ir import Block, Function, Instruction, Reg, RegisterMask
+from mirtool.ir.phi_inputs import inputs_from
 from mirtool.machine.registers import RegisterTable
 
 from .dependences import nodes_of
@@ -46,7 +47,7 @@ class Flags:
         """Of a virtual register."""
         users = self._function.registers.uses(name)
         for phi in (inst for inst in users if inst.is_phi):
-            if any(value.name == name and not value.undef and source is block for value, source in phi.incoming):
+            if any(value.name == name and not value.undef for value in inputs_from(phi, block)):
                 return True
         if self._live is None:
             self._live = self._solve()

@@ -92,6 +92,7 @@ class Function:
         self.call_sites: dict[tuple[int, int], Instruction] = {}  # by the place that the header gives them
         self._by_number: dict[int, Block] = {}
         self._highest_number = -1
+        self._jump_tables: tuple[str | None, dict[int, list[int]]] = None, {}  # with the text that they were read from
         self._following: dict[Block, Block] = {}
         self._analyses: dict[object, tuple[int, Any]] = {}
 
@@ -239,7 +240,13 @@ class Function:
         self.cfg_version += 1
 
     def jump_tables(self) -> dict[int, list[int]]:
-        """The block numbers in each jump table."""
+        """The block numbers in each jump table. The result is shared: do not change it."""
+        raw = self.header.raw("jumpTable")
+        if raw is not self._jump_tables[0]:
+            self._jump_tables = raw, self._read_jump_tables()
+        return self._jump_tables[1]
+
+    def _read_jump_tables(self) -> dict[int, list[int]]:
         try:
             return {
                 int(entry["id"]): [int(ref.split(".")[1]) for ref in entry.get("blocks") or []]

@@ -46,6 +46,13 @@ def reads_of(phi: Instruction, name: str) -> list[Reg]:
     return [use for use in phi.uses if use.name == name]
 
 
+def inputs_from(phi: Instruction, source: Block) -> list[Reg]:
+    """What a PHI takes from a predecessor, which it may list twice."""
+    if is_wide_phi(phi):
+        return [phi.reg(position - 1) for position in _inputs(phi).sources.get(source.number, ())]
+    return [value for value, block in phi.incoming if block is source]
+
+
 def prune_phis(block: Block) -> None:
     """Drop the inputs from blocks that are no longer predecessors: once, for all the edges that went."""
     sources = set(block.predecessors)
@@ -63,18 +70,18 @@ class PhiInputs:
         self.operands = phi.operands
         self._editable: list[Operand] = list(phi.operands)
         self.positions: dict[str, list[int]] = defaultdict(list)
-        self._sources: dict[int, list[int]] = defaultdict(list)
+        self.sources: dict[int, list[int]] = defaultdict(list)
         for position, operand in enumerate(phi.operands):
             if type(operand) is Reg and not operand.is_def:
                 self.positions[operand.name].append(position)
             elif type(operand) is BlockRef:
-                self._sources[operand.number].append(position)
+                self.sources[operand.number].append(position)
 
     def rename_source(self, old: BlockRef, new: BlockRef) -> None:
-        if positions := self._sources.pop(old.number, None):
+        if positions := self.sources.pop(old.number, None):
             for position in positions:
                 self._editable[position] = new
-            self._sources[new.number] += positions
+            self.sources[new.number] += positions
             self._commit()
 
     def replace(self, old: str, new: str, sub: str | None) -> None:

@@ -15,6 +15,7 @@ from mirtool.analysis.control_flow import DepthFirst
 from mirtool.analysis.instructions import is_direct_branch
 from mirtool.checks.allocation.sides import preserved_bits
 from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.ir.phi_inputs import inputs_from
 
 from .actions import Action, Fork, Kind, Move, Operation, Translator
 from .cells import UNDEFINED, ZERO, Cells, NoProofError
@@ -37,7 +38,11 @@ class Stretch:
 
     @cached_property
     def live_cells(self) -> Cells:
-        return tuple(cell for cell, digit in enumerate(bin(self.live)[:1:-1]) if digit == "1")
+        cells, rest = [], self.live
+        while rest:
+            cells.append(rest.bit_length() - 1)
+            rest ^= 1 << cells[-1]
+        return tuple(reversed(cells))
 
     @cached_property
     def effect_count(self) -> int:
@@ -61,6 +66,7 @@ class Graph:
         self.owed = tuple(cell for name in owed for cell in self.layout.place(Reg(name)).cells)
         blocks = DepthFirst(function.blocks[:1], lambda block: block.successors).postorder
         self._starts = {block: Stretch() for block in blocks}
+        self._edges = {(block, successor) for block in blocks for successor in block.successors}
         for block in blocks:
             self._fill(block)
         self.entry = Stretch(successors=[self._starts[function.blocks[0]]])
@@ -118,13 +124,13 @@ class Graph:
                 raise NoProofError(f"{inst.opcode} on line {inst.line} does not go through a jump table")
 
     def _edge(self, source: Block, target: Block) -> Stretch:
-        if target not in source.successors:
+        if (source, target) not in self._edges:
             raise NoProofError(f"bb.{target.number} is no successor of bb.{source.number}")
         if not target.phis:
             return self._starts[target]
         move = Move()
         for phi in target.phis:
-            values = {(reg.name, reg.sub): reg for reg, block in phi.incoming if block is source}
+            values = {(reg.name, reg.sub): reg for reg in inputs_from(phi, source)}
             if len(values) != 1:
                 raise NoProofError(f"the PHI on line {phi.line} needs one value from bb.{source.number}")
             move += self.translator.phi_copy(phi.reg(0), *values.values())
@@ -298,7 +304,7 @@ def _table_pairs(
     """Equal terms name the same entry of the same table, which is one whose entries are all successors."""
     numbers: dict[tuple[int, int], None] = {}
     for index, entries in old.items():
-        if set(entries) <= was.by_block.keys():
+        if all(map(was.by_block.__contains__, entries)):
             if len(entries) != len(new.get(index, ())):
                 raise NoProofError(f"%jump-table.{index} has changed")
             numbers |= dict.fromkeys(zip(entries, new[index], strict=True))

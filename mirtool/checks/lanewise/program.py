@@ -15,6 +15,7 @@ from mirtool.analysis.instructions import instruction_rules
 from mirtool.checks.proof.terms import symbolic
 from mirtool.checks.rules import check_rules
 from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.ir.phi_inputs import inputs_from
 from mirtool.semantics import abi
 from mirtool.semantics.registry import execute
 from mirtool.semantics.value import Value
@@ -220,7 +221,7 @@ class Program:
         return edge
 
     def _incoming(self, phi: Instruction, source: Block) -> tuple[str, ...]:
-        value = next((value for value, block in phi.incoming if block is source), None)
+        value = next(iter(inputs_from(phi, source)), None)
         if (
             value is None
             or len(self._named(value)) != len(self._named(phi.reg(0)))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from mirtool.analysis.allocation import reserved_units
 from mirtool.analysis.liveness import Edge, LiveSets
 from mirtool.ir import Block, Function, Instruction, Reg
+from mirtool.ir.phi_inputs import inputs_from
 from mirtool.semantics import abi
 from mirtool.semantics.physical import Cell, cells_of, is_zero
 
@@ -57,7 +58,7 @@ def live_registers(function: Function, at_return: Collection[Cell]) -> LiveSets[
             if not (may_unwind or inst.info.is_terminator):
                 written.update(part for reg in _overwritten(inst) for part in _parts(function, reg.name))
         set_on_edges = [phi for successor in block.successors for phi in successor.phis]
-        passed = (reg.name for phi in set_on_edges for reg, source in phi.incoming if source is block)
+        passed = (reg.name for phi in set_on_edges for reg in inputs_from(phi, block))
         read += [name for name in passed if name not in written]
         if len(block.successors) == 1:
             written.update(phi.reg(0).name for phi in set_on_edges)

@@ -21,6 +21,7 @@ from mirtool.checks.duties import Duties, left_defined
 from mirtool.checks.equivalence.changes import falls_into, has_same_text
 from mirtool.checks.memory_operands import cannot_fault
 from mirtool.ir import Block, Function, Instruction
+from mirtool.ir.phi_inputs import inputs_from
 from mirtool.semantics import abi
 from mirtool.semantics.physical import Cell
 from mirtool.semantics.state import UnsupportedError
@@ -83,7 +84,7 @@ def _passed_on(source: Block) -> set[Hashable]:
     """Each successor, and what its PHIs take from this block."""
     found: set[Hashable] = {(target.number, target.is_landing_pad) for target in source.successors}
     for phi in (phi for target in source.successors for phi in target.phis):
-        values = ((reg.name, reg.sub, reg.undef) for reg, block in phi.incoming if block is source)
+        values = ((reg.name, reg.sub, reg.undef) for reg in inputs_from(phi, source))
         found.add((phi.block.number, phi.reg(0).name, *values))
     return found
 
