@@ -47,7 +47,7 @@ def test_invalid_input_is_blamed_on_no_pass():
 def test_a_wrong_allocation_fails_even_where_no_run_shows_it(monkeypatch):
     def swap_sources(self, function, log):
         allocate(function, log)
-        inst = next(inst for inst in function.instructions() if inst.opcode == "MUL")
+        inst = next(inst for inst in function.instructions() if inst.opcode == "AES64ES")
         inst.set_operand(2, inst.operands[1])
 
     code = """
@@ -55,10 +55,11 @@ def test_a_wrong_allocation_fails_even_where_no_run_shows_it(monkeypatch):
           liveins: $x10, $x11
           %0:gpr = COPY $x10
           %1:gpr = COPY $x11
-          %2:gpr = MUL %0, %1
-          PseudoRET
+          %2:gpr = AES64ES %0, %1
+          $x10 = COPY %2
+          PseudoRET implicit $x10
     """
-    command = ["opt", "--passes=regalloc-fast", "--equiv", "--mtriple=riscv64"]
+    command = ["opt", "--passes=regalloc-fast", "--equiv", "--mtriple=riscv64", "--mattr=+zkne"]
     assert cli(*command, input=function_text(code)).exit_code == 0
     monkeypatch.setattr(RegallocFast, "run", swap_sources)
     done = cli(*command, input=function_text(code))
