@@ -201,6 +201,15 @@ def test_only_the_right_rewrite_is_proved(name):
     assert [each for each in wrong if is_proved(old, each)] == []
 
 
+def test_making_an_address_overwrites_the_condition():
+    halves = ", ".join(f"target-flags(amdgpu-rel32-{half}) &g" for half in ("lo", "hi"))
+    make = f"$sgpr6_sgpr7 = SI_PC_ADD_REL_OFFSET {halves}, implicit-def $scc"
+    test = "V_CMP_LT_U32_e32 v0, v1, implicit-def $vcc | $sgpr4_sgpr5 = S_AND_B64 $vcc, $exec, implicit-def $scc"
+    assert is_proved(f"{test} | {make} | {MOVE} $sgpr6", f"{make} | {MOVE} $sgpr6")
+    test, choose = "S_CMP_EQ_U32 $sgpr8, 0, implicit-def $scc", "$sgpr6 = S_CSELECT_B32 $sgpr6, 0, implicit $scc"
+    assert not is_proved(f"{make} | {test} | {choose} | {MOVE} $sgpr6", f"{test} | {make} | {choose} | {MOVE} $sgpr6")
+
+
 def test_a_missing_wait_is_no_proof():
     old, new = (f"S_WAITCNT 0 | {LOAD} | {wait} | {ADD} v3, v0" for wait in ("S_WAITCNT 3952", ""))
     assert compare(function(old), function(new)).kind == "differs"

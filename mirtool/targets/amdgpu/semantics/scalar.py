@@ -75,6 +75,8 @@ def program_counter(state: State, inst: Instruction) -> None:
 @SEMANTICS.opcode("SI_PC_ADD_REL_OFFSET", "SI_PC_ADD_REL_OFFSET64")
 def symbol_address(state: State, inst: Instruction) -> None:
     state.write(inst.operands[0], _whole_address(state, inst.operands[1]))
+    if SCC in inst.info.implicit_defs:
+        write_scc(state, state.arbitrary(1))  # the carry depends on where the code lies
 
 
 # Sources and results
