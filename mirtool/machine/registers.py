@@ -136,6 +136,7 @@ class RegisterTable:
         """Whether no function may allocate the register. A function may reserve more, such as its frame pointer."""
         return self.is_among(name, self._store.get("reserved") or ())
 
+    @cache
     def is_constant(self, name: str) -> bool:
         """Whether every read of the register gives the same value."""
         return self.is_among(name, self._store.get("constant") or ())

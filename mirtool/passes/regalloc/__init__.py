@@ -124,7 +124,7 @@ class Allocator:
             log.count("pin", len(self.pinned))
         self.used = list(self.pinned.items())  # each register that a virtual one got
         self.constants: list[Value] = []
-        self.identity_copies: list[Instruction] = []
+        self.identity_copies: dict[Instruction, bool] = {}  # with whether each must stay
         self.exits: dict[Block, dict[str, Value]] = {}  # what a block leaves in registers for its successors
         self.debug: list[tuple[Instruction, dict[str, Sighting]]] = []
         self.has_debug_uses = any(map(function.registers.debug_uses, self.names))
@@ -139,8 +139,8 @@ class Allocator:
                 self.log.count("dead-definition")
         for inst, sightings in self.debug:
             relocate(inst, sightings, self.homes)
-        for copy in self.identity_copies:
-            if must_stay(copy):
+        for copy, stays in self.identity_copies.items():
+            if stays:
                 copy.rewrite("KILL")
             else:
                 copy.erase()
@@ -195,8 +195,8 @@ class _BlockWalk:
         if not step.is_plain:
             rewrite_step(step, self._chooser, unread)
         if step.copied and self._drops_copies and is_identity_copy(step):
-            self._allocator.identity_copies.append(step.members[0])
-            if not must_stay(step.members[0]):
+            stays = self._allocator.identity_copies[step.members[0]] = must_stay(step.members[0])
+            if not stays:
                 return
         if step.is_plain:
             rewrite_plain_step(step, self._allocator.pinned, unread)

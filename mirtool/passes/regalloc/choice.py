@@ -234,11 +234,11 @@ def _register(step: CodeStep, chooser: Chooser, inst: Instruction, operand: Reg)
 
 def is_identity_copy(step: CodeStep) -> bool:
     """Once its registers are chosen. Only a plain step may still wait for its rewrite."""
-    inst = step.members[0]
-    if step.copied is None or inst.opcode != "COPY" or inst.in_bundle:
+    if step.copied is None:
         return False
     if not step.is_plain:
-        return inst.reg(0).name == inst.reg(1).name
+        inst = step.members[0]
+        return inst.opcode == "COPY" and not inst.in_bundle and inst.reg(0).name == inst.reg(1).name
     source, target = step.inputs.get(step.copied.name), step.outputs.get(step.target)
     return (source.register if source else step.copied.name) == (target.register if target else step.target)
 

@@ -13,11 +13,11 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, chain, pairwise
 from operator import xor
 
-from mirtool.analysis.registers import preserved_by
-from mirtool.ir import NO_REGISTER, Block, Function, Instruction, LiveIn, Operand, Reg, RegisterMask
+from mirtool.ir import NO_REGISTER, Block, Function, Instruction, LiveIn, Operand, Reg, RegisterMask, use_of
 from mirtool.semantics.abi import preserved_mask
 from mirtool.transform.edges import is_side_entry
 
@@ -58,7 +58,7 @@ class Pins:
         self._steps = [step for schedule in schedules.values() for step in schedule.steps]
         self._webs: dict[str, _Web] = {}
         self._copies: list[tuple[str, str]] = []
-        self._held: dict[int, bytearray] = defaultdict(lambda: bytearray(2 * len(self._steps)))  # by register unit
+        self._held: dict[int, bytearray] = defaultdict(partial(bytearray, 2 * len(self._steps)))  # by register unit
         self.registers: dict[str, str] = {}
         if any(map(is_side_entry, function.blocks)):
             return  # such an edge leaves from the middle of a block
@@ -159,7 +159,7 @@ class Pins:
     def _assign(self) -> None:
         table = self._function.machine.registers
         mask = preserved_mask(self._function)
-        preserved = frozenset((mask and preserved_by(self._function.machine, RegisterMask(mask))) or ())
+        preserved = self._footprints.preserved(RegisterMask(mask)) if mask else frozenset()
         timeline = Timeline(self._barred_points(preserved))
         paid = 0  # the footprints of the callee-saved registers that are in use
         ranked: dict[str, list[tuple[bool, str, int]]] = {}  # each class's order, with the unpaid ones last
@@ -216,9 +216,9 @@ class Pins:
                 changes[first] ^= footprint
                 changes[last + 1] ^= footprint
         live = accumulate(changes, xor)
-        for step in self._steps:
-            step.fixed_in |= next(live)
-            step.fixed_out |= next(live)
+        for step, before, after in zip(self._steps, live, live, strict=False):
+            step.fixed_in |= before
+            step.fixed_out |= after
 
     def _rewrite(self) -> None:
         pinned = self.registers
@@ -234,7 +234,7 @@ class Pins:
             if step.has_pins and step.copied is not None:
                 step.target = pinned.get(step.target, step.target)
                 if step.copied.name in pinned:
-                    step.copied = Reg(physical_part(step.members[0], pinned[step.copied.name], step.copied.sub))
+                    step.copied = use_of(physical_part(step.members[0], pinned[step.copied.name], step.copied.sub))
             for inst in step.debug:
                 self._rewrite_debug(inst, 2 * number + 1)
 

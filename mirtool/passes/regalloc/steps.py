@@ -39,7 +39,8 @@ class Footprints:
         self._machine = machine
         self._bits: dict[int | str, int] = {}
         self.of, self.units_of = cache(self._of), cache(self._units_of)
-        self.clobbered_by, self.spare = cache(self._clobbered_by), lru_cache(maxsize=4096)(self._spare)
+        self.preserved, self.clobbered_by = cache(self._preserved), cache(self._clobbered_by)
+        self.spare = lru_cache(maxsize=4096)(self._spare)
         self.orders = {class_name: {found: self.of(found) for found in order} for class_name, order in orders}
         """For each class in use, the registers to try, in order, with their footprints."""
 
@@ -50,9 +51,11 @@ class Footprints:
         """The footprint without the register's own bit, which writing an alias would not clear."""
         return sum(map(self._bit, self._machine.registers.units(register)))
 
+    def _preserved(self, mask: RegisterMask) -> frozenset[str]:
+        return frozenset(preserved_by(self._machine, mask) or ())
+
     def _clobbered_by(self, mask: RegisterMask) -> int:
-        preserved = preserved_by(self._machine, mask) or ()
-        lost = {register for order in self.orders.values() for register in order}.difference(preserved)
+        lost = {register for order in self.orders.values() for register in order}.difference(self.preserved(mask))
         return sum(map(self._bit, lost))
 
     def _spare(self, preserved: frozenset[str], taken: int, *class_names: str) -> int:

@@ -52,6 +52,7 @@ class Translate(Pass):
             _Translation(context).run()
         except MirError as error:
             raise error if error.line else context.error(error.message) from None
+        del context.calls, context.odds  # they refer back to it, which would keep the IR until a late collection
         log.count("function")
 
 
