@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, lru_cache
 
 from mirtool.machine import Machine, Opcode
 
@@ -14,6 +14,8 @@ from .operands import Imm, Operand, Reg, definition_of, use_of
 
 OperandLike = Operand | str | int | Block
 """A register may be given by its name, an immediate by its value, and a block as itself."""
+
+_immediate = lru_cache(maxsize=4096, typed=True)(Imm)
 
 
 class Builder:
@@ -72,7 +74,7 @@ def complete_operands(
             else:
                 explicit.append(use_of(operand))
         elif isinstance(operand, int):
-            explicit.append(Imm(operand))
+            explicit.append(_immediate(operand))
         else:
             explicit.append(operand.ref if isinstance(operand, Block) else operand)
     if info is not None and (info.implicit_defs or info.implicit_uses):

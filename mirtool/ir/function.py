@@ -118,8 +118,9 @@ class Function:
         for block in self.blocks:
             inst = block.first
             while inst is not None:
-                inst.prev = None
-                inst.next, inst = None, inst.next
+                following = inst.next
+                inst.prev = inst.next = None
+                inst = following
             vars(block).clear()
         vars(self.registers).clear()
         vars(self).clear()

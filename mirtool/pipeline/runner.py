@@ -6,6 +6,7 @@ the guilty pass can be named. The checkers are imported only by a run that uses 
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +24,8 @@ from .registry import PROVIDERS, is_built_in, pass_class
 
 # Verifying all input would take longer than the passes. So it is done only once one has tripped over something.
 _STUMBLES = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+# A collection amid a long function would walk all of it and free nothing: 9% of `regalloc-fast` on Lua.
+_MOST_NEW_OBJECTS = 5_000_000
 _DESCRIPTIONS = {
     Property.SSA: "SSA form",
     Property.NO_PHIS: "code without PHIs",
@@ -87,6 +90,9 @@ def require_subject(pipeline: Pipeline, tasks: Iterable[Task]) -> None:
 def run_task(pipeline: Pipeline, task: Task) -> Outcome:
     """An error comes back in the outcome, so that it reaches the user in the file's order."""
     outcome = Outcome(task.document.text)
+    thresholds = gc.get_threshold()
+    if not pipeline.equiv:
+        gc.set_threshold(_MOST_NEW_OBJECTS)
     try:
         if pipeline.formatting is not None:
             return Outcome(pipeline.formatting.apply(task.document, task.machine))
@@ -114,6 +120,8 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
         outcome.error = error
     except CheckFailedError as failure:
         outcome.findings = failure.findings
+    finally:
+        gc.set_threshold(*thresholds)
     return outcome
 
 

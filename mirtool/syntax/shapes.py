@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from sys import intern
 from typing import Any, NamedTuple
@@ -47,6 +46,7 @@ _PLAIN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _ANY_OPCODE = "X"  # makes a line of a piece
+_GLOBAL = re.compile(r"(X (?:target-flags\([\w-]++\) )?@)([\w.$-]++)")  # a file has thousands, which parse alike
 
 Filler = Callable[..., Any]
 Slot = tuple[int, int, Filler]  # an item's position, a value's, and how to make the one from the other
@@ -82,6 +82,7 @@ class ShapeCache:
         self._machine = machine
         self.shapes: dict[str, Shape] = {}
         self._pieces: dict[str, _Reading] = {}
+        self._globals: dict[str, Statement] = {}  # by what stands before the name
 
     def templates(self, key: str, text: str, line: int, values: list[str], first: int) -> tuple[Shape, list[Template]]:
         """The slow path: a shape that is new, or has pinned values. The line's own values start at `first`."""
@@ -165,6 +166,9 @@ class ShapeCache:
         return _Reading([(whole, slots)], pinned)
 
     def _read_piece(self, piece: str, values: list[str], is_argument: bool) -> _Reading | None:
+        named = _GLOBAL.fullmatch(piece)
+        if named and named[1] in self._globals:
+            return _Reading([(_with_global(self._globals[named[1]], named[2]), [])], [])
         try:
             reading = self._read(piece, values, 0)
         except MirError:
@@ -179,7 +183,9 @@ class ShapeCache:
             return None
         if is_argument and not statement.operand_count + len(statement.attribute_names) == len(statement.items) == 1:
             return None
-        if not reading.pinned:
+        if named:
+            self._globals[named[1]] = statement
+        elif not reading.pinned:
             self._pieces[piece] = reading
         return reading
 
@@ -189,6 +195,14 @@ class ShapeCache:
         if is_physical and self._machine.has_tables and not self._machine.registers.has(name):
             # Nothing tells what it overlaps, so no pass may work on its function.
             raise MirError(f"{self._machine.arch} has no register '{name}'", line, text.find(name) + 1)
+
+
+def _with_global(model: Statement, name: str) -> Statement:
+    [operand] = model.items
+    made = operand.changed(operand=ir.Global(name)) if isinstance(operand, ir.TargetFlagged) else ir.Global(name)
+    statement = Statement(model.kind, (made,), model.opcode)
+    statement.operand_count = 1
+    return statement
 
 
 def _variable_parts(item: object) -> list[object]:
@@ -294,6 +308,11 @@ def _register_filler(fields_after_name: tuple[Any, ...]) -> Filler:
     return _Registers(fields_after_name).__getitem__
 
 
+@cache
+def _typed_integer_filler(bits: int) -> Filler:
+    return _interned(lambda value: ir.TypedInt(bits, int(value)))
+
+
 def _label(value: str) -> Label:
     _, number, *name = value.split(".", 2)
     return Label(int(number), "".join(name))
@@ -308,7 +327,7 @@ def _access(like: ir.MemoryOperand, *values: str) -> ir.MemoryOperand:
         else:
             tag = _FILLERS[ir.MetadataRef](value)
             metadata = tuple([(kind, tag if kind == "tbaa" else node) for kind, node in metadata])
-    return replace(like, source=source, metadata=metadata)
+    return like.changed(source=source, metadata=metadata)
 
 
 _FILLERS: dict[type, Filler] = {
@@ -325,7 +344,7 @@ def filler(item: object) -> Filler:
     if isinstance(item, ir.Reg):
         return _register_filler(item[1:])
     if isinstance(item, ir.TypedInt):
-        return lambda value: ir.TypedInt(item.bits, int(value))
+        return _typed_integer_filler(item.bits)
     if isinstance(item, ir.MemoryOperand):
         return cache(partial(_access, item))
     return _FILLERS[type(item)]

@@ -1,11 +1,15 @@
 """Every change keeps the def-use index, the flags and the edges right."""
 
+import copy
+import gc
+import pickle
 import random
+import weakref
 
 import pytest
 from support import body, function_text, parse_function
 
-from mirtool.ir import Builder, Property, Reg
+from mirtool.ir import Builder, Instruction, Pointer, Property, Reg, Scalar, Vector
 from mirtool.syntax import print_function
 
 DIAMOND = """
@@ -153,3 +157,26 @@ def test_a_new_class_reaches_only_its_own_entry(entries):
     function = parse_function(function_text(DIAMOND, header="registers:" + entries.replace("OLD", "sreg_32")))
     function.registers.set_class("%1", "sgpr_32")
     assert entries.replace("OLD", "sgpr_32") in print_function(function)
+
+
+def test_equal_types_are_one_object_however_they_are_made():
+    vector = Vector(2, Scalar(32))
+    assert vector is Vector(element=Scalar(bits=32, prefix="s"), count=2, scalable=False)
+    assert vector is pickle.loads(pickle.dumps(vector)) is copy.deepcopy(vector)
+    assert len({vector, Vector(2, Scalar(32), True), Scalar(32), Scalar(32, "f"), Pointer(32)}) == 5
+    with pytest.raises(AttributeError):
+        vector.count = 4
+
+
+def test_a_discarded_function_is_freed_without_the_collector():
+    gc.disable()
+    try:
+        function = diamond()
+        function.blocks[0].first.line = marker = -7
+        alive = weakref.ref(function)
+        function.discard()
+        del function
+        assert alive() is None
+        assert not any(type(found) is Instruction and found.line == marker for found in gc.get_objects(0))
+    finally:
+        gc.enable()

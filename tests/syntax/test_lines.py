@@ -146,6 +146,7 @@ def _outcome(read):
 def test_a_line_read_in_pieces_gives_what_lark_gives_for_the_whole():
     heads = ["", "", "nsw ", "nsw other ", "$a = ", "dead %{}:gpr, %{}:_(s32) = exact ", "%{}, = ", "5 = "]
     arguments = [*(text for text in OPERANDS if "%bb" not in text), "{}", "-{}", "killed %{}", "%0{}.sub:gpr"]
+    arguments += ["@g{}", "target-flags(a-b) @.s.{}", "@"]
     arguments += ["%{}" + "1" * 20, "i32 {}", "@g + {}", "debug-location !{}", "1,2", "1,", "", "0x1", "::(load 4)"]
     tails = ["", "", ",", " ", "\r", " :: (load (s32) from %ir.p{}, align {}, addrspace 1)", " ::", " ; {}, 2"]
     tails += [" :: ", " :: (load 4) ; {}", " :: (load 4) /* c */", " :: (load 4) {{", " :: (load 4) :: (load 4)"]
@@ -172,7 +173,7 @@ def test_a_line_read_in_pieces_gives_what_lark_gives_for_the_whole():
         return summary(statement, statement.items)
 
     for _ in range(1500):
-        listed = ", ".join(rng.choices(arguments if rng.random() < 0.5 else arguments[-13:], k=rng.randrange(4)))
+        listed = ", ".join(rng.choices(arguments if rng.random() < 0.5 else arguments[-16:], k=rng.randrange(4)))
         form = f"  {rng.choice(heads)}{rng.choice(opcodes)}{' ' * bool(listed)}{listed}{rng.choice(tails)}"
         for _ in range(2):
             line = form.format(*(rng.choice((0, 1, 8, 100)) for _ in range(8)))
