@@ -105,7 +105,7 @@ class Emitter(Values):
         memory: Iterable[MemoryOperand] = (),
     ) -> list[str]:
         """An integer source becomes a constant of the first result's type, or an immediate if that has a class."""
-        read = [self._integer(source, types[0]) if isinstance(source, int) else source for source in sources]
+        read = self._with_constants(sources, types[0] if types else NO_BANK)
         written = [self.new(type) for type in types]
         self.emit_into(opcode, written, *read, flags=flags, memory=memory)
         return written
@@ -120,7 +120,16 @@ class Emitter(Values):
     ) -> str:
         """An instruction with one result, by default of the first register's type or class."""
         type = type or self._first_type(sources)
-        return self.emit_many(opcode, [type], *sources, flags=flags, memory=memory)[0]
+        read = self._with_constants(sources, type)
+        name = self.new(type)
+        self.emit_into(opcode, (name,), *read, flags=flags, memory=memory)
+        return name
+
+    def _with_constants(self, sources: Sequence[Source], type: Kind) -> list[str | Operand]:
+        read: list[str | Operand] = []
+        for source in sources:
+            read.append(self._integer(source, type) if isinstance(source, int) else source)
+        return read
 
     def _first_type(self, sources: Sequence[Source]) -> Kind:
         for source in sources:

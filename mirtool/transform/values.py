@@ -11,7 +11,6 @@ from typing import Any
 
 from mirtool.ir import Function, Instruction, Reg, Scalar, Type, TypedInt, Vector, element_of
 from mirtool.ir.instruction import PHI_OPCODES
-from mirtool.ir.phi_inputs import is_wide_phi
 from mirtool.transform.dead_code import is_removable
 
 from .opcodes import CONSTANTS
@@ -36,9 +35,13 @@ def sources(inst: Instruction) -> list[Any]:
 
 
 def results(inst: Instruction) -> list[str]:
-    if inst.opcode in PHI_OPCODES and is_wide_phi(inst):
-        return [inst.reg(0).name]
-    return [each.name for each in inst.operands if type(each) is Reg and each.is_def and not each.implicit]
+    found = []
+    for operand in inst.operands:
+        if type(operand) is Reg and operand.is_def and not operand.implicit:
+            found.append(operand.name)
+            if inst.opcode in PHI_OPCODES:  # it may have thousands of inputs
+                break
+    return found
 
 
 class Values:

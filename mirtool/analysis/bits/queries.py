@@ -62,7 +62,8 @@ class BitQueries:
 
     def sign_bits(self, register: str, elements: Iterable[int] | None = None) -> int:
         """How many of the top bits are equal; at least one."""
-        return min(part.sign_bits() if part.bits else 1 for part in self._elements(register, elements))
+        parts = self._elements(register, elements)
+        return min(map(Bits.sign_bits, parts)) if parts[0].bits else 1
 
     def demanded(self, register: str) -> int:
         """The bits of the whole register that may matter: the others can take any value that is not poison.

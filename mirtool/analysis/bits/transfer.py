@@ -7,7 +7,6 @@ from functools import cached_property
 
 from mirtool.analysis.instructions import instruction_rules
 from mirtool.ir import Block, Function, Imm, Instruction, Operand, Predicate, Reg, Scalar, TypedInt, Vector
-from mirtool.ir.phi_inputs import written_by
 from mirtool.semantics.generic.integers import OPERATIONS
 from mirtool.semantics.generic.operands import Argument, Context, definition, true_value
 from mirtool.semantics.ordering import Order
@@ -178,7 +177,13 @@ class Transfer(State):
         inst = self.function.registers.definition(name)
         if inst is None or inst.opcode in _UNDEFINED or self.function.registers.classes.get(name) == "vreg_1":
             return False
-        return [reg.sub for reg in written_by(inst) if reg.name == name] == [None] and self.size(name) > 0
+        writes = 0
+        for operand in inst.operands[:1] if inst.is_phi else inst.operands:  # a PHI may have thousands of inputs
+            if type(operand) is Reg and operand.is_def and operand.name == name:
+                if operand.sub:
+                    return False
+                writes += 1
+        return writes == 1 and self.size(name) > 0
 
     def incoming(self, phi: Instruction, value: Reg) -> Bits:
         self._inst = None
