@@ -13,6 +13,7 @@ __all__ = [
     "Instruction",
     "LaunchFault",
     "Log",
+    "Machine",
     "Match",
     "MirError",
     "MirFile",
@@ -30,6 +31,7 @@ __all__ = [
     "parse",
     "replace",
     "rule",
+    "select_machine",
 ]
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
         Instruction,
         LaunchFault,
         Log,
+        Machine,
         Match,
         MirError,
         MirFile,
@@ -58,6 +61,7 @@ if TYPE_CHECKING:
         parse,
         replace,
         rule,
+        select_machine,
     )
 else:
     # Every command imports this package, and must not pay for the API.

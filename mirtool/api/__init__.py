@@ -3,6 +3,7 @@
 from mirtool.errors import MirError
 from mirtool.execution.kernel import LaunchFault
 from mirtool.ir import Block, Builder, Function, Imm, Instruction, Operand, Property, Reg, TypedInt
+from mirtool.machine import Machine, select_machine
 from mirtool.syntax import format_instruction
 from mirtool.transform.base import Log, Pass
 from mirtool.transform.rewrite import Site, rule
@@ -18,6 +19,7 @@ __all__ = [
     "Instruction",
     "LaunchFault",
     "Log",
+    "Machine",
     "Match",
     "MirError",
     "MirFile",
@@ -35,4 +37,5 @@ __all__ = [
     "parse",
     "replace",
     "rule",
+    "select_machine",
 ]

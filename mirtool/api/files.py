@@ -74,6 +74,19 @@ class MirFile:
             self._parsed[name] = read_function(*self._tasks[name])
         return self._parsed[name]
 
+    def verify(self, *, strict: bool = False) -> list[MirError]:
+        """Every problem that `mirtool verify` finds in the file as it now prints. `strict` adds its warnings."""
+        from mirtool.checks.verifier import verify
+
+        self._require_mir()
+        problems: list[MirError] = []
+        for task in select_tasks(read_module(str(self)), self._target):
+            try:
+                problems += verify(read_function(*task), task.ir.module, strict=strict)
+            except MirError as error:  # a syntax error hides the other problems of its function
+                problems.append(error)
+        return problems
+
     def launch(
         self,
         *arguments: Argument,

@@ -36,6 +36,7 @@ def test_the_reference_lists_exactly_what_is_public():
     samples = {"MirFile": file, "Result": file.run(), "Function": inst.block.function, "Block": inst.block}
     samples |= {"Instruction": inst, "MirError": MirError(""), "Match": match(inst, *TREE), "Imm": Imm(1)}
     samples |= {"Pass": Widen(), "LaunchFault": mirtool.LaunchFault("trap", "", 1)}
+    samples |= {"Machine": inst.block.function.machine}
     for name in mirtool.__all__:
         assert getattr(mirtool, name) is not None and re.search(rf"`{name}\b", reference)
     members = re.findall(r"`([A-Z]\w+)\.([\w.]+)", reference)
@@ -46,6 +47,34 @@ def test_the_reference_lists_exactly_what_is_public():
             value = getattr(value, member)
     assert [name for name in dir(mirtool) if name[0] != "_"] == sorted(mirtool.__all__)
     assert mirtool.api.__all__ == mirtool.__all__
+
+
+def test_verify_sees_edits_and_goes_on_past_a_syntax_error():
+    file, inst = parsed(SHIFT, ADD)
+    assert file.verify() == []
+    inst.set_operand(1, mirtool.Reg("%2", sub="sub7"))
+    [problem, *_] = file.verify()
+    assert "sub7" in str(file).splitlines()[problem.line - 1]
+    broken = function_text(["= ="]).replace("name: f", "name: g")
+    assert len(mirtool.parse(broken + str(file), **GPU).verify()) == 1 + len(file.verify())
+
+
+def test_verify_gives_warnings_only_if_strict():
+    file, _ = parsed(SHIFT.replace("%2", "dead %2", 1), ADD)
+    assert file.verify() == [] and file.verify(strict=True)
+
+
+def test_the_modules_that_the_manual_of_0_1_0_showed_still_serve():
+    from mirtool.checks.verifier import verify
+    from mirtool.machine import Machine, select_machine
+    from mirtool.pipeline.files import select_tasks
+    from mirtool.syntax import read_function, read_module
+    from mirtool.targets.selection import TargetFlags
+
+    assert (Machine, select_machine) == (mirtool.Machine, mirtool.select_machine)
+    module = read_module((ROOT / "examples" / "saxpy-gfx90a.mir").read_text())
+    [task] = select_tasks(module, TargetFlags())
+    assert verify(read_function(*task), module.embedded, strict=True) == []
 
 
 def test_the_command_line_pays_for_neither_the_api_nor_plugins():
