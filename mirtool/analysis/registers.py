@@ -55,12 +55,12 @@ class RegisterRules:
         """The class whose spill code fits this member of a class."""
         return class_name
 
-    def stand_in(self, machine: Machine) -> Machine | None:
+    def lent_machine(self, machine: Machine) -> Machine | None:
         """For a related machine without tables, the one of this target whose tables serve to allocate."""
         return None
 
     def narrow_order(self, function: Function, order: tuple[str, ...]) -> tuple[str, ...]:
-        """Those of a stand-in's registers that the related machine can use."""
+        """Those of the lent machine's registers that the related machine can use."""
         return order
 
 

@@ -39,7 +39,10 @@ _FILES_PER_WORKER = 4  # with fewer, starting a worker costs more than it saves
 def command(
     paths: tuple[str, ...], update: bool, junit: str | None, strict: bool, jobs: int | None, target: TargetFlags
 ) -> None:
-    """Run the `# RUN: mirtool opt %s ...` lines of MIR files against their golden files or CHECK lines."""
+    """Run MIR tests against their golden files or CHECK lines.
+
+    A test is a .mir file with a line `# RUN: mirtool opt %s ...`.
+    """
     if junit is not None and junit.endswith(".mir"):
         raise click.UsageError(f"--junit takes the XML file to write, and would overwrite {junit}")
     files = find_files(paths)

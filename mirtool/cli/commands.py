@@ -74,4 +74,4 @@ def _reporting_errors() -> Iterator[None]:
 )
 @click.version_option(package_name="mirtool", prog_name="mirtool")
 def mirtool() -> None:
-    """Optimize LLVM Machine IR text, without LLVM."""
+    """Optimize, check and run LLVM's Machine IR (MIR) as text. Only llc and validate need LLVM."""

@@ -69,7 +69,10 @@ def command(
     jobs: int | None,
     target: TargetFlags,
 ) -> None:
-    """Check that each function of AFTER does what it did in BEFORE."""
+    """Check that each function of AFTER does what it did in BEFORE.
+
+    Each is proved, tested, differs (exit code 1) or is unchecked (exit code 3).
+    """
     if before == after == STANDARD_STREAM:
         raise click.UsageError("only one of the two files can be standard input")
     sources = read_source(before), read_source(after)

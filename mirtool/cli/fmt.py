@@ -34,7 +34,7 @@ def command(
     jobs: int | None,
     target: TargetFlags,
 ) -> None:
-    """Print every instruction afresh, in LLVM's spelling, and repair liveness flags. Comments stay."""
+    """Reformat MIR in LLVM's spelling. Wrong liveness flags are repaired, and comments stay."""
     files = files or (STANDARD_STREAM,)
     if check and (in_place or output is not None):
         raise click.UsageError("--check writes nothing, so it takes neither -o nor --in-place")

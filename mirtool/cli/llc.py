@@ -50,9 +50,14 @@ class _BesideLlc(click.Command):
         return super().parse_args(ctx, [*ours, "--", *theirs, *left])
 
 
-@click.command(cls=_BesideLlc, epilog="Example: mirtool llc --passes=cse,dce -O2 -filetype=obj kernel.ll -o kernel.o")
+@click.command(cls=_BesideLlc, epilog="Example: mirtool llc -O2 -mcpu=gfx90a -filetype=obj kernel.ll -o kernel.o")
 @click.option("--llc", "program", metavar="PROGRAM", help="The llc to run. Default: $MIRTOOL_LLC, llc-22 or llc.")
-@click.option("--passes", "-passes", metavar="A,B<OPTION>", help="The passes to add. Default: the target's own list.")
+@click.option(
+    "--passes",
+    "-passes",
+    metavar="A,B<OPTION>",
+    help="The passes to add. Default: peephole,schedule on AMDGPU above -O0.",
+)
 @options.load_option
 @click.option("--equiv", is_flag=True, help="Check that each added pass kept the meaning.")
 @options.strict_option
@@ -67,7 +72,10 @@ def command(
     stats: bool,
     words: tuple[str, ...],
 ) -> None:
-    """Compile as llc does, with mirtool's passes at their places in its pipeline."""
+    """Compile as llc does, with mirtool's passes added.
+
+    Every argument that is not listed here goes to llc.
+    """
     loaded = load_passes(load)
     chosen = None if passes is None else parse_passes(passes, loaded)
     llc = Llc.find(program)

@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     default=DEFAULT_CHOICE,
     help="Decides undefined values: 0 gives zeros, 1 gives ones, any other number random bits.",
 )
-@click.option("--model", is_flag=True, help="Stand something in for calls and unknown opcodes, as equiv does.")
+@click.option("--model", is_flag=True, help="Make up results for calls and unknown opcodes, as equiv does.")
 @click.option("--steps", type=click.IntRange(min=1), default=DEFAULT_STEP_LIMIT, show_default=True, help="Step limit.")
 @click.option("--trace", is_flag=True, help="Show each instruction and its results on standard error.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -66,7 +66,9 @@ def command(
     as_json: bool,
     target: TargetFlags,
 ) -> None:
-    """Run a function with its callees, and print the registers that its return reads, its stores and its effects.
+    """Interpret a function, or launch a GPU kernel.
+
+    A function runs with its callees. Its results, stores and effects are printed.
 
     With --grid and --block, launch a whole GPU kernel on the buffers and numbers of --arg. A fault exits with 1.
     """

@@ -32,7 +32,13 @@ _LONGEST_NAME = 80  # of a function, in a file's name
     epilog="Example: mirtool validate -O2 -mcpu=gfx90a kernel.ll",
     context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
 )
-@click.option("--llc", "program", envvar="MIRTOOL_LLC", metavar="PROGRAM", help="Default: $MIRTOOL_LLC, llc-22 or llc.")
+@click.option(
+    "--llc",
+    "program",
+    envvar="MIRTOOL_LLC",
+    metavar="PROGRAM",
+    help="The llc to run. Default: $MIRTOOL_LLC, llc-22 or llc.",
+)
 @options.function_option
 @click.option("--json", "as_json", is_flag=True, help="Print the verdicts as JSON.")
 @click.option("--report", "page", type=options.INPUT_PATH, metavar="OUT.html", help="Show each pass on a web page.")
@@ -60,7 +66,10 @@ def command(
     jobs: int | None,
     arguments: tuple[str, ...],
 ) -> None:
-    """Check every change that llc's machine passes make, and name the first pass that breaks a function."""
+    """Find the first of llc's machine passes that breaks a function.
+
+    Each change that a pass makes is checked as by equiv. Every argument that is not listed here goes to llc.
+    """
     words, short = _without_jobs(arguments)
     llc, jobs = Llc.find(program), jobs or short or available_cores()
     try:

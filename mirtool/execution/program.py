@@ -94,7 +94,7 @@ class ProgramRun(Interpreter):
         elif name in _BLOCK_ROUTINES:
             self._call_routine(name)
         else:
-            raise UnsupportedError(f"the file has no code for '{name}'; --model stands something in for calls")
+            raise UnsupportedError(f"the file has no code for '{name}'; --model makes up the results of calls")
 
     def _enter_function(self, callee: Function) -> None:
         inst, pointer, link, pushed = self.inst, self.own_stack_pointer(), self._abi.link, self._abi.pushed_bytes

@@ -1,1 +1,1 @@
-"""What each opcode computes, written once, and the interpreter that runs it."""
+"""What each opcode computes, written once for integers and for solver terms."""

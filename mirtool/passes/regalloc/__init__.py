@@ -70,7 +70,7 @@ def _allocate_on_any_machine(function: Function, log: Log, disabled: frozenset[s
 def _borrowed(machine: Machine) -> Machine | None:
     """The machine that lends its tables to one that has none."""
     lenders = () if machine.has_tables else (target_named(name).registers for name in TARGET_NAMES)
-    return next(filter(None, (rules.stand_in(machine) for rules in lenders if rules)), None)
+    return next(filter(None, (rules.lent_machine(machine) for rules in lenders if rules)), None)
 
 
 def _narrow_order(function: Function, class_name: str) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ class _Rules(RegisterRules):
         high_bytes = machine.registers.register_class(_HIGH_BYTES)
         return _HIGH_BYTES if high_bytes and high_bytes.contains(register) else class_name
 
-    def stand_in(self, machine: Machine) -> Machine | None:
+    def lent_machine(self, machine: Machine) -> Machine | None:
         if not _TRIPLE_32.match(machine.triple):
             return None
         triple, cpu, features = machine.arguments
