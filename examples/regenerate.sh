@@ -27,6 +27,8 @@ clang-22 --target=riscv64-linux-gnu -march=rv64gc -O2 -fno-ident -fno-pic -S -em
 mirtool check --update pixel-riscv64.mir
 mirtool fmt --simplify --in-place pixel-riscv64.golden.mir
 
+clang-22 --target=x86_64-linux-gnu -O2 -fno-ident -fno-strict-aliasing -S -emit-llvm fifo.c -o fifo.ll
+
 # The HIP kernel, before scheduling and as finished code.
 hip() {
   clang-22 -x hip --offload-device-only -nogpulib -nogpuinc --offload-arch=gfx942 -O2 -fno-ident -cuid=reduce \

@@ -2,7 +2,8 @@
 
 Each ```sh fence runs as written, in order within its page, in a scratch folder that holds `examples/`. A command that
 is meant to fail is followed by `# exits N`. A page's ```python fences run as one program, where the last one stands.
-Synopses and output go in fences of other languages.
+Synopses and output go in fences of other languages. One that directly follows commands must show lines that the page
+prints; `...` stands for what is left out.
 """
 
 import os
@@ -11,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -18,6 +20,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 from support import ROOT
+
+from mirtool.pipeline.registry import parse_passes, pass_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -84,8 +88,19 @@ def page_commands(text):
     return sorted(commands)
 
 
-def first_failure(commands, folder):
-    """Runs the commands in one shell. Gives the output of the first that ends with the wrong code, or ""."""
+def shown_output(text):
+    blocks = [
+        output.content
+        for commands, output in pairwise(tokens(text))
+        if commands.info == "sh" and output.info in SHOWN_ONLY and commands.content.strip() not in RUN_ELSEWHERE
+    ]
+    return [line.strip().removesuffix("...") for block in blocks for line in block.splitlines()]
+
+
+def first_failure(commands, folder, shown=()):
+    """Runs the commands in one shell. Gives the output of the first that ends with the wrong code, or the shown lines
+    that none printed, or "".
+    """
     script = ["set -o pipefail"]
     for line, text, exit_code in commands:
         script += [
@@ -104,7 +119,9 @@ def first_failure(commands, folder):
         text=True,
         timeout=300,
     )
-    return done.stdout[done.stdout.rfind(">>> line") :] if done.returncode else ""
+    if done.returncode:
+        return done.stdout[done.stdout.rfind(">>> line") :]
+    return "".join(f"not printed: {line}\n" for line in shown if line not in done.stdout)
 
 
 def hidden_code(text):
@@ -140,11 +157,13 @@ def test_the_commands_and_snippets_run(page, tmp_path):
     programs = {program for command in commands for program in OPTIONAL_PROGRAM.findall(command.text)}
     if any(".svg" in command.text for command in commands):
         programs.add("dot")  # `cfg` draws with it
+    if any(re.search("mirtool (llc|validate) ", command.text) for command in commands):
+        programs.add("llc-22")
     installed = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if missing := sorted(program for program in programs if not shutil.which(program, path=installed)):
         pytest.skip(f"needs {', '.join(missing)}")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    if failure := first_failure(commands, tmp_path):
+    if failure := first_failure(commands, tmp_path, shown_output(page.read_text())):
         pytest.fail(failure, pytrace=False)
 
 
@@ -161,6 +180,16 @@ def test_relative_links_lead_somewhere(page):
 def test_the_readme_links_to_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_readme_gives_each_pass_its_targets():
+    rows = re.findall(r"(?m)^\| (`.*`) \| ((?:yes|no|generic) .*) \|$", (ROOT / "README.md").read_text())
+    cells = {name: row.split(" | ") for names, row in rows for name in re.findall("`(.*?)`", names)}
+    columns = ("amdgpu", "x86", "aarch64", "riscv", "hexagon", "arm")
+    for name in pass_names():
+        [one] = parse_passes(name, {})
+        listed = {target for target, cell in zip(columns, cells[name], strict=False) if cell != "no"}
+        assert listed == set(one.targets or columns), name
 
 
 def test_each_exempt_command_is_still_in_the_manual():
@@ -184,6 +213,11 @@ def test_each_exempt_command_is_still_in_the_manual():
 )
 def test_a_wrong_example_is_noticed(language, code, fails, tmp_path):
     assert bool(first_failure(page_commands(f"```{language}\n{code}\n```\n"), tmp_path)) == fails
+
+
+def test_output_that_is_not_printed_is_noticed(tmp_path):
+    page = "```sh\nexpr 40 + 2\n```\n\n```text\n42\n...\n43\n```\n"
+    assert first_failure(page_commands(page), tmp_path, shown_output(page)) == "not printed: 43\n"
 
 
 @pytest.mark.parametrize(
