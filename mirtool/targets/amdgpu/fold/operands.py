@@ -94,6 +94,7 @@ class Choices:
             kind: [offer for offer in offers if offer.propose is not sequence_part]
             for kind, offers in self.of_part.items()
         }
+        self.places = cache(self._places)
         self.offers_of_constant = lru_cache(REMEMBERED_CONSTANTS)(self._offers_of_constant)
 
     def _forms(self, info: Opcode) -> list[str]:
@@ -106,8 +107,14 @@ class Choices:
     def _offers_of_constant(self, info: Opcode, position: int, whole: Constant, sub: str | None) -> list[Offer]:
         """Without a spelling for which no form of the instruction has room."""
         machine, constant = self._machine, whole.read(self._machine.registers, sub)
-        spellings = [spell(machine, *place, constant) for place in self._places(info, position)] if constant else []
-        unfit = [name for kind, name in enumerate(SPELLINGS) if all(found[kind] is None for found in spellings)]
+        unfit = set(SPELLINGS)
+        if constant:
+            for other, place in self.places(info, position):
+                spelling = spell(machine, other, place, constant)
+                if spelling.inline is not None:
+                    unfit.discard("inline-constant")
+                elif spelling.literal is not None:
+                    unfit.discard("literal")
         return [offer for offer in (self.of_part if sub else self.of_whole)[Constant] if offer.name not in unfit]
 
     def _places(self, info: Opcode, position: int) -> list[tuple[Opcode, int]]:
@@ -118,7 +125,7 @@ class Choices:
             _untied(machine, info) if "untie-addend" in forms else None,
         ]
         others = [(other, source) for other in opcodes if other for source in encoding_of(machine, other).sources]
-        return [(info, position), *others]
+        return list(dict.fromkeys([(info, position), *others]))
 
 
 def fold_operands(at: Folder, inst: Instruction, choices: Choices) -> bool:
