@@ -16,7 +16,7 @@ WAVE_STATE = frozenset({"$exec", "$exec_lo", "$exec_hi", "$mode"})
 
 
 class Lanes:
-    """Looks at a block only when asked about it. An instruction added after that is in no stretch, and must be usual."""
+    """Looks at a block only when asked about it. What is added after that is in no stretch, and must be usual."""
 
     def __init__(self, function: Function) -> None:
         self._function = function

@@ -66,10 +66,7 @@ class Peephole(Pass):
 
 def _walk(at: Site, rules: Rules, *, only_plain: bool = True) -> None:
     for inst in list(at.function.instructions()):
-        for _ in range(_MOST_REWRITES):
-            found = rules[inst.info]
-            if not (found and inst.placed and (at.effects(inst).is_plain or not only_plain)):
-                break
+        left = _MOST_REWRITES
+        while (found := rules[inst.info]) and left and inst.placed and (not only_plain or at.effects(inst).is_plain):
             at.move_to(inst)
-            if at.apply(found) is None:
-                break
+            left = left - 1 if at.apply(found) else 0

@@ -84,7 +84,7 @@ def mirrored(outcomes: int) -> int:
 
 def field(inst: Instruction, name: str) -> int:
     found = inst.named(name)
-    return found.value if isinstance(found, Imm) else 0
+    return found.value if type(found) is Imm else 0
 
 
 def is_unmodified(inst: Instruction) -> bool:
@@ -104,12 +104,8 @@ def parts(cells: int, bits: int) -> tuple[int, ...]:
 
 
 def place_of(at: Site, cells: int, before: Instruction) -> Place:
-    watched, last = cells | at.cells.exec, before
-    for last in at.above(before):
-        if at.effects(last).writes & watched:
-            return Place(cells, last)
-    is_top = next(at.above(last), None) is None
-    return Place(cells, before.block if is_top else object())
+    writer = at.last_writer(cells | at.cells.exec, before)
+    return Place(cells, object() if writer is None else writer)
 
 
 def places_of(at: Site, register: Reg, bits: int, before: Instruction) -> tuple[Place, ...]:

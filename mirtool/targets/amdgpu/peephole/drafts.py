@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from mirtool.ir import Function, Imm, Instruction, Operand, Reg
+from mirtool.ir import Function, Imm, Instruction, Operand, Reg, use_of
 from mirtool.machine import Machine, Opcode
 
 from ..instructions import vcc_name
@@ -52,15 +52,15 @@ def make_draft(function: Function, opcode: str, given: Sequence[Source], named: 
             return None
     operands: list[Operand] = []
     for position, (value, slot) in enumerate(zip(values, encoding_of(machine, info).slots, strict=True)):
-        if isinstance(value, str | Reg):
-            register = Reg(value) if isinstance(value, str) else value
+        if isinstance(value, (str, Reg)):
+            register = use_of(value) if isinstance(value, str) else value
             if not _is_in_class(function, register, slot.register_class):
                 return None
             is_def = position < info.def_count
             undef = register.undef and register.is_def == is_def
             early = info.operands[position].early_clobber
-            operands.append(Reg(register.name, register.sub, is_def, undef=undef, early_clobber=early))
-        elif isinstance(value, int | Imm):
+            operands.append(_mention(register.name, register.sub, is_def, undef, early))
+        elif isinstance(value, (int, Imm)):
             number = value if isinstance(value, int) else value.value
             if slot.type is not None:
                 if slot.type.bits >= 32 and not (slot.type.is_packed and slot.type.bits == 32):
@@ -76,6 +76,11 @@ def make_draft(function: Function, opcode: str, given: Sequence[Source], named: 
     if not _ties_hold(function, info, operands) or operands_problem(function, info, operands):
         return None
     return Draft(info, tuple(operands), _size(machine, info, operands))
+
+
+@cache
+def _mention(name: str, sub: str | None, is_def: bool, undef: bool, early_clobber: bool) -> Reg:
+    return Reg(name, sub, is_def, undef=undef, early_clobber=early_clobber)
 
 
 def _is_in_class(function: Function, register: Reg, wanted: str | None) -> bool:
@@ -102,9 +107,15 @@ def _implicit_operands(machine: Machine, info: Opcode) -> tuple[Reg, ...]:
     return tuple(Reg(vcc if name == "$vcc" else name, None, is_def, True) for is_def, names in sides for name in names)
 
 
+@cache
+def _constrained(info: Opcode) -> list[int]:
+    return [position for position, spec in enumerate(info.operands) if spec.tied_to is not None or spec.early_clobber]
+
+
 def _ties_hold(function: Function, info: Opcode, operands: Sequence[Operand]) -> bool:
     """A tied source is its result's register, and no source shares one with a result that is written early."""
-    for spec, operand in zip(info.operands, operands, strict=False):
+    for position in _constrained(info):
+        spec, operand = info.operands[position], operands[position]
         if spec.tied_to is not None:
             result = operands[spec.tied_to]
             if not (isinstance(operand, Reg) and isinstance(result, Reg) and operand[:2] == result[:2]):

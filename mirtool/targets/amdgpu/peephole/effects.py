@@ -7,8 +7,9 @@ left out here, and `repair.py` drops them from a block that has changed.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 from mirtool.ir import Function, Instruction, Operand, Reg, RegisterMask
 from mirtool.machine import Machine, Opcode
@@ -27,7 +28,8 @@ _NOT_PLAIN = re.compile(r"MOVREL|GETPC|SETPC|SWAPPC|LANE|_dpp|_sdwa|MFMA|WMMA|SW
 _SETS_MODE = ("S_SETREG", "S_DENORM_MODE", "S_ROUND_MODE", "S_SET_GPR_IDX", "S_SETVSKIP")
 
 
-class Effects(NamedTuple):
+@dataclass(slots=True)
+class Effects:
     operands: tuple[Operand, ...]  # for which these hold
     reads: int
     writes: int  # what it may change
@@ -47,13 +49,13 @@ def joined(*registers: str) -> str:
 
 
 @cache
-def _physical_cells(machine: Machine, name: str) -> int:
-    return sum(1 << unit for unit in machine.registers.units(name)) if machine.registers.has(name) else 0
+def _physical_cells(machine: Machine) -> Callable[[str], int]:
+    return cache(lambda name: sum(1 << unit for unit in machine.registers.units(name)))
 
 
 @cache
 def _vector_cells(machine: Machine) -> int:
-    return sum(_physical_cells(machine, f"${file}{number}") for file in ("vgpr", "agpr") for number in range(_WIDEST))
+    return sum(_physical_cells(machine)(f"${file}{number}") for file in ("vgpr", "agpr") for number in range(_WIDEST))
 
 
 @cache
@@ -69,8 +71,10 @@ def _is_expanded_copy(info: Opcode) -> bool:
     return not info.is_opaque and _EXPANDED_COPIES.fullmatch(info.name) is not None
 
 
-def _implicit_count(info: Opcode) -> int:
-    return len(info.implicit_defs) + len(info.implicit_uses)
+@cache
+def _operand_count(info: Opcode) -> int:
+    """With the implicit ones."""
+    return len(info.operands) + len(info.implicit_defs) + len(info.implicit_uses)
 
 
 class Cells:
@@ -79,6 +83,7 @@ class Cells:
     def __init__(self, function: Function) -> None:
         self._function, self._machine = function, function.machine
         self.known: dict[Instruction, Effects] = {}  # stale once an instruction has other operands
+        self._physical = _physical_cells(self._machine)
         self._virtual: dict[str, int] = {}
         self.vector = _vector_cells(self._machine)
         self.exec, self.mode = self.of("$exec"), self.of("$mode")
@@ -89,9 +94,9 @@ class Cells:
         return EVERYTHING << self._first_virtual
 
     def of(self, register: str | Reg) -> int:
-        name = register if isinstance(register, str) else register.name
+        name = register.name if type(register) is Reg else str(register)
         if name[0] == "$":
-            return _physical_cells(self._machine, name)
+            return self._physical(name)
         sub = None if isinstance(register, str) else register.sub
         found = self._function.registers.register_class(name)
         count = -(-(found.bits if found else _WIDEST) // _PART_BITS)
@@ -107,10 +112,10 @@ class Cells:
 
     def undecorated(self, inst: Instruction) -> tuple[Operand, ...]:
         """The operands, without the tuples that an expanded copy names beside their parts."""
-        operands, count = inst.operands, len(inst.info.operands)
-        if len(operands) <= count + _implicit_count(inst.info) or not _is_expanded_copy(inst.info) or inst.in_bundle:
+        operands = inst.operands
+        if len(operands) <= _operand_count(inst.info) or not _is_expanded_copy(inst.info) or inst.in_bundle:
             return operands
-        named = 0
+        named, count = 0, len(inst.info.operands)
         for operand in operands[:count]:
             named |= self.of(operand) if type(operand) is Reg else 0
         extra = operands[count:]
@@ -144,7 +149,7 @@ class Cells:
         is_plain = _is_plain(info) and not (inst.in_bundle or writes & (self.exec | self.mode))
         if is_plain and (inst.flags or inst.attributes):
             is_plain = not (is_labelled(inst) or "frame-setup" in inst.flags or "frame-destroy" in inst.flags)
-        is_plain = is_plain and len(operands) == len(info.operands) + _implicit_count(info)
+        is_plain = is_plain and len(operands) == _operand_count(info)
         ends = writes
         if not is_plain:
             if info.is_meta or inst.opcode.startswith(("INLINEASM", "S_CMOV")) or "MOVREL" in inst.opcode:

@@ -106,8 +106,10 @@ class _Walk:
 
     def _step(self, inst: Instruction, known: _Known) -> bool:
         """False if exec is lost."""
-        writes = self._at.effects(inst).writes
-        if not any(writes & cells for cells in known) and not self._at.effects(inst).reads & self._exec:
+        found = self._at.effects(inst)
+        writes = found.writes
+        may_learn = found.reads & self._exec and ("SALU" in inst.info.traits or inst.opcode.startswith("V_CMPX_"))
+        if not may_learn and not any(map(writes.__and__, known)):
             return True
         learnt = self._results(inst, known)
         for cells in [cells for cells in known if cells & writes]:

@@ -100,18 +100,37 @@ class Site(rewrite.Site):
     def between(self, first: Instruction, last: Instruction) -> tuple[int, int]:
         """The cells that are read, and those written, after `first` and before `last`."""
         reads = writes = 0
-        for other in self.below(first):
-            if other is last:
-                return reads, writes
-            found = self.effects(other)
-            reads, writes = reads | found.reads, writes | found.writes
+        other, left, effects = first.next, WINDOW, self.effects
+        while other is not None and left:
+            if other.opcode not in DEBUG_OPCODES:
+                if other is last:
+                    return reads, writes
+                found = effects(other)
+                reads, writes, left = reads | found.reads, writes | found.writes, left - 1
+            other = other.next
         return EVERYTHING, EVERYTHING
+
+    def last_writer(self, cells: int, before: Instruction) -> Instruction | Block | None:
+        """The nearest instruction above that may write one of the cells. The block if it has none; None if unsure."""
+        other, left, known = before.prev, WINDOW, self.cells.known.get
+        while other is not None:  # `above` and `effects`, spelt out: this is the pass's hottest loop
+            if other.opcode not in DEBUG_OPCODES:
+                if not left:
+                    return None
+                found = known(other)
+                if found is None or found.operands is not other.operands:
+                    found = self.effects(other)
+                if found.writes & cells:
+                    return other
+                left -= 1
+            other = other.prev
+        return before.block
 
     # Values
 
     def cells_of(self, source: Source | None) -> int:
         """The bit set of a register, to compare with `effects(inst).reads` and `.writes`; 0 for anything else."""
-        return self.cells.of(source) if isinstance(source, str | Reg) else 0
+        return self.cells.of(source) if type(source) is Reg or type(source) is str else 0
 
     def is_vector(self, source: Source | None) -> bool:
         return bool(self.cells_of(source) & self.cells.vector)
@@ -135,16 +154,11 @@ class Site(rewrite.Site):
         if not cells or (isinstance(source, Reg) and source.undef and not source.is_def):
             return None
         watched = cells | self.cells.exec if cells & self.cells.vector else cells
-        other, left, known = (before or self.inst).prev, WINDOW, self.cells.known.get
-        while other is not None and left:  # `above` and `effects`, spelt out: this is the pass's hottest loop
-            found = known(other)
-            if found is None or found.operands is not other.operands:
-                found = self.effects(other)
-            if found.writes & watched:
-                return other if found.ends & cells == cells and not found.writes & watched & ~cells else None
-            left -= other.opcode not in DEBUG_OPCODES
-            other = other.prev
-        return None
+        writer = self.last_writer(watched, before or self.inst)
+        if type(writer) is not Instruction:
+            return None
+        found = self.effects(writer)
+        return writer if found.ends & cells == cells and not found.writes & watched & ~cells else None
 
     def producer(self, source: Source | None, *opcodes: str, before: Instruction | None = None) -> Instruction | None:
         """The `definition`, if it is plain, writes exactly this register, and has one of any given `opcodes`.
@@ -154,7 +168,7 @@ class Site(rewrite.Site):
         found = self.definition(source, before)
         if found is None or (opcodes and found.opcode not in opcodes) or not self.effects(found).is_plain:
             return None
-        if not any(self.same(written, source) for written in found.defs):
+        if self.cells_of(source) not in map(self.cells.of, found.defs):
             return None
         state = self.effects(found).reads & (self.cells.exec | self.cells.mode)
         return None if state and self.between(found, before or self.inst)[1] & state else found
@@ -174,9 +188,9 @@ class Site(rewrite.Site):
 
     def constant(self, source: Source | None, before: Instruction | None = None) -> int | None:
         """A register's value in the active lanes, unsigned. An immediate's value as it is spelt, so mask it."""
-        if isinstance(source, int | Imm):
+        if isinstance(source, (int, Imm)):
             return source if isinstance(source, int) else source.value
-        if not isinstance(source, str | Reg) or (isinstance(source, Reg) and source.undef):
+        if not isinstance(source, (str, Reg)) or (isinstance(source, Reg) and source.undef):
             return None
         parts = words(source if isinstance(source, str) else source.name)
         if len(parts) > 2:
@@ -275,16 +289,15 @@ class Site(rewrite.Site):
             effects = known(other)
             if effects is None or effects.operands is not other.operands:
                 effects = self.effects(other)
-            _, reads, writes, ends, _ = effects
-            if reads & cells:
+            if (reads := effects.reads) & cells:
                 if found is None:
                     live |= reads & cells
                     cells &= ~reads
                 else:
                     found.append(other)
-            if ends & cells:
-                cells &= ~ends
-            if writes & exec_cells and cells & self.cells.vector and self.hides_lanes(other):
+            if effects.ends & cells:
+                cells &= ~effects.ends
+            if effects.writes & exec_cells and cells & self.cells.vector and self.hides_lanes(other):
                 live |= cells & self.cells.vector
                 cells &= ~live
             left -= other.opcode not in DEBUG_OPCODES
