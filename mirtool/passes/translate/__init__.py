@@ -24,7 +24,7 @@ from .memory import ACCESSES
 from .names import globals_of, is_numbered, spelt
 from .odds import Odds
 from .operations import OPERATIONS
-from .switches import translate_switch
+from .switches import translate_switch, write_jump_tables
 
 _VALUES = {**OPERATIONS, **ACCESSES, "va_arg": translate_va_arg}
 _EXCEPTIONS = ("invoke", "landingpad", "resume", "catchswitch", "catchpad", "catchret", "cleanuppad", "cleanupret")
@@ -89,6 +89,7 @@ class _Translation:
             self._translate_block(context.ir_blocks[label])
         for block, phis in self._phis:
             self._write_phis(block, phis)
+        write_jump_tables(context)
         context.calls.finish()
         context.erase_bypassed()
         self._fall_through()

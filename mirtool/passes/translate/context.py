@@ -79,6 +79,8 @@ class Context(Emitter):
         self.blocks: dict[str, Block] = {}  # where each reachable IR block starts
         self.labels: dict[Block, str] = {}  # the IR block that each machine block is a part of
         self.stack_objects: dict[str, StackRef] = {}  # of static allocas; only a named one is tied to its alloca
+        self.jump_tables: list[Sequence[Block]] = []  # the new ones
+        self.first_table = (function.header.raw("jumpTable") or "").count("- id:")
         self.described: set[StackRef] = set()  # those that a debug variable is tied to
         self.definitions = {inst.name: inst for block in body.blocks for inst in block.instructions if inst.name}
         self.ir_blocks = {block.name: block for block in body.blocks}

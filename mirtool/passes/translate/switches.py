@@ -256,22 +256,25 @@ class _Switch:
         slots = [self._default if has_holes else cluster.ranges[0].target] * (cluster.high - first + 1)
         for low, high, target, _ in cluster.ranges:
             slots[low - first : high - first + 1] = [target] * (high - low + 1)
-        table = _new_table(at, slots)
+        table = JumpTableRef(at.first_table + len(at.jump_tables))
+        at.jump_tables.append(slots)
         at.emit_into("G_BRJT", (), at.emit("G_JUMP_TABLE", table, type=Pointer(0)), table, index)
         at.link([*((each.target, each.weight) for each in cluster.ranges), *[(self._default, 1)] * has_holes])
 
 
-def _new_table(at: Context, slots: Sequence[Block]) -> JumpTableRef:
+def write_jump_tables(at: Context) -> None:
+    """All at once, since each change copies the header."""
+    if not at.jump_tables:
+        return
     header = at.function.header
     line = f"{header.line_end}\n{header.indent}"
     if not header.has("jumpTable"):
         header.set("jumpTable", f"{line}  kind:            {_entry_kind(at)}{line}  entries:")
-    tables = (header.raw("jumpTable") or "").rstrip()
-    number = tables.count("- id:")
-    blocks = ", ".join(f"'{block.ref}'" for block in slots)
-    entry = f"{line}    - id:              {number}{line}      blocks:          [ {blocks} ]"
-    header.set_raw("jumpTable", tables + entry + header.line_end)
-    return JumpTableRef(number)
+    tables = [(header.raw("jumpTable") or "").rstrip()]
+    for number, slots in enumerate(at.jump_tables, at.first_table):
+        blocks = ", ".join(f"'{block.ref}'" for block in slots)
+        tables.append(f"{line}    - id:              {number}{line}      blocks:          [ {blocks} ]")
+    header.set_raw("jumpTable", "".join(tables) + header.line_end)
 
 
 def _entry_kind(at: Context) -> str:
