@@ -55,7 +55,8 @@ def propagate(function: Function, groups: Iterable[Group], early_exits: Collecti
             waiting.remove(block)
             live = live_in[block]
             for source in block.predecessors:
-                live_out[source] |= live
+                joined = live_out[source] | live
+                live_out[source] = live if joined == live else joined  # a wide set is worth sharing
                 where = (source, block) if (source, block) in early_exits else source
                 if added := live & ~ended.get(where, 0) & ~live_in.get(source, 0):
                     live_in[source] |= added

@@ -23,6 +23,7 @@ from .liveness import WIDE_GROUP_SIZE, Group, propagate
 from .register_files import Parts, RegisterFiles, Shape
 
 _BITS_PER_LOOP = 2  # packs widen with the depth of a nest, or each block would have ever more of them
+_NARROW_PACK_BITS = 256  # beside those, for registers that pass through no block: a set is as wide as its last bit
 
 
 class _Pack(Group):
@@ -101,7 +102,7 @@ class PartSets:
         ended: Mapping[Block, Parts],
     ) -> None:
         self._files = files
-        self._packs: dict[tuple[str | None, int, tuple[int, ...], bool], list[_Pack]] = defaultdict(list)
+        self._packs: dict[tuple[str | None, int, tuple[int, ...], bool, bool], list[_Pack]] = defaultdict(list)
         self._split = {
             name
             for sets in (exposed, handed_on, ended)
@@ -110,9 +111,11 @@ class PartSets:
             if parts != files.shape(name).whole
         }
         self._pack_bits = WIDE_GROUP_SIZE
+        self._brief: set[str] = set()
         if len(function.blocks) * _BITS_PER_LOOP > WIDE_GROUP_SIZE:
             depth = max(map(function.analysis(Loops).depth, function.blocks))
             self._pack_bits = max(WIDE_GROUP_SIZE, depth * _BITS_PER_LOOP)
+            self._brief = _brief_lives(exposed, handed_on, ended)
         self._places: dict[str, tuple[_Pack, int]] = {}
         for block in function.blocks:
             for name, parts in exposed[block].items():
@@ -155,12 +158,24 @@ class PartSets:
 
     def _place(self, name: str) -> tuple[_Pack, int]:
         if name not in self._places:
-            shape = self._files.shape(name)
-            alike = self._packs[shape.file, shape.whole, shape.slots, name in self._split]
-            if not alike or len(alike[-1].names) * alike[-1].width >= self._pack_bits:
+            shape, is_brief = self._files.shape(name), name in self._brief
+            alike = self._packs[shape.file, shape.whole, shape.slots, name in self._split, is_brief]
+            most_bits = _NARROW_PACK_BITS if is_brief else self._pack_bits
+            if not alike or len(alike[-1].names) * alike[-1].width >= most_bits:
                 alike.append(_Pack(shape, name in self._split))
             self._places[name] = alike[-1], alike[-1].add(name)
         return self._places[name]
+
+
+def _brief_lives(
+    exposed: Mapping[Block, Parts], handed_on: Mapping[Block, Parts], ended: Mapping[Block, Parts]
+) -> set[str]:
+    """The registers that are only needed on edges from blocks that write them."""
+    brief = {name for names in ended.values() for name in names}
+    for block, names in exposed.items():
+        brief.difference_update(name for name in names if any(name not in ended[each] for each in block.predecessors))
+        brief.difference_update(name for name in handed_on[block] if name not in ended[block])
+    return brief
 
 
 @dataclass(slots=True)
