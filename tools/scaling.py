@@ -79,6 +79,7 @@ COMMANDS = {
     "cfg": Job("cfg IN -j1", ["amdgpu"]),
     **{f"analyze-{kind}": Job(f"analyze {kind} IN -j1", _SSA) for kind in ("stats", "liveness", "pressure", "bits")},
     "equiv-allocation": Job("equiv IN CHANGED -j1", ["x86"], "phi-elim,two-address", "regalloc-fast"),
+    "equiv-congruence": Job("equiv IN CHANGED -j1", ["x86"], changed_by="phi-elim"),
     "equiv-lanes": Job("equiv IN CHANGED -j1", ["amdgpu"], changed_by="fold,dce"),
     "equiv-peephole": Job("equiv IN CHANGED -j1", ["amdgpu-allocated"], changed_by="peephole"),
     "equiv-reorder": Job("equiv IN CHANGED -j1", ["amdgpu-allocated"], changed_by="schedule"),
@@ -116,8 +117,8 @@ def seconds(arguments: list[str]) -> float:
 
 
 def mebibytes(arguments: list[str]) -> float:
-    # A read reserves the whole limit and touches only what the file fills, but tracemalloc would count all of it.
-    streams.MAX_FILE_SIZE = max(os.path.getsize(word) for word in arguments if word.endswith((".mir", ".ll")))
+    # A read reserves a whole chunk and touches only what the file fills, but tracemalloc would count all of it.
+    streams._CHUNK_SIZE = 4096
     tracemalloc.start()
     run(arguments)
     return tracemalloc.get_traced_memory()[1] / 2**20
