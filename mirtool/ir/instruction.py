@@ -142,7 +142,12 @@ class Instruction:
         return next((operand.name for operand in self.operands if isinstance(operand, Intrinsic)), "")
 
     def set_operand(self, position: int, operand: Operand) -> None:
-        self.rewrite(operands=(*self.operands[:position], operand, *self.operands[position + 1 :]))
+        operands = list(self.operands)
+        old, operands[position] = operands[position], operand
+        if type(old) is Reg and type(operand) is Reg and old.role == operand.role:
+            self.set_registers(operands)
+        else:
+            self.rewrite(operands=operands)
 
     def rewrite(
         self,

@@ -44,6 +44,11 @@ class Reg(NamedTuple):
         """Whether the old value matters. Writing a sub-register keeps, and so reads, the rest."""
         return not (self.undef or self.internal) and (not self.is_def or self.sub is not None)
 
+    @property
+    def role(self) -> tuple[bool, bool]:
+        """All that decides whether it fits a place in an opcode."""
+        return self.is_def, self.implicit
+
     def as_use(self) -> Reg:
         """The same value, to be read somewhere else: without the flags that belong to this place."""
         return Reg(self.name, self.sub, undef=self.undef and not self.is_def)

@@ -66,7 +66,8 @@ class Registers:
         return None
 
     def mentions(self, name: str) -> list[Instruction]:
-        return list({**self._defs.get(name, _NONE), **self._uses.get(name, _NONE), **self._debug_uses.get(name, _NONE)})
+        found = self._defs.get(name, _NONE) | self._uses.get(name, _NONE)
+        return list(found | self._debug_uses[name] if name in self._debug_uses else found)
 
     def names(self) -> list[str]:
         """Every virtual register that the body mentions."""
@@ -119,9 +120,10 @@ class Registers:
     def _respell(self, name: str) -> None:
         """Drop the saved text of each line that may spell the register's old class."""
         self._function.version += 1
-        for inst in self.mentions(name):
-            if inst.text and ":" in inst.text.partition(name)[2]:
-                inst.text = None
+        for index in (self._defs, self._uses, self._debug_uses):
+            for inst in index.get(name, _NONE):
+                if inst.text and ":" in inst.text.partition(name)[2]:
+                    inst.text = None
 
     def constrain(self, name: str, register_class: str) -> bool:
         """Narrow a register's class so that it lies within `register_class`. False, with no change, if none does."""

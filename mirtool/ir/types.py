@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 
 class _Unique:
@@ -21,11 +20,17 @@ class _Unique:
         raise AttributeError("a type cannot be changed")
 
 
-@cache
-def _unique(kind: type[_Unique], *values: object) -> Any:
-    made = object.__new__(kind)
-    for field, value in zip(kind.__slots__, values, strict=True):
-        object.__setattr__(made, field, value)
+_Kind = TypeVar("_Kind", bound=_Unique)
+_ALL: dict[tuple[object, ...], Any] = {}
+
+
+def _unique(kind: type[_Kind], *values: object) -> _Kind:
+    made: _Kind | None = _ALL.get((kind, values))
+    if made is None:
+        made = object.__new__(kind)
+        for field, value in zip(kind.__slots__, values, strict=True):
+            object.__setattr__(made, field, value)
+        made = cast("_Kind", _ALL.setdefault((kind, values), made))  # another thread may have been first
     return made
 
 
@@ -36,8 +41,7 @@ class Scalar(_Unique):
     prefix: str  # LLVM after 22 also writes "i", "f" and "bf"
 
     def __new__(cls, bits: int, prefix: str = "s") -> Scalar:
-        made: Scalar = _unique(cls, bits, prefix)
-        return made
+        return _unique(cls, bits, prefix)
 
     def __str__(self) -> str:
         return f"{self.prefix}{self.bits}"
@@ -51,8 +55,7 @@ class Pointer(_Unique):
     address_space: int
 
     def __new__(cls, address_space: int) -> Pointer:
-        made: Pointer = _unique(cls, address_space)
-        return made
+        return _unique(cls, address_space)
 
     def __str__(self) -> str:
         return f"p{self.address_space}"
@@ -66,8 +69,7 @@ class Vector(_Unique):
     scalable: bool
 
     def __new__(cls, count: int, element: Scalar | Pointer, scalable: bool = False) -> Vector:
-        made: Vector = _unique(cls, count, element, scalable)
-        return made
+        return _unique(cls, count, element, scalable)
 
     def __str__(self) -> str:
         return f"<{'vscale x ' * self.scalable}{self.count} x {self.element}>"

@@ -113,7 +113,8 @@ def run_task(pipeline: Pipeline, task: Task) -> Outcome:
                 if pipeline.keep_each or pipeline.equiv:
                     _inspect(pipeline, task.document, function, step, outcome)
         outcome.text = print_function(function)
-        function.discard()
+        if all(is_built_in(type(ran)) for ran in pipeline.passes):  # a user's pass may have kept a part of it
+            function.discard()
     except DeclinedError as refusal:
         outcome.notes.append(Note(refusal.line, f"{refusal.message}; the function is left for llc"))
     except MirError as error:

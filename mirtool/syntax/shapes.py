@@ -250,8 +250,10 @@ class Template:
                 self.names_blocks |= type(ir.without_target_flags(operand)) is ir.BlockRef
             elif operand.name[0] == "%":
                 role, is_flagged = DEFINITION if operand.is_def else use, operand.kill or operand.dead
-                slot = own_slots.pop(position, (0, None))  # a name such as %x is a part of the shape
-                self.mentions.append((position, *slot, role, is_flagged, classes.get(position), types.get(position)))
+                index, make = own_slots.pop(position, (0, None))  # a name such as %x is a part of the shape
+                self.mentions.append(
+                    (position, index, make, role, is_flagged, classes.get(position), types.get(position))
+                )
                 self.definition_count += operand.is_def
                 self.writes_part |= operand.is_def and operand.sub is not None
         self.slots = [(position, *slot) for position, slot in own_slots.items()]
