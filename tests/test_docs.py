@@ -30,7 +30,6 @@ RUN_ELSEWHERE = {
     "python3 -m venv .venv && .venv/bin/pip install -q . && .venv/bin/mirtool opt examples/saxpy-gfx90a.mir --passes=fold,lower-cf --diff": ".ci/run installs the wheel, and tests/test_package.py runs the mirtool command",
     "python3 -m venv .venv && .venv/bin/pip install -q -e '.[test]' && .venv/bin/pytest -q": ".ci/run, with the dev extra, which includes test",
     "bash .ci/run": "CI itself",
-    "python tools/benchmark.py libclc-gfx90a": ".ci/run, on a smaller workload",
     "python tools/tables/generate.py": ".ci/run, which compares its output with the committed tables",
 }
 OPTIONAL_PROGRAM = re.compile(r"(?<![\w./-])([\w-]+-22|qemu-\w+|dot|git|lit|patch)(?=\s|$)")
