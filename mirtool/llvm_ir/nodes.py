@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar
 
 
 class Node:
@@ -36,9 +35,13 @@ class _Scalar(Node):
         return type(self), tuple(vars(self).values())
 
 
-@cache
-def _only(kind: type[_Scalar], key: int | str) -> Any:
-    return object.__new__(kind)
+_Kind = TypeVar("_Kind", bound=_Scalar)
+_SCALARS: dict[tuple[type, int | str], Any] = {}
+
+
+def _only(kind: type[_Kind], key: int | str) -> _Kind:
+    made: _Kind = _SCALARS.get((kind, key)) or _SCALARS.setdefault((kind, key), object.__new__(kind))
+    return made
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,7 @@ class IntegerType(_Scalar):
     bits: int
 
     def __new__(cls, bits: int) -> Self:
-        return cast(Self, _only(cls, bits))
+        return _only(cls, bits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,7 @@ class SimpleType(_Scalar):
     name: str
 
     def __new__(cls, name: str) -> Self:
-        return cast(Self, _only(cls, name))
+        return _only(cls, name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ class PointerType(_Scalar):
     address_space: int = 0
 
     def __new__(cls, address_space: int = 0) -> Self:
-        return cast(Self, _only(cls, address_space))
+        return _only(cls, address_space)
 
 
 @dataclass(frozen=True)

@@ -311,9 +311,9 @@ class _Localizer:
                     while place is not None and place.bundled:
                         place = place.prev
                     builder = Builder(block, place, inst)
-                    operands = tuple([self._local(operand, builder) for operand in inst.operands])
-                    if operands != inst.operands:
-                        inst.set_registers(operands)
+                    local = tuple([self._local(operand, builder) for operand in inst.operands])
+                    if local != inst.operands:
+                        inst.set_registers(local)
                 if inst.info.is_call:
                     self._at_hand.clear()
             for reader, position in inputs.get(block, ()):

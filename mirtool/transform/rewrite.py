@@ -42,7 +42,7 @@ from inspect import signature
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from mirtool.ir import Builder, Function, Instruction, MemoryOperand, OperandLike, Type, complete_operands
+from mirtool.ir import Builder, Function, Instruction, OperandLike, Type, complete_operands
 from mirtool.machine import Opcode
 from mirtool.transform.base import Log
 
@@ -222,9 +222,7 @@ class Site(Emitter):
         """Whether these registers may stand for `results`, at the price of the instructions in `emitted`."""
         return True
 
-    def become(
-        self, opcode: str, *sources: OperandLike, dead: Collection[str] = (), memory: Iterable[MemoryOperand] = ()
-    ) -> Edit:
+    def become(self, opcode: str, *sources: OperandLike, dead: Collection[str] = ()) -> Edit:
         """Compute the same results with another opcode, without the old flags and accesses. For a rule to return."""
         inst = self.inst
         operands = (*self.results, *sources)
@@ -233,9 +231,9 @@ class Site(Emitter):
             while before is not None and before.opcode == "EH_LABEL":
                 before = before.next
             inst.erase()
-            self.inst = Builder(inst.block, before, inst).emit(opcode, *operands, dead=dead, memory=memory)
+            self.inst = Builder(inst.block, before, inst).emit(opcode, *operands, dead=dead)
         else:
-            inst.rewrite(opcode, complete_operands(self.machine, opcode, operands, dead), flags=(), memory=memory)
+            inst.rewrite(opcode, complete_operands(self.machine, opcode, operands, dead), flags=(), memory=())
         return IN_PLACE
 
     @property

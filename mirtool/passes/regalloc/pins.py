@@ -102,7 +102,7 @@ class Pins:
 
         ends: dict[str, int] = {}  # of the spans whose start is still to come
         below: list[Block] = []  # the next block, into which exactly those are live
-        for block, schedule in reversed(schedules.items()):
+        for block, schedule in reversed(list(schedules.items())):
             for name, leaves in liveness.changes(below, block.successors):
                 if not leaves and name in ends:
                     close(name, point, ends.pop(name))

@@ -18,9 +18,10 @@ from mirtool.ir import (
     PseudoSource,
     StackRef,
     TargetFlagged,
+    complete_operands,
 )
 from mirtool.llvm_ir import EmbeddedModule, unquoted
-from mirtool.transform.rewrite import Replacement, rule
+from mirtool.transform.rewrite import IN_PLACE, Replacement, rule
 
 from .site import RiscvSite, is_immediate, wrapped
 
@@ -140,6 +141,12 @@ def _access_size(at: RiscvSite, value: str) -> str | None:
     return _SIZES.get(bits) if fits and set(access.orderings) <= {"unordered", "monotonic"} else None
 
 
+def _become_access(at: RiscvSite, opcode: str, value: str, pointer: str) -> Replacement:
+    """In place, and with the memory operand that it has."""
+    at.inst.rewrite(opcode, complete_operands(at.machine, opcode, (value, *address_of(at, pointer))), flags=())
+    return IN_PLACE
+
+
 @rule("G_LOAD", "G_SEXTLOAD", "G_ZEXTLOAD")
 def load(at: RiscvSite, pointer: str) -> Replacement:
     """load (base + c) = l c(base). Where either extension will do, it is the one that compresses."""
@@ -148,7 +155,7 @@ def load(at: RiscvSite, pointer: str) -> Replacement:
         return None
     is_unsigned = size != "D" if at.opcode == "G_ZEXTLOAD" else at.opcode == "G_LOAD" and size == "B"
     opcode = f"FL{size}" if at.is_float(at.results[0]) else f"L{size}{'U' * is_unsigned}"
-    return at.become(opcode, *address_of(at, pointer), memory=at.inst.memory)
+    return _become_access(at, opcode, at.results[0], pointer)
 
 
 @rule("G_STORE")
@@ -157,7 +164,7 @@ def store(at: RiscvSite, value: str, pointer: str) -> Replacement:
     size = _access_size(at, value)
     if size is None:
         return None
-    return at.become(f"{'F' * at.is_float(value)}S{size}", value, *address_of(at, pointer), memory=at.inst.memory)
+    return _become_access(at, f"{'F' * at.is_float(value)}S{size}", value, pointer)
 
 
 @rule("G_PREFETCH")
