@@ -91,7 +91,7 @@ JOBS = PASSES | COMMANDS
 SPECIAL_CASES = {  # the special shapes of a job in a dialect
     ("lower-cf", "amdgpu"): ["ends", "indexed"],
     ("lower-indirect", "amdgpu"): ["indexed"],
-    ("regbank-select", "generic-amdgpu"): ["switch", "waterfalls"],
+    ("regbank-select", "generic-amdgpu"): ["switch", "falls", "waterfalls"],
     ("select", "generic-riscv"): ["selects"],
     ("regalloc-fast", "x86"): ["lives"],
     ("analyze-pressure", "x86"): ["lives"],

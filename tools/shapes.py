@@ -265,6 +265,24 @@ def divergent_switch(body: Body, size: int) -> int:
     return wide_phi(body, size)
 
 
+def falling_cases(body: Body, size: int) -> int:
+    """A divergent switch, each of whose cases falls into the next."""
+    (*cases, end), entries = body.new_blocks(size // 2 + 1), {}
+    for index, case in enumerate(cases):
+        entries[case] = body.block
+        body.branch(DIALECTS["generic-riscv"].branch, case, next_test := next(body.labels), a=0, n=index)
+        body.enter(next_test)
+    body.jump(cases[0])
+    value = 0
+    for case in cases:
+        inputs = {entries[case]: 1, body.block: value}
+        body.enter(case)
+        value = body.step(body.phi(body.dialect.phi, inputs))
+        body.jump(case + 1)
+    body.enter(end)
+    return value
+
+
 def region_ends(body: Body, size: int) -> int:
     """Nested divergent branches that all end in one block, with code between the ends, so that each splits it."""
     masks, (join,) = [], body.new_blocks(1)
@@ -320,6 +338,7 @@ SPECIAL_SHAPES: dict[str, Callable[[Body, int], int]] = {
     "selects": selects,
     "lives": long_lives,
     "switch": divergent_switch,
+    "falls": falling_cases,
     "ends": region_ends,
     "indexed": indexed_reads,
     "waterfalls": waterfalls,

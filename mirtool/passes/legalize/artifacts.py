@@ -18,9 +18,10 @@ from mirtool.transform.rewrite import Replacement, rule
 from mirtool.transform.values import results, sources, with_width
 
 from .parts import reinterpret
-from .site import CASTS, StepSite, holders, is_scalable, size
+from .site import ARTIFACTS, CASTS, StepSite, holders, is_scalable, size
 from .vectors import lower_concat
 
+_SEEN_THROUGH = (*ARTIFACTS, "G_INSERT", "G_CONSTANT", "G_IMPLICIT_DEF", "G_BUILD_VECTOR_TRUNC")
 _MAKES_EXTENDED = {
     **dict.fromkeys(["G_ICMP", "G_FCMP", "G_ZEXTLOAD", "G_ASSERT_ZEXT"], "G_ZEXT"),
     **dict.fromkeys(["G_SEXT_INREG", "G_SEXTLOAD", "G_ASSERT_SEXT"], "G_SEXT"),
@@ -131,6 +132,8 @@ def _masked(at: StepSite, value: str, kept: int, extend: str) -> str | None:
 
 @rule("G_TRUNC")
 def truncation(at: StepSite, source: str) -> str | int | None:
+    if at.definition(source, *_SEEN_THROUGH) is None:
+        return None
     if (found := _of_constant(at, source)) is not None:
         return found
     if inner := at.definition(source, *CASTS):

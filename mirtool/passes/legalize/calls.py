@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mirtool.ir import ExternalSymbol, Function, Instruction, Pointer, without_target_flags
+from mirtool.ir import Block, ExternalSymbol, Function, Instruction, Pointer, without_target_flags
 from mirtool.llvm_ir import nodes
 from mirtool.llvm_ir.layout import DataLayout
 from mirtool.semantics.abi import abi_of
@@ -36,7 +36,7 @@ def emit_call(at: StepSite, call: Call) -> Replacement:
 
 def record_calls(function: Function) -> None:
     """Once for the whole function, because editing the header takes time in proportion to its length."""
-    if any(map(_is_library_call, function.instructions())):
+    if any(map(_calls_library, function.blocks)):
         function.frame.set_info("adjustsStack", "true")
         function.frame.set_info("hasCalls", "true")
 
@@ -48,7 +48,7 @@ def require_free_registers(function: Function) -> None:
     """
     table = function.machine.registers
     for block in function.blocks:
-        if not any(map(_is_library_call, block)):
+        if not _calls_library(block):
             continue
         following = [successor for successor in block.successors if not successor.is_landing_pad]
         live = {entry.register for successor in following for entry in successor.liveins}
@@ -62,6 +62,10 @@ def require_free_registers(function: Function) -> None:
                 if lost:
                     raise inst.error(f"cannot call a library routine here: it would destroy {min(lost)}")
             live.update(use.name for use in inst.uses if use.is_physical and use.reads)
+
+
+def _calls_library(block: Block) -> bool:
+    return any(_is_library_call(inst) for inst in block if inst.info.is_call)
 
 
 def _is_library_call(inst: Instruction) -> bool:

@@ -104,7 +104,7 @@ class Driver(StepSite):
     def _sweep(self, block: Block) -> None:
         """Legalizes the operations, and each one's expansion before the next. The rest is left in the work lists."""
         self._swept, self._passed = block, {}
-        seen, inst = self._seen, block.first
+        function, step_for, seen, inst = self.function, self.policy.step_for, self._seen, block.first
         while inst is not None:
             previous: Instruction | None = inst
             if inst.placed and inst not in seen:
@@ -114,15 +114,15 @@ class Driver(StepSite):
                     self._lists[_Turn.COMBINE].append(inst)
                 elif inst.opcode in _LEAVES:
                     self._pass_leaf(inst)
-                elif _is_generic(inst.info) and not self._is_legal(inst):
+                elif _is_generic(inst.info) and not _is_legal(step := step_for(function, inst)):
                     previous = inst.prev  # even if it is erased, its link leads to the new code
                     if not erase_if_unread(self.registers, inst):
-                        self._take_step(inst)
+                        self._take_step(inst, step)
             inst = block.first if previous is None else previous.next
         self._swept, self._passed = None, {}
 
     def _pass_leaf(self, inst: Instruction) -> None:
-        if not self._is_legal(inst):
+        if not _is_legal(self.policy.step_for(self.function, inst)):
             self._lists[_Turn.LEAF].append(inst)
         elif inst.opcode == "G_CONSTANT" and self.is_plain(inst):
             name = inst.reg(0).name
@@ -163,7 +163,7 @@ class Driver(StepSite):
             if not inst.placed or erase_if_unread(self.registers, inst):
                 continue
             if waiting is not to_combine:
-                self._take_step(inst)
+                self._take_step(inst, self.policy.step_for(self.function, inst))
             elif not self._combine(inst):
                 self._lists[self._turn_of(inst)].append(inst)
 
@@ -180,14 +180,9 @@ class Driver(StepSite):
         is_typed = self.policy.step_for(self.function, inst) is not None or is_well_formed(self.function, inst)
         return is_typed and self.is_plain(inst) and self._rewrite(inst, _COMBINING, _COMBINES[inst.info])
 
-    def _is_legal(self, inst: Instruction) -> bool:
-        step = self.policy.step_for(self.function, inst)
-        return step is not None and step.action is Action.LEGAL
-
-    def _take_step(self, inst: Instruction) -> None:
+    def _take_step(self, inst: Instruction, step: Step | None) -> None:
         self._stuck.pop(inst, None)
-        step = self.policy.step_for(self.function, inst)
-        if step is not None and step.action is Action.LEGAL:
+        if _is_legal(step):
             return
         if step is not None and not inst.in_bundle:
             rules = [_of_target] if step.expansion else _expansions(inst.info, step.action)
@@ -206,8 +201,13 @@ class Driver(StepSite):
             return False
         self._budget -= 1
         self._stats.count("artifact" if step is _COMBINING else step.action.value)
-        self._generation.update(dict.fromkeys(self.emitted, generation))
-        self._schedule([*(new for new in self.emitted if new.block is not self._swept), *self._readers])
+        affected = []
+        for new in self.emitted:
+            self._generation[new] = generation
+            if new.block is not self._swept:  # else the sweep comes to it
+                affected.append(new)
+        if affected or self._readers:
+            self._schedule(affected + self._readers)
         return True
 
     def accepts(self, values: Sequence[str]) -> bool:
@@ -223,10 +223,12 @@ class Driver(StepSite):
             self.maker.update(dict.fromkeys(self.emitted, maker))
         if self._swept is None:  # else they are all still waiting
             self._readers = self._artifact_readers(self.results)
-        inputs = [source for use in inst.uses for source in self.registers.defs(use.name)]
         super().replace(inst, values)
-        for source in dict.fromkeys(inputs):
-            erase_if_unread(self.registers, source)
+        registers = self.registers
+        for use in inst.uses:
+            if len(registers.uses(use.name)) <= 1:  # a PHI may read itself
+                for source in list(registers.defs(use.name)):
+                    erase_if_unread(registers, source)
 
     def _artifact_readers(self, registers: Iterable[str]) -> list[Instruction]:
         found, pending = [], list(registers)
@@ -245,6 +247,10 @@ class Driver(StepSite):
         name = f"{inst.opcode} {query.intrinsic}".rstrip()
         types = f" with the type{'s' * (len(query.types) > 1)} {', '.join(map(str, query.types))}" * bool(query.types)
         return inst.error(f"cannot legalize {name}{types} in '{self.function.name}'{reason}")
+
+
+def _is_legal(step: Step | None) -> bool:
+    return step is not None and step.action is Action.LEGAL
 
 
 @cache

@@ -9,13 +9,14 @@ from mirtool.ir.phi_inputs import replace_uses
 from mirtool.ir.registers import Registers
 from mirtool.semantics.value import ones
 from mirtool.transform.dead_code import erase_if_dead
-from mirtool.transform.opcodes import SHIFTS
+from mirtool.transform.opcodes import BUILDS, SHIFTS
 from mirtool.transform.values import Values, results, sources
 
 from .site import ARTIFACTS
 
 _COMMUTATIVE = ("G_ADD", "G_OR", "G_XOR", "G_AND", "G_MUL", "G_UMULH")
 _ARITHMETIC = frozenset({*SHIFTS, *_COMMUTATIVE, "G_SUB", "G_PTR_ADD"})
+_CONSTANTS = frozenset({"G_CONSTANT", "COPY", *BUILDS})
 _NEUTRAL = {"G_MUL": 1, "G_UMULH": None}
 # Their results depend on no floating-point mode, and on no other lane.
 _SHAREABLE = frozenset(
@@ -48,10 +49,10 @@ def tidy(function: Function, new: Collection[Instruction]) -> None:
     for block in filter(changed.__contains__, function.blocks):
         computed: dict[Hashable, Instruction] = {}
         for inst in block:
-            if inst.opcode not in _SHAREABLE or not values.is_plain(inst):
+            if inst.opcode not in _SHAREABLE or inst.info.is_opaque or not (inst in new or values.is_plain(inst)):
                 continue
             read = sources(inst)
-            key = (inst.opcode, inst.flags, types[inst.reg(0).name], *read)
+            key = (inst.opcode, inst.flags, types.get(inst.reg(0).name), *read)
             if inst in new:
                 same = _unchanged_source(values, inst, *read) if inst.opcode in _ARITHMETIC else None
                 if same is None and key in computed:
@@ -68,9 +69,10 @@ def tidy(function: Function, new: Collection[Instruction]) -> None:
 def _unchanged_source(values: Values, inst: Instruction, left: str, right: str) -> list[str] | None:
     opcode = inst.opcode
     for value, other in ((left, right), (right, left)):
-        if (constant := values.constant(other)) is None:
+        maker = values.registers.definition(other)
+        if maker is None or maker.opcode not in _CONSTANTS or (constant := values.constant(other)) is None:
             continue
-        neutral = ones(values.width_of(left)) if opcode == "G_AND" else _NEUTRAL.get(opcode, 0)
+        neutral = ones(values.width_of(other)) if opcode == "G_AND" else _NEUTRAL.get(opcode, 0)
         if constant == neutral and (other == right or opcode in _COMMUTATIVE):
             return [value]
         if constant == 0 and (opcode in ("G_AND", "G_MUL", "G_UMULH") or opcode in SHIFTS):

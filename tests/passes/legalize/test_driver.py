@@ -101,3 +101,26 @@ def test_a_big_endian_layout_is_refused():
     assert "legalized:" in optimize(module.format("e") + text, "legalize", triple="riscv64")
     with pytest.raises(MirError, match="big-endian"):
         optimize(module.format("E") + text, "legalize", triple="riscv64")
+
+
+@pytest.mark.parametrize("extension", ["G_ZEXT", "G_SEXT"])
+@pytest.mark.parametrize("kept", [7, 8, 9])
+@pytest.mark.parametrize(
+    "maker", ["G_SEXT_INREG %x, 8", "G_ZEXTLOAD %p :: (load (s8))", "G_SEXTLOAD %p :: (load (s8))"]
+)
+def test_an_extension_goes_just_where_the_opcode_before_it_has_made_it(maker, kept, extension):
+    code = f"%wide = {maker}; %cut:_(s{kept}) = G_TRUNC %wide; %r = {extension} %cut"
+    after = assert_legalizes(code, {}, "s32", proved=False)
+    is_redundant = kept > 8 or (kept == 8 and maker.startswith(extension)) if "ZEXT" in maker else False
+    is_redundant |= "SEXT" in maker and extension == "G_SEXT" and kept >= 8
+    assert ("implicit %wide" in after) == is_redundant
+
+
+def test_a_constant_is_shared_only_from_earlier_in_its_block():
+    def add_five(at, left, right):
+        return at.emit("G_ADD", at.emit("G_OR", left, right), 5)
+
+    code = "%a = G_XOR %x, %y; %five = G_CONSTANT i8 5; %b = G_SUB %a, %five; %r = G_XOR %b, %y"
+    after = legalized(program(code), {"G_XOR": custom(add_five)})
+    sums = [line for line in body(after) if "G_ADD" in line]
+    assert ["%five" in line for line in sums] == [False, True]
