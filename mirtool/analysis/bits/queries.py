@@ -5,6 +5,7 @@ Each answer is kept with the depth that was searched for it. One that the limit 
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
@@ -48,7 +49,8 @@ class BitQueries:
         self._function = function
         self._dropped_flags = dropped_flags
         self._registers = function.registers
-        self._state = Transfer(function, self._source)
+        weak = weakref.proxy(self)  # a cycle would leave every answer to the garbage collector
+        self._state = Transfer(function, lambda name: weak._source(name))
         self._depth = 0  # that is left for the instruction that is running
         self._is_cut = False  # whether the limit has hidden something from it
         self._forget()
