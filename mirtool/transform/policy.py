@@ -87,7 +87,7 @@ def query_of(function: Function, inst: Instruction) -> Query:
 def form_of(function: Function, inst: Instruction) -> Hashable:
     """Quicker to make than a query, and instructions of one form have one query."""
     types = function.registers.types
-    form: list[Hashable] = [inst.info]
+    form: list[object] = [inst.info]
     for operand in inst.operands:
         if type(operand) is Reg:
             form.append(types.get(operand.name))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from functools import cache
 
 from mirtool.analysis.control_flow import BlockOrder
@@ -31,7 +30,7 @@ def require_fitting_types(function: Function) -> None:
 
 
 @cache
-def _fitting_forms(machine: Machine) -> set[Hashable]:
+def _fitting_forms(machine: Machine) -> set[tuple[object, ...]]:
     """The opcodes, each with its operands' types or kinds, that have passed so far."""
     return set()
 
