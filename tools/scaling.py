@@ -97,6 +97,7 @@ SPECIAL_CASES = {  # the special shapes of a job in a dialect
     ("analyze-pressure", "x86"): ["lives"],
     ("equiv-allocation", "x86"): ["lives"],
 }
+ONLY_IF_NAMED = {("equiv", "amdgpu", "loops"), ("equiv-lanes", "amdgpu", "loops")}  # too slow at the usual size
 
 
 def run(arguments: list[str]) -> None:
@@ -208,7 +209,7 @@ def main() -> int:
             for name in options.jobs or JOBS
             for dialect in options.dialect or JOBS[name].dialects
             for shape in shapes_of(name, dialect)
-            if not options.shape or shape in options.shape
+            if (shape in options.shape if options.shape else (name, dialect, shape) not in ONLY_IF_NAMED)
         ]
     if not results:
         raise ValueError("none of these jobs takes that shape")
