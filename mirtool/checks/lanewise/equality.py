@@ -7,7 +7,7 @@ is a free variable, so an equality holds for every input, on every path and in e
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache, cached_property
 from random import Random
 from typing import TYPE_CHECKING, NamedTuple
@@ -40,20 +40,30 @@ class Equalities:
         self._samples: dict[int, Concrete] = {}
         self._merged: dict[int, int] = {}  # each with one of its inputs, which is equal to it
         self._cones: dict[int, frozenset[int]] = {}
+        self._peers: Collection[int] = ()  # the latest that were searched
+        self._groups: dict[int, dict[tuple[int, ...], list[int]]] = {}  # of those, by width and cases
 
-    def find(self, value: int, peers: Iterable[int]) -> int | None:
-        """One of the peers that is equal to the value."""
+    def find(self, value: int, peers: Collection[int]) -> int | None:
+        """One of the peers that is equal to the value. They must not change between calls."""
         if value not in self._definitions:
             return None
         bits = self._width(value)
         cases = self._cases(value, bits)
         if len(set(cases)) == 1 and any(term.op == "mul" for term in _in_order(self._definitions[value].formula)):
             return None  # such as a product's unread carry: the cases suggest nothing, and the solver is slow at it
-        alike = [
-            peer for peer in dict.fromkeys(peers) if self._width(peer) == bits and self._cases(peer, bits) == cases
-        ]
-        alike.sort(key=lambda peer: -len(self._cone(peer) & self._cone(value)))
+        alike = self._grouped(peers, bits).get(cases, [])
+        alike = sorted(alike, key=lambda peer: -len(self._cone(peer) & self._cone(value)))
         return next((peer for peer in alike[:_PEERS_TRIED] if self._prove(peer, value, bits)), None)
+
+    def _grouped(self, peers: Collection[int], bits: int) -> dict[tuple[int, ...], list[int]]:
+        if peers is not self._peers:
+            self._peers, self._groups = peers, {}
+        if bits not in self._groups:
+            groups = self._groups[bits] = {}
+            for peer in dict.fromkeys(peers):
+                if self._width(peer) == bits:
+                    groups.setdefault(self._cases(peer, bits), []).append(peer)
+        return self._groups[bits]
 
     def holds(self, first: int, second: int) -> bool:
         widths = {self._width(first), self._width(second)} - {0}
