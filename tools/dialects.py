@@ -20,7 +20,7 @@ class Dialect(NamedTuple):
     jump: str
     branch: str  # taken if a value equals {n}
     exit: str
-    switch: str = ""  # goes by jump table {n}; in IR, to the {cases}
+    switch: str = ""  # goes by jump table {n}, of {width} entries; in IR, to the {cases}
     select: str = ""  # for a target that makes a branch of it
     # Divergent control flow, for a GPU. %3 is the empty mask.
     begin_if: str = ""
@@ -143,7 +143,8 @@ _GENERIC_RISCV = Dialect(
     jump="G_BR %bb.{to}",
     branch="%{t}:_(s32) = G_CONSTANT i32 {n}; %{u}:_(s1) = G_ICMP intpred(eq), %{a}, %{t}; G_BRCOND %{u}, %bb.{to}",
     exit="%{t}:_(s64) = G_ANYEXT %{a}; $x10 = COPY %{t}; PseudoRET implicit $x10",
-    switch="%{t}:_(p0) = G_JUMP_TABLE %jump-table.{n}; %{u}:_(s64) = G_ZEXT %{a}; G_BRJT %{t}, %jump-table.{n}, %{u}",
+    switch="%{v}:_(s32) = G_CONSTANT i32 {width}; %{w}:_(s32) = G_UREM %{a}, %{v}; %{u}:_(s64) = G_ZEXT %{w};"
+    "%{t}:_(p0) = G_JUMP_TABLE %jump-table.{n}; G_BRJT %{t}, %jump-table.{n}, %{u}",
     select="%{t}:_(s1) = G_ICMP intpred(ult), %{a}, %1; %{d}:_(s32) = G_SELECT %{t}, %{a}, %0",
 )
 

@@ -54,7 +54,7 @@ class Body:
     def switch(self, value: int, blocks: list[int]) -> None:
         self.successors[self.block] += blocks
         cases = " ".join(f"i32 {number}, label %bb.{block}" for number, block in enumerate(blocks))
-        self.emit(self.dialect.switch, a=value, n=len(self.tables), to=blocks[-1], cases=cases)
+        self.emit(self.dialect.switch, a=value, n=len(self.tables), width=len(blocks), to=blocks[-1], cases=cases)
         self.tables.append(blocks)
 
     def phi(self, template: str, inputs: dict[int, int], **fields: object) -> int:
