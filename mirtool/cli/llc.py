@@ -10,6 +10,7 @@ from functools import partial
 import click
 
 from mirtool.driver.compile import Compilation, Rewritten, Veto
+from mirtool.driver.legs import Legs
 from mirtool.driver.llc import Arguments, Llc, LlcError, expand_response_files, standard_input
 from mirtool.driver.outputs import files_to_write
 from mirtool.pipeline.files import FileRun, run_files, select_tasks
@@ -92,11 +93,11 @@ def command(
         raise click.exceptions.Exit(error.status) from None
     rewrite = partial(_rewrite, Pipeline(equiv=equiv, strict=strict), _target(arguments), chosen is not None)
     as_given = replace(arguments)  # an input that is a pipe becomes standard input
-    compilation = Compilation(llc, arguments, standard_input(arguments), rewrite)
+    compilation = Compilation(Legs(llc, arguments, standard_input(arguments)), rewrite)
     try:
         compilation.run(chosen)
     except LlcError as error:
-        _pass_on(compilation.messages + compilation.without_listing(error.messages))
+        _pass_on(compilation.messages + compilation.legs.without_listing(error.messages))
         raise click.exceptions.Exit(error.status) from None
     _pass_on(compilation.messages)
     for path, data in files_to_write(as_given, compilation.runs):
@@ -158,7 +159,7 @@ def _target(arguments: Arguments) -> TargetFlags:
 
 def _show_visits(compilation: Compilation, stats: bool, were_asked_for: bool) -> None:
     if failure := compilation.trip_failure:
-        said = compilation.without_listing(failure.messages).decode(errors="replace").strip().partition("\n")[0]
+        said = compilation.legs.without_listing(failure.messages).decode(errors="replace").strip().partition("\n")[0]
         report("warning", f"llc cannot resume from the MIR that it wrote: {said or f'status {failure.status}'}")
     for passes, place, result, alone in compilation.visits:
         names = ",".join(each.name for each in passes)

@@ -10,32 +10,26 @@ selects that function from its IR, and passes over the others. If neither way is
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from mirtool.errors import MirError
 from mirtool.pipeline.registry import parse_passes
 from mirtool.pipeline.runner import Step
-from mirtool.pipeline.workers import available_cores
-from mirtool.target import TARGET_NAMES, Target, target_named
+from mirtool.target import TARGET_NAMES, target_named
 from mirtool.transform.base import Pass
 
 from . import calls, trip
 from .alone import StoppedFile
-from .llc import Arguments, Llc, LlcError
-from .outputs import Run, captured_run, plain_flags, side_options
+from .legs import Legs, Resumption, lists_passes
+from .llc import LlcError
+from .outputs import Run
 from .places import AFTER_SELECTION, Point, Stop, bounds, locate, places_of, plan
-from .shares import Shares
 
-_LISTING = re.compile(rb"(?m)^Pass Arguments:(.*)\n")
 _LAST_STOP = "before machine-sanmd"  # every back end has it, after the passes that shape the code
 _SHARES_REGISTER_USE = calls.COLLECTOR  # with this pass, a caller relies on the very code of its callees
-_REPORTS = ("stats", "time-", "print-", "debug", "pass-remarks", "info-output", "opt-bisect", "load")
 _RELATED = "calls tie its registers to a function that llc compiles alone"
 
 
@@ -65,30 +59,23 @@ class Visit(NamedTuple):
 
 @dataclass
 class Compilation:
-    llc: Llc
-    arguments: Arguments
-    stdin: bytes | None
+    legs: Legs
     rewrite: Rewrite
     runs: list[Run] = field(default_factory=list, init=False)  # those that the result comes from; the last holds it
     visits: list[Visit] = field(default_factory=list, init=False)
     trip_failure: LlcError | None = field(default=None, init=False)  # llc failed on its own text, and then ran alone
 
-    _pipeline: Sequence[str] = field(default=(), init=False)
-    _resumed: tuple[Point, str] | None = field(default=None, init=False)
+    _resumed: Resumption | None = field(default=None, init=False)
     # Each mends the output with that of a run from an earlier state.
-    _mends: dict[Callable[[bytes, bytes], bytes], tuple[Point, str] | None] = field(default_factory=dict, init=False)
+    _mends: dict[Callable[[bytes, bytes], bytes], Resumption | None] = field(default_factory=dict, init=False)
 
     @property
     def messages(self) -> bytes:
-        return self.without_listing(b"".join(run.messages for run in self.runs))
-
-    def without_listing(self, messages: bytes) -> bytes:
-        """llc's messages as the user asked for them."""
-        return _LISTING.sub(b"", messages) if self.arguments.value("debug-pass") is None else messages
+        return self.legs.without_listing(b"".join(run.messages for run in self.runs))
 
     def run(self, passes: Sequence[Pass] | None) -> None:
         """With `passes` None, the target's default pipeline runs."""
-        if self.arguments.value("run-pass") is not None:
+        if self.legs.arguments.value("run-pass") is not None:
             self._after_run_pass(passes or ())
             return
         stops = self._stops(passes)
@@ -100,43 +87,39 @@ class Compilation:
             self._recover(stops, error)
 
     def _stops(self, passes: Sequence[Pass] | None) -> list[Stop]:
-        arguments, required = self.arguments, passes is not None
+        arguments, required = self.legs.arguments, passes is not None
         optimizes = not {"-O0", "-O=0", "--O0", "--O=0"} & set(arguments.flags)
         targets = [target_named(name) for name in TARGET_NAMES] if optimizes and not required else []
         targets = [target for target in targets if target.default_passes]
         if not (passes or targets):
             return []
         try:
-            self._pipeline = self.llc.pipeline([*plain_flags(arguments), *arguments.source], self.stdin)
-            bounds(self._pipeline, arguments)
+            self.legs.learn_pipeline()
+            bounds(self.legs.pipeline, arguments)
         except MirError:
             if not required:
                 return []
             self._compile([])  # if llc objects to the flags too, its error comes first
             raise
         for target in targets:
-            if self._compiles_for(target):
+            if self.legs.compiles_for(target):
                 passes = parse_passes(target.default_passes)
-        return plan(passes, self._pipeline, arguments, required) if passes else []
-
-    def _compiles_for(self, target: Target) -> bool:
-        """A back end's passes bear its name, which spares us reading bitcode for the triple."""
-        return any(name.startswith(f"{target.name}-") for name in self._pipeline)
+        return plan(passes, self.legs.pipeline, arguments, required) if passes else []
 
     def _compile(self, stops: Sequence[Stop]) -> None:
         while stops:
             stops = stops[self._visit(stops) :]
-        ends = [limit for limit in self.arguments.limits if limit.startswith("-stop")]
+        ends = [limit for limit in self.legs.arguments.limits if limit.startswith("-stop")]
         try:
-            last = self._advance(ends, self._resumed)
+            last = self.legs.advance(ends, self._resumed)
         except LlcError as error:
-            if not ends and _LISTING.search(error.messages):
+            if not ends and lists_passes(error.messages):
                 self._require_every_pass(error.messages)
             raise
         if not ends:
             self._require_every_pass(last.messages)
         for mend, resumed in self._mends.items():
-            last = last._replace(data=mend(last.data, self._advance(ends, resumed).data))
+            last = last._replace(data=mend(last.data, self.legs.advance(ends, resumed).data))
         self.runs.append(last)
 
     def _recover(self, stops: Sequence[Stop], error: LlcError) -> None:
@@ -145,7 +128,6 @@ class Compilation:
         self._compile([])
         try:
             idle = replace(self, rewrite=lambda text, *_: Rewritten(text))
-            idle._pipeline = self._pipeline
             idle._compile(stops)
         except LlcError:
             self.trip_failure = error
@@ -164,9 +146,9 @@ class Compilation:
         reasons, stopped = _reasons(prepared), StoppedFile.of(run.text)
         if len(stops) == 1 and self._take_with_calls(run, stopped, prepared, stop):
             return 1
-        last = locate(_LAST_STOP, self._pipeline)
+        last = locate(_LAST_STOP, self.legs.pipeline)
         meetings = [later.point for later in stops[1:]]
-        meetings += sorted(point for point in (bounds(self._pipeline, self.arguments)[1], last) if point)[:1]
+        meetings += sorted(point for point in (bounds(self.legs.pipeline, self.legs.arguments)[1], last) if point)[:1]
         ways = [partial(self._rejoin_at, meeting, stops, stopped, reasons) for meeting in meetings]
         # Each try costs a run of llc, so a loss that looks lasting goes to the selector first.
         looks_lasting = last and self._around_selection(stop) and self._prepare(run.text, last).losses
@@ -191,14 +173,14 @@ class Compilation:
 
     def _take_with_calls(self, run: Run, stopped: StoppedFile, prepared: trip.Trip, stop: Stop) -> bool:
         """As `_take_whole`, where callers rely on their callees' registers."""
-        done, remaining = self._pipeline[: stop.point.position], self._pipeline[stop.point.position :]
+        done, remaining = self.legs.pipeline[: stop.point.position], self.legs.pipeline[stop.point.position :]
         rules, watched = prepared.rules, calls.watched_passes(done, remaining)
-        is_plain = not (self._resumed or self.arguments.limits or calls.spoils_dumps(self.arguments.flags))
+        is_plain = not (self._resumed or self.legs.arguments.limits or calls.spoils_dumps(self.legs.arguments.flags))
         is_between = self._has_frames(stop.point) and _SHARES_REGISTER_USE in remaining
         if not (rules and rules.implied_registers and watched and is_plain and is_between) or "" in stopped.functions:
             return False
         remaining = [name for name in remaining if name != _SHARES_REGISTER_USE]
-        unlinked = trip.prepare(stopped.text, remaining, self.arguments.flags)
+        unlinked = trip.prepare(stopped.text, remaining, self.legs.arguments.flags)
         if any(loss.reason not in rules.mended for loss in unlinked.losses):
             return False
         count = sum(map(len, calls.direct_calls(stopped).values()))
@@ -207,20 +189,20 @@ class Compilation:
             return True
         if not count:  # no caller relies on a callee
             return self._take_whole(run, unlinked, stop)
-        linked = calls.link(stopped, watched, rules.implied_registers, partial(self._advance, resumed=None))
+        linked = calls.link(stopped, watched, rules.implied_registers, partial(self.legs.advance, resumed=None))
         if linked is None:
             return False
-        prepared = trip.prepare(linked.stopped.text, remaining, self.arguments.flags)
+        prepared = trip.prepare(linked.stopped.text, remaining, self.legs.arguments.flags)
         if not self._take_whole(linked.run, prepared, stop, linked.overreach):
             return False
         ends = [f"-stop-after={_SHARES_REGISTER_USE}", "-filetype=asm"]
-        if self._resumed and (reasons := linked.overreaching(self._advance(ends, self._resumed).text)):
+        if self._resumed and (reasons := linked.overreaching(self.legs.advance(ends, self._resumed).text)):
             self.runs, self._resumed, self._mends = [], None, {}
             self.visits[-1] = Visit(stop.passes, str(stop.point), None, reasons)
         return True
 
     def _has_frames(self, point: Point) -> bool:
-        return "prologepilog" not in self._pipeline[point.position :]
+        return "prologepilog" not in self.legs.pipeline[point.position :]
 
     def _rejoin_at(self, meeting: Point, stops: Sequence[Stop], stopped: StoppedFile, reasons: dict[str, str]) -> int:
         """The functions left to llc come from its own run to `meeting`. Gives the number of stops dealt with."""
@@ -228,7 +210,7 @@ class Compilation:
         if not (stops and reasons.keys() <= stopped.functions.keys()):
             return 0
         first, earlier = stops[0], len(self.visits)
-        if _SHARES_REGISTER_USE in self._pipeline:
+        if _SHARES_REGISTER_USE in self.legs.pipeline:
             reasons = reasons | dict.fromkeys(sorted(stopped.relatives(reasons)), _RELATED)
         if len(reasons) == len(stopped.functions):
             self.visits.append(Visit(first.passes, str(first.point), Rewritten(None), reasons))
@@ -248,15 +230,15 @@ class Compilation:
         self._resume(own, meeting, prepared.text)
         return len(stops)
 
-    def _carry(self, resumed: tuple[Point, str], stops: Sequence[Stop], end: Point, stubs: dict[str, str]) -> str:
+    def _carry(self, resumed: Resumption, stops: Sequence[Stop], end: Point, stubs: dict[str, str]) -> str:
         """Takes a file with stubs through further stops to `end`."""
         for stop in stops:
-            prepared = self._prepare(self._advance(_stop_flags(stop.point), resumed).text, stop.point)
+            prepared = self._prepare(self.legs.run_to(stop.point, resumed).text, stop.point)
             if lost := {name: reason for name, reason in _reasons(prepared).items() if name not in stubs}:
                 self.visits.append(Visit(stop.passes, str(stop.point), None, lost))
             elif text := self._rewrite(prepared.text, stop, stubs):
                 resumed = stop.point, text
-        return self._advance(_stop_flags(end), resumed).text
+        return self.legs.run_to(end, resumed).text
 
     def _select_again(self, stop: Stop) -> int:
         """The passes move to just after selection, so that none of llc's optimizations runs twice."""
@@ -270,7 +252,7 @@ class Compilation:
         # The selector brings the stack protector's pass with it, so it needs the IR from before that.
         if guarded := {name for name in names if "@llvm.stackprotector(" in (stopped.module.source("@", name) or "")}:
             reasons = dict.fromkeys(sorted(guarded), "its stack protector would be inserted twice") | reasons
-            point = locate("before stack-protector", self._pipeline)
+            point = locate("before stack-protector", self.legs.pipeline)
             unguarded = point and StoppedFile.of(self._run_to(point).text).with_functions_of(stopped, names - guarded)
             if not unguarded:
                 return 0
@@ -284,8 +266,8 @@ class Compilation:
 
     def _around_selection(self, stop: Stop) -> tuple[Point, Point] | None:
         """None unless llc can go back there. GlobalISel would translate every function again."""
-        pipeline, after = self._pipeline, locate(AFTER_SELECTION, self._pipeline)
-        start, end = bounds(pipeline, self.arguments)
+        pipeline, after = self.legs.pipeline, locate(AFTER_SELECTION, self.legs.pipeline)
+        start, end = bounds(pipeline, self.legs.arguments)
         if after is None or start or self._resumed or {"irtranslator", _SHARES_REGISTER_USE} & set(pipeline):
             return None
         selectors = [name for name in pipeline[: after.position - 1] if name.endswith("-isel")]
@@ -294,7 +276,7 @@ class Compilation:
         return (before, after) if before and may_move and (end is None or after < end) else None
 
     def _prepare(self, text: str, point: Point) -> trip.Trip:
-        return trip.prepare(text, self._pipeline[point.position :], self.arguments.flags)
+        return trip.prepare(text, self.legs.pipeline[point.position :], self.legs.arguments.flags)
 
     def _rewrite(self, text: str, stop: Stop, reasons: dict[str, str], veto: Veto | None = None) -> str | None:
         result = self.rewrite(text, stop.passes, str(stop.point), reasons, veto)
@@ -306,49 +288,16 @@ class Compilation:
         self._resumed = point, text
 
     def _run_to(self, point: Point) -> Run:
-        return self._shared_run_to(point) or self._advance(_stop_flags(point), self._resumed)
-
-    def _shared_run_to(self, point: Point) -> Run | None:
-        """None unless several runs at once give just what one would. Whatever llc has to say, one run must say."""
-        arguments, done = self.arguments, self._pipeline[: point.position]
-        reports = side_options(arguments) or any(flag.lstrip("-").startswith(_REPORTS) for flag in arguments.flags)
-        if self._resumed or arguments.limits or arguments.is_mir or reports or _SHARES_REGISTER_USE in done:
-            return None
-        shares = Shares(_textual_ir(arguments, self.stdin), available_cores())
-        sources = [source.encode(errors="surrogateescape") for source in shares.sources()]
-        targets = (target for target in map(target_named, TARGET_NAMES) if self._compiles_for(target))
-        if len(sources) < 2 or not any(target.trip and target.trip.is_position_free for target in targets):
-            return None
-        words = [*arguments.flags, *_stop_flags(point), "-debug-pass=Arguments", "-o", "-", "-"]
-        outputs = self.llc.run_each(words, sources)
-        if outputs is None or any(self.without_listing(output.messages) for output in outputs):
-            return None
-        text = shares.joined([output.data.decode(errors="surrogateescape") for output in outputs])
-        return Run(text.encode(errors="surrogateescape"), outputs[0].messages, {}) if text else None
-
-    def _advance(self, ends: Sequence[str], resumed: tuple[Point, str] | None) -> Run:
-        """Runs llc from a stop, or from its input."""
-        arguments, words = self.arguments, list(ends)
-        if self._pipeline and arguments.value("debug-pass") is None:
-            words.append("-debug-pass=Arguments")
-        if resumed is None:
-            starts = [limit for limit in arguments.limits if limit.startswith("-start")]
-            return captured_run(self.llc, arguments, [*words, *starts, *arguments.source], self.stdin)
-        point, text = resumed
-        words += [point.flag("start"), "-x=mir", "-"]
-        return captured_run(self.llc, arguments, words, text.encode(errors="surrogateescape"))
+        return self.legs.run_to(point, self._resumed)
 
     def _require_every_pass(self, messages: bytes) -> None:
-        """llc stops at a pass that a back end has attached to another, but never resumes there, and does not say so."""
         if self._resumed is not None:
-            point, listed = self._resumed[0], _listed(b"".join([*(run.messages for run in self.runs), messages]))
-            if missing := [name for name in self._pipeline[point.position :] if name not in listed]:
-                raise MirError(f"llc cannot resume {point}: it would skip {missing[0]}; give the pass another place")
+            self.legs.require_every_pass(self._resumed[0], b"".join([*(run.messages for run in self.runs), messages]))
 
     def _after_run_pass(self, passes: Sequence[Pass]) -> None:
         """`-run-pass` leaves llc no pipeline, so our passes follow those that it names."""
-        arguments, place = self.arguments, "after -run-pass"
-        run = captured_run(self.llc, arguments, [*arguments.limits, *arguments.source], self.stdin)
+        arguments, place = self.legs.arguments, "after -run-pass"
+        run = self.legs.advance([limit for limit in arguments.limits if not limit.startswith("-start")], None)
         if passes:
             result = self.rewrite(run.text, passes, place, (), None)
             self.visits.append(Visit(passes, place, result, {}))
@@ -356,24 +305,5 @@ class Compilation:
         self.runs.append(run)
 
 
-def _textual_ir(arguments: Arguments, stdin: bytes | None) -> str:
-    """The input, made to name its source as it would from its file. Empty for bitcode."""
-    try:
-        data = Path(arguments.input).read_bytes() if stdin is None else stdin
-    except OSError:
-        return ""
-    name = "".join(f"\\{byte:02X}" for byte in os.fsencode(arguments.source[-1]))
-    naming = f'source_filename = "{name}"\n' if stdin is None else ""
-    return "" if b"\0" in data else naming + data.decode(errors="surrogateescape")
-
-
-def _stop_flags(point: Point) -> list[str]:
-    return [point.flag("stop"), "-filetype=asm"]  # under `-filetype=null`, llc would write no MIR
-
-
 def _reasons(prepared: trip.Trip) -> dict[str, str]:
     return {loss.function: f"MIR text loses {loss.reason}" for loss in prepared.losses}
-
-
-def _listed(messages: bytes) -> set[str]:
-    return {word.removeprefix("-") for line in _LISTING.findall(messages) for word in line.decode().split()}
