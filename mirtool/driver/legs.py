@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from mirtool.pipeline.workers import available_cores
 from mirtool.target import TARGET_NAMES, Target, target_named
 
 from .calls import COLLECTOR
-from .llc import Arguments, Llc
+from .llc import Arguments, Llc, source_naming
 from .outputs import Run, captured_run, plain_flags, side_options
 from .places import Point
 from .shares import Shares
@@ -94,8 +93,7 @@ def _textual_ir(arguments: Arguments, stdin: bytes | None) -> str:
         data = Path(arguments.input).read_bytes() if stdin is None else stdin
     except OSError:
         return ""
-    name = "".join(f"\\{byte:02X}" for byte in os.fsencode(arguments.source[-1]))
-    naming = f'source_filename = "{name}"\n' if stdin is None else ""
+    naming = f"{source_naming(arguments).decode()}\n" if stdin is None else ""
     return "" if b"\0" in data else naming + data.decode(errors="surrogateescape")
 
 

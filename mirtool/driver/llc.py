@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -231,18 +232,30 @@ def _running(starts: Sequence[Callable[[], subprocess.Popen[bytes]]]) -> Iterato
 
 
 def standard_input(arguments: Arguments) -> bytes | None:
-    """What each run of llc must be fed. A pipe can be read only once, so it becomes standard input too."""
+    """What each run of llc must be fed.
+
+    A pipe can be read only once, so it becomes standard input too. So does a file with a BOM, which llc refuses.
+    """
     if arguments.input == "-":
-        return sys.stdin.buffer.read()
-    if os.path.isfile(arguments.input) and not arguments.input.startswith(("/dev/", "/proc/")):
-        return None
+        return sys.stdin.buffer.read().removeprefix(BOM_UTF8)
+    is_file = os.path.isfile(arguments.input) and not arguments.input.startswith(("/dev/", "/proc/"))
     try:
         with open(arguments.input, "rb") as file:
-            data = file.read()
+            if is_file and not file.peek().startswith(BOM_UTF8):
+                return None
+            data = file.read().removeprefix(BOM_UTF8)
     except OSError:
         return None  # llc says what is wrong
+    if is_file and not arguments.is_mir:
+        data = source_naming(arguments) + data
     arguments.language, arguments.input = "mir" if arguments.is_mir else arguments.language, "-"
     return data
+
+
+def source_naming(arguments: Arguments) -> bytes:
+    """Put before textual IR, it gives the module the name that it would get from its file. It adds no line."""
+    name = "".join(f"\\{byte:02X}" for byte in os.fsencode(arguments.source[-1]))
+    return f'source_filename = "{name}" '.encode()
 
 
 def expand_response_files(words: Sequence[str], within: tuple[str, ...] = ()) -> list[str]:

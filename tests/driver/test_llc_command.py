@@ -217,3 +217,17 @@ def test_without_passes_the_object_is_llcs(tmp_path):
     subprocess.run(["llc-22", *flags, tmp_path / "theirs.o"], check=True)
     assert cli("llc", "--passes=", *flags, tmp_path / "ours.o").exit_code == 0
     assert (tmp_path / "ours.o").read_bytes() == (tmp_path / "theirs.o").read_bytes()
+
+
+@needs_llc
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_a_bom_and_crlf_give_the_same_code(tmp_path, monkeypatch, is_piped):
+    monkeypatch.chdir(tmp_path)
+    clean, source, codes = 'define i32 @"größe"() {\n  ret i32 1\n}\n', Path("é a.ll"), []
+    for text in (clean, "\ufeff" + clean.replace("\n", "\r\n")):
+        source.write_bytes(text.encode())
+        words = ["-o", "é a.s"] if is_piped else [str(source)]
+        assert cli("llc", "-mtriple=x86_64", *words, input=text.encode()).exit_code == 0
+        codes.append(Path("é a.s").read_text())
+        Path("é a.s").unlink()
+    assert codes[0] == codes[1]
