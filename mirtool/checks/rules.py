@@ -114,6 +114,7 @@ class CheckRules:
 
     mask_registers: tuple[str, ...] = ()  # every name of the mask of active lanes, and of its parts
     mode_register: str | None = None  # stands for the floating-point mode among the operands
+    derived_registers: frozenset[str] = frozenset()  # their values change though no instruction names them as results
     constant_spaces: tuple[int, ...] = ()  # address spaces that nothing writes
     barriers: tuple[str, ...] = ()  # how the opcodes start at which other threads act
     group_opcodes: tuple[str, ...] = ()  # likewise, those that one wave with made-up inputs cannot try

@@ -1,6 +1,7 @@
 """Proofs that follow one lane: rewrites that they must confirm, and like ones that they must not."""
 
 import re
+from itertools import permutations
 from random import Random
 
 import pytest
@@ -28,7 +29,7 @@ LOOP = f"""$sgpr4_sgpr5 = S_MOV_B64 0 | BEFORE | bb.1: | INSIDE | v1 = V_ADD_U32
     | bb.2: | {END} | {MOVE} v1"""
 
 
-def function(code):
+def function(code, cpu="gfx90a"):
     """Instructions are parted by `|`, and `v3` is `$vgpr3`. The result is in `v0`."""
     lines = ["bb.0:", *filter(None, map(str.strip, code.split("|")))]
     lines += ["SI_RETURN implicit v0"] * (TAIL_CALL not in code)
@@ -37,12 +38,12 @@ def function(code):
         if re.search(r"\bV_", line):
             line += ", implicit $mode" * ("_F32" in line and "CLASS" not in line) + ", implicit $exec"
         text.append(line if line.startswith("bb.") else "  " + re.sub(r"\bv(\d+)", r"$vgpr\1", line))
-    return parse_function(function_text(text, header=""), triple="amdgcn-amd-amdhsa", cpu="gfx90a")
+    return parse_function(function_text(text, header=""), triple="amdgcn-amd-amdhsa", cpu=cpu)
 
 
-def is_proved(old, new):
+def is_proved(old, new, cpu="gfx90a"):
     try:
-        prove_lane_by_lane(function(old), function(new), 2)
+        prove_lane_by_lane(function(old, cpu), function(new, cpu), 2)
     except NoProofError:
         return False
     return True
@@ -178,6 +179,15 @@ CASES = {
         f"{CALL} | {ADD} 99, v0",
         f"$sgpr6 = S_MOV_B32 99 | {CALL} | {ADD} $sgpr6, v0",
     ),
+    "a reserved register that a call overwrites": (
+        f"$m0 = S_MOV_B32 5 | {CALL} | $m0 = S_MOV_B32 5 | {MOVE} $m0",
+        f"$m0 = S_MOV_B32 5 | {CALL} | $m0 = S_MOV_B32 5 | {MOVE} 5",
+        f"$m0 = S_MOV_B32 5 | {CALL} | {MOVE} $m0",
+    ),
+    "a load into a part": tuple(
+        f"undef %0.sub1:vreg_64 = COPY v1 | {flag} {LOAD.replace('v3', '%0.sub0:vreg_64')} | {ADD} %0.sub0, {other}"
+        for flag, other in (("", "%0.sub1"), ("undef", "v1"), ("undef", "%0.sub1"))
+    ),
     "a tail call": (
         f"v3 = V_MOV_B32_e32 1 | {ADD} v3, v0 | {TAIL_CALL}",
         f"{ADD} 1, v0 | {TAIL_CALL}",
@@ -208,6 +218,48 @@ def test_making_an_address_overwrites_the_condition():
     assert is_proved(f"{test} | {make} | {MOVE} $sgpr6", f"{make} | {MOVE} $sgpr6")
     test, choose = "S_CMP_EQ_U32 $sgpr8, 0, implicit-def $scc", "$sgpr6 = S_CSELECT_B32 $sgpr6, 0, implicit $scc"
     assert not is_proved(f"{make} | {test} | {choose} | {MOVE} $sgpr6", f"{test} | {make} | {choose} | {MOVE} $sgpr6")
+
+
+SAMPLED = """$sgpr8_sgpr9_sgpr10_sgpr11_sgpr12_sgpr13_sgpr14_sgpr15, $sgpr16_sgpr17_sgpr18_sgpr19, 1, 0, 0, 0, 0, 0, 0, 0,
+    implicit $exec :: (dereferenceable load (s32), addrspace 8)""".replace("\n   ", "")
+
+
+@pytest.mark.parametrize(
+    ("cpu", "operation", "expected"),
+    [
+        ("gfx900", f"IMAGE_SAMPLE_LZ_V1_V2 $vgpr4_vgpr5, {SAMPLED}", True),
+        ("gfx900", f"IMAGE_SAMPLE_V1_V2 $vgpr4_vgpr5, {SAMPLED}", False),
+        ("gfx900", f"IMAGE_SAMPLE_B_V1_V2 $vgpr4_vgpr5, {SAMPLED}", False),
+        ("gfx1100", "V_INTERP_P10_F32_inreg 0, v4, 0, v2, 0, v4, 0, 0, implicit $m0", False),
+        ("gfx1200", "V_PERMLANE16_VAR_B32_e64 0, v4, 0, v2, v3, 0", False),
+    ],
+)
+def test_what_reads_its_neighbours_is_not_sunk_past_a_branch(cpu, operation, expected):
+    old, new = (f"{first} | {second} | {MOVE} v3 | {END}" for first, second in permutations((f"v3 = {operation}", IF)))
+    if cpu != "gfx900":
+        old, new = (in_wave_of_32(code) for code in (old, new))
+    assert is_proved(old, old, cpu)
+    assert is_proved(old, new, cpu) == expected
+
+
+def in_wave_of_32(code):
+    code = re.sub(r"\$(vcc|exec)\b(?!, implicit-def \$exec)", r"$\1_lo", code).replace("$vcc,", "$vcc_lo,")
+    return re.sub(r"(\$sgpr\d)_sgpr\d", r"\1", code).replace("_B64", "_B32")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("$src_scc", "S_CMP_EQ_U32 $sgpr8, 0, implicit-def $scc"),
+        ("$src_vccz", "$vcc = S_MOV_B64 0"),
+        ("$src_execz", "$exec = S_MOV_B64 0"),
+    ],
+)
+def test_a_register_that_follows_another_is_not_taken_for_a_constant(name, change):
+    read, end = f"$sgpr6 = S_MOV_B32 {name}", f"$exec = S_MOV_B64 -1 | {MOVE} $sgpr6"
+    old, new = function(f"{change} | {read} | {end}"), function(f"{read} | {change} | {end}")
+    assert compare(old, new).kind == "unchecked"
+    assert compare(old, old).kind == "proved"
 
 
 def test_a_missing_wait_is_no_proof():

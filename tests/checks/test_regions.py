@@ -95,6 +95,31 @@ def test_flags_count_where_a_later_block_reads_them(reader, expected):
     assert is_proved(*(code.format(zero, reader) for zero in zeros), triple="x86_64") == expected
 
 
+@pytest.mark.parametrize(
+    ("between", "condition", "expected"),
+    [
+        ("$edx = ADD32rr $edx, $ecx", 2, True),
+        ("$edx = INC32r $edx", 4, True),
+        ("$edx = INC32r $edx", 2, False),
+        ("$edx = SHL32ri $edx, 3", 2, True),
+        ("$edx = SHL32ri $edx, 32", 2, False),
+        ("$edx = ROL32ri $edx, 3", 4, False),
+        ("BT32ri8 $edx, 3", 2, True),
+        ("BT32ri8 $edx, 3", 4, False),
+    ],
+)
+def test_flags_count_through_an_instruction_that_keeps_them(between, condition, expected):
+    code = f"""bb.0:; successors: %bb.1; CMP32rr $edi, {{}}, implicit-def $eflags
+bb.1:; {between}, implicit-def $eflags; $al = SETCCr {condition}, implicit $eflags; RET64 implicit $al"""
+    assert is_proved(code.format("$esi"), code.format("$ecx"), triple="x86_64") == expected
+
+
+@pytest.mark.parametrize(("opcode", "expected"), [("VZEROALL", True), ("VZEROUPPER", False)])
+def test_a_register_counts_through_a_write_that_keeps_a_part(opcode, expected):
+    code = f"bb.0:; successors: %bb.1; $xmm0 = MOVAPSrr {{}}; bb.1:; {opcode} implicit-def $ymm0; RET64 implicit $xmm0"
+    assert is_proved(code.format("$xmm1"), code.format("$xmm2"), triple="x86_64") == expected
+
+
 @pytest.mark.parametrize(("opcode", "expected"), [("OR32rr", True), ("ADD32rr", True), ("XOR32rr", False)])
 def test_a_disjoint_sum_may_become_either_of_its_meanings(opcode, expected):
     code = "$eax = {} $eax, $esi, implicit-def dead $eflags; RET64 implicit $eax"

@@ -194,6 +194,11 @@ def _obstacle(before: Function, after: Function) -> str | None:
         return "one side has no body"
     if (before.machine.arch, before.machine.wave_size) != (after.machine.arch, after.machine.wave_size):
         return "the two sides are for different targets"
+    if derived := check_rules(before).derived_registers:
+        code = (inst for side in (before, after) for inst in side.instructions())
+        found = next((reg.name for inst in code for reg in inst.uses if reg.name in derived), None)
+        if found and not is_same_code(before, after):
+            return f"the code reads {found}, and mirtool does not model how its value changes"
     return None
 
 

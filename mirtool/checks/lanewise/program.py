@@ -121,6 +121,8 @@ class Program:
         for block in blocks:
             self._add_block(block)
         self.entry = self.stretches[0]
+        lasting = abi.abi_of(function).stack_pointer(function), self._rules.mode_register, state.exec_name
+        self.kept_by_calls = {cell for name in lasting if name for cell in self.cells(name)}  # whatever their masks say
         self.ambient = self._ambient()
         self._find_live_cells()
 
@@ -162,6 +164,7 @@ class Program:
                 if self._rules.without_scalar_base(inst):
                     self._add(stretch, self._address(inst))
                 stretch.steps.append(self._opaque(inst))
+                self._add(stretch, self._abandoned(inst))
                 continue
             self._add(stretch, summary.results, is_kept=bool(summary.condition))
             if summary.target and summary.condition is None:
@@ -332,6 +335,14 @@ class Program:
             word = FORMULAS.extract(total, at * WORD, WORD)
             yield Result(cell, tuple(sources[each] for each in inputs_of(word)), Kind.DATA, word, is_masked=True)
 
+    def _abandoned(self, inst: Instruction) -> Iterable[Result]:
+        """An `undef` write of a part leaves the other words undefined."""
+        for reg in inst.defs:
+            if reg.undef and reg.sub:
+                written = {cell for each in inst.defs for cell in self._named(each)}
+                rest = [cell for cell in self.cells(reg.name) if cell not in written]
+                yield from self._moves(rest, [UNDEFINED_CELL] * len(rest), self._state.is_per_lane(reg.name), inst)
+
     def _opaque(self, inst: Instruction) -> Opaque:
         info, vectors = inst.info, self.vector_cells
         operands = [*inst.operands, *self._unwritten_operands(inst)]
@@ -357,9 +368,8 @@ class Program:
             cells, is_part = self._named(each), self._is_part(each)
             is_fixed = each.is_physical and (each.implicit or is_part or not self._plain.match(each.name))
             is_fixed &= info.is_call or info.is_return or is_part or not each.is_def
-            name.append(
-                (each.is_def, len(cells), vectors.isdisjoint(cells), is_part and each.sub, is_fixed and each.name)
-            )
+            part = is_part and (each.sub, each.is_def and each.undef)
+            name.append((each.is_def, len(cells), vectors.isdisjoint(cells), part, is_fixed and each.name))
             if not each.is_def:
                 is_kept = each.is_physical and not info.is_return and inst.tied_def(position) is not None
                 reads += cells if is_kept or each is address else self._read(each)
@@ -406,12 +416,9 @@ class Program:
     def _ambient(self) -> tuple[str, ...]:
         """The cells that it writes and that any effect may read without saying so."""
         written = {cell for stretch in self.stretches for step in stretch.steps for cell in _written(step)}
-        stack_pointer = abi.abi_of(self.function).stack_pointer(self.function)
         names = {name for name in self.registers.values() if self._table.is_reserved(name)}
-        names.update(filter(None, (stack_pointer, self._rules.mode_register)))
-        return tuple(
-            sorted(written.intersection(cell for name in names for cell in self.cells(name)) | {*self.lane_mask})
-        )
+        cells = self.kept_by_calls.union(cell for name in names for cell in self.cells(name))
+        return tuple(sorted(written & cells | {*self.lane_mask}))
 
     def _find_live_cells(self) -> None:
         """It only keeps the states small: a cell that was dropped too early is unknown, and fails the proof."""

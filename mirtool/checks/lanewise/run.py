@@ -249,7 +249,7 @@ class Run:
                 self.loads.add((origin, cells[MEMORY]))
         changes = step.changes
         if step.clobber_mask and not info.is_return:
-            spared = (*step.writes, *program.ambient)
+            spared = (*step.writes, *program.kept_by_calls)
             clobbered = (cell for cell in cells if cell[0] == "$" and cell not in spared)
             for cell in [cell for cell in clobbered if not program.is_preserved(cell, step.clobber_mask)]:
                 if is_active or cell not in vectors:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from mirtool.analysis.allocation import reserved_units
+from mirtool.analysis.instructions import instruction_rules
 from mirtool.analysis.liveness import Edge, LiveSets
+from mirtool.checks.rules import Flags, check_rules
 from mirtool.ir import Block, Function, Instruction, Reg
 from mirtool.ir.phi_inputs import inputs_from
 from mirtool.semantics import abi
@@ -45,18 +47,26 @@ def live_registers(function: Function, at_return: Collection[Cell]) -> LiveSets[
     """A PHI's inputs count as read at the end of their blocks, and its result as set before its own."""
     exposed: dict[Block, list[Register]] = {}
     ended: dict[Block | Edge, set[Register]] = {}
+    rules, flags = check_rules(function), instruction_rules(function.machine).flags_register
     for block in function.blocks:
+        fresh = Flags.NONE  # those that the block has set so far: an instruction may keep some
         read, written = exposed.setdefault(block, []), ended.setdefault(block, set())
         may_unwind = any(target.is_landing_pad for target in block.successors)
         for inst in block:
             if inst.is_phi or inst.is_debug:
                 continue
             names = [reg.name for reg in inst.uses if not reg.undef]
-            names += [reg.name for reg in inst.defs if reg.sub and not reg.undef]
-            parts = [part for name in (*names, *inst.info.implicit_uses) for part in _parts(function, name)]
+            names += [*inst.info.implicit_uses, *(reg.name for reg in inst.defs if reg.sub and not reg.undef)]
+            if flags in names and rules.flags_read(inst) in fresh:
+                names = [name for name in names if name != flags]
+            parts = [part for name in names for part in _parts(function, name)]
             read += [part for part in (*parts, *(at_return if inst.info.is_return else ())) if part not in written]
-            if not (may_unwind or inst.info.is_terminator):
-                written.update(part for reg in _overwritten(inst) for part in _parts(function, reg.name))
+            for reg in () if may_unwind or inst.info.is_terminator else _overwritten(inst):
+                if reg.name == flags:
+                    fresh |= rules.flags_written(inst)
+                is_kept = fresh != Flags.ALL if reg.name == flags else reg.is_physical and rules.may_keep_result(inst)
+                if not is_kept:
+                    written.update(_parts(function, reg.name))
         set_on_edges = [phi for successor in block.successors for phi in successor.phis]
         passed = (reg.name for phi in set_on_edges for reg in inputs_from(phi, block))
         read += [name for name in passed if name not in written]

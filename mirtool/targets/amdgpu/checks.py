@@ -34,6 +34,11 @@ _FLOAT_ARITHMETIC = re.compile(r"[VS]_(?!CMP|CVT_\w*[IU]\d+_F|FREXP_EXP)\w*?_F(1
 _TIMING = ("S_WAITCNT", "S_WAIT_", "S_NOP", "V_NOP", "S_DELAY_ALU", "S_CLAUSE", "SCHED_", "IGLP_OPT")
 # Registers that an index chooses, and modes that llc has yet to spread over the instructions before
 _BEYOND_ONE_LANE = re.compile("GPR_IDX|MOVREL|INDIRECT|_indirect|WQM|WWM|WHOLE_WAVE|SET_INACTIVE|SI_KILL|DEMOTE|_LIVE")
+# A sample with no level or gradients of its own takes them from the neighbours in its quad.
+_ACROSS_LANES = re.compile(
+    r"dpp|PERMLANE|MFMA|WMMA|_TR\d*_B|V_CVT_SCALE_|V_INTERP\w+_inreg|DS_(PARAM|DIRECT)_LOAD"
+    r"|IMAGE_(SAMPLE|GATHER4|GET_LOD)(?!\w*_(LZ?|C?D)_)"
+)
 _LDS = "3"
 _MAX_WORKGROUP_SIZE = 1024
 _USUAL_REGISTERS = {
@@ -67,6 +72,7 @@ class AmdgpuChecks(CheckRules):
     )
     mask_registers = ("$exec", "$exec_lo", "$exec_hi")
     mode_register = "$mode"
+    derived_registers = frozenset({"$src_scc", "$src_vccz", "$src_execz", "$lds_direct", "$src_pops_exiting_wave_id"})
     constant_spaces = (4, 6)
     barriers = ("S_BARRIER",)
     group_opcodes = ("S_BARRIER", "DS_", "V_MFMA", "V_SMFMA", "V_WMMA", "V_SWMMA")
@@ -165,7 +171,7 @@ class AmdgpuChecks(CheckRules):
         return int(found[1]) if found else None
 
     def crosses_lanes(self, inst: Instruction) -> bool:
-        return "dpp" in inst.opcode
+        return bool(_ACROSS_LANES.search(inst.opcode))
 
     def canonical_form(self, inst: Instruction) -> CanonicalForm:
         if inst.opcode.startswith("S_SETREG_IMM32"):  # S_SETREG with its source in the instruction
