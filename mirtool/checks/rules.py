@@ -143,6 +143,10 @@ class CheckRules:
         """For a register of so many bits."""
         return Above.UNKNOWN
 
+    def admits_indirect_branch(self, inst: Instruction) -> bool:
+        """Whether it computes nothing, but a CPU that guards its branches faults without it."""
+        return False
+
     def flags_read(self, inst: Instruction) -> Flags:
         """Of an instruction that reads some."""
         return Flags.ALL

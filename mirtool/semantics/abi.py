@@ -70,6 +70,7 @@ class Abi:
     link: str | None = None  # holds the return address
     pushed_bytes = 0  # by a call, for the return address
     lasting: tuple[str, ...] = ()  # registers whose changes outlive the function
+    reserved_scratch: tuple[str, ...] = ()  # reserved registers that a callee may overwrite all the same
     usual_mask: str | None = None  # what a C function preserves
     entry_mask: str | None = None  # that of a function with no caller, which owes nothing
     lane_registers: tuple[str, ...] = ()  # how the names start of those whose inactive lanes a callee keeps

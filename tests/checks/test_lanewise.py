@@ -262,6 +262,16 @@ def test_a_register_that_follows_another_is_not_taken_for_a_constant(name, chang
     assert compare(old, old).kind == "proved"
 
 
+def test_a_run_too_loses_m0_at_a_call():
+    old, _, wrong = CASES["a reserved register that a call overwrites"]
+    assert compare(function(old), function(wrong)).kind == "differs"
+
+
+def test_implicit_operands_may_be_left_out():
+    code = f"v3 = V_CVT_NORM_I16_F16_e32 v1 | {MOVE} v3"
+    assert is_proved(code, code.replace("v3", "v2"))
+
+
 def test_a_missing_wait_is_no_proof():
     old, new = (f"S_WAITCNT 0 | {LOAD} | {wait} | {ADD} v3, v0" for wait in ("S_WAITCNT 3952", ""))
     assert compare(function(old), function(new)).kind == "differs"

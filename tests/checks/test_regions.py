@@ -3,6 +3,7 @@ from time import process_time
 import pytest
 from support import function_text, parse_function
 
+from mirtool.checks.equivalence import compare
 from mirtool.checks.proof.regions import prove_by_regions
 from mirtool.semantics.state import UnsupportedError
 
@@ -132,3 +133,38 @@ def test_a_disjoint_sum_may_become_either_of_its_meanings(opcode, expected):
 def test_only_sums_and_products_of_floats_commute(opcode, expected):
     code = "%a:fr32 = COPY $xmm0; %b:fr32 = COPY $xmm1; %c:fr32 = {} {}, implicit $mxcsr; $xmm0 = COPY %c; RET 0, $xmm0"
     assert is_proved(*(code.format(opcode, pair) for pair in ("%a, %b", "%b, %a")), triple="x86_64") == expected
+
+
+def verdict(code, old, new, triple):
+    texts = (function_text(code.format(each).split("; "), header="") for each in (old, new))
+    return compare(*(parse_function(text, triple=triple) for text in texts)).kind
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("%0:gr64 = COPY $rdi; %1:gr32 = {} %0.sub_32bit", "unchecked"),
+        ("%0:gr32 = COPY $edi; %1:gr32 = {} %0", "unchecked"),
+        ("%0:gr32 = MOV32rr $edi; %1:gr32 = {} %0", "proved"),
+        (
+            "%3:gr32 = MOV32rr $edi; %0:gr64 = SUBREG_TO_REG 0, %3, %subreg.sub_32bit; %1:gr32 = {} %0.sub_32bit",
+            "proved",
+        ),
+    ],
+)
+def test_the_move_that_clears_the_upper_half_is_needed(source, expected):
+    code = f"{source}; %2:gr64 = SUBREG_TO_REG 0, %1, %subreg.sub_32bit; $rax = COPY %2; RET64 implicit $rax"
+    assert verdict(code, "MOV32rr", "COPY", "x86_64") == expected
+
+
+@pytest.mark.parametrize(
+    ("triple", "mark", "work", "end"),
+    [
+        ("x86_64", "ENDBR64", "$eax = MOV32ri 1", "RET64 implicit $eax"),
+        ("aarch64", "HINT 34", "$x0 = COPY $x1", "RET_ReallyLR implicit $x0"),
+    ],
+)
+def test_a_mark_for_indirect_branches_may_come_but_not_go(triple, mark, work, end):
+    code, marked = f"{{}}; {end}", f"{mark}; {work}"
+    assert verdict(code, work, marked, triple) == "proved"
+    assert {verdict(code, marked, new, triple) for new in (work, f"{work}; {mark}")} == {"unchecked"}

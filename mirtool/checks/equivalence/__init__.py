@@ -19,7 +19,7 @@ from mirtool.checks.verifier.operands import check_immediates
 from mirtool.execution.kernel import Launch, is_kernel, launching
 from mirtool.ir import Function, Instruction, Property
 
-from .changes import early_overlaps, is_same_code, new_claim
+from .changes import early_overlaps, is_same_code, lost_branch_target, new_claim, unfounded_zeros
 from .evidence import NewEntries, redirected_setup, stray_branches
 from .frames import layout_fault
 from .inputs import Trial, keeping_promises
@@ -219,6 +219,10 @@ def _claimed(before: Function, after: Function) -> str | None:
         return f"{setup.opcode} on line {setup.line} names another block, and no run follows it there"
     if (overlaps := early_overlaps(after)) and len(overlaps) > len(early_overlaps(before)):
         return f"line {overlaps[0].line} writes a result early, into a register that it has yet to read"
+    if mark := lost_branch_target(before, after):
+        return f"the original's {mark.opcode} on line {mark.line} no longer starts a block, and a branch may need it"
+    if widening := unfounded_zeros(before, after):
+        return f"SUBREG_TO_REG on line {widening.line} says that the upper bits are zero, but nothing clears them now"
     found = new_claim(before, after)
     return found and f"line {found[0].line} tells llc something that the original did not: {found[1]}"
 

@@ -9,6 +9,7 @@ from itertools import combinations
 
 from mirtool import ir
 from mirtool.analysis.control_flow import BlockOrder
+from mirtool.checks.rules import check_rules
 from mirtool.ir import Block, Function, Instruction, MemoryOperand, Operand, Reg
 
 from . import frames, liberties
@@ -235,6 +236,48 @@ def _memory_claims(access: MemoryOperand, function: Function) -> Iterator[str]:
     size = function.bits(access.type) // 8 if access.type else 0
     alignment = min(access.align or size, _LARGEST_ALIGNMENT)
     yield from (f"align {1 << power}" for power in range(1, alignment.bit_length()))
+
+
+def lost_branch_target(before: Function, after: Function) -> Instruction | None:
+    """A mark at the start of a block of the original, such as ENDBR64, if fewer blocks now start with its like."""
+    admits = check_rules(before).admits_indirect_branch
+
+    def marks(function: Function) -> list[Instruction]:
+        firsts = (next((inst for inst in block if not inst.info.is_meta), None) for block in function.blocks)
+        return [inst for inst in firsts if inst and admits(inst)]
+
+    old = marks(before)
+    kept = Counter((inst.opcode, inst.operands) for inst in marks(after)) if old else Counter()
+    lost = Counter((inst.opcode, inst.operands) for inst in old) - kept
+    return next((inst for inst in old if (inst.opcode, inst.operands) in lost), None)
+
+
+def unfounded_zeros(before: Function, after: Function) -> Instruction | None:
+    """A SUBREG_TO_REG that has lost the write which cleared the upper bits. Only in a run does it make zeros."""
+    for inst in after.instructions():
+        if inst.opcode == "SUBREG_TO_REG" and inst.reg(0).is_virtual and _widens_a_mere_part(inst):
+            twin = before.registers.definition(inst.reg(0).name)
+            if twin and twin.opcode == inst.opcode and not _widens_a_mere_part(twin):
+                return inst
+    return None
+
+
+def _widens_a_mere_part(widening: Instruction) -> bool:
+    """Whether only copies lie between it and a register whose upper bits may be anything."""
+    function, seen = widening.block.function, set()
+    inst: Instruction | None = widening
+    while inst and inst.uses and inst not in seen and (inst is widening or inst.opcode in ("COPY", "EXTRACT_SUBREG")):
+        seen.add(inst)
+        source = inst.uses[0]
+        if source.is_physical:
+            return not function.machine.registers.is_constant(source.name)
+        maker = function.registers.definition(source.name)
+        if source.sub or inst.opcode == "EXTRACT_SUBREG":
+            if not (maker and maker.opcode == widening.opcode and maker.operands[-1] == widening.operands[-1]):
+                return True
+            widening = maker
+        inst = maker
+    return False
 
 
 def early_overlaps(function: Function) -> list[Instruction]:

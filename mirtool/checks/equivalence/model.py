@@ -20,7 +20,7 @@ from mirtool.execution import layout
 from mirtool.execution.memory import SHARED
 from mirtool.ir import Instruction, Operand, Reg
 from mirtool.machine import Machine
-from mirtool.semantics.abi import abi_of
+from mirtool.semantics.abi import Abi, abi_of
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.generic.memory import repeated
 from mirtool.semantics.ordering import Order
@@ -28,6 +28,7 @@ from mirtool.semantics.physical import Cell
 from mirtool.semantics.registry import execute
 from mirtool.semantics.state import State, UnsupportedError
 from mirtool.semantics.value import Value
+from mirtool.target import target_of
 
 from . import frames, promises
 from .callees import Callee, callee_named
@@ -432,10 +433,12 @@ def _offset(argument: tuple[Value, Value]) -> int:
 @cache
 def _survives(machine: Machine, cell: Cell, mask: ir.RegisterMask) -> bool:
     table = machine.registers
+    scratch = (target_of(machine).abi or Abi()).reserved_scratch
+    is_lasting = table.is_reserved(cell.owner) and not any(table.overlap(name, cell.owner) for name in scratch)
     if mask.name is None:
-        return table.is_reserved(cell.owner) or cell.owner in mask.preserved
+        return is_lasting or cell.owner in mask.preserved
     is_known = mask.name in table.mask_names()
-    return not is_known or table.is_reserved(cell.owner) or table.mask_preserves(mask.name, cell.owner)
+    return not is_known or is_lasting or table.mask_preserves(mask.name, cell.owner)
 
 
 # An instruction with no semantics, seen as a named function of its inputs.

@@ -371,7 +371,8 @@ class Program:
             part = is_part and (each.sub, each.is_def and each.undef)
             name.append((each.is_def, len(cells), vectors.isdisjoint(cells), part, is_fixed and each.name))
             if not each.is_def:
-                is_kept = each.is_physical and not info.is_return and inst.tied_def(position) is not None
+                is_tied = position < len(inst.operands) and not info.is_return and inst.tied_def(position) is not None
+                is_kept = each.is_physical and is_tied
                 reads += cells if is_kept or each is address else self._read(each)
             elif is_part or (each.implicit and not info.is_call and each.name not in info.implicit_defs):
                 changes += cells

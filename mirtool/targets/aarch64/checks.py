@@ -8,6 +8,8 @@ from mirtool.ir import Imm, Instruction, Operand, Reg, StackRef
 
 from .immediates import fields_of
 
+_BRANCH_TARGETS = [(Imm(number),) for number in (34, 36, 38)]  # BTI c, j and jc
+
 
 class Aarch64Checks(CheckRules):
     records = ("hasRedZone", "hasStackFrame", "stackSizeSVE", "stackSizeZPR", "stackSizePPR")
@@ -27,6 +29,9 @@ class Aarch64Checks(CheckRules):
         """Until the frame is there, `$lr` is a register like any other."""
         has_frame = inst.block.function.frame.info.get("isCalleeSavedInfoValid") == "true"
         return ("RET", [Reg("$lr")]) if inst.opcode == "RET_ReallyLR" and has_frame else None
+
+    def admits_indirect_branch(self, inst: Instruction) -> bool:
+        return inst.opcode == "HINT" and inst.operands[:1] in _BRANCH_TARGETS
 
     def above_write(self, bits: int) -> Above:
         return Above.CLEARED

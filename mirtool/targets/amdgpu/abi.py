@@ -11,6 +11,7 @@ _C = Convention(32, _V, _V[:4], 32, 32, stack_alignment=16, float_arguments=(), 
 
 class AmdgpuAbi(Abi):
     link = "$sgpr30_sgpr31"
+    reserved_scratch = ("$m0",)
     entry_mask = "csr_amdgpu_noregs"
     lane_registers = ("$vgpr", "$agpr")
     plain_returns = r"SI_RETURN|S_SETPC_B64_return"

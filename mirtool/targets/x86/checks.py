@@ -63,6 +63,9 @@ class X86Checks(CheckRules):
     def above_write(self, bits: int) -> Above:
         return {8: Above.KEPT, 16: Above.KEPT, 32: Above.CLEARED}.get(bits, Above.UNKNOWN)
 
+    def admits_indirect_branch(self, inst: Instruction) -> bool:
+        return inst.opcode.startswith("ENDBR")
+
     def flags_read(self, inst: Instruction) -> Flags:
         match inst.explicit_operands:
             case [*_, Imm(condition)] if _CONDITIONAL.fullmatch(inst.opcode) and 0 <= condition < 16:
