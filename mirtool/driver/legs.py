@@ -62,7 +62,11 @@ class Legs:
         if outputs is None or any(self.without_listing(output.messages) for output in outputs):
             return None
         text = shares.joined([output.data.decode(errors="surrogateescape") for output in outputs])
-        return Run(text.encode(errors="surrogateescape"), outputs[0].messages, {}) if text else None
+        if not text:
+            return None
+        if self.stdin is None:  # this IR is later compared with that of runs which read the file itself
+            text = text.replace("; ModuleID = '<stdin>'", f"; ModuleID = '{arguments.source[-1]}'", 1)
+        return Run(text.encode(errors="surrogateescape"), outputs[0].messages, {})
 
     def advance(self, ends: Sequence[str], resumed: Resumption | None) -> Run:
         """Runs llc from a stop, or from its input."""

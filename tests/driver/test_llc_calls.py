@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from mirtool.driver import shares
+from mirtool.driver import legs, shares
 from mirtool.driver.calls import Linked
 from mirtool.driver.llc import Llc
 from tests.driver.test_llc_alone import CALLS, TOUCH, compile_both
@@ -90,3 +90,12 @@ def test_runs_that_share_a_library_write_what_one_run_does(tmp_path, monkeypatch
     assert [text.count("\nname: ") for text in texts] == [2, 3]
     assert parts.joined(texts) == llc.run(words, source.encode()).data.decode()
     assert parts.joined([texts[0], texts[1].replace("%x, 1000", "%x, 1001")]) is None
+
+
+def test_callers_in_a_shared_library_get_the_passes(tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "SMALLEST_SHARE", 1)
+    monkeypatch.setattr(legs, "available_cores", lambda: 2)
+    path = tmp_path / "é library.ll"
+    path.write_text(CALLS + "define weak_odr i32 @last(i32 %x) {\n  %y = call i32 @callee(i32 %x)\n  ret i32 %y\n}\n")
+    result = cli("llc", "-mcpu=gfx90a", "--stats", path)
+    assert "of 4 functions" in result.stderr and "alone" not in result.stderr
