@@ -38,7 +38,7 @@ def expand(line, vcc):
 
 
 def program(code, cpu="gfx90a", header=""):
-    lines = [expand(line, "$vcc_lo" if cpu == "gfx1100" else "$vcc") for line in code.split(";")]
+    lines = [expand(line, "$vcc_lo" if cpu in ("gfx1100", "gfx1201") else "$vcc") for line in code.split(";")]
     live = "liveins: $vgpr0, $vgpr1, $vgpr2, $vgpr3"
     end = "S_SETPC_B64_return undef $sgpr30_sgpr31, implicit $vgpr0"
     return function_text([live, *lines, end], header=f"tracksRegLiveness: true\n{header}")
@@ -187,6 +187,12 @@ def test_a_rule_keeps_every_bit_at_the_edges(name, code, count):
 def test_a_near_miss_stays(name, code):
     before = program(code, cpu_for(code))
     assert optimize(before, only(name), cpu=cpu_for(code)) == optimize(before, only(), cpu=cpu_for(code))
+
+
+@pytest.mark.parametrize(("cpu", "fires"), [("gfx1100", True), ("gfx1201", False)])
+def test_masks_are_joined_only_where_that_needs_no_wait(cpu, fires):
+    before = program(nested(("v3", "v2"), ("v3", "v2")).replace("s4:5", "s4"), cpu)
+    assert (optimize(before, only("shared-arm"), cpu=cpu) != optimize(before, only(), cpu=cpu)) == fires
 
 
 def test_each_rule_has_both_cases():

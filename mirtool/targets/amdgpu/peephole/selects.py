@@ -83,6 +83,8 @@ def _implied_arm(at: Site, inner: Instruction, side: int) -> int | None:
 @rule(*WORD_SELECTS)
 def shared_arm(at: Site) -> Replacement:
     """c ? k : (d ? k : x) = (c | d) ? k : x"""
+    if at.machine.generation == 12 and not at.machine.has("gfx1250-insts"):
+        return None  # the select would need an `s_wait_alu` for the scalar logic, so the code would grow
     arms, mask = arms_of(at.inst), mask_of(at.inst)
     for side, shared in enumerate(arms):
         inner = _inner_select(at, arms[1 - side])
