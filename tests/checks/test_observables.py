@@ -241,6 +241,19 @@ def test_a_tail_call(result, kinds, seconds):
     check(call, "TCRETURNdi @g, 0, csr_aarch64_aapcs, implicit $sp, implicit $x0", kinds, seconds)
 
 
+@pytest.mark.parametrize(("stored", "kinds"), [("%p, %q", UNCHECKED), ("%q, %q", DIFFERS)])
+def test_an_escaped_object_may_give_its_place_to_another(stored, kinds, seconds):
+    """If its address stays inside, a wrong result still shows."""
+    start = f"%a:_(s32) = COPY $w0; %q:_(p0) = COPY $x1; %p:_(p0) = G_FRAME_INDEX %stack.0; {{}}G_STORE {stored} :: (store (p0))"
+    rest = "%s:_(p0) = G_FRAME_INDEX %stack.{}; G_STORE %a, %s :: (store (s32)); BL @g, csr_aarch64_aapcs, implicit-def $lr"
+    before = (
+        f"{start.format('LIFETIME_START %stack.0; ')}; LIFETIME_END %stack.0; {rest.format(1)}; $w0 = COPY %a; {RET}"
+    )
+    after = f"{start.format('')}; {rest.format(0)}; $w0 = COPY {'%a' if kinds is UNCHECKED else '$wzr'}; {RET}"
+    slot = "{{ id: {}, size: 4, alignment: 4 }}".format
+    check(before, after, kinds, seconds, header=f"stack: [{slot(0)}, {slot(1)}]", new_header=f"stack: [{slot(0)}]")
+
+
 def test_an_object_holds_nothing_after_its_lifetime(seconds):
     start, end = (
         "%a:_(s32) = COPY $w0; %p:_(p0) = G_FRAME_INDEX %stack.0; LIFETIME_START %stack.0",

@@ -45,6 +45,7 @@ class OwnStack:
         self.has_loose_pointer = False  # one into the frame has escaped, and no object is known to lie there
         self._objects.sort(key=_START)
         self.escaped: set[range] = set()
+        self.mortal: set[range] = set()  # the objects whose lifetime has begun or ended in this run
         self.slots: set[Place] = set()  # what a memory operand calls a stack slot, wherever the frame has put it
 
     def object_at(self, address: int) -> range | None:

@@ -353,6 +353,7 @@ class RecordedRun(Interpreter):
         if isinstance(inst.operands[0], ir.StackRef):
             start = cast(Concrete, self.address_of(inst.operands[0], DEFAULT_BITS)).lanes[0]
             span = self.stack.object_at(start) or range(0)
+            self.stack.mortal.add(span)
             for place in [*self.memory.written, *self._hidden.places_of(span)]:
                 if place[2] in span:
                     self.memory.written[place] = None
