@@ -1,12 +1,18 @@
-"""`pytest --no-skips`, for machines that are meant to have every tool, and a cheaper garbage collector."""
+"""`pytest --no-skips`, for machines that are meant to have every tool, and the set-up of the test process."""
 
 import gc
+import signal
 
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped for a missing tool")
+
+
+def pytest_sessionstart():
+    """A background job ignores Ctrl-C, and so would the processes that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -51,7 +51,6 @@ def started(folder, arguments, setup=""):
         stderr=subprocess.PIPE,
         bufsize=0,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     )
     with process:
         try:

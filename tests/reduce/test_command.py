@@ -96,7 +96,6 @@ def test_a_signal_leaves_the_best_result_and_nothing_else(source, tmp_path, numb
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not pid.exists() and process.poll() is None:
             time.sleep(0.02)
