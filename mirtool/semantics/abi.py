@@ -78,6 +78,7 @@ class Abi:
     plain_returns = r".*"
     jumping_returns = r"$^"  # their last fixed operand is where they go
     popping_calls = r"TCRETURN.*"  # tail calls whose last number is how far they move the stack pointer
+    conditional_calls: tuple[str, ...] = ()  # tail calls with a condition after that number
     other_exits: ClassVar[Mapping[str, str]] = {}  # opcodes that go back to no caller, with their `way_out`
     return_opcode = ""  # that call lowering writes
 
@@ -159,6 +160,19 @@ def saves_own_registers(function: Function) -> bool | None:
     return True if has_frame else None
 
 
+def passed_registers(call: Instruction) -> list[Reg]:
+    """A conditional call also reads its flags, and reads and writes what lives on if it is skipped."""
+    if call.opcode not in abi_of(call.block.function).conditional_calls:
+        return [reg for reg in call.uses if reg.implicit]
+    named = [reg for reg in call.operands if isinstance(reg, Reg) and reg.implicit]
+    return [
+        reg
+        for reg, following in zip(named, [*named[1:], None], strict=False)
+        if not (reg.is_def or reg.name in call.info.implicit_uses)
+        and not (following and following.is_def and following.name == reg.name)
+    ]
+
+
 def way_out(inst: Instruction) -> str:
     """What a return does, in words that are equal for returns that do the same."""
     abi = abi_of(inst.block.function)
@@ -166,6 +180,7 @@ def way_out(inst: Instruction) -> str:
         return abi.other_exits[inst.opcode]
     fixed = inst.operands[: len(inst.info.operands)]
     if inst.info.is_call:
+        fixed = fixed[:-1] if inst.opcode in abi.conditional_calls else fixed
         is_plain, fixed = True, fixed[-1:] * bool(re.fullmatch(abi.popping_calls, inst.opcode))
     else:
         is_plain = inst.info.is_return and bool(re.fullmatch(abi.plain_returns, inst.opcode))

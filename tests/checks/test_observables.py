@@ -254,6 +254,26 @@ def test_an_escaped_object_may_give_its_place_to_another(stored, kinds, seconds)
     check(before, after, kinds, seconds, header=f"stack: [{slot(0)}, {slot(1)}]", new_header=f"stack: [{slot(0)}]")
 
 
+@pytest.mark.parametrize(("flag", "register", "is_same"), [("frame-setup", "undef $rax", True), ("", "$rsi", False)])
+def test_a_push_that_only_makes_room_stores_nothing(flag, register, is_same, seconds):
+    call = "$rdi = COPY $rsp; CALL64pcrel32 @g, csr_64, implicit $rsp, implicit $rdi, implicit-def $rsp"
+    rest = f"{call}; $rsp = ADD64ri32 $rsp, 8, implicit-def dead $eflags; RET64"
+    before = f"$rsp = frame-setup SUB64ri32 $rsp, 8, implicit-def dead $eflags; {rest}"
+    after = f"{flag} PUSH64r {register}, implicit-def $rsp, implicit $rsp; {rest}"
+    header = "frameInfo: { stackSize: 8, isCalleeSavedInfoValid: true }\nstack: [{ id: 0, size: 8, offset: -16 }]"
+    check(before, after, YES if is_same else DIFFERS, seconds, X86, header)
+
+
+@pytest.mark.parametrize(("passed", "is_same"), [("implicit $rdi, ", True), ("implicit $rdi, implicit $rsi, ", False)])
+def test_a_conditional_tail_call_passes_only_its_arguments(passed, is_same, seconds):
+    test, ambient = "CMP32ri $edx, 5, implicit-def $eflags", "csr_64, implicit $rsp"
+    call = f"bb.2:; TCRETURNdi64 @g, 0, {ambient}, implicit $ssp, implicit $rdi"
+    before = f"{test}; JCC_1 %bb.2, 3, implicit $eflags; bb.1:; RET64; {call}"
+    kept = "implicit $rcx, implicit-def $rcx"
+    after = f"{test}; TCRETURNdi64cc @g, 0, 3, {ambient}, implicit $eflags, implicit $ssp, {passed}{kept}; bb.1:; RET64"
+    check(before, after, YES | UNCHECKED if is_same else DIFFERS, seconds, X86)
+
+
 def test_an_object_holds_nothing_after_its_lifetime(seconds):
     start, end = (
         "%a:_(s32) = COPY $w0; %p:_(p0) = G_FRAME_INDEX %stack.0; LIFETIME_START %stack.0",

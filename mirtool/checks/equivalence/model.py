@@ -20,7 +20,7 @@ from mirtool.execution import layout
 from mirtool.execution.memory import SHARED
 from mirtool.ir import Instruction, Operand, Reg
 from mirtool.machine import Machine
-from mirtool.semantics.abi import Abi, abi_of
+from mirtool.semantics.abi import Abi, abi_of, passed_registers
 from mirtool.semantics.concrete import Concrete
 from mirtool.semantics.generic.memory import repeated
 from mirtool.semantics.ordering import Order
@@ -244,8 +244,8 @@ class ModelledRun(RecordedRun):
     def _call_at(self, inst: Instruction, callee: Callee, address: Concrete) -> None:
         ambient = (*self._rules.ambient_registers, self._stack_pointer, ir.NO_REGISTER)
         passed: dict[object, Value] = {}
-        for reg in inst.uses:
-            if reg.implicit and reg.name not in ambient:
+        for reg in passed_registers(inst):
+            if reg.name not in ambient:
                 name, bits = callee.received(reg) or (reg.name, 0)
                 bits = min(bits or self.width(reg, DEFAULT_BITS), self.width(reg, DEFAULT_BITS))
                 passed[min(self.machine.registers.units(name), default=name)] = self.read(reg, bits)

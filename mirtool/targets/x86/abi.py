@@ -19,6 +19,7 @@ _XMM = numbered("$xmm{}", 0, 8)
 
 
 class X86Abi(Abi):
+    conditional_calls = ("TCRETURNdi64cc", "TAILJMPd64_CC")
     pushed_bytes = 8
     lasting = ("$mxcsr", "$fpcw")
     plain_returns = r"RET|RETI?64"

@@ -170,7 +170,9 @@ def push(form: str) -> Meaning:
     def meaning(state: State, inst: Instruction) -> None:
         value, top = source(state, inst), state.get("$rsp", 64) - 8
         state.put("$rsp", top)
-        state.store(top, value)
+        # A prologue makes room by pushing an undefined register, and the objects there hold nothing yet.
+        if not (form == "r" and inst.reg(0).undef and "frame-setup" in inst.flags):
+            state.store(top, value)
 
     return meaning
 
