@@ -160,15 +160,8 @@ class Block:
         `reads_live` promises that all it reads is live there already, so that kill flags elsewhere may stay.
         """
         previous = self.last if before is None else before.prev
-        inst.prev, inst.next = previous, before
-        if previous is None:
-            self.first = inst
-        else:
-            previous.next = inst
-        if before is None:
-            self.last = inst
-        else:
-            before.prev = inst
+        self._link(previous, inst)
+        self._link(inst, before)
         inst.block, inst.placed = self, True
         if inst.bundled or (before is not None and before.bundled):
             inst.bundled, inst.text = before is not None and before.bundled, None

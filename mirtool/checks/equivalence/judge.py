@@ -217,10 +217,11 @@ class Judge:
         starts = [{span.start for span in run.stack.escaped} for run in (old, new.run)]
         if old.stack.has_loose_pointer or (new.run.stack.has_loose_pointer and self.offsets is None):
             return {}, LOOSE_POINTER
-        if self.offsets is None and starts[0] and starts[0] != starts[1] and moves_objects(self.before, self.after):
-            return {}, "a stack object whose address escapes has moved"
-        if self.offsets is None and old.stack.escaped & old.stack.mortal and moves_objects(self.before, self.after):
-            return {}, "a stack object whose address escapes may share its place with another, outside its lifetime"
+        if self.offsets is None and old.stack.escaped and moves_objects(self.before, self.after):
+            if starts[0] != starts[1]:
+                return {}, "a stack object whose address escapes has moved"
+            if old.stack.escaped & old.stack.mortal:
+                return {}, "a stack object whose address escapes may share its place with another, outside its lifetime"
         doubt = lowered_address(self.before, self.after)
         return {} if doubt else found, f"the difference may come from the way in which {doubt} is addressed"
 

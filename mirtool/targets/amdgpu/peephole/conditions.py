@@ -26,7 +26,6 @@ _MODIFIERS = ("src0_modifiers", "src1_modifiers", "clamp", "omod", "op_sel")
 
 # A relation is the set of outcomes for which it is true.
 LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
-ORDERED = LESS | EQUAL | GREATER
 INTEGER_RELATIONS = ("F", "LT", "EQ", "LE", "GT", "NE", "GE", "T")
 FLOAT_RELATIONS = ("F", "LT", "EQ", "LE", "GT", "LG", "GE", "O", "U", "NGE", "NLG", "NGT", "NLE", "NEQ", "NLT", "TRU")
 
