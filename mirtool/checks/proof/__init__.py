@@ -13,8 +13,9 @@ from mirtool.execution.interpreter import Inputs
 from mirtool.ir import Function
 from mirtool.semantics.state import UnsupportedError
 
-from .execution import Access, Execution, Observation, Setting, forward_order
+from .execution import Access, Execution, Observation, Setting
 from .lockstep import MismatchError, prove_in_lockstep, suits
+from .paths import forward_order
 from .regions import prove_by_regions
 from .terms import ACROSS_LANES, LimitError, Symbolic, Term, Terms, Wave, all_cases, reachable, satisfy, symbolic, worse
 
